@@ -1,0 +1,13 @@
+"""Limits on what is compiled. docs/api.md lists them."""
+
+FILE_BYTES = 2**31 - 1
+OPERATORS = 100_000
+TENSORS = 500_000
+RANK = 16
+NESTING = 16
+# Kernels index with 32-bit integers.
+TENSOR_ELEMENTS = 2**29
+WORKSPACE_BYTES = 2**31 - 1
+# Axes that are indexed through a table, such as a resized height, and the taps of a window.
+TABLE_ENTRIES = 2**20
+THREADS = 256

@@ -1,0 +1,1 @@
+"""From bytes to a checked, immutable graph. Imports no TVM."""

@@ -1,0 +1,109 @@
+"""What convolutions and matrix products share: a weighted sum, in float, integer or dynamic-range arithmetic."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tvm_tflite_ext import dtypes
+from tvm_tflite_ext.dtypes import Array, Shape
+from tvm_tflite_ext.errors import UnsupportedModelError
+from tvm_tflite_ext.ops import scales
+from tvm_tflite_ext.ops.builder import Builder
+from tvm_tflite_ext.ops.node import Node, require
+from tvm_tflite_ext.ops.value import Value
+from tvm_tflite_ext.primitives.tensor import Convolution, Depthwise, Sweep
+
+ACTIVATION_TYPES = ("float32", *dtypes.QUANTIZED)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The geometry of a weighted sum. `groups` is None for a depthwise one, whose weights lack the first axis."""
+
+    batch: int
+    y: Sweep
+    x: Sweep
+    channels: int
+    filters: int
+    groups: int | None = 1
+
+    @staticmethod
+    def dense(rows: int, depth: int, filters: int, groups: int = 1) -> "Layer":
+        return Layer(rows, Sweep(1, 1), Sweep(1, 1), depth, filters, groups)
+
+    @property
+    def shape(self) -> Shape:
+        return self.batch, self.y.output, self.x.output, self.filters
+
+    def accumulate(
+        self,
+        builder: Builder,
+        x: Value,
+        weights: Value,
+        bias: Value | None = None,
+        zeros: tuple[int, int] = (0, 0),
+        real_scales: Array | None = None,
+        rectified: bool = False,
+    ) -> Value:
+        """The sums, in the bias's type. int32 sums are multiplied by `real_scales`, if given, as LiteRT does it."""
+        if bias is None:
+            bias = builder.constant(np.zeros(self.filters), "float32" if x.dtype == "float32" else "int32")
+        require(bias.size == self.filters, f"bias {bias.name!r} must hold {self.filters} values, but has {bias.size}")
+        rescaling = [] if real_scales is None else list(map(builder.constant, scales.fixed_point(real_scales)))
+        fields = (self.batch, self.y, self.x, self.channels, *zeros, bool(rescaling), rectified)
+        primitive = Depthwise(*fields) if self.groups is None else Convolution(*fields, self.filters, self.groups)
+        return builder.emit(primitive, [x, weights, bias, *rescaling], self.shape, bias.dtype)
+
+
+def is_hybrid(x: Value, weights: Value) -> bool:
+    return x.dtype == "float32" and weights.dtype in dtypes.BYTES
+
+
+def widened(builder: Builder, value: Value) -> Value:
+    """Weights or a bias in float32, where the file holds float16."""
+    return builder.map(lambda e: e.astype("float32"), value) if value.dtype == "float16" else value
+
+
+def float_bias(builder: Builder, bias: Value | None) -> Value | None:
+    bias = None if bias is None else widened(builder, bias)
+    require(bias is None or bias.dtype == "float32", "its bias must be float32, like its input")
+    return bias
+
+
+def float_layer(builder: Builder, node: Node, layer: Layer, x: Value, weights: Value, bias: Value | None) -> Value:
+    weights = widened(builder, weights)
+    require(weights.dtype == node.output.type == "float32", f"float32 input does not go with {weights.type} weights and {node.output.type} output")
+    sums = layer.accumulate(builder, x, weights, float_bias(builder, bias))
+    return builder.map(lambda e: e.clamp(*scales.activation_bounds(node)), sums)
+
+
+def integer_bias(builder: Builder, node: Node, filters: int, x: Value, weights: Value, bias: Value | None) -> Value:
+    """The bias, or zeros, in the type of LiteRT's accumulator."""
+    if weights.dtype not in (("uint8",) if x.dtype == "uint8" else ("int8", x.dtype)):
+        raise UnsupportedModelError(f"{x.type} input does not go with {weights.type} weights")
+    require(node.output.type in dtypes.QUANTIZED, f"its output must be quantized too, but is {node.output.type}")
+    allowed = dtypes.INDICES if x.dtype == "int16" else ("int32",)
+    if bias is None:
+        narrow = dtypes.type_name(node.option("quantized_bias_type")) == "int32"
+        return builder.constant(np.zeros(filters), "int32" if narrow else allowed[-1])
+    require(bias.dtype in allowed, f"bias {bias.name!r} must be {' or '.join(allowed)}, but is {bias.type}")
+    return bias
+
+
+def quantized_convolution(
+    builder: Builder, node: Node, layer: Layer, x: Value, weights: Value, bias: Value | None, weight_scales: tuple[Array, int]
+) -> Value:
+    source, result, bounds = scales.affine(x), scales.affine(node.output), scales.activation_bounds(node)
+    bias = integer_bias(builder, node, layer.filters, x, weights, bias)
+    factors, weight_zero = weight_scales
+    # The uint8 kernels multiply the two scales in float32. The signed ones ignore the weights' zero point.
+    is_unsigned = x.dtype == "uint8"
+    product = (factors * source.scale).astype(np.float64) if is_unsigned else factors.astype(np.float64) * float(source.scale)
+    real_scales, zeros = product / float(result.scale), (source.zero, weight_zero * is_unsigned)
+    if bias.dtype == "int64":
+        sums = layer.accumulate(builder, x, weights, bias, zeros)
+        rescaling = map(builder.constant, scales.fixed_point(real_scales))
+        return builder.map(lambda *args: result.store(scales.rescale_wide(*args), bounds), sums, *rescaling)
+    rectified = result.stored_bounds(bounds)[0] >= result.zero
+    sums = layer.accumulate(builder, x, weights, bias, zeros, real_scales, rectified)
+    return builder.map(lambda e: result.store(e, bounds), sums)

@@ -1,0 +1,1 @@
+"""The small vocabulary that converters emit and kernels implement. Imports no TVM."""

@@ -1,0 +1,80 @@
+"""Transcendental functions in basic operations, which vectorize where the C library's do not.
+
+Each is accurate to a few units in the last place of a float32, except `erfc`, which is within 3e-7.
+"""
+
+import math
+from collections.abc import Sequence
+
+from tvm_tflite_ext.primitives.formula import Element, multiply_add, where
+
+# ln 2 in two parts; the first has so few bits that its multiples are exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding this leaves the nearest integer, plus the exponent bias, in the low bits of a float32.
+_ROUNDER = 1.5 * 2**23 + 127
+
+
+def _polynomial(x: Element, coefficients: Sequence[float]) -> Element:
+    """Coefficients go from the constant term up."""
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = multiply_add(result, x, coefficient)
+    return result
+
+
+def _reduce(x: Element) -> tuple[Element, Element]:
+    """x = n ln 2 + r. Returns the biased n in the low bits of an int32, and e**r."""
+    rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
+    return rounded.view("int32"), _polynomial(r, [1 / math.factorial(k) for k in range(7)])
+
+
+def exp_of_negative(x: Element) -> Element:
+    """For x <= 0. Results below the smallest normal number become zero."""
+    biased, fraction = _reduce(x)
+    return where(x < -87.3, 0, fraction * (biased << 23).view("float32"))
+
+
+def exp(x: Element) -> Element:
+    if x.dtype != "float32":
+        return x.call("exp")
+    biased, fraction = _reduce(x.clamp(-104, 89))
+    # Two half-sized powers reach both the subnormal numbers and infinity.
+    doubled = biased - (0x4B400000 - 127)
+    half = doubled >> 1
+    return fraction * (half << 23).view("float32") * ((doubled - half) << 23).view("float32")
+
+
+def log(x: Element) -> Element:
+    if x.dtype != "float32":
+        return x.call("log")
+    tiny = x < 2.0**-126
+    bits = where(tiny, x * 2.0**24, x).view("int32")
+    exponent = (bits - 0x3F3504F3) >> 23  # The bits of sqrt(1/2), which centre the mantissa on one.
+    mantissa = (bits - (exponent << 23)).view("float32")
+    s = (mantissa - 1) / (mantissa + 1)
+    n = (exponent - where(tiny, 24, 0)).astype("float32")
+    result = multiply_add(n, math.log(2), s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)]))
+    return where(x > 0, where(x < math.inf, result, x), where(x.equals(0), -math.inf, math.nan))
+
+
+def logistic(x: Element) -> Element:
+    small = exp_of_negative(-abs(x))
+    return where(x < 0, small, 1) / (small + 1)
+
+
+def tanh(x: Element) -> Element:
+    small = exp_of_negative(abs(x) * -2)
+    far = where(x < 0, small - 1, 1 - small) / (small + 1)
+    near = x * _polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
+    return where(abs(x) < 0.3, near, far)
+
+
+def erfc(x: Element) -> Element:
+    """Formula 7.1.26 of Abramowitz and Stegun."""
+    t = 1 / multiply_add(abs(x), 0.3275911, 1)
+    series = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+    tail = series * exp_of_negative(-x * x)
+    return where(x < 0, 2 - tail, tail)
