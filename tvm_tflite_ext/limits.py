@@ -8,6 +8,7 @@ NESTING = 16
 # Kernels index with 32-bit integers.
 TENSOR_ELEMENTS = 2**29
 WORKSPACE_BYTES = 2**31 - 1
+PACKAGE_BYTES = 2**33
 # Axes that are indexed through a table, such as a resized height, and the taps of a window.
 TABLE_ENTRIES = 2**20
 THREADS = 256

@@ -53,7 +53,9 @@ def choose_entry(model: Model, signature: str | None = None, input_shapes: Input
     else:
         chosen = next((s for s in model.signatures if s.key == signature), None)
         if chosen is None:
-            raise InvalidModelError(f"no signature is named {signature!r}; there are {[s.key for s in model.signatures]}")
+            raise InvalidModelError(
+                f"no signature is named {signature!r}; there are {[s.key for s in model.signatures]}"
+            )
     graph = model.graphs[chosen.graph if chosen else 0]
     if not graph.outputs:
         raise InvalidModelError("the model has no outputs")

@@ -93,7 +93,10 @@ def gelu(builder: Builder, node: Node) -> Value:
 
     if node.option("approximate"):
         return by_table(
-            builder, node, lambda x: x * functions.logistic((x + x * x * x * _GELU_CUBIC) * (2 * _GELU_GAIN)), approximate
+            builder,
+            node,
+            lambda x: x * functions.logistic((x + x * x * x * _GELU_CUBIC) * (2 * _GELU_GAIN)),
+            approximate,
         )
     return by_table(builder, node, lambda x: x * 0.5 * functions.erfc(x * -math.sqrt(0.5)), exact)
 

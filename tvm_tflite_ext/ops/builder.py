@@ -108,7 +108,9 @@ class Builder(ABC):
         """Python slices of the leading axes."""
         ranges = [range(n)[s] for n, s in itertools.zip_longest(value.shape, slices, fillvalue=slice(None))]
         pairs = list(zip(ranges, dense_strides(value.shape), strict=True))
-        access = Access(tuple(r.step * stride * (len(r) > 1) for r, stride in pairs), sum(r.start * n for r, n in pairs))
+        access = Access(
+            tuple(r.step * stride * (len(r) > 1) for r, stride in pairs), sum(r.start * n for r, n in pairs)
+        )
         return self.view(value, tuple(map(len, ranges)), access)
 
     def split(self, value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
@@ -150,7 +152,9 @@ class Builder(ABC):
         """Indices are clamped into the axis; use `check` to report those that were outside."""
         outer, extent, inner = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
         if indices.dtype != "int32":
-            indices = self.map(lambda i: i.clamp(0, min(extent, dtypes.finite_range(i.dtype)[1])).astype("int32"), indices)
+            indices = self.map(
+                lambda i: i.clamp(0, min(extent, dtypes.finite_range(i.dtype)[1])).astype("int32"), indices
+            )
         primitive = Gather(math.prod(outer), extent, math.prod(inner), indices.size)
         return self.emit(primitive, [value, indices], (*outer, *indices.shape, *inner), value.dtype)
 
@@ -167,7 +171,9 @@ class Builder(ABC):
             value = self.emit(primitive, [value], tuple(sizes), value.dtype)
         if not math.prod(kept_shape):
             value = self.constant(np.zeros(0), value.dtype)
-        return self.reshape(value, kept_shape if keep_dims else [n for a, n in enumerate(kept_shape) if a not in reduced])
+        return self.reshape(
+            value, kept_shape if keep_dims else [n for a, n in enumerate(kept_shape) if a not in reduced]
+        )
 
     def check(self, holds: Value, message: str) -> None:
         """Fail the run with an ExecutionError unless every element of a bool value is true.

@@ -26,7 +26,9 @@ def cast(builder: Builder, node: Node) -> Value:
             )
     if x.type == target:
         return x
-    real = builder.map(lambda e: convert(e, "float32" if target == "complex64" else target), part(builder, x, 0) if x.is_complex else x)
+    real = builder.map(
+        lambda e: convert(e, "float32" if target == "complex64" else target), part(builder, x, 0) if x.is_complex else x
+    )
     if target != "complex64":
         return real
     return builder.pad(builder.reshape(real, (*real.shape, 1)), (0,) * (real.rank + 1), (*[0] * real.rank, 1))

@@ -52,7 +52,9 @@ def while_(builder: Builder, node: Node) -> Sequence[Value]:
     condition, body = (_bound(node, f"{part}_subgraph_index", operands, fixed) for part in ("cond", "body"))
     results = iter(
         builder.loop(
-            lambda values: [_flag(builder, condition(values))], lambda values: _unfixed(body(values), fixed), _unfixed(operands, fixed)
+            lambda values: [_flag(builder, condition(values))],
+            lambda values: _unfixed(body(values), fixed),
+            _unfixed(operands, fixed),
         )
     )
     return [operand if known else next(results) for operand, known in zip(operands, fixed, strict=True)]
@@ -92,7 +94,9 @@ def read_variable(builder: Builder, node: Node) -> Value:
     return builder.state(_key(node))
 
 
-@builtin("ASSIGN_VARIABLE", inputs=2, outputs=0, types=(*dtypes.FLOATS, *dtypes.INTEGERS, "bool", "complex64"), typed_input=1)
+@builtin(
+    "ASSIGN_VARIABLE", inputs=2, outputs=0, types=(*dtypes.FLOATS, *dtypes.INTEGERS, "bool", "complex64"), typed_input=1
+)
 def assign_variable(builder: Builder, node: Node) -> Sequence[Value]:
     builder.set_state(_key(node), node.input(1))
     return []

@@ -43,7 +43,9 @@ def conv_2d(builder: Builder, node: Node) -> Value:
         rows = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=False)
         return _activate(builder, node, hybrid.scaled_sums(builder, layer, rows, kernel, factors))
     rows = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
-    return _activate(builder, node, hybrid.scaled_sums(builder, layer, rows, kernel, factors, lambda s, w, r: s * w * r))
+    return _activate(
+        builder, node, hybrid.scaled_sums(builder, layer, rows, kernel, factors, lambda s, w, r: s * w * r)
+    )
 
 
 @builtin("DEPTHWISE_CONV_2D", inputs=(2, 3), types=ACTIVATION_TYPES)
@@ -65,4 +67,6 @@ def depthwise_conv_2d(builder: Builder, node: Node) -> Value:
     if not is_hybrid(x, weights):
         return float_layer(builder, node, layer, x, kernel, bias)
     rows = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
-    return _activate(builder, node, hybrid.scaled_sums(builder, layer, rows, kernel, scales.channel_scales(weights, 3)[0]))
+    return _activate(
+        builder, node, hybrid.scaled_sums(builder, layer, rows, kernel, scales.channel_scales(weights, 3)[0])
+    )

@@ -43,7 +43,9 @@ def non_max_suppression(builder: Builder, node: Node) -> list[Value]:
     corners = builder.concatenate([builder.map(pick, first, second) for pick in (minimum, maximum)], 1)
     # This operator excludes a score at the threshold and suppresses an overlap at it, unlike the primitive.
     lowest, overlap = np.nextafter(lowest, np.float32(np.inf)), np.nextafter(overlap, np.float32(-np.inf))
-    chosen = _suppress(builder, corners, builder.reshape(scores, (1, -1)), integer(count), float(lowest), float(overlap))
+    chosen = _suppress(
+        builder, corners, builder.reshape(scores, (1, -1)), integer(count), float(lowest), float(overlap)
+    )
     chosen = builder.reshape(chosen, (-1,))
     kept_scores = [_or_zero(builder, chosen, builder.gather(scores, chosen))] if softness else []
     return [_or_zero(builder, chosen, chosen), *kept_scores, builder.reshape(_count(builder, chosen), ())]
@@ -52,10 +54,15 @@ def non_max_suppression(builder: Builder, node: Node) -> list[Value]:
 def _decode_boxes(builder: Builder, node: Node) -> Value:
     """From offsets against each anchor's centre and size to corners, in float64 like LiteRT."""
     encodings, anchors = (dequantized(builder, node.input(i)) for i in (0, 2))
-    require(encodings.rank == 3 and encodings.shape[0] == 1 and encodings.shape[2] >= 4, "its boxes must be [1, anchors, 4 or more]")
+    require(
+        encodings.rank == 3 and encodings.shape[0] == 1 and encodings.shape[2] >= 4,
+        "its boxes must be [1, anchors, 4 or more]",
+    )
     shift, growth = builder.split(builder.reshape(encodings, encodings.shape[1:]), 1, (2, 2))
     center, size = builder.split(builder.reshape(anchors, (encodings.shape[1], 4)), 1, (2, 2))
-    units = [builder.constant([node.custom_options[f"{axis}_scale"] for axis in pair], "float32") for pair in ("yx", "hw")]
+    units = [
+        builder.constant([node.custom_options[f"{axis}_scale"] for axis in pair], "float32") for pair in ("yx", "hw")
+    ]
 
     def moved(*elements: Element) -> Element:
         offset, unit, extent, origin = (element.astype("float64") for element in elements)
@@ -66,16 +73,23 @@ def _decode_boxes(builder: Builder, node: Node) -> Value:
         return ((offset / unit).call("exp") * 0.5 * extent).astype("float32")
 
     middle, half = builder.map(moved, shift, units[0], size, center), builder.map(half_size, growth, units[1], size)
-    return builder.concatenate([builder.map(Element.__sub__, middle, half), builder.map(Element.__add__, middle, half)], 1)
+    return builder.concatenate(
+        [builder.map(Element.__sub__, middle, half), builder.map(Element.__add__, middle, half)], 1
+    )
 
 
 @builtin("TFLite_Detection_PostProcess", inputs=3, outputs=4, types=("float32", "uint8", "int8"))
 def detection_postprocess(builder: Builder, node: Node) -> list[Value]:
     options, boxes, predictions = node.custom_options, _decode_boxes(builder, node), dequantized(builder, node.input(1))
-    classes, wanted, per_box = (int(options[key]) for key in ("num_classes", "max_detections", "max_classes_per_detection"))
+    classes, wanted, per_box = (
+        int(options[key]) for key in ("num_classes", "max_detections", "max_classes_per_detection")
+    )
     thresholds = [float(np.float32(options[f"nms_{key}_threshold"])) for key in ("score", "iou")]
     require_rank(predictions, 3)
-    require(min(classes, wanted, per_box) > 0 and 0 <= predictions.shape[2] - classes <= 1, "its class and detection counts do not fit its scores")
+    require(
+        min(classes, wanted, per_box) > 0 and 0 <= predictions.shape[2] - classes <= 1,
+        "its class and detection counts do not fit its scores",
+    )
     # A background class, if there is one, comes first.
     scores = builder.slice(builder.reshape(predictions, (boxes.shape[0], -1)), slice(None), slice(-classes, None))
     if options.get("use_regular_nms"):
@@ -95,9 +109,16 @@ def detection_postprocess(builder: Builder, node: Node) -> list[Value]:
             after = [wanted * (per_box - 1), 0, 0]
         else:
             after = [0, per_box - rows.shape[1], 0]
-        return builder.reshape(builder.pad(rows, [0] * rows.rank, after[: rows.rank]), (1, wanted * per_box, *rows.shape[2:]))
+        return builder.reshape(
+            builder.pad(rows, [0] * rows.rank, after[: rows.rank]), (1, wanted * per_box, *rows.shape[2:])
+        )
 
-    return [table(corners), table(labels), table(best), builder.map(lambda n: n.astype("float32"), _count(builder, chosen))]
+    return [
+        table(corners),
+        table(labels),
+        table(best),
+        builder.map(lambda n: n.astype("float32"), _count(builder, chosen)),
+    ]
 
 
 def _suppress_each_class(
@@ -109,7 +130,9 @@ def _suppress_each_class(
     by_class = builder.transpose(scores, (1, 0))
     kept = _suppress(builder, boxes, by_class, per_class, *thresholds)
     flat = builder.map(Element.__add__, kept, builder.constant(positions(classes)[:, None] * total))
-    kept_scores = builder.map(lambda i, s: where(i < 0, -np.inf, s), kept, builder.gather(builder.reshape(by_class, (-1,)), flat))
+    kept_scores = builder.map(
+        lambda i, s: where(i < 0, -np.inf, s), kept, builder.gather(builder.reshape(by_class, (-1,)), flat)
+    )
     spare = max(wanted - kept.size, 0)
     best, order = top_k(builder, builder.pad(builder.reshape(kept_scores, (-1,)), [0], [spare], -np.inf), wanted)
     chosen = builder.gather(builder.pad(builder.reshape(kept, (-1,)), [0], [spare], -1), order)

@@ -25,7 +25,9 @@ def divide(builder: Builder, node: Node) -> Value:
     _check_divisor(builder, b, second.zero)
     multiplier, shift = scales.multiplier(float(first.scale) / (float(second.scale) * float(result.scale)))
     return builder.map(
-        lambda x, y: result.store(_quantized_quotient(first.center(x), second.center(y), multiplier, shift), bounds), a, b
+        lambda x, y: result.store(_quantized_quotient(first.center(x), second.center(y), multiplier, shift), bounds),
+        a,
+        b,
     )
 
 

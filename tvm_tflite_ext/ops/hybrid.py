@@ -30,12 +30,19 @@ def quantize_rows(builder: Builder, x: Value, batch: int, asymmetric: bool) -> Q
     rows = builder.reshape(x, (batch, -1))
     if not asymmetric:
         top = builder.map(lambda e: where(e > 0, e, 127), builder.reduce("max", builder.map(abs, rows), [1]))
-        stored = builder.map(lambda e, gain: saturate(round_to_int(e * gain), "int8", 0, (-127, 127)), rows, builder.map(lambda e: 127 / e, top))
+        stored = builder.map(
+            lambda e, gain: saturate(round_to_int(e * gain), "int8", 0, (-127, 127)),
+            rows,
+            builder.map(lambda e: 127 / e, top),
+        )
         return Quantized(stored, builder.map(lambda e: e / 127, top), None)
     extremes = builder.reduce("min", rows, [1]), builder.reduce("max", rows, [1])
     scale, zero = (builder.map(lambda low, high: _range_parameters(low, high)[which], *extremes) for which in (0, 1))
     stored = builder.map(
-        lambda e, gain, z: saturate(round_to_int(z.astype("float32") + e * gain), "int8"), rows, builder.map(lambda e: 1 / e, scale), zero
+        lambda e, gain, z: saturate(round_to_int(z.astype("float32") + e * gain), "int8"),
+        rows,
+        builder.map(lambda e: 1 / e, scale),
+        zero,
     )
     return Quantized(stored, scale, zero)
 
@@ -61,7 +68,11 @@ def weighted_sums(builder: Builder, layer: Layer, x: Quantized, weights: Value) 
         return sums
     taps = constant(weights).astype(np.int32)
     shape = (layer.y.taps, layer.x.taps, layer.filters)
-    taps = taps.reshape(shape) if layer.groups is None else taps.reshape(layer.filters, *shape[:2], -1).sum(3).transpose(1, 2, 0)
+    taps = (
+        taps.reshape(shape)
+        if layer.groups is None
+        else taps.reshape(layer.filters, *shape[:2], -1).sum(3).transpose(1, 2, 0)
+    )
     # Padding is left out of the sums, so the zero point's share depends on which taps lie inside.
     (row_masks, rows), (column_masks, columns) = _tap_masks(layer.y), _tap_masks(layer.x)
     shares = np.einsum("ai,bj,ijn->abn", row_masks, column_masks, taps).astype(np.int32)
@@ -93,7 +104,9 @@ def scaled_sums(
     """The float32 sums. LiteRT's kernels differ in the order of the two multiplications, which `scale` gives."""
     sums = weighted_sums(builder, layer, x, signed(builder, weights))
     row_scales = builder.reshape(x.scale, (-1, 1, 1, 1))
-    return builder.map(lambda total, w, r: scale(total.astype("float32"), w, r), sums, builder.constant(weight_scales), row_scales)
+    return builder.map(
+        lambda total, w, r: scale(total.astype("float32"), w, r), sums, builder.constant(weight_scales), row_scales
+    )
 
 
 def add_bias(builder: Builder, sums: Value, bias: Value | None, activation: Callable[[Element], Element]) -> Value:

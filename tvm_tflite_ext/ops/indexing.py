@@ -71,7 +71,9 @@ def embedding_lookup(builder: Builder, node: Node) -> Value:
     per_row = quantization.scales if quantization.block_size else scales.channel_scales(table, 0)[0]
     factors = builder.gather(builder.constant(per_row.reshape(table.shape[0], -1, 1)), indices)
     blocks = builder.reshape(rows, (*factors.shape[:2], math.prod(table.shape[1:]) // factors.shape[1]))
-    real = builder.map(lambda e, scale: (e.view("int8").astype("float32") * scale).astype(node.output.type), blocks, factors)
+    real = builder.map(
+        lambda e, scale: (e.view("int8").astype("float32") * scale).astype(node.output.type), blocks, factors
+    )
     return builder.reshape(real, rows.shape)
 
 
@@ -83,7 +85,9 @@ def one_hot(builder: Builder, node: Node) -> Value:
     axis = checked_axis(node.option("axis"), indices.rank + 1)
     classes = builder.constant(positions(integer(depth)).reshape(-1, *[1] * (indices.rank - axis)), indices.dtype)
     indices = builder.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    return builder.map(lambda i, c, a, b: where(i.equals(c), a, b), indices, classes, builder.reshape(on, ()), builder.reshape(off, ()))
+    return builder.map(
+        lambda i, c, a, b: where(i.equals(c), a, b), indices, classes, builder.reshape(on, ()), builder.reshape(off, ())
+    )
 
 
 @builtin("REVERSE_SEQUENCE", inputs=2, types=dtypes.INDICES, typed_input=1)
@@ -91,7 +95,9 @@ def one_hot(builder: Builder, node: Node) -> Value:
 def reverse_sequence(builder: Builder, node: Node) -> Value:
     x, lengths = node.inputs
     time, batch = (checked_axis(node.option(name), x.rank) for name in ("seq_dim", "batch_dim"))
-    require(time != batch and lengths.shape == (x.shape[batch],), f"{lengths.name!r} must hold one length per batch entry")
+    require(
+        time != batch and lengths.shape == (x.shape[batch],), f"{lengths.name!r} must hold one length per batch entry"
+    )
     check_indices(builder, lengths, x.shape[time] + 1, lengths.name)
     order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
     moved = builder.transpose(x, order)
@@ -109,5 +115,7 @@ def reverse_sequence(builder: Builder, node: Node) -> Value:
 def bucketize(builder: Builder, node: Node) -> Value:
     x = node.input(0)
     edges = builder.constant(node.option("boundaries", ()), "float64" if x.dtype == "float64" else "float32")
-    passed = builder.map(lambda e, edge: where(e.astype(edge.dtype) < edge, 0, 1), builder.reshape(x, (*x.shape, 1)), edges)
+    passed = builder.map(
+        lambda e, edge: where(e.astype(edge.dtype) < edge, 0, 1), builder.reshape(x, (*x.shape, 1)), edges
+    )
     return builder.reduce("sum", passed, [-1], keep_dims=False)

@@ -72,7 +72,10 @@ def float_bias(builder: Builder, bias: Value | None) -> Value | None:
 
 def float_layer(builder: Builder, node: Node, layer: Layer, x: Value, weights: Value, bias: Value | None) -> Value:
     weights = widened(builder, weights)
-    require(weights.dtype == node.output.type == "float32", f"float32 input does not go with {weights.type} weights and {node.output.type} output")
+    require(
+        weights.dtype == node.output.type == "float32",
+        f"float32 input does not go with {weights.type} weights and {node.output.type} output",
+    )
     sums = layer.accumulate(builder, x, weights, float_bias(builder, bias))
     return builder.map(lambda e: e.clamp(*scales.activation_bounds(node)), sums)
 
@@ -91,14 +94,22 @@ def integer_bias(builder: Builder, node: Node, filters: int, x: Value, weights: 
 
 
 def quantized_convolution(
-    builder: Builder, node: Node, layer: Layer, x: Value, weights: Value, bias: Value | None, weight_scales: tuple[Array, int]
+    builder: Builder,
+    node: Node,
+    layer: Layer,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    weight_scales: tuple[Array, int],
 ) -> Value:
     source, result, bounds = scales.affine(x), scales.affine(node.output), scales.activation_bounds(node)
     bias = integer_bias(builder, node, layer.filters, x, weights, bias)
     factors, weight_zero = weight_scales
     # The uint8 kernels multiply the two scales in float32. The signed ones ignore the weights' zero point.
     is_unsigned = x.dtype == "uint8"
-    product = (factors * source.scale).astype(np.float64) if is_unsigned else factors.astype(np.float64) * float(source.scale)
+    product = (
+        (factors * source.scale).astype(np.float64) if is_unsigned else factors.astype(np.float64) * float(source.scale)
+    )
     real_scales, zeros = product / float(result.scale), (source.zero, weight_zero * is_unsigned)
     if bias.dtype == "int64":
         sums = layer.accumulate(builder, x, weights, bias, zeros)

@@ -13,7 +13,9 @@ _RECURRENT, _BIAS, _PROJECTION = 4, 11, 15
 _PEEPHOLES = {INPUT: 8, FORGET: 9, OUTPUT: 10}
 
 
-def _lstm(builder: Builder, node: Node, first: int, state: int, norms: int | None = None, backward: bool = False) -> Value:
+def _lstm(
+    builder: Builder, node: Node, first: int, state: int, norms: int | None = None, backward: bool = False
+) -> Value:
     def optional(position: int | None) -> Value | None:
         value = None if position is None else node.optional(position)
         return value if value is not None and value.size else None
@@ -32,9 +34,13 @@ def _lstm(builder: Builder, node: Node, first: int, state: int, norms: int | Non
     require(len(sizes) == 1, "its gates must all have the same number of cells")
     is_integer = node.input(0).dtype == "int8"
     if is_integer and len(node.intermediates) != 5:
-        raise UnsupportedModelError("only the integer form with 16-bit gates, which has five intermediates, is supported")
+        raise UnsupportedModelError(
+            "only the integer form with 16-bit gates, which has five intermediates, is supported"
+        )
     projection = optional(first + _PROJECTION), optional(first + _PROJECTION + 1)
-    cell = (IntegerCell if is_integer else FloatCell)(builder, node, gates, *projection, node.input(state), node.input(state + 1))
+    cell = (IntegerCell if is_integer else FloatCell)(
+        builder, node, gates, *projection, node.input(state), node.input(state + 1)
+    )
     return over_time(builder, node, cell.prepare, cell.step, (state, state + 1), backward)
 
 

@@ -45,7 +45,9 @@ class Cell:
 
     def _early_bias(self) -> Value | None:
         """With layer normalization the bias is added after it instead."""
-        return None if self.gates[0].norm is not None else self.builder.concatenate([gate.bias for gate in self.gates], 0)
+        return (
+            None if self.gates[0].norm is not None else self.builder.concatenate([gate.bias for gate in self.gates], 0)
+        )
 
 
 class FloatCell(Cell):
@@ -57,9 +59,17 @@ class FloatCell(Cell):
         sums = self._split(project(builder, node, hidden, [gate.recurrent for gate in self.gates], from_input))
         activation = scales.full_activation(node)
         forget = builder.map(functions.logistic, self._gate(*sums[FORGET], cell))
-        admit = builder.map(functions.logistic, self._gate(*sums[INPUT], cell)) if INPUT in sums else builder.map(lambda f: 1 - f, forget)
+        admit = (
+            builder.map(functions.logistic, self._gate(*sums[INPUT], cell))
+            if INPUT in sums
+            else builder.map(lambda f: 1 - f, forget)
+        )
         cell = builder.map(
-            lambda c, f, i, g: _clipped(f * c + activation(g) * i, node.option("cell_clip")), cell, forget, admit, self._gate(*sums[CELL], cell)
+            lambda c, f, i, g: _clipped(f * c + activation(g) * i, node.option("cell_clip")),
+            cell,
+            forget,
+            admit,
+            self._gate(*sums[CELL], cell),
         )
         hidden = builder.map(lambda o, c: functions.logistic(o) * activation(c), self._gate(*sums[OUTPUT], cell), cell)
         if self.projection is not None:
@@ -77,7 +87,13 @@ class FloatCell(Cell):
             return total
         centered = builder.map(lambda e, s: e - s / count, total, builder.reduce("sum", total, [1]))
         squares = builder.reduce("sum", builder.map(lambda e: e * e, centered), [1])
-        return builder.map(lambda e, s, w, b: e * (1 / (s / count + 1e-8).call("sqrt")) * w + b, centered, squares, gate.norm, gate.bias)
+        return builder.map(
+            lambda e, s, w, b: e * (1 / (s / count + 1e-8).call("sqrt")) * w + b,
+            centered,
+            squares,
+            gate.norm,
+            gate.bias,
+        )
 
 
 def _clipped(x: Element, limit: float) -> Element:
@@ -96,26 +112,42 @@ class IntegerCell(Cell):
 
     def _cell_exponent(self) -> int:
         exponent = scales.power_of_two(scales.affine(self.cell_state).scale)
-        require(exponent is not None and -15 <= exponent <= -9, "its cell state's scale must be a power of two from 2**-15 to 2**-9")
+        require(
+            exponent is not None and -15 <= exponent <= -9,
+            "its cell state's scale must be a power of two from 2**-15 to 2**-9",
+        )
         return exponent or 0
 
     def _products(self, x: Value, source: scales.Affine, matrices: Sequence[Value], bias: Value | None) -> Value:
         layer, joined = stacked(self.builder, x, matrices)
-        require(joined.dtype == "int8" and (bias is None or bias.dtype == "int32"), "it needs int8 weights and int32 biases")
-        real = [scales.affine(w).scale * source.scale / self._gate_scale(g) for w, g in zip(matrices, self.gates, strict=True)]
+        require(
+            joined.dtype == "int8" and (bias is None or bias.dtype == "int32"), "it needs int8 weights and int32 biases"
+        )
+        real = [
+            scales.affine(w).scale * source.scale / self._gate_scale(g)
+            for w, g in zip(matrices, self.gates, strict=True)
+        ]
         sums = layer.accumulate(self.builder, x, joined, bias, (source.zero, 0), np.repeat(real, matrices[0].shape[0]))
         return self.builder.reshape(sums, (*x.shape[:-1], -1))
 
     def prepare(self, x: Value) -> Value:
-        sums = self._products(x, scales.affine(self.node.input(0)), [gate.weights for gate in self.gates], self._early_bias())
+        sums = self._products(
+            x, scales.affine(self.node.input(0)), [gate.weights for gate in self.gates], self._early_bias()
+        )
         return self.builder.map(lambda e: saturate(e, "int16"), sums)
 
     def step(self, values: Sequence[Value]) -> list[Value]:
         builder, (from_input, hidden, cell), exponent = self.builder, values, self._cell_exponent()
-        products = self._products(hidden, scales.affine(self.hidden_state), [gate.recurrent for gate in self.gates], None)
+        products = self._products(
+            hidden, scales.affine(self.hidden_state), [gate.recurrent for gate in self.gates], None
+        )
         sums = self._split(builder.map(lambda a, b: _short(a.astype("int32") + b), from_input, products))
         forget = builder.map(fixed_math.logistic16, self._gate(*sums[FORGET], cell))
-        admit = builder.map(fixed_math.logistic16, self._gate(*sums[INPUT], cell)) if INPUT in sums else builder.map(lambda f: 32767 - f, forget)
+        admit = (
+            builder.map(fixed_math.logistic16, self._gate(*sums[INPUT], cell))
+            if INPUT in sums
+            else builder.map(lambda f: 32767 - f, forget)
+        )
         limit = int(min(self.node.option("cell_clip") / scales.affine(self.cell_state).scale, 32767))
 
         def update(c: Element, f: Element, i: Element, g: Element) -> Element:
@@ -139,13 +171,20 @@ class IntegerCell(Cell):
         real = np.full(layer.filters, scales.affine(weights).scale * inner.scale / result.scale)
         sums = layer.accumulate(self.builder, hidden, joined, self.projection_bias, (inner.zero, 0), real)
         limit = int(min(self.node.option("proj_clip") / scales.affine(self.node.output).scale, 127))
-        return self.builder.reshape(self.builder.map(lambda e: _clipped(result.store(e), limit), sums), (layer.batch, -1))
+        return self.builder.reshape(
+            self.builder.map(lambda e: _clipped(result.store(e), limit), sums), (layer.batch, -1)
+        )
 
     def _gate(self, gate: Gate, total: Value, cell: Value) -> Value:
         if gate.peephole is not None:
-            real = np.float32(2.0 ** self._cell_exponent() * float(scales.affine(gate.peephole).scale) / float(self._gate_scale(gate)))
+            real = np.float32(
+                2.0 ** self._cell_exponent() * float(scales.affine(gate.peephole).scale) / float(self._gate_scale(gate))
+            )
             total = self.builder.map(
-                lambda s, w, c: _short(s + scales.scale_by(w.astype("int32") * c.astype("int32"), real)), total, gate.peephole, cell
+                lambda s, w, c: _short(s + scales.scale_by(w.astype("int32") * c.astype("int32"), real)),
+                total,
+                gate.peephole,
+                cell,
             )
         return total if gate.norm is None else self._normalized(total, gate.norm, gate.bias)
 
@@ -156,7 +195,9 @@ class IntegerCell(Cell):
         mean = builder.map(lambda s: s * 1024 / count, sums)
         variance = builder.map(lambda s, m: ((s * (2**20 // count) - m * m) / 2**20).astype("int32"), squares, mean)
         guard = max(1, int(np.float32(10000) * scale))
-        root = [builder.map(lambda v: fixed_math.inverse_root(where(v < 1, guard, v))[which], variance) for which in (0, 1)]
+        root = [
+            builder.map(lambda v: fixed_math.inverse_root(where(v < 1, guard, v))[which], variance) for which in (0, 1)
+        ]
         multiplier, shift = scales.multiplier(scale)
 
         def normalize(e: Element, m: Element, factor: Element, bits: Element, w: Element, b: Element) -> Element:

@@ -36,7 +36,9 @@ def by_table(builder: Builder, node: Node, real: Unary, sampled: tables.RealFunc
 
 def _check_not_negative(builder: Builder, x: Value) -> None:
     if x.dtype in dtypes.QUANTIZED:
-        builder.check(builder.map(lambda e: e >= scales.affine(x).zero, x), f"quantized {x.name!r} holds a negative number")
+        builder.check(
+            builder.map(lambda e: e >= scales.affine(x).zero, x), f"quantized {x.name!r} holds a negative number"
+        )
 
 
 @builtin(*_LIBRARY_NAMES, inputs=1, types=dtypes.FLOATS)

@@ -31,12 +31,16 @@ def fully_connected(builder: Builder, node: Node) -> Value:
     if not math.prod(shape):
         return builder.constant(np.zeros(shape), node.output.type)
     if is_hybrid(x, weights):
-        result = hybrid.add_bias(builder, _hybrid_sums(builder, node, layer), float_bias(builder, bias), scales.full_activation(node))
+        result = hybrid.add_bias(
+            builder, _hybrid_sums(builder, node, layer), float_bias(builder, bias), scales.full_activation(node)
+        )
     elif x.dtype != "float32":
         result = _quantized(builder, node, layer)
     elif weights.data is None and weights.dtype == "float32":
         sums = _product(builder, builder.reshape(x, (layer.batch, depth)), builder.transpose(weights, (1, 0)))
-        result = hybrid.add_bias(builder, sums, float_bias(builder, bias), lambda e: e.clamp(*scales.activation_bounds(node)))
+        result = hybrid.add_bias(
+            builder, sums, float_bias(builder, bias), lambda e: e.clamp(*scales.activation_bounds(node))
+        )
     else:
         result = float_layer(builder, node, layer, x, weights, bias)
     return builder.reshape(result, shape)
@@ -53,7 +57,9 @@ def _quantized(builder: Builder, node: Node, layer: Layer) -> Value:
 
     def requantize(total: Element, scale: Element) -> Element:
         steps = total.astype("float64") * scale
-        return result.store(round_to_int(steps.clamp(-1e9, 1e9) if can_overflow else steps), scales.activation_bounds(node))
+        return result.store(
+            round_to_int(steps.clamp(-1e9, 1e9) if can_overflow else steps), scales.activation_bounds(node)
+        )
 
     sums = layer.accumulate(builder, x, weights, bias, (source.zero, weight_zero))
     return builder.map(requantize, sums, builder.constant(real[0] if (real == real[0]).all() else real))
@@ -107,7 +113,9 @@ def batch_matmul(builder: Builder, node: Node) -> Value:
     require(a.shape[-1] == b.shape[-2], f"shapes {list(a.shape)} and {list(b.shape)} do not multiply")
     if is_hybrid(a, b):
         return _hybrid_product(builder, node, a, b)
-    require(b.dtype == a.dtype or (a.dtype, b.dtype) == ("int16", "int8"), f"it cannot multiply {left.type} by {right.type}")
+    require(
+        b.dtype == a.dtype or (a.dtype, b.dtype) == ("int16", "int8"), f"it cannot multiply {left.type} by {right.type}"
+    )
     if a.dtype == "float32":
         return _product(builder, a, b)
     first, second = scales.affine(left), scales.affine(right)
@@ -118,7 +126,9 @@ def batch_matmul(builder: Builder, node: Node) -> Value:
     real = float(first.scale * second.scale) / float(result.scale)
     if sums.dtype == "int32":
         return builder.map(lambda e: result.store(scales.scale_by(e, real)), sums)
-    return builder.map(lambda *args: result.store(scales.rescale_wide(*args)), sums, *map(builder.constant, scales.fixed_point(real)))
+    return builder.map(
+        lambda *args: result.store(scales.rescale_wide(*args)), sums, *map(builder.constant, scales.fixed_point(real))
+    )
 
 
 def _hybrid_product(builder: Builder, node: Node, a: Value, b: Value) -> Value:
@@ -129,5 +139,12 @@ def _hybrid_product(builder: Builder, node: Node, a: Value, b: Value) -> Value:
     sums = _product(builder, builder.reshape(rows.stored, a.shape), b)
     if rows.zero is not None:
         shares = builder.reduce("sum", builder.map(lambda e: e.astype("int32"), b), [-2])
-        sums = builder.map(lambda total, zero, share: total - zero * share, sums, builder.reshape(rows.zero, column), shares)
-    return builder.map(lambda total, w, r: total.astype("float32") * (w * r), sums, builder.constant(factors), builder.reshape(rows.scale, column))
+        sums = builder.map(
+            lambda total, zero, share: total - zero * share, sums, builder.reshape(rows.zero, column), shares
+        )
+    return builder.map(
+        lambda total, w, r: total.astype("float32") * (w * r),
+        sums,
+        builder.constant(factors),
+        builder.reshape(rows.scale, column),
+    )

@@ -87,7 +87,10 @@ def mirror_pad(builder: Builder, node: Node) -> Value:
         require(fits, f"paddings {before} and {after} do not fit axis {axis}, of size {size}")
         if before or after:
             ranges = [range(before + skip - 1, skip - 1, -1), range(size - 1 - skip, size - 1 - skip - after, -1)]
-            edges = [builder.slice(x, *whole, slice(r.start, r.stop if r.stop >= 0 else None, -1) if r else slice(0)) for r in ranges]
+            edges = [
+                builder.slice(x, *whole, slice(r.start, r.stop if r.stop >= 0 else None, -1) if r else slice(0))
+                for r in ranges
+            ]
             x = builder.concatenate([edges[0], x, edges[1]], axis)
     return x
 
@@ -173,4 +176,6 @@ def set_diagonal(builder: Builder, node: Node) -> Value:
     rows, columns = matrix.shape[-2:]
     padded = builder.pad(diagonal, [0] * diagonal.rank, [*[0] * (diagonal.rank - 1), rows - diagonal.shape[-1]])
     indices = builder.constant(positions(rows)[:, None]), builder.constant(positions(columns))
-    return builder.map(lambda i, j, d, e: where(i.equals(j), d, e), *indices, builder.reshape(padded, (*padded.shape, 1)), matrix)
+    return builder.map(
+        lambda i, j, d, e: where(i.equals(j), d, e), *indices, builder.reshape(padded, (*padded.shape, 1)), matrix
+    )

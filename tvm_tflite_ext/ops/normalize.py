@@ -33,7 +33,9 @@ def softmax(builder: Builder, node: Node) -> Value:
         require(0 < beta < np.inf, f"beta must be positive, but is {beta}")
         return (_softmax16 if x.dtype == "int16" else _softmax8)(builder, x, beta, node.output.type)
     exp = functions.exp_of_negative if beta >= 0 else functions.exp
-    powers = builder.map(lambda e, top: exp(e - top if beta == 1 else (e - top) * beta), x, _last_axis(builder, "max", x))
+    powers = builder.map(
+        lambda e, top: exp(e - top if beta == 1 else (e - top) * beta), x, _last_axis(builder, "max", x)
+    )
     return builder.map(operator.mul, powers, builder.map(lambda total: 1 / total, _last_axis(builder, "sum", powers)))
 
 

@@ -52,7 +52,9 @@ def _counts(builder: Builder, axis: Sweep, trailing_axes: int) -> Value:
     """How many taps of each window lie inside the input."""
     first, stop = tap_ranges(axis)
     counts = (stop - first).astype(np.int32)
-    return builder.constant(counts[0] if counts.size and (counts == counts[0]).all() else counts.reshape(-1, *[1] * trailing_axes))
+    return builder.constant(
+        counts[0] if counts.size and (counts == counts[0]).all() else counts.reshape(-1, *[1] * trailing_axes)
+    )
 
 
 def _averaged(builder: Builder, node: Node, x: Value, finish: Callable[[Element, Element], Element]) -> Value:
@@ -90,4 +92,6 @@ def average_pool(builder: Builder, node: Node) -> Value:
 @builtin("L2_POOL_2D", inputs=1, types=("float32",))
 def l2_pool(builder: Builder, node: Node) -> Value:
     squares = builder.map(lambda e: e * e, node.input(0))
-    return _averaged(builder, node, squares, lambda total, n: (total / n.astype("float32")).call("sqrt").clamp(*_bounds(node)))
+    return _averaged(
+        builder, node, squares, lambda total, n: (total / n.astype("float32")).call("sqrt").clamp(*_bounds(node))
+    )

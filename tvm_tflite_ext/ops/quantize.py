@@ -31,7 +31,9 @@ def parameters(builder: Builder, tensor: Value | Tensor, shape: dtypes.Shape) ->
 def dequantized(builder: Builder, x: Value) -> Value:
     if dtypes.is_float(x.dtype):
         return builder.map(lambda e: convert(e, "float32"), x)
-    return builder.map(lambda e, scale, zero: (e.astype("int32") - zero).astype("float32") * scale, x, *parameters(builder, x, x.shape))
+    return builder.map(
+        lambda e, scale, zero: (e.astype("int32") - zero).astype("float32") * scale, x, *parameters(builder, x, x.shape)
+    )
 
 
 @builtin("DEQUANTIZE", inputs=1, types=(*_STORED, "float16", "bfloat16"))
@@ -46,7 +48,9 @@ def quantize(builder: Builder, node: Node) -> Value:
     require(target in (*_STORED, "int32"), f"it gives integers, but its output is {target}")
     if x.dtype != "float32":
         source, result = scales.affine(x), scales.affine(node.output)
-        return builder.map(lambda e: result.store(scales.scale_by(source.center(e), float(source.scale) / float(result.scale))), x)
+        return builder.map(
+            lambda e: result.store(scales.scale_by(source.center(e), float(source.scale) / float(result.scale))), x
+        )
 
     def quantized(e: Element, scale: Element, zero: Element) -> Element:
         steps = e / scale

@@ -17,7 +17,10 @@ from tvm_tflite_ext.primitives.formula import Element
 def stacked(builder: Builder, x: Value, weights: Sequence[Value]) -> tuple[Layer, Value]:
     """Several matrices as one layer over the last axis of `x`."""
     for matrix in weights:
-        require(matrix.shape[1:] == x.shape[-1:], f"{matrix.name!r} of shape {list(matrix.shape)} does not fit {list(x.shape)}")
+        require(
+            matrix.shape[1:] == x.shape[-1:],
+            f"{matrix.name!r} of shape {list(matrix.shape)} does not fit {list(x.shape)}",
+        )
     joined = builder.concatenate([builder.constant(constant(matrix)) for matrix in weights], 0)
     return Layer.dense(x.size // x.shape[-1], x.shape[-1], joined.shape[0]), joined
 
@@ -27,7 +30,9 @@ def project(builder: Builder, node: Node, x: Value, weights: Sequence[Value], ad
     layer, joined = stacked(builder, x, weights)
     if is_hybrid(x, joined):
         rows = hybrid.quantize_rows(builder, x, layer.batch, bool(node.option("asymmetric_quantize_inputs")))
-        sums = hybrid.scaled_sums(builder, layer, rows, joined, np.concatenate([scales.channel_scales(w, 0)[0] for w in weights]))
+        sums = hybrid.scaled_sums(
+            builder, layer, rows, joined, np.concatenate([scales.channel_scales(w, 0)[0] for w in weights])
+        )
     else:
         joined = widened(builder, joined)
         require(joined.dtype == x.dtype, f"{x.type} input does not go with {joined.type} weights")
@@ -110,7 +115,9 @@ def svdf(builder: Builder, node: Node) -> Value:
         source, held = scales.affine(x), scales.affine(state)
         layer, joined = stacked(builder, x, [feature_weights])
         real = source.scale * scales.affine(feature_weights).scale / held.scale
-        features = builder.map(held.store, layer.accumulate(builder, x, joined, None, (source.zero, 0), np.full(filters, real)))
+        features = builder.map(
+            held.store, layer.accumulate(builder, x, joined, None, (source.zero, 0), np.full(filters, real))
+        )
     older = builder.slice(builder.reshape(state, (batch, filters, memory)), slice(None), slice(None), slice(1, None))
     history = builder.concatenate([older, builder.reshape(features, (batch, filters, 1))], 2)
     node.update(4, builder.reshape(history, state.shape))

@@ -42,7 +42,10 @@ def mean_or_sum(builder: Builder, node: Node) -> Value:
             spare = min(count.bit_length() - 1, 32, 31 + shift)
             multiplier, shift = (multiplier << spare) // count, shift - spare
         total = _reduce(builder, node, "sum", builder.map(lambda e: e.astype("int32"), x))
-        return builder.map(lambda s: result.store(rescale(s - source.zero * count, multiplier, shift)) if count else s.astype(x.dtype), total)
+        return builder.map(
+            lambda s: result.store(rescale(s - source.zero * count, multiplier, shift)) if count else s.astype(x.dtype),
+            total,
+        )
     if not is_mean:
         return _reduce(builder, node, "sum", x)
     if x.dtype == "float32":
@@ -105,7 +108,10 @@ def arg_extreme(builder: Builder, node: Node) -> Value:
         return builder.map(lambda key: (key & ((1 << bits) - 1)).astype(dtype), best)
     # Nothing beats a NaN in first place, and nothing equals the extreme of a row of infinities.
     marks = builder.map(
-        lambda e, best, i: where(e.equals(best) | (i.equals(0) & ~e.equals(e)), i, extent), x, builder.reduce(kind, x, [axis]), index
+        lambda e, best, i: where(e.equals(best) | (i.equals(0) & ~e.equals(e)), i, extent),
+        x,
+        builder.reduce(kind, x, [axis]),
+        index,
     )
     first = builder.reduce("min", marks, [axis], keep_dims=False)
     return builder.map(lambda i: where(i < extent, i, 0).astype(dtype), first)

@@ -43,7 +43,9 @@ class Affine(NamedTuple):
     def stored_bounds(self, bounds: Bounds) -> tuple[int, int]:
         lowest, highest = dtypes.finite_range(self.dtype)
         low, high = (
-            limit if bound is None else int(np.clip(self.zero + round_half_away(np.float32(bound) / self.scale), lowest, highest))
+            limit
+            if bound is None
+            else int(np.clip(self.zero + round_half_away(np.float32(bound) / self.scale), lowest, highest))
             for bound, limit in zip(bounds, (lowest, highest), strict=True)
         )
         return low, high
@@ -75,7 +77,9 @@ def affine(tensor: Value | Tensor) -> Affine:
 
 def channel_scales(weights: Value, axis: int) -> tuple[Array, int]:
     """One scale per slice along `axis`, and the zero point that they share. A pruned channel's scale may be zero."""
-    quantization = checked_quantization(weights, allow_zero=weights.quantization is not None and not weights.quantization.per_tensor)
+    quantization = checked_quantization(
+        weights, allow_zero=weights.quantization is not None and not weights.quantization.per_tensor
+    )
     along = quantization.per_tensor or (quantization.scales.size == weights.shape[axis] and not quantization.block_size)
     require(along, f"{weights.name!r} must have one scale, or one per slice along axis {axis}")
     zero = int(quantization.zero_points[0]) if quantization.per_tensor else 0
@@ -84,12 +88,18 @@ def channel_scales(weights: Value, axis: int) -> tuple[Array, int]:
 
 def round_half_away(x: Any) -> Any:
     whole = np.trunc(x)
-    return whole + np.trunc((x - whole) * 2).astype(whole.dtype) if np.isfinite(x).all() else round_half_away(np.nan_to_num(x))
+    return (
+        whole + np.trunc((x - whole) * 2).astype(whole.dtype)
+        if np.isfinite(x).all()
+        else round_half_away(np.nan_to_num(x))
+    )
 
 
 def fixed_point(real: Any) -> tuple[Array, Array]:
     """Multipliers and shifts with real = multiplier * 2**(shift - 31)."""
-    require(np.all(np.abs(real) < 2.0**31), f"its scales have the ratio {np.max(real):g}, too large for integer arithmetic")
+    require(
+        np.all(np.abs(real) < 2.0**31), f"its scales have the ratio {np.max(real):g}, too large for integer arithmetic"
+    )
     fraction, shift = np.frexp(np.asarray(real, np.float64))
     multiplier = round_half_away(fraction * 2.0**31).astype(np.int64)
     carry = multiplier == 1 << 31

@@ -16,7 +16,9 @@ _SEGMENT_KINDS = {f"UNSORTED_SEGMENT_{kind.upper()}": kind for kind in ("sum", "
 def _scatter(builder: Builder, kind: str, initial: Value, axes: int, rows: Value, updates: Value) -> Value:
     """Combine `updates` into `initial`, whose first `axes` axes `rows` indexes as one."""
     extent, inner = math.prod(initial.shape[:axes]), math.prod(initial.shape[axes:])
-    require(updates.size == rows.size * inner, f"{rows.size} indices do not match updates of shape {list(updates.shape)}")
+    require(
+        updates.size == rows.size * inner, f"{rows.size} indices do not match updates of shape {list(updates.shape)}"
+    )
     if not rows.size:
         return initial
     return builder.emit(Scatter(kind, extent, inner, rows.size), [initial, rows, updates], initial.shape, initial.dtype)
@@ -25,11 +27,15 @@ def _scatter(builder: Builder, kind: str, initial: Value, axes: int, rows: Value
 @builtin("SCATTER_ND", inputs=3, types=("float32", *dtypes.INDICES, *dtypes.BYTES, "bool"), typed_input=1)
 def scatter_nd(builder: Builder, node: Node) -> Value:
     indices, updates, shape = node.input(0), node.input(1), tuple(integers(node.input(2)))
-    require(indices.rank and indices.shape[-1] <= len(shape), f"indices {list(indices.shape)} do not suit {list(shape)}")
+    require(
+        indices.rank and indices.shape[-1] <= len(shape), f"indices {list(indices.shape)} do not suit {list(shape)}"
+    )
     is_bool, axes = updates.dtype == "bool", indices.shape[-1]
     updates = builder.map(lambda e: e.astype("uint8"), updates) if is_bool else updates
     zeros = builder.broadcast_to(builder.constant(0, updates.dtype), shape)
-    result = _scatter(builder, "max" if is_bool else "sum", zeros, axes, flat_indices(builder, indices, shape[:axes]), updates)
+    result = _scatter(
+        builder, "max" if is_bool else "sum", zeros, axes, flat_indices(builder, indices, shape[:axes]), updates
+    )
     return builder.map(lambda e: e > 0, result) if is_bool else result
 
 
@@ -49,7 +55,9 @@ def _segments(builder: Builder, kind: str, x: Value, ids: Value, count: int) -> 
     require(matching, f"{ids.name!r} must be int32, with the leading axes of {list(x.shape)}")
     # Negative ids mark rows to drop.
     check_indices(builder, builder.map(lambda i: i.clamp(0, None), ids), count, ids.name)
-    initial = builder.broadcast_to(builder.constant(neutral_value(kind, x.dtype), x.dtype), (count, *x.shape[ids.rank :]))
+    initial = builder.broadcast_to(
+        builder.constant(neutral_value(kind, x.dtype), x.dtype), (count, *x.shape[ids.rank :])
+    )
     return _scatter(builder, kind, initial, 1, ids, x)
 
 

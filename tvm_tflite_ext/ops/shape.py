@@ -86,7 +86,9 @@ def broadcast_args(builder: Builder, node: Node) -> Value:
 @builtin("RANGE", inputs=3, types=("float32", *dtypes.INDICES))
 def range_(builder: Builder, node: Node) -> Value:
     start, limit, delta = (constant(value).reshape(()) for value in node.inputs)
-    require(delta != 0 and (limit == start or (limit > start) == (delta > 0)), f"{start} never reaches {limit} by {delta}")
+    require(
+        delta != 0 and (limit == start or (limit > start) == (delta > 0)), f"{start} never reaches {limit} by {delta}"
+    )
     is_float = start.dtype.kind == "f"
     count = math.ceil(abs((limit - start) / delta)) if is_float else len(range(start, limit, delta))
     check_shape([count])

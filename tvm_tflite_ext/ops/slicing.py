@@ -24,7 +24,9 @@ def slice_(builder: Builder, node: Node) -> Value:
             start = _entry(builder, begin, axis)
             check_indices(builder, start, x.shape[axis] - size + 1, begin.name)
             if size < x.shape[axis]:
-                x = builder.gather(x, builder.map(lambda s, i: s + i, start, builder.constant(positions(size), start.dtype)), axis)
+                x = builder.gather(
+                    x, builder.map(lambda s, i: s + i, start, builder.constant(positions(size), start.dtype)), axis
+                )
         return x
     starts = integers(begin)
     stops = [n if size == -1 else start + size for start, size, n in zip(starts, sizes, x.shape, strict=True)]
@@ -64,7 +66,9 @@ def strided_slice(builder: Builder, node: Node) -> Value:
             slices.append(slice(bound(begin, "begin", entry), bound(end, "end", entry), step))
             shape.append(len(range(x.shape[axis])[slices[-1]]))
         elif begin.data is None and not flagged("begin", entry):
-            index = builder.map(lambda i: where(i < 0, i + x.shape[axis], i), builder.slice(begin, slice(entry, entry + 1)))
+            index = builder.map(
+                lambda i: where(i < 0, i + x.shape[axis], i), builder.slice(begin, slice(entry, entry + 1))
+            )
             check_indices(builder, index, x.shape[axis], begin.name)
             x = builder.gather(x, index, axis)
             slices.append(slice(None))
@@ -90,7 +94,9 @@ def split_v(builder: Builder, node: Node) -> list[Value]:
     x, given = node.input(0), integers(node.input(1))
     axis = checked_axis(integer(node.input(2)), x.rank)
     sizes = [x.shape[axis] - sum(given) - 1 if size == -1 else size for size in given]
-    require(sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0, f"sizes {given} do not add up to {x.shape[axis]}")
+    require(
+        sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0, f"sizes {given} do not add up to {x.shape[axis]}"
+    )
     return builder.split(x, axis, sizes)
 
 
@@ -99,7 +105,9 @@ def split_v(builder: Builder, node: Node) -> list[Value]:
 def unpack(builder: Builder, node: Node) -> list[Value]:
     x = node.input(0)
     axis = checked_axis(node.option("axis"), x.rank)
-    require(x.shape[axis] == len(node.outputs), f"axis {axis} of {list(x.shape)} does not give {len(node.outputs)} parts")
+    require(
+        x.shape[axis] == len(node.outputs), f"axis {axis} of {list(x.shape)} does not give {len(node.outputs)} parts"
+    )
     shape = x.shape[:axis] + x.shape[axis + 1 :]
     return [builder.reshape(part, shape) for part in builder.split(x, axis, [1] * x.shape[axis])]
 

@@ -29,7 +29,9 @@ def tabulated(x: Element, function: RealFunction, source: Affine, result: Affine
     return x.lookup(np.clip(steps, *dtypes.finite_range(result.dtype)).astype(result.dtype))
 
 
-def interpolation_table(function: RealFunction, scale: np.floating, zero: int, out_scale: np.floating, out_zero: int) -> Array:
+def interpolation_table(
+    function: RealFunction, scale: np.floating, zero: int, out_scale: np.floating, out_zero: int
+) -> Array:
     """513 samples over int16, each moved by half the error at the middle of its segment. Computed in the scale's type."""
     real = type(scale)
     first, last = scale * real(-32768 - zero), scale * real(32767 - zero)

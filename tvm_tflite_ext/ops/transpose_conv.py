@@ -22,7 +22,9 @@ from tvm_tflite_ext.primitives.tensor import Sweep
 @builtin("TRANSPOSE_CONV", inputs=(3, 4), types=ACTIVATION_TYPES, typed_input=2)
 def transpose_conv(builder: Builder, node: Node) -> Value:
     shape, strides = tuple(integers(node.input(0))), (node.option("stride_h"), node.option("stride_w"))
-    return _transposed(builder, node, node.input(2), node.input(1), node.optional(3), shape, strides, node.option("padding"))
+    return _transposed(
+        builder, node, node.input(2), node.input(1), node.optional(3), shape, strides, node.option("padding")
+    )
 
 
 @builtin("Convolution2DTransposeBias", inputs=3, types=("float32",))
@@ -42,17 +44,28 @@ def transpose_conv_bias(builder: Builder, node: Node) -> Value:
 
 
 def _transposed(
-    builder: Builder, node: Node, x: Value, weights: Value, bias: Value | None, shape: Shape, strides: Sequence[int], padding: int
+    builder: Builder,
+    node: Node,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    shape: Shape,
+    strides: Sequence[int],
+    padding: int,
 ) -> Value:
     require_rank(x, 4)
     require_rank(weights, 4)
     check_shape(shape)
     filters, channels = weights.shape[0], x.shape[3]
-    fits = len(shape) == 4 and min(shape) > 0 and (shape[0], shape[3], channels) == (x.shape[0], filters, weights.shape[3])
+    fits = (
+        len(shape) == 4 and min(shape) > 0 and (shape[0], shape[3], channels) == (x.shape[0], filters, weights.shape[3])
+    )
     require(fits, f"input {list(x.shape)} and weights {list(weights.shape)} cannot give shape {list(shape)}")
     axes, places = [], []
     for size, output, taps, stride in zip(x.shape[1:3], shape[1:3], weights.shape[1:3], strides, strict=True):
-        coarse, phase = np.divmod(positions(output).astype(np.int64) + sweep(output, taps, stride, 1, padding).before, stride)
+        coarse, phase = np.divmod(
+            positions(output).astype(np.int64) + sweep(output, taps, stride, 1, padding).before, stride
+        )
         count, skipped = -(-taps // stride), min(int(coarse[0]), -(-taps // stride) - 1)
         axes.append(Sweep(size, int(coarse[-1]) + 1 - skipped, count, before=count - 1 - skipped))
         places.append((coarse - skipped, phase))
@@ -60,18 +73,27 @@ def _transposed(
     layer = Layer(x.shape[0], rows, columns, channels, phases * filters)
     factors, zero = scales.channel_scales(weights, 0) if weights.dtype in ("int8", "uint8") else (np.ones(filters), 0)
     kernel = _phase_weights(builder, weights, (rows.taps, columns.taps), strides, zero if x.dtype == "uint8" else 0)
-    bias = None if bias is None else builder.reshape(builder.broadcast_to(builder.reshape(bias, (filters,)), (phases, filters)), (-1,))
+    bias = (
+        None
+        if bias is None
+        else builder.reshape(builder.broadcast_to(builder.reshape(bias, (filters,)), (phases, filters)), (-1,))
+    )
     if x.dtype != "float32":
         result = quantized_convolution(builder, node, layer, x, kernel, bias, (np.tile(factors, phases), zero))
     elif is_hybrid(x, weights):
         quantized = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
         sums = hybrid.scaled_sums(builder, layer, quantized, kernel, np.tile(factors, phases))
-        result = hybrid.add_bias(builder, sums, float_bias(builder, bias), lambda e: e.clamp(*scales.activation_bounds(node)))
+        result = hybrid.add_bias(
+            builder, sums, float_bias(builder, bias), lambda e: e.clamp(*scales.activation_bounds(node))
+        )
     else:
         result = float_layer(builder, node, layer, x, kernel, bias)
     (y, y_phase), (x_position, x_phase) = places
     place = table_access(
-        [y * columns.output * layer.filters + y_phase * strides[1] * filters, x_position * layer.filters + x_phase * filters]
+        [
+            y * columns.output * layer.filters + y_phase * strides[1] * filters,
+            x_position * layer.filters + x_phase * filters,
+        ]
     )
     return builder.view(result, shape, Access((result.size // shape[0], *place.strides, 1), place.offset))
 
@@ -79,7 +101,9 @@ def _transposed(
 def _phase_weights(builder: Builder, weights: Value, taps: Shape, strides: Sequence[int], zero: int) -> Value:
     """[row phase, column phase, filter] become the filters, and each phase's taps are reversed."""
     filters, height, width, channels = weights.shape
-    padded = builder.pad(weights, (0, 0, 0, 0), (0, taps[0] * strides[0] - height, taps[1] * strides[1] - width, 0), zero)
+    padded = builder.pad(
+        weights, (0, 0, 0, 0), (0, taps[0] * strides[0] - height, taps[1] * strides[1] - width, 0), zero
+    )
     split = builder.reshape(padded, (filters, taps[0], strides[0], taps[1], strides[1], channels))
     whole, backward = slice(None), slice(None, None, -1)
     ordered = builder.transpose(builder.slice(split, whole, backward, whole, backward), (2, 4, 0, 1, 3, 5))

@@ -17,7 +17,9 @@ def sweep(size: int, taps: int, stride: int, dilation: int, padding: int) -> Swe
     require(padding in (SAME, VALID), f"padding must be SAME or VALID, but is {padding}")
     reach = (taps - 1) * dilation + 1
     if max(reach, stride) > limits.TABLE_ENTRIES:
-        raise UnsupportedModelError(f"a window or stride of {max(reach, stride)} is above the limit of {limits.TABLE_ENTRIES}")
+        raise UnsupportedModelError(
+            f"a window or stride of {max(reach, stride)} is above the limit of {limits.TABLE_ENTRIES}"
+        )
     output = (size + stride - (1 if padding == SAME else reach)) // stride
     require(output >= 0, f"a window of {reach} does not fit a size of {size}")
     before = max((output - 1) * stride + reach - size, 0) // 2
@@ -27,7 +29,13 @@ def sweep(size: int, taps: int, stride: int, dilation: int, padding: int) -> Swe
 def sweeps(node: Node, sizes: tuple[int, ...], taps: tuple[int, ...]) -> tuple[Sweep, Sweep]:
     """The height's and the width's, from a node's options."""
     y, x = (
-        sweep(size, count, node.option(f"stride_{axis}"), node.option(f"dilation_{axis}_factor", 1), node.option("padding"))
+        sweep(
+            size,
+            count,
+            node.option(f"stride_{axis}"),
+            node.option(f"dilation_{axis}_factor", 1),
+            node.option("padding"),
+        )
         for axis, size, count in zip("hw", sizes, taps, strict=True)
     )
     return y, x

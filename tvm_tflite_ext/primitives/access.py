@@ -119,3 +119,20 @@ def compose(shape: Shape, outer: Access, inner_shape: Shape, inner: Access) -> A
         for table, position in zip(tables, positions, strict=True):
             table += offsets[position[axis]] - offsets[origin[axis]]
     return table_access(tables, offset)
+
+
+def regroup(shape: Shape, access: Access, wanted: Shape) -> Access | None:
+    """The same reads with one stride for each axis of `wanted`, a shape of the same size, if that is possible."""
+    split = split_like(shape, [access], wanted)
+    if split is None:
+        return None
+    runs = list(zip(split[0], split[1][0].strides, strict=True))
+    strides: list[Stride] = []
+    for size in wanted:
+        count = next(n for n in range(len(runs) + 1) if math.prod(run[0] for run in runs[:n]) == size)
+        sizes, (merged,) = coalesce(tuple(run[0] for run in runs[:count]), [Access(tuple(run[1] for run in runs[:count]))])
+        if len(sizes) > 1:
+            return None
+        strides.append(merged.strides[0] if sizes else 0)
+        runs = runs[count:]
+    return Access(tuple(strides), access.offset)

@@ -149,7 +149,9 @@ class Formula:
             if missing := [arg for arg in element.args if arg not in positions]:
                 pending += reversed(missing)
                 continue
-            instruction = Instruction(element.op, element.dtype, tuple(map(positions.__getitem__, element.args)), element.params)
+            instruction = Instruction(
+                element.op, element.dtype, tuple(map(positions.__getitem__, element.args)), element.params
+            )
             positions[pending.pop()] = position = known.setdefault(repr(instruction), len(instructions))
             if position == len(instructions):
                 instructions.append(instruction)

@@ -7,6 +7,8 @@ from typing import Any
 from tvm_tflite_ext.primitives import access, control, formula, tensor
 
 ATTRIBUTE = "tflite_ext.primitive"
+# How many of the function's arguments are the primitive's operands. Tables for its portable body follow them.
+OPERANDS = "tflite_ext.operands"
 
 _CLASSES = {
     name: value

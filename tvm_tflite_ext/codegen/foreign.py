@@ -1,0 +1,67 @@
+"""A PrimFunc from one of TVM's converters or a user's, given a generic schedule and the calling form of our kernels."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from tvm_tflite_ext.errors import UnsupportedModelError
+from tvm_tflite_ext.kernels import vectors as v
+from tvm_tflite_ext.kernels.code import Code, Kernel
+from tvm_tflite_ext.primitives.program import Buffer
+
+_LARGEST_ON_STACK = 256
+_PACKED_API_PASSES = ["tirx.MakePackedAPI", "tirx.FP8StorageLegalize", "tirx.BF16StorageLegalize"]
+
+
+def _scheduled(function: Any) -> Any:
+    """Inline what is elementwise. A single loop nest that remains is shared among threads; LLVM vectorizes it."""
+    try:
+        schedule = s_tir.Schedule(function)
+        root = schedule.get_sblock("root")
+        for block in schedule.get_child_blocks(root)[:-1]:
+            with contextlib.suppress(s_tir.ScheduleError):
+                schedule.compute_inline(block)
+        (block,) = schedule.get_child_blocks(root)
+        pairs = zip(schedule.get_loops(block)[:-1], schedule.get(block).iter_vars, strict=False)
+        outer = [loop for loop, _ in itertools.takewhile(lambda pair: pair[1].iter_type == tirx.IterVar.DataPar, pairs)]
+        if outer:
+            schedule.parallel(schedule.fuse(*outer))
+        return schedule.mod["main"]
+    except (RuntimeError, ValueError):
+        return function
+
+
+def foreign_kernel(function: Any, arguments: Sequence[Buffer], target: Any) -> Kernel:
+    prepared = _scheduled(function).with_attr({"global_symbol": "kernel", "target": target.with_host(target)})
+    with target, tvm.transform.PassContext(disabled_pass=_PACKED_API_PASSES):
+        module = tirx.get_tir_pipeline("s_tir")[0](tvm.IRModule({"kernel": prepared}))
+        lowered = tirx.transform.LowerIntrin()(module)["kernel"]
+    code, body = Code(), lowered.body
+    for parameter, buffer in zip(lowered.params, arguments, strict=True):
+        code.append(tirx.DeclBuffer(parameter, data=code.argument(buffer).address(0)))
+
+    def to_scratch(allocation: Any) -> Any:
+        if not all(isinstance(size, tirx.IntImm) for size in allocation.buffer.shape):
+            raise UnsupportedModelError("a custom kernel allocates a buffer whose size is known only at run time")
+        size = math.prod(map(int, allocation.buffer.shape)) * tvm.DataType(str(allocation.buffer.dtype)).itemsize
+        if size <= _LARGEST_ON_STACK:
+            return allocation
+        return tirx.DeclBuffer(allocation.buffer, data=code.scratch(size, "uint8").address(0))
+
+    def serial(loop: Any) -> Any:
+        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body) if loop.kind == tirx.ForKind.PARALLEL else loop
+
+    *declarations, last = body.seq if isinstance(body, tirx.SeqStmt) else [body]
+    is_shared = isinstance(last, tirx.For) and last.kind == tirx.ForKind.PARALLEL and all(isinstance(s, tirx.DeclBuffer) for s in declarations)
+    with code.tasks([int(last.extent) if is_shared else 1]) as (task, _):
+        if is_shared:
+            position = tirx.Bind(last.loop_var, v.cast(v.index_expr(task), v.element_of(last.loop_var)))
+            body = tirx.SeqStmt([*declarations, position, last.body])
+        code.append(tvm_ffi.structural_map(body, [(tirx.AllocBuffer, to_scratch), (tirx.For, serial)]))
+    return code.finish()

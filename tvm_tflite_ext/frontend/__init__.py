@@ -1,0 +1,1 @@
+"""The hook into TVM's TFLite frontend, and the Relax and Relay forms of the builder."""

@@ -1,0 +1,1 @@
+"""Kernels in TIR: one loop structure per family, with primitives and tile sizes from an instruction set."""

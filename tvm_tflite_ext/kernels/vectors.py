@@ -1,0 +1,151 @@
+"""TIR vector expressions. A vector of one lane is a scalar."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from tvm import tirx
+
+from tvm_tflite_ext import dtypes
+from tvm_tflite_ext.dtypes import Array
+
+Expr: TypeAlias = Any
+# A Python int where it is known at compile time, or else an int32 expression.
+Index: TypeAlias = Any
+# Vectors of equal type that go through the same operations, so that narrow types can share a register.
+Bundle: TypeAlias = list[Expr]
+
+
+@functools.cache
+def _parse(name: str) -> tuple[str, int]:
+    element, separator, count = name.rpartition("x")
+    return (element, int(count)) if separator else (name, 1)
+
+
+def element_of(vector: Expr) -> str:
+    return _parse(str(vector.ty.dtype))[0]
+
+
+def lanes_of(vector: Expr) -> int:
+    return _parse(str(vector.ty.dtype))[1]
+
+
+def vector_type(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+def splat(scalar: Expr, lanes: int) -> Expr:
+    return scalar if lanes == 1 else tirx.Broadcast(scalar, lanes)
+
+
+def const(value: Any, dtype: str, lanes: int = 1) -> Expr:
+    if dtype == "uint64" and value >= 2**63:
+        return bits(const(value - 2**64, "int64", lanes), dtype)
+    return splat(tirx.const(value, dtype), lanes)
+
+
+def like(vector: Expr, value: Any) -> Expr:
+    return const(value, element_of(vector), lanes_of(vector))
+
+
+def const_vector(array: Array) -> Expr:
+    return join([const(value, array.dtype.name) for value in array.tolist()])
+
+
+def index_expr(index: Index) -> Expr:
+    return const(index, "int32") if isinstance(index, int) else index
+
+
+def cast(vector: Expr, dtype: str) -> Expr:
+    return vector if element_of(vector) == dtype else tirx.Cast(vector_type(dtype, lanes_of(vector)), vector)
+
+
+def bits(vector: Expr, dtype: str) -> Expr:
+    """The same bits as lanes of another type."""
+    if element_of(vector) == dtype:
+        return vector
+    lanes = lanes_of(vector) * dtypes.item_size(element_of(vector)) // dtypes.item_size(dtype)
+    return tirx.reinterpret(vector_type(dtype, lanes), vector)
+
+
+def shuffle(vectors: Sequence[Expr], picks: Iterable[int]) -> Expr:
+    """Lanes by their position in the vectors laid end to end."""
+    picks, total = list(picks), sum(map(lanes_of, vectors))
+    if len(vectors) == 1 and picks == list(range(total)):
+        return vectors[0]
+    if total == 1:
+        return splat(vectors[0], len(picks))
+    # TIR's shuffle cannot give more lanes than it is given.
+    return tirx.Shuffle(list(vectors) * -(-len(picks) // total), picks)
+
+
+def part(vector: Expr, start: int, count: int) -> Expr:
+    return shuffle([vector], range(start, start + count))
+
+
+def split(vector: Expr, lanes: int) -> Bundle:
+    return [part(vector, start, lanes) for start in range(0, lanes_of(vector), lanes)]
+
+
+def join(vectors: Sequence[Expr]) -> Expr:
+    return shuffle(vectors, range(sum(map(lanes_of, vectors))))
+
+
+def repeat_to(vector: Expr, lanes: int) -> Expr:
+    """Fill spare lanes with copies, which are as safe to compute on as the originals."""
+    return shuffle([vector], (lane % lanes_of(vector) for lane in range(lanes)))
+
+
+def interleave(vectors: Sequence[Expr]) -> Expr:
+    lanes = lanes_of(vectors[0])
+    return shuffle(vectors, (which * lanes + lane for lane in range(lanes) for which in range(len(vectors))))
+
+
+def intrinsic(name: str, dtype: str, lanes: int, *args: Expr) -> Expr:
+    return tirx.call_llvm_pure_intrin(vector_type(dtype, lanes), name, *args)
+
+
+def lanewise(name: str, *args: Expr) -> Expr:
+    """An intrinsic whose result has the type of its first argument."""
+    return intrinsic(name, element_of(args[0]), lanes_of(args[0]), *args)
+
+
+def wrapping(operation: Any, a: Expr, b: Expr) -> Expr:
+    """Add, Sub or Mul that wraps; TIR and LLVM take signed overflow to be impossible."""
+    dtype = element_of(a)
+    if not dtype.startswith("int"):
+        return operation(a, b)
+    return bits(operation(bits(a, f"u{dtype}"), bits(b, f"u{dtype}")), dtype)
+
+
+def least(a: Index, b: Index) -> Index:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.Min(index_expr(a), index_expr(b))
+
+
+def greatest(a: Index, b: Index) -> Index:
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.Max(index_expr(a), index_expr(b))
+
+
+def quotient(index: Index, divisor: int) -> Index:
+    """Of an index that is not negative."""
+    if isinstance(index, int) or divisor == 1:
+        return index // divisor
+    return cast(tirx.Div(cast(index, "uint32"), const(divisor, "uint32")), "int32")
+
+
+def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
+    """The coordinates of a position, which is not negative, in a grid."""
+    coordinates: list[Index] = []
+    for axis in reversed(range(len(sizes))):
+        if sizes[axis] == 1:
+            coordinates.append(0)
+        elif all(size == 1 for size in sizes[:axis]):
+            coordinates.append(index)
+        elif isinstance(index, int):
+            index, coordinate = divmod(index, sizes[axis])
+            coordinates.append(coordinate)
+        else:
+            unsigned, size = cast(index, "uint32"), const(sizes[axis], "uint32")
+            index, coordinate = (cast(divide(unsigned, size), "int32") for divide in (tirx.Div, tirx.Mod))
+            coordinates.append(coordinate)
+    return coordinates[::-1]

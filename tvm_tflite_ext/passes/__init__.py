@@ -1,0 +1,1 @@
+"""From an imported module to a fused program. `pipeline` has the order."""

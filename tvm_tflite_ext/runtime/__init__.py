@@ -1,0 +1,1 @@
+"""The package format and the executor. Imports no compiler code."""

@@ -1,0 +1,1 @@
+"""Target strings, board presets and toolchains."""
