@@ -83,7 +83,7 @@ class Job:
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
         library = Library.plan(self.module_name, self.target, isa, program, states, (manifest.inputs, manifest.outputs), budget)
         files = library.link(self.toolchain, self._wanted_files(), self.progress)
-        manifest = dataclasses.replace(manifest, workspace_bytes=library.workspace_bytes, kernels=tuple(library.schedule.descriptions))
+        manifest = dataclasses.replace(manifest, workspace_bytes=library.workspace_bytes, flash_bytes=library.flash_bytes, kernels=tuple(library.schedule.descriptions))
         return Package(manifest, files, self._dumps(imported, library))
 
     def _manifest(self, view: ModelView, isa: Isa, states: list[Any]) -> Manifest:

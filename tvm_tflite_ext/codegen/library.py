@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tvm_tflite_ext import limits
 from tvm_tflite_ext.codegen import c_text
+from tvm_tflite_ext.codegen.elf import loaded_bytes
 from tvm_tflite_ext.codegen.objects import Kernels
 from tvm_tflite_ext.codegen.schedule import Schedule
 from tvm_tflite_ext.errors import UnsupportedModelError
@@ -32,6 +33,7 @@ class Library:
     workspace_bytes: int
     header: str
     source: str
+    flash_bytes: int = 0
 
     @staticmethod
     def plan(
@@ -59,6 +61,8 @@ class Library:
             objects = self.schedule.kernels.write_objects(folder, lambda *counts: progress("Compiling kernels", *counts))
             progress("Linking", 0, 1)
             objects.append(self._compile(toolchain, folder, "model"))
+            if self.target.is_bare_metal:
+                self.flash_bytes = sum(loaded_bytes((folder / file).read_bytes()) for file in objects)
             if names.STATIC_LIBRARY in wanted:
                 toolchain.archive(folder, names.STATIC_LIBRARY, objects)
             if names.SHARED_LIBRARY in wanted:

@@ -81,8 +81,10 @@ def _patches(frontend: Any) -> list[tuple[Any, str, Any]]:
         return get_expr(self, index) if self.has_expr(index) else self.get_tensor_expr(self.get_tensors([index])[0])
 
     def get_op_code_str(self: Any, op: Any) -> str:
+        """TVM's converters also ask about the operators of other subgraphs."""
         code = self.model.OperatorCodes(op.OpcodeIndex())
-        return (code.CustomCode() or b"").decode(errors="replace") or self.builtin_op_code[max(code.DeprecatedBuiltinCode(), code.BuiltinCode())]
+        name = self.builtin_op_code.get(max(code.DeprecatedBuiltinCode(), code.BuiltinCode()), "")
+        return (code.CustomCode() or b"").decode(errors="replace") if name == "CUSTOM" else name
 
     return [
         (frontend, "_decode_type", lambda code: dtypes.type_name(code)),

@@ -53,6 +53,12 @@ class GraphView:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._table, name)
 
+    def InputsAsNumpy(self) -> Array:
+        return np.array(self.graph.inputs, np.int32)
+
+    def OutputsAsNumpy(self) -> Array:
+        return np.array(self.graph.outputs, np.int32)
+
     def Tensors(self, index: int) -> "_TensorView":
         value = None if index in self.dynamic else self.values.get(index)
         return _TensorView(self._table.Tensors(index), self.graph.tensors[index], self.names[index], value)

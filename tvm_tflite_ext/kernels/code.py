@@ -16,6 +16,7 @@ from tvm_tflite_ext.primitives.program import Buffer
 
 ALIGNMENT = 64
 _REINTERPRET = ir.Op.get("tirx.reinterpret")
+_ZERO = v.index_expr(0)
 _STORED_AS = {"bool": "uint8", "bfloat16": "uint16"}
 
 
@@ -50,14 +51,15 @@ class Register:
 
     def __init__(self, code: "Code", initial: Expr) -> None:
         self._code, self._buffer = code, tirx.decl_buffer((1,), v.index_expr(initial).ty.dtype, "register")
+        self.current = tirx.BufferLoad(self._buffer, [_ZERO])
         code.append(tirx.AllocBuffer(self._buffer))
         self.set(initial)
 
     def get(self) -> Expr:
-        return self._code.let(tirx.BufferLoad(self._buffer, [v.index_expr(0)]))
+        return self._code.let(self.current)
 
     def set(self, value: Expr) -> None:
-        self._code.append(tirx.BufferStore(self._buffer, v.index_expr(value), [v.index_expr(0)]))
+        self._code.append(tirx.BufferStore(self._buffer, v.index_expr(value), [_ZERO]))
 
 
 @dataclass
@@ -114,12 +116,14 @@ class Code:
         self._blocks[-1].append(statement)
 
     def let(self, value: Expr) -> Expr:
-        if isinstance(value, int | ir.Var | tirx.IntImm | tirx.FloatImm):
+        """Compute a value once, here.
+
+        It goes through a register, since TVM's analysis inlines `Bind`s into each other, which takes exponential time.
+        Only a comparison is left where it is used: TVM would keep it as bytes.
+        """
+        if isinstance(value, int | ir.Var | tirx.IntImm | tirx.FloatImm) or v.element_of(value) == "bool":
             return value
-        variable = tirx.Var("v", value.ty)
-        # TVM works out the range of each variable, which is slow and fails on vectors. A call hides the value.
-        self.append(tirx.Bind(variable, ir.Call(_REINTERPRET, [value], ret_ty=value.ty)))
-        return variable
+        return Register(self, value).current
 
     def load(self, memory: Memory, start: Index, count: int, lanes: int | None = None) -> Expr:
         """`count` elements, in a vector of `lanes`."""
@@ -199,8 +203,13 @@ class Code:
         with self.otherwise():
             yield rest
 
-    def leave_loop(self) -> None:
-        self.append(tirx.Break())
+    @contextmanager
+    def as_long_as(self, condition: Expr) -> Iterator[None]:
+        """The condition reads registers through their `current`."""
+        self._blocks.append([])
+        yield
+        body = _sequence(self._blocks.pop())
+        self.append(tirx.While(condition, body))
 
 
 def _sequence(statements: list[Any]) -> Any:

@@ -182,7 +182,7 @@ class _Convolution:
         initial = [bias for _ in pixels]
         if self.excess_sums:
             extras = [v.splat(code.load(self.excess_sums, place, 1), lanes) for place in self._places_in_band(y, x, pixels)]
-            initial = [[v.wrapping(tirx.Add, b, extra) for b in bias] for extra in extras]
+            initial = [[tirx.Add(b, extra) for b in bias] for extra in extras]
 
         def weights(column: int, unit: Index) -> Expr:
             return v.cast(self.weights.load(panel + unit * (columns * size) + column * size, size), dot.weight_type)

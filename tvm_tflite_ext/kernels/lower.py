@@ -18,7 +18,7 @@ _PLAIN = {
     "div": tirx.Div, "shl": tirx.LShift, "shr": tirx.RShift, "and": tirx.BitwiseAnd, "or": tirx.BitwiseOr,
     "xor": tirx.BitwiseXor, "lt": tirx.LT, "le": tirx.LE, "eq": tirx.EQ, "not": tirx.Not, "select": tirx.Select,
 }  # fmt: skip
-_LOGICAL = {"and": tirx.And, "or": tirx.Or, "xor": tirx.NE}
+_LOGICAL = {"and": tirx.And, "or": tirx.Or, "xor": lambda a, b: tirx.NE(v.cast(a, "uint8"), v.cast(b, "uint8"))}
 _LLVM_NAMES = {"abs": "fabs", "power": "pow", "arctan2": "atan2"}
 
 
@@ -52,6 +52,8 @@ def _basic(code: Code, instruction: Instruction, *args: Expr) -> Expr:
         return v.wrapping(_WRAPPING[op], *args)
     if op in _LOGICAL and dtype == "bool":
         return _LOGICAL[op](*args)
+    if op in ("eq", "lt", "le") and v.element_of(args[0]) == "bool":
+        return _PLAIN[op](*(v.cast(arg, "uint8") for arg in args))
     if op == "cast":
         return v.cast(v.cast(args[0], "uint8") if v.element_of(args[0]) == "bool" else args[0], dtype)
     if op == "bitcast":

@@ -36,7 +36,7 @@ def _add_product(total: Register, factors: tuple[Expr, Expr], zeros: tuple[int, 
         total.set(v.lanewise("llvm.fmuladd", *factors, before))
         return
     a, b = (tirx.Sub(v.cast(x, dtype), v.const(zero, dtype)) for x, zero in zip(factors, zeros, strict=True))
-    total.set(v.wrapping(tirx.Add, before, v.wrapping(tirx.Mul, a, b)))
+    total.set(tirx.Add(before, tirx.Mul(a, b)))
 
 
 def plain_filter(code: Code, step: Step, layer: Filter) -> None:

@@ -17,7 +17,7 @@ class _Heap:
 
     def __init__(self, code: Code, scores: Memory, start: Index, capacity: int) -> None:
         self._code, self._scores, self._start = code, scores, code.let(start)
-        self._slots, self._levels = code.scratch(capacity, "int32"), capacity.bit_length()
+        self._slots = code.scratch(capacity, "int32")
         self.size = Register(code, 0)
 
     def append(self, position: Index) -> None:
@@ -42,17 +42,18 @@ class _Heap:
 
     def _sink(self, start: Index, position: Expr) -> None:
         code, size, hole = self._code, self.size.get(), Register(self._code, start)
-        for _ in code.each(0, self._levels + 1):
-            left = code.let(hole.get() * 2 + 1)
-            with code.when(left >= size):
-                code.leave_loop()
+        next_left = Register(code, start * 2 + 1)
+        with code.as_long_as(next_left.current < size):
+            left = next_left.get()
             right = code.let(v.least(left + 1, size - 1))
             slot = code.let(tirx.Select(self._beats(code.load(self._slots, right, 1), code.load(self._slots, left, 1)), right, left))
             child = code.load(self._slots, slot, 1)
-            with code.when(tirx.Not(self._beats(child, position))):
-                code.leave_loop()
-            code.store(self._slots, hole.get(), child)
-            hole.set(slot)
+            with code.when(self._beats(child, position)):
+                code.store(self._slots, hole.get(), child)
+                hole.set(slot)
+                next_left.set(slot * 2 + 1)
+            with code.otherwise():
+                next_left.set(size)
         code.store(self._slots, hole.get(), position)
 
 
@@ -85,16 +86,13 @@ def suppress(code: Code, step: Step, ranking: Suppress) -> None:
         with code.loop(ranking.boxes) as box, code.when(tirx.LE(v.const(ranking.lowest_score, "float32"), scores.load(row * ranking.boxes + box))):
             heap.append(box)
         heap.order()
-        with code.loop(heap.size.get()):
-            candidate, is_clear = heap.pop(), Register(code, v.const(True, "bool"))
+        with code.as_long_as(tirx.And(heap.size.current > 0, kept.current < ranking.count)):
+            candidate, is_clear = heap.pop(), Register(code, 1)
             with code.loop(kept.get()) as rank:
                 pair = code.load(target, first + rank, 1), candidate
                 corners = [[code.load(boxes, box * 4 + corner, 1)] for box in pair for corner in range(4)]
                 with code.when(tirx.LT(v.const(ranking.highest_overlap, "float32"), lower(code, SCALAR, overlap, corners, 1, 1)[0])):
-                    is_clear.set(v.const(False, "bool"))
-                    code.leave_loop()
-            with code.when(is_clear.get()):
+                    is_clear.set(0)
+            with code.when(is_clear.get() > 0):
                 code.store(target, first + kept.get(), candidate)
                 kept.set(kept.get() + 1)
-            with code.when(kept.get() >= ranking.count):
-                code.leave_loop()

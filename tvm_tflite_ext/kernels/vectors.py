@@ -65,6 +65,9 @@ def bits(vector: Expr, dtype: str) -> Expr:
     if element_of(vector) == dtype:
         return vector
     lanes = lanes_of(vector) * dtypes.item_size(element_of(vector)) // dtypes.item_size(dtype)
+    scalar = vector.value if isinstance(vector, tirx.Broadcast) else vector
+    if isinstance(scalar, tirx.IntImm) and not scalar.value:
+        return const(0, dtype, lanes)  # TVM takes a reinterpreted zero for a null pointer.
     return tirx.reinterpret(vector_type(dtype, lanes), vector)
 
 
@@ -111,11 +114,16 @@ def lanewise(name: str, *args: Expr) -> Expr:
 
 
 def wrapping(operation: Any, a: Expr, b: Expr) -> Expr:
-    """Add, Sub or Mul that wraps; TIR and LLVM take signed overflow to be impossible."""
+    """Add, Sub or Mul that wraps.
+
+    TVM tells LLVM that integers of 32 bits or more never overflow, signed or not. So this works at twice the width,
+    and LLVM narrows it again.
+    """
     dtype = element_of(a)
-    if not dtype.startswith("int"):
+    if dtypes.is_float(dtype) or dtypes.item_size(dtype) < 4:
         return operation(a, b)
-    return bits(operation(bits(a, f"u{dtype}"), bits(b, f"u{dtype}")), dtype)
+    signed, wide = dtype.removeprefix("u"), f"int{16 * dtypes.item_size(dtype)}"
+    return bits(cast(operation(cast(bits(a, signed), wide), cast(bits(b, signed), wide)), signed), dtype)
 
 
 def least(a: Index, b: Index) -> Index:

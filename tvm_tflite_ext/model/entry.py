@@ -64,7 +64,8 @@ def choose_entry(model: Model, signature: str | None = None, input_shapes: Input
     all_names = tensor_names(graph)
     names = [all_names[i] for i in graph.inputs]
     aliases = {key: graph.inputs.index(i) for key, i in (chosen.inputs if chosen else {}).items() if i in graph.inputs}
-    positions: dict[Any, int] = {**aliases, **{key: i for i, name in enumerate(names) for key in (name, i)}}
+    numbers = {str(i): i for i in range(len(names))}  # As a command line gives them.
+    positions: dict[Any, int] = {**numbers, **aliases, **{key: i for i, name in enumerate(names) for key in (name, i)}}
     shapes = [graph.tensors[i].shape for i in graph.inputs]
     for key, shape in (input_shapes or {}).items():
         if key not in positions:

@@ -14,9 +14,9 @@ from tvm_tflite_ext.ops.node import DeclinedError, Node, require
 from tvm_tflite_ext.ops.value import Value
 
 _FAMILIES = (
-    "activation", "arithmetic", "cast", "compare", "control", "convolution", "detection", "divide", "indexing",
+    "activation", "arithmetic", "cast", "compare", "control", "convolution", "detection", "divide", "fourier", "indexing",
     "lstm", "math", "matmul", "movement", "normalize", "pooling", "quantize", "recurrent", "reduction", "resize",
-    "scatter", "shape", "slicing", "transpose_conv",
+    "scatter", "shape", "slicing", "transpose_conv", "volume",
 )  # fmt: skip
 Function = TypeVar("Function", bound=Callable[..., Any])
 # An exact number, or the least and the most, where None is no limit.

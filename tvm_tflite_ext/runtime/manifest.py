@@ -57,6 +57,8 @@ class Manifest:
     outputs: tuple[TensorInfo, ...]
     workspace_bytes: int
     live_tensor_bytes: int
+    # For bare metal only.
+    flash_bytes: int = 0
     # The failed run-time checks, by status from 1, and which of the VM's states holds that status.
     messages: tuple[str, ...] = ()
     status_state: int | None = None

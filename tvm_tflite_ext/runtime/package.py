@@ -50,7 +50,7 @@ class Package:
     def contents_for(self, path: Path) -> dict[Path, bytes]:
         library = _LIBRARIES.get(path.suffix.lower())
         if library is None:
-            return {path: self._archive()}
+            return {path: self.archive()}
         if self.manifest.executor != "static":
             raise PackageError("this model needs TVM's VM, so it has no C interface; save it as a .tar")
         if library not in self.files:
@@ -58,7 +58,7 @@ class Package:
             raise PackageError(f"this package has no {path.suffix} library; {remedy}")
         return {path: self.files[library], path.with_suffix(".h"): self.files[names.HEADER]}
 
-    def _archive(self) -> bytes:
+    def archive(self) -> bytes:
         checksums = {name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()}
         with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w", format=tarfile.USTAR_FORMAT) as archive:
             for name, content in {names.MANIFEST: self.manifest.dumps(checksums), **self.files}.items():

@@ -58,7 +58,7 @@ class Dot:
     def add(self, total: Expr, inputs: Expr, weights: Expr) -> Expr:
         if dtypes.is_float(self.sum_type):
             return v.lanewise("llvm.fmuladd", inputs, weights, total)
-        return v.wrapping(tirx.Add, total, tirx.Mul(v.cast(inputs, self.sum_type), v.cast(weights, self.sum_type)))
+        return tirx.Add(total, tirx.Mul(v.cast(inputs, self.sum_type), v.cast(weights, self.sum_type)))
 
     def step(self, code: Code, sums: list[Bundle], inputs: Bundle, unit: int, weights: Bundle) -> list[Bundle]:
         """One unit for a whole tile: `sums` has a row per input and a column per weight vector."""

@@ -50,7 +50,7 @@ class _WideningDot(Dot):
         products = list(map(tirx.Mul, inputs, weights))
         for product in [tirx.Add(*products)] if self.products_fit else products:
             if self.is_64_bit:
-                total = v.wrapping(tirx.Add, total, v.intrinsic("llvm.aarch64.neon.saddlp", "int32", 4, product))
+                total = tirx.Add(total, v.intrinsic("llvm.aarch64.neon.saddlp", "int32", 4, product))
             else:
                 total = v.lanewise("llvm.arm.neon.vpadals", total, product)
         return total

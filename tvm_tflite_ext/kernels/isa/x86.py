@@ -34,7 +34,7 @@ def instruction(name: str, dtype: str, *args: Expr) -> Expr:
 
 class _ShortDot(Dot):
     def add(self, total: Expr, inputs: Expr, weights: Expr) -> Expr:
-        return v.wrapping(tirx.Add, total, instruction("pmaddwd", "int32", inputs, weights))
+        return tirx.Add(total, instruction("pmaddwd", "int32", inputs, weights))
 
 
 class _VnniDot(Dot):

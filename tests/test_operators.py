@@ -1,0 +1,20 @@
+import contextlib
+
+import pytest
+from operator_cases import CASES, DYNAMIC, model_for
+from support import assert_equal, assert_like_litert, litert, run_on_vm
+
+import tvm_tflite_ext as ext
+
+
+@pytest.mark.parametrize(("name", "dtype"), CASES)
+def test_equals_litert(name, dtype):
+    with pytest.warns(match=f"{name} .*TVM's VM") if name in DYNAMIC else contextlib.nullcontext():
+        assert_like_litert(model_for(name, dtype))
+
+
+@pytest.mark.parametrize(("name", "dtype"), dict(sorted(CASES, key=lambda case: case[1] == "int8")).items())
+def test_imported_module_equals_litert_on_tvms_vm(name, dtype):
+    model = model_for(name, dtype)
+    inputs = model.feed()
+    assert_equal(run_on_vm(ext.from_tflite(model.content()), inputs), litert(model.content()).run(inputs))
