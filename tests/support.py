@@ -12,6 +12,7 @@ from tvm_tflite_ext.model.reader import read_model
 from tvm_tflite_ext.reference import Reference, difference
 
 F32, I8, U8, I16, I32, I64 = "float32", "int8", "uint8", "int16", "int32", "int64"
+ARM_TARGETS = ("raspberry-pi-4", "raspberry-pi-5", "graviton3", "raspberry-pi-armv7")
 
 
 class RandomModel(ModelWriter):

@@ -56,4 +56,5 @@ def get_pipeline(target: Any = "native") -> Any:
 
     from tvm_tflite_ext import stages
 
-    return stages.relax_pipeline(stages.instruction_set(stages.resolve(target)))
+    checked = stages.resolve(target)
+    return stages.relax_pipeline(stages.instruction_set(checked), checked.tvm)

@@ -12,6 +12,7 @@ from tvm_tflite_ext.codegen.vm import link_for_vm
 from tvm_tflite_ext.errors import Error, PackageError, TargetError, UnsupportedModelError, last_line, printable
 from tvm_tflite_ext.frontend import hook, summary
 from tvm_tflite_ext.frontend.views import ModelView
+from tvm_tflite_ext.kernels import functions
 from tvm_tflite_ext.kernels import isa as instruction_sets
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.model.entry import Entry
@@ -130,9 +131,9 @@ class Job:
         for kind in (kind for kind in self.dump_code if kind not in code):
             if library is None:
                 raise UnsupportedModelError(f"a model for TVM's VM has no {kind} code to dump")
-            kernels = library.schedule.kernels
+            kernels = library.schedule.kernels.functions
             if kind in ("c", "tir"):
-                code[kind] = library.source if kind == "c" else kernels.module(list(kernels.functions)).script()
+                code[kind] = library.source if kind == "c" else functions.as_module(kernels, self.target.tvm).script()
             else:
-                code[kind] = kernels.build(list(kernels.functions)).inspect_source(kind)
+                code[kind] = functions.to_llvm(kernels, self.target.tvm).inspect_source(kind)
         return code

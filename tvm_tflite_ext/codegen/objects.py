@@ -1,12 +1,11 @@
 """Kernels as object files, and constants as one block of bytes."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import tvm
 import tvm_ffi
 
 from tvm_tflite_ext.dtypes import Array
@@ -51,20 +50,13 @@ class Kernels:
         self.functions[similar[-1]] = function
         return similar[-1]
 
-    def module(self, names: Sequence[str]) -> Any:
-        attributes = {"target": self._target}
-        return tvm.IRModule({name: self.functions[name].with_attr({**attributes, "global_symbol": name}) for name in names})
-
-    def build(self, names: Sequence[str]) -> Any:
-        """The kernels are already as LLVM should see them, so TVM's lowering passes are left out."""
-        return tvm.get_global_func("target.build.llvm")(self.module(names), self._target)
-
     def write_objects(self, folder: Path, report: Callable[[int, int], None]) -> list[str]:
         names = list(self.functions)
         batches = [names[first : first + _KERNELS_PER_OBJECT] for first in range(0, len(names), _KERNELS_PER_OBJECT)]
 
         def write(number: int) -> str:
-            self.build(batches[number]).write_to_file(str(folder / f"{self._prefix}_kernels_{number}.o"))
+            batch = {name: self.functions[name] for name in batches[number]}
+            functions.to_llvm(batch, self._target).write_to_file(str(folder / f"{self._prefix}_kernels_{number}.o"))
             return f"{self._prefix}_kernels_{number}.o"
 
         # LLVM's own options are global, so a target that sets any is built on one thread.

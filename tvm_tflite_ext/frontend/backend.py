@@ -37,5 +37,12 @@ class Backend(Builder):
     def converter_arguments(self, parent: Any) -> tuple[Any, ...]:
         """What TVM's OperatorConverter takes after its expression table."""
 
+    def mend_table(self, host: Any) -> None:
+        """Correct the entries of TVM's table that serve when one of ours declines. Its WHERE is really SELECT."""
+        host.convert_map.pop("WHERE", None)
+
+    def abandon(self) -> None:
+        """The function being built will never be finished."""
+
     def check_type(self, name: str, dtype: str) -> None:
         """Refuse a type that the IR cannot hold."""

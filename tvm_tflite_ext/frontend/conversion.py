@@ -31,6 +31,7 @@ class Conversion:
         self.model: ModelView = host.model
         self.view: GraphView = host.subgraph
         self.graph, self.values = self.view.graph, self.view.values
+        builder.mend_table(host)
         self._stock = dict(host.convert_map)
         self._operators = {self.view.Operators(op.index)._tab.Pos: op for op in self.graph.operators}
         self._guessed: set[int] = set()
@@ -50,9 +51,13 @@ class Conversion:
         """Take the inputs from TVM's expression table, and leave the outputs there."""
         table, names = self.host.exp_tab, self.view.names
         inputs = [table.get_expr(names[index]) for index in self.graph.inputs]
-        for index, expr in zip(self.graph.inputs, inputs, strict=True):
-            self._adopt([index], expr)
-        outputs = self.builder.finish(inputs, self._run())
+        try:
+            for index, expr in zip(self.graph.inputs, inputs, strict=True):
+                self._adopt([index], expr)
+            outputs = self.builder.finish(inputs, self._run())
+        except BaseException:
+            self.builder.abandon()
+            raise
         for index, expr in zip(self.graph.outputs, outputs, strict=True):
             table.set_expr(names[index], expr, force_override=True)
 

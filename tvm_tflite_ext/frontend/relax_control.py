@@ -114,7 +114,11 @@ class ControlBuilder(RelaxBuilder):
             with self.scope.blocks.dataflow():
                 values = self._values(parameters)
                 self.scope.states.update(zip(keys, values[count:], strict=True))
-                results.extend([*body(values[:count]), *map(self.state, keys)])
+                try:
+                    results.extend([*body(values[:count]), *map(self.state, keys)])
+                except BaseException:
+                    self.abandon()
+                    raise
                 return self.scope.blocks.emit_output(relax.Tuple(list(map(self.expr, results))))
 
         return self._define(parameters, run), _specs(results)

@@ -12,7 +12,7 @@ from tvm import tirx
 from tvm_tflite_ext import dtypes
 from tvm_tflite_ext.dtypes import Array
 from tvm_tflite_ext.kernels import vectors as v
-from tvm_tflite_ext.kernels.channels import Channels, centered_weights, input_offset, padded
+from tvm_tflite_ext.kernels.channels import Channels, as_input, centered_weights, input_offset, padded
 from tvm_tflite_ext.kernels.code import Code, Memory
 from tvm_tflite_ext.kernels.elements import epilogue_writer, span
 from tvm_tflite_ext.kernels.geometry import lengthened
@@ -58,8 +58,9 @@ class _Convolution:
         zero = layer.input_zero + input_offset(self.source.dtype, self.dot)
         self.channels = Channels(code, isa, step, layer, layer.groups, -zero * weights.sum((2, 3), np.int64).reshape(-1) if zero else 0)
         self.writer = epilogue_writer(code, isa, step)
-        is_staged = layer.y.is_padded or layer.x.is_padded or self.source.dtype != self.dot.input_type
-        is_staged = is_staged or weights.shape[3] % self.dot.depth != 0
+        # A single pixel is cheap to convert each time it is loaded.
+        is_converted = self.source.dtype != self.dot.input_type and (layer.pixels > 1 or 2 * self.source.size <= room)
+        is_staged = is_converted or layer.y.is_padded or layer.x.is_padded or weights.shape[3] % self.dot.depth != 0
         self.band_height, self.band_tiles = self._choose_band(step.results[0].dtype, room if is_staged else None)
         self.band_width = min(self.band_tiles * self.tiles.size, layer.x.output)
         spans = layer.y.span(self.band_height), layer.x.span(self.band_width)
@@ -151,9 +152,10 @@ class _Convolution:
         with code.loop(layer.y.taps) as tap_row, code.loop(self.runs_per_row) as run:
             start = code.let(origin + tap_row * layer.y.dilation * row_stride + run * layer.x.dilation * layer.channels)
             first_unit = code.let((tap_row * self.runs_per_row + run) * self.units)
+            offsets = [row * down + column * across for row, column in pixels]
             tile.multiply(
                 self.units,
-                lambda row, unit, count: memory.load(start + unit * dot.depth + (pixels[row][0] * down + pixels[row][1] * across), count * dot.depth),
+                lambda row, unit, count: as_input(memory.load(start + unit * dot.depth + offsets[row], count * dot.depth), dot),
                 lambda column, unit: weights(column, first_unit + unit),
             )
         return tile.sums()

@@ -8,7 +8,6 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from tvm import tirx
 
 from tvm_tflite_ext.dtypes import Array
 from tvm_tflite_ext.kernels import vectors as v
@@ -89,9 +88,8 @@ class _Depthwise:
         rows = []
         for row in range(count):
             y = code.let(v.index_expr(self.y * layer.y.stride + (group * depth + row) * layer.y.dilation - layer.y.before))
-            is_inside = tirx.LT(v.cast(y, "uint32"), v.const(layer.y.size, "uint32"))
             start = (self.image * layer.y.size + y) * self.row_size
-            rows.append(code.either(is_inside, (self.source, start), blank))
+            rows.append(code.either(v.is_below(y, layer.y.size), (self.source, start), blank))
         return rows
 
     def _units(self, rows: list[Memory], x: Index, offset: int, channel: Index, count: int) -> Bundle | None:

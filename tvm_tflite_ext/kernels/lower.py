@@ -7,7 +7,7 @@ from tvm import tirx
 
 from tvm_tflite_ext import dtypes
 from tvm_tflite_ext.kernels import vectors as v
-from tvm_tflite_ext.kernels.code import Code, stored_type
+from tvm_tflite_ext.kernels.code import Code, Register, stored_type
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.vectors import Bundle, Expr
 from tvm_tflite_ext.primitives import composite
@@ -52,8 +52,12 @@ def _basic(code: Code, instruction: Instruction, *args: Expr) -> Expr:
         return v.wrapping(_WRAPPING[op], *args)
     if op in _LOGICAL and dtype == "bool":
         return _LOGICAL[op](*args)
-    if op in ("eq", "lt", "le") and v.element_of(args[0]) == "bool":
-        return _PLAIN[op](*(v.cast(arg, "uint8") for arg in args))
+    if op in ("eq", "lt", "le"):
+        # Through registers, since TVM's simplifier rewrites comparisons as if there were no NaN and no overflow.
+        operands = (v.cast(arg, "uint8") if v.element_of(arg) == "bool" else arg for arg in args)
+        hidden = (Register(code, arg).current for arg in operands)
+        flags = code.let(v.cast(_PLAIN[op](*hidden), "uint8"))
+        return tirx.NE(flags, v.like(flags, 0))
     if op == "cast":
         return v.cast(v.cast(args[0], "uint8") if v.element_of(args[0]) == "bool" else args[0], dtype)
     if op == "bitcast":

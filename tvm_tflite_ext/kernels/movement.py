@@ -12,7 +12,7 @@ from tvm_tflite_ext.kernels.code import Code
 from tvm_tflite_ext.kernels.copies import copy, fill
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.reduction import combine
-from tvm_tflite_ext.kernels.vectors import Expr, Index
+from tvm_tflite_ext.kernels.vectors import Index
 from tvm_tflite_ext.primitives.program import Step
 from tvm_tflite_ext.primitives.tensor import Concatenate, Gather, Pad, Scatter
 
@@ -24,11 +24,6 @@ def _rows(code: Code, count: int, width: int) -> Iterator[Index]:
     band = max(_TASK_ELEMENTS // width, 1)
     with code.tasks([-(-count // band)]) as (_, chunk):
         yield from (row for row, _ in code.blocks(chunk, count, band, 1))
-
-
-def _is_below(index: Index, stop: int) -> Expr:
-    """Whether 0 <= index < stop."""
-    return tirx.LT(v.cast(v.index_expr(index), "uint32"), v.const(stop, "uint32"))
 
 
 def concatenate(code: Code, isa: Isa, step: Step, layout: Concatenate) -> None:
@@ -53,7 +48,7 @@ def pad(code: Code, isa: Isa, step: Step, padding: Pad) -> None:
         start, conditions = 0, []
         for position, axis in zip(v.unravel(row, list(map(sum, outer))), outer, strict=True):
             start = start * axis[1] + code.let(position - axis[0])
-            conditions += [_is_below(position - axis[0], axis[1])] if axis[0] or axis[2] else []
+            conditions += [v.is_below(position - axis[0], axis[1])] if axis[0] or axis[2] else []
         with code.when(functools.reduce(tirx.And, conditions) if conditions else True):
             fill(code, isa, (target, row * width), before, padding.value)
             copy(code, isa, (target, row * width + before), (source, start * size), size)
@@ -76,6 +71,6 @@ def scatter(code: Code, isa: Isa, step: Step, layout: Scatter) -> None:
     copy(code, isa, (target, 0), (initial, 0), layout.extent * layout.inner)
     with code.loop(layout.count) as which:
         index = code.load(indices, which, 1)
-        with code.when(_is_below(index, layout.extent)), code.loop(layout.inner) as offset:
+        with code.when(v.is_below(index, layout.extent)), code.loop(layout.inner) as offset:
             at, update = code.let(index * layout.inner + offset), code.load(updates, which * layout.inner + offset, 1)
             code.store(target, at, update if layout.kind == "set" else combine(layout.kind, code.load(target, at, 1), update))

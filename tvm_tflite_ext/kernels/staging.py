@@ -1,7 +1,5 @@
 """A band of a window's input, copied to scratch memory with its padding and in the type that a dot product takes."""
 
-from tvm import tirx
-
 from tvm_tflite_ext.kernels import vectors as v
 from tvm_tflite_ext.kernels.channels import as_input, input_offset
 from tvm_tflite_ext.kernels.code import Code, Memory
@@ -30,8 +28,7 @@ class Stage:
         stop = code.let(v.greatest(v.least(layer.x.size - start, self._width), before))
         for row in code.each(0, self._height):
             y, to = code.let(top + row - layer.y.before), code.let(row * self.row_stride)
-            is_inside = tirx.LT(v.cast(v.index_expr(y), "uint32"), v.const(layer.y.size, "uint32"))
-            with code.when(is_inside):
+            with code.when(v.is_below(y, layer.y.size)):
                 origin = ((image * layer.y.size + y) * layer.x.size + start + before) * channels
                 fill(code, isa, (self.memory, to), before * channels, blank)
                 target, count = (self.memory, to + before * channels), (stop - before) * channels

@@ -134,6 +134,11 @@ def greatest(a: Index, b: Index) -> Index:
     return max(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.Max(index_expr(a), index_expr(b))
 
 
+def is_below(index: Index, stop: int) -> Expr:
+    """Whether 0 <= index < stop."""
+    return tirx.And(tirx.LE(index_expr(0), index_expr(index)), tirx.LT(index_expr(index), index_expr(stop)))
+
+
 def quotient(index: Index, divisor: int) -> Index:
     """Of an index that is not negative."""
     if isinstance(index, int) or divisor == 1:

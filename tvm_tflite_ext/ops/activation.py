@@ -32,7 +32,7 @@ def relu(builder: Builder, node: Node) -> Value:
         builder,
         node,
         lambda x: x.clamp(*bounds),
-        lambda e, x, y: y.store(scales.scale_by(x.center(e), x.scale / y.scale), bounds),
+        lambda e, x, y: y.store(scales.scale_by(x.center(e), scales.ratio(x.scale, over=y.scale)), bounds),
     )
 
 
@@ -42,8 +42,8 @@ def leaky_relu(builder: Builder, node: Node) -> Value:
 
     def quantized(e: Element, source: Affine, result: Affine) -> Element:
         x = source.center(e)
-        leak = scales.scale_by(x, source.scale * abs(alpha) / result.scale)
-        return result.store(where(x < 0, -leak if alpha < 0 else leak, scales.scale_by(x, source.scale / result.scale)))
+        leak = scales.scale_by(x, scales.ratio(source.scale, abs(alpha), over=result.scale))
+        return result.store(where(x < 0, -leak if alpha < 0 else leak, scales.scale_by(x, scales.ratio(source.scale, over=result.scale))))
 
     return unary(builder, node, lambda x: where(x > 0, x, x * alpha), quantized)
 
@@ -58,8 +58,8 @@ def prelu(builder: Builder, node: Node) -> Value:
 
     def quantized(e: Element, a: Element) -> Element:
         centered = source.center(e)
-        leak = scales.scale_by(centered * slope.center(a), source.scale * slope.scale / result.scale)
-        return result.store(where(centered < 0, leak, scales.scale_by(centered, source.scale / result.scale)))
+        leak = scales.scale_by(centered * slope.center(a), scales.ratio(source.scale, slope.scale, over=result.scale))
+        return result.store(where(centered < 0, leak, scales.scale_by(centered, scales.ratio(source.scale, over=result.scale))))
 
     return builder.map(quantized, x, alpha)
 

@@ -104,7 +104,7 @@ def multiply(builder: Builder, node: Node) -> Value:
         # The gate product of LiteRT's first LSTM cell, whose scales are fixed.
         narrow = lambda x, y: rounding_shift((first.center(x) * second.center(y) + (1 << 14)) >> 15, 8)  # noqa: E731
         return builder.map(lambda x, y: result.store(narrow(x, y), scales.activation_bounds(node)), a, b)
-    real_scale, bounds = first.scale * second.scale / result.scale, scales.activation_bounds(node)
+    real_scale, bounds = scales.ratio(first.scale, second.scale, over=result.scale), scales.activation_bounds(node)
     return builder.map(
         lambda x, y: result.store(scales.scale_by(first.center(x) * second.center(y), real_scale), bounds), a, b
     )

@@ -5,11 +5,10 @@ import operator
 import numpy as np
 
 from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.errors import UnsupportedModelError
 from tvm_tflite_ext.ops import scales
 from tvm_tflite_ext.ops.builder import Builder
 from tvm_tflite_ext.ops.complex import each_part
-from tvm_tflite_ext.ops.node import Node, require_same_type
+from tvm_tflite_ext.ops.node import DeclinedError, Node, require_same_type
 from tvm_tflite_ext.ops.registry import builtin
 from tvm_tflite_ext.ops.value import Value
 from tvm_tflite_ext.primitives.formula import Element, where
@@ -64,7 +63,6 @@ def select(builder: Builder, node: Node) -> Value:
 
 @builtin("WHERE", inputs=1, relay=True)
 def nonzero(builder: Builder, node: Node) -> Value:
-    """Constant input only."""
     if (data := node.input(0).data) is None:
-        raise UnsupportedModelError("the size of its output depends on the data; use SELECT_V2 with a mask instead")
+        raise DeclinedError("the size of its output depends on the data; SELECT_V2 with a mask keeps shapes static")
     return builder.constant(np.argwhere(data), "int64")

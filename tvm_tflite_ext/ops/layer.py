@@ -105,12 +105,8 @@ def quantized_convolution(
     source, result, bounds = scales.affine(x), scales.affine(node.output), scales.activation_bounds(node)
     bias = integer_bias(builder, node, layer.filters, x, weights, bias)
     factors, weight_zero = weight_scales
-    # The uint8 kernels multiply the two scales in float32. The signed ones ignore the weights' zero point.
-    is_unsigned = x.dtype == "uint8"
-    product = (
-        (factors * source.scale).astype(np.float64) if is_unsigned else factors.astype(np.float64) * float(source.scale)
-    )
-    real_scales, zeros = product / float(result.scale), (source.zero, weight_zero * is_unsigned)
+    real_scales = factors.astype(np.float64) * float(source.scale) / float(result.scale)
+    zeros = source.zero, weight_zero * (x.dtype == "uint8")  # The signed kernels ignore the weights' zero point.
     if bias.dtype == "int64":
         sums = layer.accumulate(builder, x, weights, bias, zeros)
         rescaling = map(builder.constant, scales.fixed_point(real_scales))

@@ -123,7 +123,7 @@ def batch_matmul(builder: Builder, node: Node) -> Value:
     if node.output.type == "int32":
         return builder.map(lambda e: e.astype("int32"), sums)
     result = scales.affine(node.output)
-    real = float(first.scale * second.scale) / float(result.scale)
+    real = scales.ratio(first.scale, second.scale, over=result.scale)
     if sums.dtype == "int32":
         return builder.map(lambda e: result.store(scales.scale_by(e, real)), sums)
     return builder.map(

@@ -4,6 +4,7 @@ A scale is a NumPy float32, so arithmetic on scales rounds like LiteRT's; `float
 """
 
 import math
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -97,20 +98,24 @@ def round_half_away(x: Any) -> Any:
 
 def fixed_point(real: Any) -> tuple[Array, Array]:
     """Multipliers and shifts with real = multiplier * 2**(shift - 31)."""
-    require(
-        np.all(np.abs(real) < 2.0**31), f"its scales have the ratio {np.max(real):g}, too large for integer arithmetic"
-    )
     fraction, shift = np.frexp(np.asarray(real, np.float64))
     multiplier = round_half_away(fraction * 2.0**31).astype(np.int64)
     carry = multiplier == 1 << 31
     multiplier, shift = np.where(carry, 1 << 30, multiplier), shift + carry
     representable = shift >= -31
-    return (multiplier * representable).astype(np.int32), (shift * representable).astype(np.int32)
+    # Real models have dead branches with absurd scales. LiteRT shifts by those anyway, and CPUs take the count modulo 32.
+    shift = np.where(shift > 0, shift % 32, shift * representable)
+    return (multiplier * representable).astype(np.int32), shift.astype(np.int32)
 
 
 def multiplier(real: Any) -> tuple[int, int]:
     value, shift = fixed_point(real)
     return int(value), int(shift)
+
+
+def ratio(*scales: Any, over: Any) -> float:
+    """The product of `scales` over another. LiteRT 2.4 takes it in float64, where 2.2 often took it in float32."""
+    return math.prod(map(float, scales)) / float(over)
 
 
 def scale_by(x: Element, real: Any) -> Element:

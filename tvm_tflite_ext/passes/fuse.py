@@ -145,12 +145,13 @@ def absorb_map(uses: Uses, step: Step, own_only: bool = False) -> None:
             return
 
 
-def absorb_prologue(uses: Uses, step: Step) -> None:
+def absorb_prologue(uses: Uses, step: Step, widening_only: bool = False) -> None:
     reduction = step.primitive
     if not isinstance(reduction, Reduce) or step.prologue or uses.only_reader(step.operands[0]) is not step:
         return
     producer, grid = uses.writer.get(step.operands[0]), (reduction.outer, reduction.extent, reduction.inner)
     if producer and isinstance(producer.primitive, Map) and step.operands[0] not in step.extras:
-        if (accesses := _on_grid(producer.primitive, grid)) is not None:
+        widens = bool(producer.operands) and step.operands[0].bytes > producer.operands[0].bytes
+        if (widens or not widening_only) and (accesses := _on_grid(producer.primitive, grid)) is not None:
             prologue = Map(grid, producer.primitive.formula, tuple(accesses))
             uses.replace(step, dataclasses.replace(step, prologue=prologue, operands=producer.operands, sources=_sources(producer, step)))

@@ -40,7 +40,7 @@ def lift(module: Any, function: Any) -> Program:
     # What TVM's converters emit has no name of its own, but the operator's result follows it.
     tags, tag = [], ""
     for binding in reversed(bindings):
-        tag = binding.var.name if "#" in binding.var.name else tag
+        tag = binding.var.name.rpartition("#")[0] or tag
         tags.append(tag)
     for binding in bindings:
         lifter.add(binding, tags.pop())

@@ -1,6 +1,7 @@
 """The passes, in their order."""
 
 import functools
+import itertools
 from typing import Any
 
 import tvm
@@ -17,12 +18,13 @@ from tvm_tflite_ext.primitives.control import Control
 from tvm_tflite_ext.primitives.program import Foreign, Opaque, Program, Step
 
 _REWRITES = (
-    # An operator's own activation joins its kernel before a later map can draw it away.
+    # Wide intermediate values disappear into their own kernels before a neighbouring map can draw them away.
     functools.partial(fuse.absorb_map, own_only=True),
+    functools.partial(fuse.absorb_prologue, widening_only=True),
     fuse.fuse_maps,
     fuse.tabulate,
-    fuse.absorb_prologue,
     fuse.absorb_map,
+    fuse.absorb_prologue,
     fold_padding,
 )
 
@@ -56,15 +58,15 @@ def static_program(module: Any) -> Program:
     return optimize(lift(module, module["main"]))
 
 
-def with_tuned_kernels(module: Any, isa: Isa) -> Any:
+def with_tuned_kernels(module: Any, isa: Isa, target: Any) -> Any:
     """The same module, in which fused and tuned kernels replace the portable bodies."""
     module = relax.transform.ToNonDataflow()(module)
-    blocks = relax.BlockBuilder(module)
+    blocks, numbers = relax.BlockBuilder(module), itertools.count()
 
     def tuned(step: Step) -> Any:
         kernel, (result,) = select.build(step, isa), step.results
         arguments = [buffer for buffer in kernel.arguments if buffer is not result]
-        callee = blocks.add_func(functions.for_relax(kernel, [*arguments, result]), "tuned")
+        callee = blocks.add_func(functions.compiled_for_relax(kernel, [*arguments, result], f"tflite_ext_kernel_{next(numbers)}", target), "tuned")
         exprs = [constant_expr(buffer.data) if buffer.expr is None and buffer.data is not None else buffer.expr for buffer in arguments]
         return relax.call_tir(callee, exprs, result.expr.ty)
 
@@ -82,9 +84,9 @@ def with_tuned_kernels(module: Any, isa: Isa) -> Any:
     return tvm.transform.Sequential([passes.Normalize(), passes.ConvertToDataflow(), passes.DeadCodeElimination()])(blocks.get())
 
 
-def relax_pipeline(isa: Isa) -> Any:
+def relax_pipeline(isa: Isa, target: Any) -> Any:
     @tvm.transform.module_pass(opt_level=0, name="TunedKernels")
     def run(module: Any, _: Any) -> Any:
-        return relax.get_pipeline("default")(with_tuned_kernels(module, isa))
+        return relax.get_pipeline("default")(with_tuned_kernels(module, isa, target))
 
     return run

@@ -26,8 +26,8 @@ def rescale(x: Element, multiplier: Element | int, shift: Element | int) -> Elem
     if isinstance(multiplier, Element) or isinstance(shift, Element):
         shift = x.like(shift)
         return rounding_shift(multiply_high(x << maximum(shift, 0), multiplier), maximum(-shift, 0))
-    if multiplier == 1 << 30 and shift > 0:
-        return x << min(shift - 1, 31) if shift > 1 else x
+    if (multiplier, shift) == (1 << 30, 1):
+        return x
     if shift >= 0:
         return multiply_high(x << min(shift, 31) if shift else x, multiplier)
     return Element("rescale", "int32", (x,), (multiplier, max(shift, -31)))

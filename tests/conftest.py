@@ -1,0 +1,24 @@
+"""Tests on real models and on the conformance cases take their folders from two settings."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+
+def folder(setting):
+    return Path(os.environ[setting]) if os.environ.get(setting) else None
+
+
+MODELS, CONFORMANCE = folder("TFLITE_MODELS"), folder("TFLITE_CONFORMANCE")
+collect_ignore_glob = ["relay/*"]
+collect_ignore = ["test_real_models.py"] * (MODELS is None) + ["test_conformance.py"] * (CONFORMANCE is None)
+
+
+@pytest.fixture
+def registered():
+    import tvm_tflite_ext as ext
+
+    ext.register()
+    yield
+    ext.unregister()
