@@ -5,14 +5,17 @@ from pathlib import Path
 
 import pytest
 
+from tvm_tflite_ext.generation import is_relay
+
 
 def folder(setting):
     return Path(os.environ[setting]) if os.environ.get(setting) else None
 
 
 MODELS, CONFORMANCE = folder("TFLITE_MODELS"), folder("TFLITE_CONFORMANCE")
-collect_ignore_glob = ["relay/*"]
+
 collect_ignore = ["test_real_models.py"] * (MODELS is None) + ["test_conformance.py"] * (CONFORMANCE is None)
+collect_ignore += ["relay"] * (not is_relay())
 
 
 @pytest.fixture

@@ -1,0 +1,72 @@
+"""Write four Keras networks with random weights, each as float32, dynamic-range and full int8.
+
+This needs TensorFlow, which nothing else in the project does. Check the results with `tvm-tflite verify`.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+
+def unet():
+    x = inputs = keras.Input((64, 64, 3))
+    skips = []
+    for filters in (16, 32):
+        skips.append(x := layers.Conv2D(filters, 3, padding="same", activation="relu")(x))
+        x = layers.MaxPooling2D()(x)
+    x = layers.Conv2D(64, 3, padding="same", activation="relu")(x)
+    for grow in (layers.Conv2DTranspose(32, 2, 2), layers.UpSampling2D(interpolation="bilinear")):
+        x = layers.Concatenate()([grow(x), skips.pop()])
+        x = layers.Conv2D(32, 3, padding="same", activation="relu")(x)
+    return keras.Model(inputs, layers.Conv2D(2, 1, activation="sigmoid")(x))
+
+
+def transformer():
+    x = inputs = keras.Input((48, 64))
+    for _ in range(2):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 16)(x, x))
+        x = layers.LayerNormalization()(x + layers.Dense(64)(layers.Dense(256, activation="gelu")(x)))
+    return keras.Model(inputs, layers.Dense(10, activation="softmax")(layers.GlobalAveragePooling1D()(x)))
+
+
+NETWORKS = {
+    "mobilenet_v3_small": lambda: keras.applications.MobileNetV3Small((224, 224, 3), weights=None),
+    "efficientnet_b0": lambda: keras.applications.EfficientNetB0(weights=None),
+    "unet": unet,
+    "transformer": transformer,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, build in NETWORKS.items():
+        keras.utils.set_random_seed(0)
+        model = build()
+        samples = np.random.default_rng(0).uniform(-1, 1, (4, *model.input_shape[1:])).astype(np.float32)
+        # Random weights let the signal die out, unless batch normalization learns its size.
+        for layer in model.layers:
+            if isinstance(layer, layers.BatchNormalization):
+                layer.momentum = 0
+        model(samples, training=True)
+        with tempfile.TemporaryDirectory() as saved:
+            model.export(saved, verbose=False)
+            for form in ("f32", "dynamic", "int8"):
+                converter = tf.lite.TFLiteConverter.from_saved_model(saved)
+                converter.optimizations = [] if form == "f32" else [tf.lite.Optimize.DEFAULT]
+                if form == "int8":
+                    converter.representative_dataset = lambda: ([sample[None]] for sample in samples)
+                    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+                    converter.inference_input_type = converter.inference_output_type = tf.int8
+                (folder / f"{name}_{form}.tflite").write_bytes(converter.convert())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,180 @@
+"""The plugin on a real Relay build of TVM. `tox -e relay` runs these."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import conformance
+import numpy as np
+import pytest
+import tflite
+import tvm
+from conftest import MODELS
+from founding_cases import FOUNDING, shape_chain
+from model_writer import type_code
+from support import F32, I8, I32, I64, RandomModel, assert_equal, litert
+from tvm import relay
+from tvm.contrib import graph_executor
+
+import tvm_tflite_ext as ext
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+HOST = "llvm -mtriple=x86_64-unknown-linux-gnu -mcpu=x86-64"
+# The target, the GNU prefix, qemu's name, and what readelf must show.
+ARM = {
+    "aarch64": ("llvm -mtriple=aarch64-unknown-linux-gnu -mcpu=cortex-a72", "aarch64-linux-gnu", "aarch64", ["AArch64"]),
+    "armv7": (
+        "llvm -mtriple=armv7-unknown-linux-gnueabihf -mcpu=cortex-a7 -mattr=+neon -mfloat-abi=hard",
+        "arm-linux-gnueabihf",
+        "arm",
+        ["ARM", "hard-float ABI", "Tag_ABI_VFP_args: VFP registers"],
+    ),
+}
+UNHELD = ("complex", "bfloat", "int4", "int2")
+
+
+def build(imported, target=HOST):
+    with tvm.transform.PassContext(opt_level=3):
+        return relay.build(imported[0], target, params=imported[1])
+
+
+def execute(imported, inputs):
+    executor = graph_executor.GraphModule(build(imported)["default"](tvm.cpu()))
+    for parameter, array in zip(imported[0]["main"].params, inputs, strict=False):
+        executor.set_input(parameter.name_hint, array)
+    executor.run()
+    return [executor.get_output(index).numpy() for index in range(executor.get_num_outputs())]
+
+
+def tvms_import(content, shapes=None):
+    return relay.frontend.from_tflite(tflite.Model.GetRootAs(content, 0), shapes)
+
+
+def command(*words, module="tvm_tflite_ext", python=sys.executable):
+    return subprocess.run([python, "-m", module, *map(str, words)], capture_output=True, text=True, check=False)
+
+
+if conformance.CASES:
+
+    @pytest.mark.parametrize("name", conformance.CASES)
+    def test_conformance(name, registered):
+        case, content = conformance.CASES[name], conformance.content(name)
+        graph = tflite.Model.GetRootAs(content, 0).Subgraphs(0)
+        shapes = {graph.Tensors(graph.Inputs(i)).Name().decode(): s for i, s in conformance.input_shapes(name).items()}
+        if case.get("stage") == "import" or (case["op"] == "CAST" and any(word in name for word in UNHELD)):
+            with pytest.raises(ext.Error):
+                tvms_import(content, shapes)
+            return
+        outputs = execute(tvms_import(content, shapes), conformance.inputs(name))
+        if case["expect"] == "match":
+            conformance.check(name, outputs)
+
+
+if MODELS:
+
+    @pytest.mark.parametrize("path", sorted(MODELS.glob("*.tflite")), ids=lambda path: path.stem)
+    def test_what_stock_relay_imports_still_imports(path):
+        try:
+            stock = relay.transform.InferType()(tvms_import(path.read_bytes())[0])
+        except Exception:
+            stock = None
+        try:
+            ours = relay.transform.InferType()(ext.from_tflite(path)[0])
+        except ext.Error:
+            assert stock is None
+        else:
+            assert stock is None or str(ours["main"].ret_type) == str(stock["main"].ret_type)
+
+
+@pytest.mark.parametrize("name", FOUNDING)
+def test_graph_executor_equals_litert(name):
+    model = FOUNDING[name]()
+    inputs = model.feed()
+    assert_equal(execute(ext.from_tflite(model.content()), inputs), litert(model.content()).run(inputs))
+
+
+@pytest.mark.parametrize("architecture", ARM)
+@pytest.mark.parametrize("name", FOUNDING)
+def test_builds_and_links_for_arm(name, architecture, tmp_path):
+    target, prefix, _, marks = ARM[architecture]
+    build(ext.from_tflite(FOUNDING[name]().content()), target).export_library(str(tmp_path / "model.so"), cc=f"{prefix}-g++")
+    header = subprocess.check_output([f"{prefix}-readelf", "-h", "-A", tmp_path / "model.so"], text=True)
+    assert [mark for mark in marks if mark not in header] == []
+
+
+@pytest.mark.parametrize("architecture", ARM)
+@pytest.mark.parametrize("operator", ["CAST", "DIV"])
+def test_arm_kernel_runs_under_qemu(operator, architecture, tmp_path):
+    target, prefix, qemu, _ = ARM[architecture]
+    model = RandomModel()
+    operands = [model.x((16,), bounds=(1, 99)) for _ in range(1 + (operator == "DIV"))]
+    model.output(model.op(operator, operands, model.y(F32), table=False))
+    if operator == "CAST":
+        model.graph.tensors[operands[0]].type, model.ranges = type_code(I32), [((16,), I32, None)]
+    library = build(ext.from_tflite(model.content()), target)
+    library.get_lib().export_library(str(tmp_path / "model.so"), cc=f"{prefix}-g++")
+    (kernel,) = [name for name in library.function_metadata if name != "__tvm_main__"]
+    source = Path(__file__).with_name("call_packed.c")
+    subprocess.run([f"{prefix}-gcc", f"-DKERNEL={kernel}", source, "./model.so", "-o", "call"], cwd=tmp_path, check=True)
+    inputs = model.feed()
+    kinds = ["int" if array.dtype == np.int32 else "float" for array in inputs]
+    output = subprocess.check_output(
+        [f"qemu-{qemu}", "-L", f"/usr/{prefix}", "./call", *kinds], cwd=tmp_path, input=b"".join(x.tobytes() for x in inputs)
+    )
+    assert_equal([np.frombuffer(output, np.float32)], litert(model.content()).run(inputs))
+
+
+def test_shapes_follow_input_shapes():
+    model, shapes = shape_chain(), {0: (3, 4, 6)}
+    inputs = [model.values((3, 4, 6), F32)]
+    assert_equal(execute(ext.from_tflite(model.content(), shapes), inputs), litert(model.content(), shapes).run(inputs))
+
+
+def test_users_converter_and_unregister(registered):
+    model = RandomModel()
+    model.output(model.op("Double", [model.x((5,))], custom=b""))
+    ext.converter("Double")(lambda builder, node: builder.map(lambda x: x * 2, node.input(0)))
+    try:
+        inputs = model.feed()
+        assert_equal(execute(tvms_import(model.content()), inputs), [inputs[0] * 2])
+    finally:
+        ext.remove_converter("Double")
+    ext.unregister()
+    with pytest.raises(NotImplementedError):
+        tvms_import(model.content())
+
+
+def test_refusals_name_their_remedies():
+    model = RandomModel()
+    model.output(model.op("CAST", [model.x((2,), I8)], model.y("complex64"), table=False))
+    with pytest.raises(ext.UnsupportedModelError, match="complex64, which Relay cannot hold"):
+        ext.from_tflite(model.content())
+    with pytest.raises(ext.Error, match=r"(?s)today's TVM.*relay\.build"):
+        ext.compile(model.content())
+
+
+def test_command_hands_over_to_the_original_tvmc(tmp_path):
+    model, path = RandomModel(), tmp_path / "shape.tflite"
+    path.write_bytes(model.output(model.op("SHAPE", [model.x((2, 3, 5))], model.y(I64), table=False)).content())
+    assert command("compile", path, "--target", HOST, "-o", tmp_path / "stock.tar", module="tvm.driver.tvmc").returncode
+    cross = "--target", ARM["aarch64"][0], "--cross-compiler", "aarch64-linux-gnu-g++"
+    assert command("compile", path, *cross, "-o", tmp_path / "arm.tar").returncode == 0
+    assert command("compile", path, "--target", HOST, "-o", tmp_path / "host.tar").returncode == 0
+    assert command("run", tmp_path / "host.tar", "-o", tmp_path / "out.npz", module="tvm.driver.tvmc").returncode == 0
+    assert_equal([np.load(tmp_path / "out.npz")["output_0"]], [np.int64([2, 3, 5])])
+
+
+def test_the_same_command_lines_serve_both_generations(tmp_path):
+    model, path, outputs = shape_chain(), tmp_path / "model.tflite", []
+    path.write_bytes(model.content())
+    np.savez(tmp_path / "in.npz", t0=model.values((3, 4, 6), F32))
+    for python in (sys.executable, os.environ["TFLITE_RELAX_PYTHON"]):
+        flags = "--target", "llvm", "--target-llvm-mtriple", "x86_64-unknown-linux-gnu", "--target-llvm-mcpu", "x86-64", "-O", "3"
+        compiled = command("compile", *flags, "--input-shapes", "t0:[3,4,6]", "-o", tmp_path / "m.tar", path, python=python)
+        ran = command("run", "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz", "--print-time", tmp_path / "m.tar", python=python)
+        assert (compiled.returncode, ran.returncode) == (0, 0), compiled.stderr + ran.stderr
+        assert "mean (ms)" in ran.stdout
+        outputs.append(dict(np.load(tmp_path / "out.npz")))
+    assert list(outputs[0]) == list(outputs[1])
+    assert_equal(*(list(side.values()) for side in outputs))

@@ -1,0 +1,119 @@
+"""Control flow, state and signatures."""
+
+import numpy as np
+import pytest
+from operator_cases import model_for
+from support import F32, I32, RandomModel, assert_equal, assert_like_litert, litert, run, run_on_vm
+
+import tvm_tflite_ext as ext
+
+
+def subgraph(model, specs, body):
+    graph = model.subgraph()
+    graph.output(body(graph, *(graph.input(*spec) for spec in specs)))
+    return graph.index
+
+
+def handle(graph):
+    return graph.op("VAR_HANDLE", [], graph.tensor("resource"), container="", shared_name="total")
+
+
+def branch():
+    m = RandomModel()
+    sides = [subgraph(m, [((2, 3),)] * 2, lambda g, a, b: [g.op(name, [a, b]), b]) for name in ("ADD", "MUL")]
+    operands = [m.x((1,), "bool"), m.x((2, 3)), m.c((2, 3))]
+    return m.output(m.op("IF", operands, [m.tensor(F32, (2, 3)) for _ in range(2)], then_subgraph_index=sides[0], else_subgraph_index=sides[1]))
+
+
+def counted_loop(m, graph, count, x, body):
+    specs = [((), I32), ((), I32), ((4,),)]
+    condition = subgraph(m, specs, lambda g, i, n, _: g.op("LESS", [i, n], g.tensor("bool")))
+    step = subgraph(m, specs, lambda g, i, n, value: [g.op("ADD", [i, g.constant(1)]), n, body(g, value)])
+    outputs = [graph.tensor(I32), graph.tensor(I32), graph.tensor(F32, (4,))]
+    return graph.op("WHILE", [graph.constant(0), count, x], outputs, cond_subgraph_index=condition, body_subgraph_index=step)[2]
+
+
+def nested_loops():
+    m = RandomModel()
+
+    def inner(g, value):
+        return counted_loop(m, g, g.constant(2), g.op("SIN", [value]), lambda h, y: h.op("ADD", [y, h.constant([1, 2, 3, 4], F32)]))
+
+    return m.output(counted_loop(m, m, m.x((), I32, bounds=(0, 4)), m.x((4,)), inner))
+
+
+def variable_in_a_loop():
+    m = RandomModel()
+    start = m.subgraph()
+    start.op("ASSIGN_VARIABLE", [handle(start), start.constant([1, 2, 3, 4], F32)], [])
+    m.op("CALL_ONCE", [], [], init_subgraph_index=start.index)
+
+    def accumulate(g, value):
+        total = g.op("ADD", [g.op("READ_VARIABLE", [handle(g)], g.tensor(F32, (4,))), value])
+        g.op("ASSIGN_VARIABLE", [handle(g), total], [])
+        return g.op("COS", [total])
+
+    result = counted_loop(m, m, m.x((), I32, bounds=(1, 3)), m.x((4,)), accumulate)
+    return m.output(result, m.op("READ_VARIABLE", [handle(m)], m.tensor(F32, (4,))))
+
+
+def composite():
+    m = RandomModel()
+    body = subgraph(m, [((3, 4),)], lambda g, x: g.op("MUL", [x, g.op("LOGISTIC", [x])]))
+    options = {"table": "StableHLOCompositeOptions", "decomposition_subgraph_index": body}
+    result = m.op("STABLEHLO_COMPOSITE", [m.x((3, 4))], m.tensor(F32, (3, 4)), **options)
+    m.graph.operators[-1].builtinOptions2.name, m.graph.operators[-1].builtinOptions2.compositeAttributes = "swish", [0]
+    return m.output(result)
+
+
+@pytest.mark.parametrize("build", [branch, nested_loops, variable_in_a_loop, composite])
+def test_equals_litert(build):
+    model = build()
+    assert assert_like_litert(model, runs=6).manifest.executor == "static"
+    inputs = model.feed()
+    for options in ({}, {"relax_pipeline": ext.get_pipeline("llvm")}):
+        assert_equal(run_on_vm(ext.from_tflite(model.content()), inputs, **options), litert(model.content()).run(inputs))
+
+
+@pytest.mark.parametrize("model", [variable_in_a_loop(), model_for("UNIDIRECTIONAL_SEQUENCE_LSTM", "int8")])
+def test_state_carries_until_reset(model):
+    package, inputs = ext.compile(model.content()), model.feed()
+    executor = package.executor()
+    first, second = run(executor, inputs), run(executor, inputs)
+    assert not np.array_equal(first[0], second[0])
+    assert_equal(run(package.executor(), inputs), first)
+    executor.reset()
+    assert_equal(run(executor, inputs), first)
+
+
+def test_a_check_inside_a_loop_fails_the_run():
+    m = RandomModel()
+
+    def divide(g, value):
+        whole = g.op("CAST", [value], g.tensor(I32), table=False)
+        return g.op("CAST", [g.op("DIV", [g.constant(9), whole])], g.tensor(F32), table=False)
+
+    executor = ext.compile(m.output(counted_loop(m, m, m.constant(2), m.x((4,)), divide)).content()).executor()
+    assert run(executor, [[1, 2, 3, 9]])[0].tolist() == [1, 2, 3, 9]
+    with pytest.raises(ext.ExecutionError, match="DIV .* of subgraph 2"):
+        run(executor, [[1, 2, 3, 10]])
+
+
+def test_a_loop_whose_shapes_grow_is_refused():
+    m = RandomModel()
+    m.output(counted_loop(m, m, m.constant(2), m.x((4,)), lambda g, x: g.op("CONCATENATION", [x, x])))
+    with pytest.raises(ext.UnsupportedModelError, match=r"WHILE.*static shapes.*\[4\].*\[8\]"):
+        ext.compile(m.content())
+
+
+def test_signatures_choose_a_subgraph_and_name_its_tensors():
+    m = RandomModel()
+    for graph, key, name in ((m, "negate", "NEG"), (m.subgraph(), "square", "SQUARE")):
+        x = graph.input((2,))
+        graph.output(y := graph.op(name, [x])).signature(key, {"value": x}, {"result": y})
+    for key, wanted in ((None, [-3, 4]), ("square", [9, 16])):
+        executor = ext.compile(m.content(), signature=key).executor()
+        executor.run(value=[3, -4])
+        assert executor.get_output("result").numpy().tolist() == wanted
+    with pytest.raises(ext.InvalidModelError, match=r"'cube'.*\['negate', 'square'\]"):
+        ext.compile(m.content(), signature="cube")
