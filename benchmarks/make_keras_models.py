@@ -56,6 +56,10 @@ def main():
             if isinstance(layer, layers.BatchNormalization):
                 layer.momentum = 0
         model(samples, training=True)
+        # LiteRT's reference softmax aborts on a thousand almost equal 8-bit logits, so these are spread out.
+        if model.output_shape[-1] == 1000:
+            last = [layer for layer in model.layers if hasattr(layer, "bias")][-1]
+            last.bias.assign(np.random.default_rng(0).normal(0, 2, 1000))
         with tempfile.TemporaryDirectory() as saved:
             model.export(saved, verbose=False)
             for form in ("f32", "dynamic", "int8"):

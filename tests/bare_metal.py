@@ -1,5 +1,6 @@
 """Running a Cortex-M library on one of qemu's boards."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -28,8 +29,9 @@ def run_on_cortex_m(package, inputs, folder):
     (folder / "board.ld").write_text(LINKER_SCRIPT.format(code=code, memory=memory))
     (folder / "inputs").write_bytes(b"".join(array.tobytes() for array in inputs))
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "thumb-freestanding-eabihf", f"-mcpu={package.manifest.cpu.replace('-', '_')}"]
-    source = Path(__file__).with_name("firmware.c")
-    subprocess.run([*compiler, "-O1", "-I.", source, "model.a", "-T", "board.ld", "-o", "firmware"], cwd=folder, check=True)
+    # zig's cache would take the same source for the same program, whatever its header.
+    source = shutil.copy(Path(__file__).with_name("firmware.c"), folder)
+    subprocess.run([*compiler, "-O1", "-I.", source, "model.a", "-T", "board.ld", "-Wl,-e,start", "-o", "firmware"], cwd=folder, check=True)
     qemu = ["qemu-system-arm", "-M", board, "-display", "none", "-semihosting", "-kernel", "firmware"]
     subprocess.run(qemu, cwd=folder, check=True, timeout=120, stdin=subprocess.DEVNULL)
     with (folder / "outputs").open("rb") as file:

@@ -14,8 +14,8 @@ class WithEdges(RandomModel):
     """Its inputs hold the values at which conversions go wrong."""
 
     def values(self, shape, dtype, bounds=None):
-        array = super().values(shape, dtype, bounds)
         with np.errstate(all="ignore"):
+            array = super().values(shape, dtype, bounds)
             edges = np.array(EDGES) if array.dtype.kind not in "iu" else np.int64([x for x in EDGES if abs(x) < 2**63])
             array[: len(edges)] = edges.astype(array.dtype)
         return array

@@ -40,7 +40,7 @@ def test_blockwise_weights():
     details.scales, details.zeroPoints, details.blockSize = m.c((6, 2), "float16", bounds=(0.01, 0.1)), -1, 32
     fields = m.graph.tensors[weights].quantization = schema.QuantizationParametersT()
     fields.detailsType, fields.details = schema.QuantizationDetails.BlockwiseQuantization, details
-    assert_like_litert(m.output(m.op("FULLY_CONNECTED", [m.x((3, 64)), weights, m.c((6,))])))
+    assert_like_litert(m.output(m.op("FULLY_CONNECTED", [m.x((3, 64)), weights, m.c((6,))])), kernels="default")
 
 
 def test_buffers_after_the_flatbuffer():

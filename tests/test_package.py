@@ -54,7 +54,7 @@ def test_format_version_1_keeps_its_fields(package):
     fields = json.loads(members_of(package)["manifest.json"])
     assert (fields["format"], fields["format_version"]) == ("tvm-tflite-ext", 1)
     assert " ".join(sorted(fields)) == (
-        "architecture cpu cpu_flags executor files flash_bytes format format_version inputs instruction_set kernels "
+        "architecture checksum cpu cpu_flags executor files flash_bytes format format_version inputs instruction_set kernels "
         "live_tensor_bytes messages module_name outputs rounding status_state target triple workspace_bytes written_by"
     )
     assert " ".join(sorted(fields["inputs"][0])) == "aliases axis dtype name scales shape zero_points"

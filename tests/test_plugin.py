@@ -59,7 +59,7 @@ def test_the_compiler_is_not_loaded_until_needed(code):
 @pytest.mark.parametrize("tuned", [False, True])
 def test_tvms_own_entry_points_give_litert_results(registered, tuned):
     model, target = kernel_model("fused"), tvm.target.Target.from_device(tvm.cpu())
-    module, inputs = tvm.ir.load_json(tvm.ir.save_json(tvms_import(model))), model.feed()
+    module, inputs = tvms_import(model), model.feed()
     options = {"relax_pipeline": ext.get_pipeline(target)} if tuned else {}
     assert_equal(run_on_vm(module, inputs, target=target, **options), litert(model.content()).run(inputs))
 
@@ -169,7 +169,7 @@ def test_a_run_time_shape_falls_back_to_the_vm(tmp_path):
     with pytest.warns(UserWarning, match=r"RESHAPE \(operator 1\).*TVM's VM"):
         package = ext.compile(m.content())
     package.save(tmp_path / "vm.tar")
-    executor, inputs = ext.load(tmp_path / "vm.tar").executor(), [*m.feed()[:2], np.int32([3, 2])]
+    executor, inputs = ext.load(tmp_path / "vm.tar").executor(), [*m.feed()[:2], np.int32([3, -1])]
     with pytest.raises(ext.ExecutionError, match="division by zero"):
         run(executor, [inputs[0], np.zeros(6, I32), inputs[2]])
     assert_equal(run(executor, inputs), litert(m.content()).run(inputs))

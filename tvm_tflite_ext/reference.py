@@ -1,5 +1,8 @@
 """LiteRT as the reference: running it, and what it means to equal it. Nothing that is compiled depends on this."""
 
+import faulthandler
+import multiprocessing
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -71,6 +74,42 @@ class Reference:
         if 0 in shape:
             return np.zeros(shape, self._native.TensorType(index, self._graph))
         return np.asarray(self._native.GetTensor(index, self._graph))
+
+
+def reference_tensors(entry: Entry, kernels: str, tensors: Sequence[int], feeds: Sequence[Sequence[Array]], is_inner: bool) -> list[list[Array]]:
+    """The tensors after each run. LiteRT runs in a child process, since its reference kernels abort on some inputs."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+
+    def work() -> None:
+        faulthandler.disable()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # LiteRT logs what it delegates.
+        try:
+            reference, runs = Reference(entry, kernels, keep_tensors=is_inner), []
+            for feed in feeds:
+                reference.run(feed)
+                runs.append(list(map(reference.tensor, tensors)))
+            sender.send(runs)
+        except (Error, ValueError) as error:
+            sender.send(error if isinstance(error, Error) else ExecutionError(f"LiteRT failed: {last_line(error)}"))
+
+    child = context.Process(target=work)
+    with receiver:
+        with sender:
+            child.start()
+        try:
+            result = receiver.recv()
+        except EOFError:
+            result = ExecutionError(
+                f"LiteRT's {kernels} kernels crashed, so there is nothing to compare with. They do that on an 8-bit "
+                "SOFTMAX of over 512 almost equal logits, for one; try other inputs"
+            )
+        finally:
+            child.kill()
+            child.join()
+    if isinstance(result, Error):
+        raise result
+    return result
 
 
 def _mended(entry: Entry) -> bytes:

@@ -34,7 +34,7 @@ TUNING = "kernels need no tuning; run `compile` directly"
 class TVMCModel:
     """A checked model. `mod` is its Relax module, in which the weights are constants, so `params` is empty."""
 
-    def __init__(self, model: ModelSource | None = None, shape_dict: InputShapes | None = None, *, model_path: PathLike | None = None) -> None:
+    def __init__(self, model: "ModelSource | None" = None, shape_dict: InputShapes | None = None, *, model_path: PathLike | None = None) -> None:
         self.model, self.shape_dict, self.params = read_model(model or model_path), shape_dict, dict[str, Any]()
         choose_entry(self.model, None, shape_dict)
 

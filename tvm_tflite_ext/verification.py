@@ -13,7 +13,7 @@ from tvm_tflite_ext.errors import ExecutionError
 from tvm_tflite_ext.model.entry import Entry, InputShapes, choose_entry
 from tvm_tflite_ext.model.graph import Graph, Operator
 from tvm_tflite_ext.model.reader import ModelSource, read_model
-from tvm_tflite_ext.reference import Difference, Reference, difference, varied_input
+from tvm_tflite_ext.reference import Difference, difference, reference_tensors, varied_input
 from tvm_tflite_ext.runtime.package import Package
 
 # Operators that may follow a final softmax without making it any less final.
@@ -109,18 +109,15 @@ def _computes_in_float(graph: Graph) -> bool:
 
 def _compare(entry: Entry, package: Package, tensors: Sequence[int], feeds: Sequence[Sequence[Array]]) -> list[TensorCheck]:
     executor, writers, is_inner = package.executor(), _writers(entry.graph), tuple(tensors) != entry.graph.outputs
-    reference = Reference(entry, keep_tensors=is_inner)
-    default = Reference(entry, "default", keep_tensors=is_inner) if _computes_in_float(entry.graph) else None
+    wanted = reference_tensors(entry, "reference", tensors, feeds, is_inner)
+    default = reference_tensors(entry, "default", tensors, feeds, is_inner) if _computes_in_float(entry.graph) else None
     found: list[list[Difference]] = [[] for _ in tensors]
-    for feed in feeds:
+    for run, feed in enumerate(feeds):
         for index, array in enumerate(feed):
             executor.set_input(index, array)
         executor.run()
-        for side in filter(None, (reference, default)):
-            side.run(feed)
-        for position, index in enumerate(tensors):
-            ours = executor.get_output(position).numpy()
-            found[position].append(difference(ours, reference.tensor(index), default and default.tensor(index)))
+        for position, theirs in enumerate(wanted[run]):
+            found[position].append(difference(executor.get_output(position).numpy(), theirs, default and default[run][position]))
     checks = []
     for info, index, differences in zip(package.outputs, tensors, found, strict=True):
         worst, writer = max(differences, key=lambda d: (not d.is_equal, d.error)), writers.get(index)

@@ -31,6 +31,12 @@ ARM = {
         ["ARM", "hard-float ABI", "Tag_ABI_VFP_args: VFP registers"],
     ),
 }
+# The test bed's RPC client, which `tvmc run` uses even locally, passes two arguments that its own server lacks.
+MENDED_RPC = """
+import runpy, tvm.rpc
+tvm.rpc.LocalSession.load_module = lambda self, path: tvm.runtime.load_module(self._temp.relpath(path))
+runpy.run_module("{}", run_name="__main__")
+"""
 UNHELD = ("complex", "bfloat", "int4", "int2")
 
 
@@ -41,7 +47,8 @@ def build(imported, target=HOST):
 
 def execute(imported, inputs):
     executor = graph_executor.GraphModule(build(imported)["default"](tvm.cpu()))
-    for parameter, array in zip(imported[0]["main"].params, inputs, strict=False):
+    names = [parameter for parameter in imported[0]["main"].params if parameter.name_hint not in imported[1]]
+    for parameter, array in zip(names, inputs, strict=False):
         executor.set_input(parameter.name_hint, array)
     executor.run()
     return [executor.get_output(index).numpy() for index in range(executor.get_num_outputs())]
@@ -52,7 +59,8 @@ def tvms_import(content, shapes=None):
 
 
 def command(*words, module="tvm_tflite_ext", python=sys.executable):
-    return subprocess.run([python, "-m", module, *map(str, words)], capture_output=True, text=True, check=False)
+    start = ["-c", MENDED_RPC.format(module)] if python == sys.executable else ["-m", module]
+    return subprocess.run([python, *start, *map(str, words)], capture_output=True, text=True, check=False)
 
 
 if conformance.CASES:
@@ -62,7 +70,7 @@ if conformance.CASES:
         case, content = conformance.CASES[name], conformance.content(name)
         graph = tflite.Model.GetRootAs(content, 0).Subgraphs(0)
         shapes = {graph.Tensors(graph.Inputs(i)).Name().decode(): s for i, s in conformance.input_shapes(name).items()}
-        if case.get("stage") == "import" or (case["op"] == "CAST" and any(word in name for word in UNHELD)):
+        if case.get("stage") == "import" or (any(word in name for word in UNHELD) and "const" not in name):
             with pytest.raises(ext.Error):
                 tvms_import(content, shapes)
             return

@@ -11,9 +11,9 @@ import tvm
 import tvm_ffi
 from tvm import relax, tirx
 
-from tvm_tflite_ext import dtypes
 from tvm_tflite_ext.dtypes import Array, Shape
 from tvm_tflite_ext.errors import InvalidModelError, UnsupportedModelError
+from tvm_tflite_ext.frontend import run_time_shapes
 from tvm_tflite_ext.frontend.backend import Backend, Retrace
 from tvm_tflite_ext.kernels import functions, select
 from tvm_tflite_ext.kernels.isa import SCALAR
@@ -73,29 +73,11 @@ class RelaxBuilder(Backend):
         expr = relax.Tuple(expr) if isinstance(expr, list | tuple) else expr
         whole = expr if isinstance(expr, relax.Var) else self.bind(expr)
         parts = [self.bind(whole[i]) for i in range(count)] if isinstance(whole.ty, relax.TupleType) else [whole][:count]
-        parts = [self._with_named_sizes(part) if part is not expr else part for part in parts]
+        parts = [run_time_shapes.with_named_sizes(self.scope.blocks, part, f"{self.tag}#") if part is not expr else part for part in parts]
         return [(static_shape(part.ty), str(getattr(part.ty, "dtype", "variant")), part) for part in parts]
 
-    def _with_named_sizes(self, part: Any) -> Any:
-        """Relax can only compute on a tensor whose sizes are at least symbols."""
-        if not isinstance(part.ty, relax.TensorType) or part.ty.shape is not None or part.ty.ndim < 0:
-            return part
-        sizes = [tirx.Var("size", "int64") for _ in range(part.ty.ndim)]
-        return self.scope.blocks.match_cast(part, relax.TensorType(sizes, part.ty.dtype), f"{self.tag}#")
-
     def mend_table(self, host: Any) -> None:
-        def operand(op: Any) -> Any:
-            return host.get_expr(op.Inputs(0))
-
-        def nonzero(op: Any) -> Any:
-            return relax.op.permute_dims(self._with_named_sizes(host.bb.emit(relax.op.nonzero(operand(op)))))
-
-        def unique(op: Any) -> Any:
-            found = host.bb.emit(relax.op.unique(operand(op), sorted=False, return_inverse=True))
-            positions = host.bb.match_cast(found[1], relax.TensorType(operand(op).ty.shape, "int64"))
-            return [found[0], relax.op.astype(positions, dtypes.type_name(host.subgraph.Tensors(op.Outputs(1)).Type()))]
-
-        host.convert_map.update(WHERE=nonzero, UNIQUE=unique)
+        host.convert_map.update((name, functools.partial(entry, host)) for name, entry in run_time_shapes.ENTRIES.items())
 
     def abandon(self) -> None:
         # Leaving the dataflow block would open another, and TVM logs a warning about any that stays open.

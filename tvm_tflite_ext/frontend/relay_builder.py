@@ -23,6 +23,7 @@ _OPERATORS = {
     "le": "less_equal", "eq": "equal", "select": "where",
 }  # fmt: skip
 _FUNCTIONS = {"abs", "floor", "ceil", "sqrt", "sin", "cos", "exp", "log", "power"}
+_LARGEST_INLINED = 200
 _HELD_TYPES = ("bool", *dtypes.INTEGERS, *dtypes.FLOATS)
 
 
@@ -112,8 +113,12 @@ class RelayBuilder(Backend):
 
     def _evaluate(self, formula: Formula, inputs: Sequence[Any]) -> Any:
         types = [instruction.dtype for instruction in formula.instructions]
-        uses = collections.Counter(arg for instruction in formula.instructions for arg in instruction.args)
-        shared = {id(instruction) for position, instruction in enumerate(formula.instructions) if uses[position] > 1}
+        cuts, sizes = set(), list[int]()
+        for instruction in formula.instructions:
+            sizes.append(1 + sum(sizes[arg] for arg in instruction.args) * (3 if composite.is_composite(instruction.op) else 1))
+            if sizes[-1] > _LARGEST_INLINED:
+                cuts.add(id(instruction))
+                sizes[-1] = 1
 
         def execute(instruction: Instruction, args: list[Any]) -> Any:
             if composite.is_composite(instruction.op):
@@ -121,7 +126,7 @@ class RelayBuilder(Backend):
             else:
                 result = self._basic(instruction, args, [types[i] for i in instruction.args])
             # Relay inlines a fused value into each of its uses, which can double an expression at every step.
-            return relay.annotation.stop_fusion(result) if id(instruction) in shared and instruction.args else result
+            return relay.annotation.stop_fusion(result) if id(instruction) in cuts else result
 
         return formula.run(inputs, execute)
 

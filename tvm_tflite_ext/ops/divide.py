@@ -42,7 +42,7 @@ def _safe_quotient(x: Element, y: Element) -> Element:
     low, high = dtypes.finite_range(x.dtype)
     if not low:
         return x / where(y.equals(0), 1, y)
-    return where(y.equals(-1), where(x.equals(low), high, -x), x / where(y.equals(0) | y.equals(-1), 1, y))
+    return where(y.equals(-1), -maximum(x, -high), x / where(y.equals(0) | y.equals(-1), 1, y))
 
 
 def _quantized_quotient(n: Element, d: Element, multiplier: int, shift: int) -> Element:

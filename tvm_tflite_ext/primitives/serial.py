@@ -1,4 +1,4 @@
-"""Primitives as JSON, so that an IRModule can carry them in attributes and still be saved."""
+"""Primitives as JSON, so that an IRModule can carry them in attributes."""
 
 import dataclasses
 import json

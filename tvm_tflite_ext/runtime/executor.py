@@ -22,6 +22,11 @@ _FUNCTIONS = (
 )  # fmt: skip
 
 
+def _pairs(key: Key | None, value: Any, params: Mapping[str, Any]) -> list[tuple[Key, Any]]:
+    """A value without a key is an input that is itself named "value"."""
+    return [*([] if key is None and value is None else [("value" if key is None else key, value)]), *params.items()]
+
+
 class _Side:
     """The inputs or the outputs."""
 
@@ -56,7 +61,7 @@ class Executor:
         return self._engine.is_emulated
 
     def set_input(self, key: Key | None = None, value: Any = None, **params: Any) -> None:
-        for name, array in params.items() if key is None else ((key, value), *params.items()):
+        for name, array in _pairs(key, value, params):
             index = self._inputs.index(name)
             self._own_inputs[index][...] = as_input(array, self._inputs.infos[index])
             if self._inputs.arrays[index] is not self._own_inputs[index]:
@@ -64,7 +69,7 @@ class Executor:
 
     def set_input_zero_copy(self, key: Key | None = None, value: Any = None, **params: Any) -> None:
         """Runs read this array itself, until the input is set again."""
-        for name, array in params.items() if key is None else ((key, value), *params.items()):
+        for name, array in _pairs(key, value, params):
             index = self._inputs.index(name)
             self._bind(self._inputs, index, as_shared(array, self._inputs.infos[index], writable=False))
 
@@ -81,8 +86,8 @@ class Executor:
             self._engine.rebind()
 
     def run(self, **inputs: Any) -> None:
-        if inputs:
-            self.set_input(**inputs)
+        for name, array in inputs.items():
+            self.set_input(name, array)
         with self._lock:
             if status := self._engine.run():
                 raise ExecutionError(self._manifest.messages[status - 1])

@@ -1,6 +1,7 @@
 """What a package says about itself. docs/package-format.md describes it."""
 
 import dataclasses
+import hashlib
 import json
 import math
 from dataclasses import dataclass, field
@@ -67,24 +68,32 @@ class Manifest:
 
     def dumps(self, checksums: dict[str, str]) -> bytes:
         fields = {"format": FORMAT, "format_version": FORMAT_VERSION, **dataclasses.asdict(self), "files": checksums}
-        return json.dumps(fields, indent=1).encode()
+        return json.dumps({**fields, "checksum": _checksum(fields)}, indent=1).encode()
 
     @staticmethod
     def loads(content: bytes) -> tuple["Manifest", dict[str, str]]:
         try:
             fields = json.loads(content)
+            is_intact = fields.pop("checksum", None) == _checksum(fields)
             if fields.pop("format") != FORMAT:
                 raise PackageError("its manifest belongs to another program")
             version = fields.pop("format_version")
             if version != FORMAT_VERSION:
                 known = "comes from a newer release of tvm-tflite-ext; upgrade" if version > FORMAT_VERSION else "is unknown"
                 raise PackageError(f"its format version, {version}, {known}")
+            if not is_intact:
+                raise PackageError("its manifest is damaged: it fails its checksum")
             checksums = dict(fields.pop("files"))
             for side in ("inputs", "outputs"):
                 fields[side] = [TensorInfo(**_with_tuples(tensor)) for tensor in fields[side]]
             return Manifest(**_with_tuples(fields)), checksums
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise PackageError(f"its manifest is damaged ({last_line(error)})") from None
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    """The executor sizes its buffers from the manifest, so a changed number must not pass."""
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -70,7 +70,10 @@ def resolve(target: Any, overrides: Mapping[str, Any] | None = None) -> Target:
             known = set().union(*(_enabled(triple, other) for other in _cpus(triple)))
             raise TargetError(f"{triple} has no feature named {name!r}{suggestion(name, known)}")
     options["mattr"] = attributes
+    if architecture == "x86_64" and "64bit" not in _enabled(triple, cpu):
+        raise TargetError(f"{cpu!r} is a 32-bit CPU, so it does not go with {triple}")
     if architecture == "arm":
+        options.setdefault("vector-width", 128)  # Or TVM logs that it assumes this.
         options["mfloat-abi"] = "hard" if triple.endswith("hf") else "soft"
     try:
         checked = tvm.target.Target(options)
