@@ -17,7 +17,9 @@ HERE = Path(__file__).resolve().parent
 
 def count(package, folder):
     package.save(folder / "model.so")
-    subprocess.run(["aarch64-linux-gnu-gcc", "-I.", HERE / "two_runs.c", "./model.so", "-o", "two_runs"], cwd=folder, check=True)
+    subprocess.run(
+        ["aarch64-linux-gnu-gcc", "-I.", HERE / "two_runs.c", "./model.so", "-o", "two_runs"], cwd=folder, check=True
+    )
     inputs = b"".join(varied_input(info, np.random.default_rng(0)).tobytes() for info in package.inputs)
     command = [*emulator_command(package.manifest), "-plugin", "./counter.so", "./two_runs"]
     return int(subprocess.run(command, cwd=folder, input=inputs, capture_output=True, check=True).stderr.split()[-1])

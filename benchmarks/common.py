@@ -17,7 +17,9 @@ CORE = (
 def model_parser(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, help="a folder of .tflite files")
-    parser.add_argument("--only", nargs="+", metavar="NAME", help='some of its models; "core" stands for the core models')
+    parser.add_argument(
+        "--only", nargs="+", metavar="NAME", help='some of its models; "core" stands for the core models'
+    )
     return parser
 
 
@@ -35,4 +37,6 @@ def fed_executor(package, threads=1):
 
 
 def summarize(label, ratios):
-    print(f"{label}: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}, over {len(ratios)} models")
+    print(
+        f"{label}: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}, over {len(ratios)} models"
+    )

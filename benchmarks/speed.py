@@ -38,7 +38,10 @@ def stock_seconds(path, inputs):
     from tvm.relax.frontend.tflite import from_tflite
 
     try:
-        module, target = from_tflite(tflite.Model.GetRootAs(path.read_bytes(), 0)), tvm.target.Target.from_device(tvm.cpu())
+        module, target = (
+            from_tflite(tflite.Model.GetRootAs(path.read_bytes(), 0)),
+            tvm.target.Target.from_device(tvm.cpu()),
+        )
         main = relax.VirtualMachine(tvm.compile(module, target), tvm.cpu())["main"]
         arguments = [tvm.runtime.tensor(np.ascontiguousarray(array)) for array in inputs]
         return least_times([lambda: main(*arguments)], 0.2)[0]
@@ -53,7 +56,9 @@ def measure(path, options):
     executor, inputs = fed_executor(package, options.threads)
     reference = Reference(choose_entry(read_model(path)), "default", options.threads)
     reference.run(inputs)
-    ours, litert = least_times([executor.run, reference.interpreter.invoke], options.seconds, SETTLE_SECONDS * (options.threads > 1))
+    ours, litert = least_times(
+        [executor.run, reference.interpreter.invoke], options.seconds, SETTLE_SECONDS * (options.threads > 1)
+    )
     return {
         "model": path.stem,
         "ours": ours,
@@ -75,7 +80,9 @@ def draw(rows, path):
     bars = axes.barh([row["model"] for row in rows], ratios, color=["#c8553d" if r > 1 else "#2a7f9e" for r in ratios])
     axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(xlabel="our time over LiteRT's (lower is better)", ylim=(-0.7, len(rows) - 0.3), xlim=(0, max(1, *ratios) + 0.1))
+    axes.set(
+        xlabel="our time over LiteRT's (lower is better)", ylim=(-0.7, len(rows) - 0.3), xlim=(0, max(1, *ratios) + 0.1)
+    )
     axes.tick_params(axis="y", labelsize=8)
     figure.savefig(path, dpi=110)
 
@@ -90,7 +97,9 @@ def main():
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--json", type=Path)
     options, rows = parser.parse_args(), []
-    print("| Model | Ours (µs) | LiteRT (µs) | Ratio | Stock TVM (µs) | Compile (s) | Workspace (KB) | Over live tensors |")
+    print(
+        "| Model | Ours (µs) | LiteRT (µs) | Ratio | Stock TVM (µs) | Compile (s) | Workspace (KB) | Over live tensors |"
+    )
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for path in chosen_models(options):
         rows.append(row := measure(path, options))

@@ -19,7 +19,9 @@ def example_model():
     def layer(name, x, shape, axis=0, **options):
         scale = 3 / 127 / np.sqrt(np.prod(shape) / shape[axis])
         weights = w.constant(rng.integers(-127, 128, shape), "int8", (scale, 0))
-        bias = w.constant(rng.integers(-500, 500, shape[axis]), "int32", (scale * w.graph.tensors[x].quantization.scale, 0))
+        bias = w.constant(
+            rng.integers(-500, 500, shape[axis]), "int32", (scale * w.graph.tensors[x].quantization.scale, 0)
+        )
         is_last = name == "FULLY_CONNECTED"
         result = w.tensor("int8", q=(0.05, 0) if is_last else (0.02, -128))
         return w.op(name, [x, weights, bias], result, fused_activation_function=0 if is_last else RELU, **options)

@@ -75,9 +75,15 @@ class ModelWriter:
         """Without `outputs` there is one, like the first input. `table=False` leaves the options table out."""
         outputs = self.like(inputs[0]) if outputs is None else outputs
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
-        code.builtinCode = schema.BuiltinOperator.CUSTOM if custom is not None else getattr(schema.BuiltinOperator, name)
+        code.builtinCode = (
+            schema.BuiltinOperator.CUSTOM if custom is not None else getattr(schema.BuiltinOperator, name)
+        )
         code.deprecatedBuiltinCode, code.version = min(code.builtinCode, 127), version
-        operator.opcodeIndex, operator.inputs, operator.intermediates = len(self.model.operatorCodes), list(inputs), intermediates
+        operator.opcodeIndex, operator.inputs, operator.intermediates = (
+            len(self.model.operatorCodes),
+            list(inputs),
+            intermediates,
+        )
         operator.outputs = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
         if custom is not None:
             code.customCode, operator.customOptions = name, np.frombuffer(custom, np.uint8)

@@ -28,10 +28,22 @@ def run_on_cortex_m(package, inputs, folder):
     package.save(folder / "model.a")
     (folder / "board.ld").write_text(LINKER_SCRIPT.format(code=code, memory=memory))
     (folder / "inputs").write_bytes(b"".join(array.tobytes() for array in inputs))
-    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "thumb-freestanding-eabihf", f"-mcpu={package.manifest.cpu.replace('-', '_')}"]
+    compiler = [
+        sys.executable,
+        "-m",
+        "ziglang",
+        "cc",
+        "-target",
+        "thumb-freestanding-eabihf",
+        f"-mcpu={package.manifest.cpu.replace('-', '_')}",
+    ]
     # zig's cache would take the same source for the same program, whatever its header.
     source = shutil.copy(Path(__file__).with_name("firmware.c"), folder)
-    subprocess.run([*compiler, "-O1", "-I.", source, "model.a", "-T", "board.ld", "-Wl,-e,start", "-o", "firmware"], cwd=folder, check=True)
+    subprocess.run(
+        [*compiler, "-O1", "-I.", source, "model.a", "-T", "board.ld", "-Wl,-e,start", "-o", "firmware"],
+        cwd=folder,
+        check=True,
+    )
     qemu = ["qemu-system-arm", "-M", board, "-display", "none", "-semihosting", "-kernel", "firmware"]
     subprocess.run(qemu, cwd=folder, check=True, timeout=120, stdin=subprocess.DEVNULL)
     with (folder / "outputs").open("rb") as file:

@@ -29,12 +29,22 @@ def casts(source, targets=PLAIN_TYPES):
 
 def divisions(dtype):
     model = RandomModel(dtype)
-    shapes = [((3, 17), (3, 17)), ((2, 1, 5), (4, 1)), ((), (7,)), ((2, 1, 2, 1, 3, 2), (2, 3, 1, 1)), ((9,), ()), ((4,), (4,))]
+    shapes = [
+        ((3, 17), (3, 17)),
+        ((2, 1, 5), (4, 1)),
+        ((), (7,)),
+        ((2, 1, 2, 1, 3, 2), (2, 3, 1, 1)),
+        ((9,), ()),
+        ((4,), (4,)),
+    ]
     for (a, b), activation in zip(shapes, (NONE, RELU, RELU6, RELU_N1_TO_1, TANH, SIGN_BIT), strict=True):
         # Quotients below half a step are undefined in LiteRT, so these stay above.
         zero, top = (128, 127) if dtype == U8 else (0, 127)
         q, sign = (0.05, zero) if dtype not in (F32, I32) else None, 1 - 2 * (activation % 2)
-        operands = [model.x(a, dtype, q, (zero + 20, zero + top)), model.x(b, dtype, q, sorted((zero + sign, zero + sign * 40)))]
+        operands = [
+            model.x(a, dtype, q, (zero + 20, zero + top)),
+            model.x(b, dtype, q, sorted((zero + sign, zero + sign * 40))),
+        ]
         model.output(model.op("DIV", operands, model.y(dtype, q), fused_activation_function=activation))
     return model
 
@@ -45,17 +55,24 @@ def shape_chain():
     x = model.x((1, 4, 6))
     shape = model.op("SHAPE", [x], model.y(I64), out_type=type_code(I64))
     sizes = model.op("CAST", [shape], model.y(I32), table=False)
-    batch, height, width = (model.op("STRIDED_SLICE", [sizes, *(model.constant([n]) for n in (i, i + 1, 1))], shrink_axis_mask=1) for i in range(3))
+    batch, height, width = (
+        model.op("STRIDED_SLICE", [sizes, *(model.constant([n]) for n in (i, i + 1, 1))], shrink_axis_mask=1)
+        for i in range(3)
+    )
     half = model.op("DIV", [model.op("MUL", [height, width]), model.constant(2)])
     wanted = model.op("PACK", [batch, half, model.constant(2)], values_count=3)
     filled = model.op("FILL", [wanted, model.constant(4, F32)], model.y())
-    return model.output(model.op("TANH", [model.op("DIV", [model.op("RESHAPE", [x, wanted], table=False), filled])]), shape)
+    return model.output(
+        model.op("TANH", [model.op("DIV", [model.op("RESHAPE", [x, wanted], table=False), filled])]), shape
+    )
 
 
 def repeated_names():
     model = RandomModel()
     a, b = model.x((5,)), model.x((5,), bounds=(1, 2))
-    model.output(model.op("SELECT_V2", [model.x((2, 1), "bool"), model.op("DIV", [model.op("NEG", [a]), b]), a], model.y()))
+    model.output(
+        model.op("SELECT_V2", [model.x((2, 1), "bool"), model.op("DIV", [model.op("NEG", [a]), b]), a], model.y())
+    )
     for index, tensor in enumerate(model.graph.tensors):
         tensor.name = ("same", "same", "", None)[index % 4]
     return model

@@ -33,4 +33,7 @@ def run_guarded(package, inputs, folder):
         assert library.model_init(ctypes.c_void_p(workspace.ctypes.data)) == 0
         assert library.model_run(*tables, ctypes.c_void_p(workspace.ctypes.data)) == 0
         assert [buffer.tobytes() for buffer in sides[0]] == [array.tobytes() for array in inputs]
-        yield [np.frombuffer(buffer.tobytes(), info.dtype).reshape(info.shape) for buffer, info in zip(sides[1], package.outputs, strict=True)]
+        yield [
+            np.frombuffer(buffer.tobytes(), info.dtype).reshape(info.shape)
+            for buffer, info in zip(sides[1], package.outputs, strict=True)
+        ]

@@ -5,7 +5,15 @@ from support import F32, I8, I32, U8, RandomModel
 
 
 def pointwise(m, dtype):
-    for width, depth, filters in ((1, 64, 131), (1, 5, 1), (2, 8, 8), (7, 19, 17), (12, 32, 64), (49, 24, 33), (203, 4, 15)):
+    for width, depth, filters in (
+        (1, 64, 131),
+        (1, 5, 1),
+        (2, 8, 8),
+        (7, 19, 17),
+        (12, 32, 64),
+        (49, 24, 33),
+        (203, 4, 15),
+    ):
         yield m.conv(m.x((1, 1, width, depth), dtype), depth, filters, activation=RELU * (width % 2))
     yield m.dense(m.x((5, 45), dtype), 45, 20)
 
@@ -30,7 +38,17 @@ def depthwise(m, dtype):
         ((19, 1), 9, 7, 2, 1, SAME),
     ):
         x = m.x((1, *size, channels), dtype)
-        yield m.conv(x, channels, channels, (taps, min(taps, size[1] * 3 - 2)), (stride,) * 2, (dilation,) * 2, padding, RELU * (stride - 1), None)
+        yield m.conv(
+            x,
+            channels,
+            channels,
+            (taps, min(taps, size[1] * 3 - 2)),
+            (stride,) * 2,
+            (dilation,) * 2,
+            padding,
+            RELU * (stride - 1),
+            None,
+        )
 
 
 def matmul(m, dtype):
@@ -40,7 +58,14 @@ def matmul(m, dtype):
 
 
 def elementwise(m, dtype):
-    for shape, other in (((1,), (1,)), ((31,), (31,)), ((64,), ()), ((4133,), (4133,)), ((37, 3), (3,)), ((9, 21), (9, 1))):
+    for shape, other in (
+        ((1,), (1,)),
+        ((31,), (31,)),
+        ((64,), ()),
+        ((4133,), (4133,)),
+        ((37, 3), (3,)),
+        ((9, 21), (9, 1)),
+    ):
         yield m.op("ADD", [m.x(shape, dtype), m.x(other, dtype)], m.y(dtype))
     yield m.op("MUL", [m.x((3, 70), dtype), m.x((70,), dtype)], m.y(dtype))
     yield m.op("HARD_SWISH", [m.x((333,), dtype)], m.y(dtype))

@@ -37,9 +37,15 @@ def change_a_field(model, rng):
         tensor.type = int(rng.integers(24))
     elif kind == 3 and operator.inputs:
         operator.inputs[rng.integers(len(operator.inputs))] = int(rng.integers(-1, len(graph.tensors)))
-    elif kind == 4 and (fields := [k for k, x in getattr(operator.builtinOptions, "__dict__", {}).items() if type(x) is int]):
+    elif kind == 4 and (
+        fields := [k for k, x in getattr(operator.builtinOptions, "__dict__", {}).items() if type(x) is int]
+    ):
         field = rng.choice(fields)
-        setattr(operator.builtinOptions, field, number if field.startswith(("stride", "dilation", "filter", "axis", "block")) else number % 7)
+        setattr(
+            operator.builtinOptions,
+            field,
+            number if field.startswith(("stride", "dilation", "filter", "axis", "block")) else number % 7,
+        )
     elif kind == 5 and tensor.quantization:
         field, value = ("scale", rng.choice(ODD_SCALES)) if rng.random() < 0.6 else ("zeroPoint", number)
         getattr(tensor.quantization, field)[0] = value
@@ -108,7 +114,10 @@ def in_capped_children(seeds, compiles):
         worked, seeds = worked + sum(done), seeds[len(done) :]
         if status := os.waitpid(child, 0)[1]:
             failures.append((seeds.pop(0), status))
-    print(f"{'compiled and ran' if compiles else 'imported'} {worked}; failures as (seed, wait status): {failures}", flush=True)
+    print(
+        f"{'compiled and ran' if compiles else 'imported'} {worked}; failures as (seed, wait status): {failures}",
+        flush=True,
+    )
     return failures
 
 

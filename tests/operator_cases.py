@@ -11,7 +11,13 @@ from support import F32, I8, I16, I32, I64, U8, RandomModel
 CASES = {}
 QUANTIZED = (I8, U8, I16)
 MOVED = (F32, I32, I64, *QUANTIZED)
-BROADCASTS = [((2, 3, 5, 19), (2, 3, 5, 19)), ((2, 7, 3), (3,)), ((4, 1, 9), (5, 1)), ((), (33,)), ((2, 1, 2, 3, 2), (3, 1, 1, 2))]
+BROADCASTS = [
+    ((2, 3, 5, 19), (2, 3, 5, 19)),
+    ((2, 7, 3), (3,)),
+    ((4, 1, 9), (5, 1)),
+    ((), (33,)),
+    ((2, 1, 2, 3, 2), (3, 1, 1, 2)),
+]
 
 
 def case(names, *types):
@@ -31,7 +37,9 @@ def model_for(name, dtype):
 def arithmetic(m, name, dtype):
     for (a, b), activation in zip(BROADCASTS, (0, RELU, RELU6, RELU_N1_TO_1, 0), strict=True):
         options = {} if name == "MUL" else {"pot_scale_int16": False}
-        yield m.op(name, [m.x(a, dtype), m.x(b, dtype)], m.y(dtype, span=8), fused_activation_function=activation, **options)
+        yield m.op(
+            name, [m.x(a, dtype), m.x(b, dtype)], m.y(dtype, span=8), fused_activation_function=activation, **options
+        )
     yield m.op(name, [m.c((5,), dtype), m.x((3, 5), dtype)], m.y(dtype), **options)
 
 
@@ -99,7 +107,9 @@ def unary(m, name, dtype):
 @case("SQRT RSQRT LOG", F32, I8, I16)
 def positive(m, name, dtype):
     q = {I8: (0.05, -128), I16: (0.001, 0)}.get(dtype)
-    yield m.op(name, [m.x((2, 515), dtype, q, {F32: (0.01, 50), I8: (-127, 127), I16: (300, 32767)}[dtype])], m.y(dtype))
+    yield m.op(
+        name, [m.x((2, 515), dtype, q, {F32: (0.01, 50), I8: (-127, 127), I16: (300, 32767)}[dtype])], m.y(dtype)
+    )
 
 
 @case("LOGISTIC TANH", F32, *QUANTIZED)
@@ -132,7 +142,9 @@ def quantize(m, name, dtype):
 @case("DEQUANTIZE", "float16", *QUANTIZED)
 def dequantize(m, name, dtype):
     yield m.op(name, [m.x((3, 41), dtype)], m.y())
-    yield m.op("ADD", [m.x((5,)), m.op(name, [m.c((3, 5), dtype, ([0.1, 0.2, 0.3], 0) if dtype == I8 else "auto")], m.y())])
+    yield m.op(
+        "ADD", [m.x((5,)), m.op(name, [m.c((3, 5), dtype, ([0.1, 0.2, 0.3], 0) if dtype == I8 else "auto")], m.y())]
+    )
 
 
 @case("FAKE_QUANT", F32)
@@ -180,34 +192,75 @@ def batch_matmul(m, name, dtype):
     yield m.op(name, [m.x((2, 5, 16), dtype), m.c((16, 9), dtype)], m.y(dtype, span=60))
     if dtype == F32:
         for asymmetric in (False, True):
-            yield m.op(name, [m.x((2, 5, 16)), m.c((16, 9), I8, (0.01, 0), (-127, 127))], asymmetric_quantize_inputs=asymmetric)
+            yield m.op(
+                name, [m.x((2, 5, 16)), m.c((16, 9), I8, (0.01, 0), (-127, 127))], asymmetric_quantize_inputs=asymmetric
+            )
 
 
 @case("TRANSPOSE_CONV", F32, *QUANTIZED)
 def transpose_conv(m, name, dtype):
-    for taps, stride, padding, size in ((2, 2, SAME, 10), (3, 2, SAME, 10), (3, 2, VALID, 11), (4, 3, SAME, 14), (3, 1, SAME, 5)):
+    for taps, stride, padding, size in (
+        (2, 2, SAME, 10),
+        (3, 2, SAME, 10),
+        (3, 2, VALID, 11),
+        (4, 3, SAME, 14),
+        (3, 1, SAME, 5),
+    ):
         x = m.x((1, 5, 5, 6), dtype)
         weights, bias = m.weights(x, (7, taps, taps, 6))
         operands = [m.constant([1, size, size, 7]), weights, x, bias][: 3 + (stride == 2)]
-        yield m.op(name, operands, m.y(dtype), padding=padding, stride_h=stride, stride_w=stride, fused_activation_function=taps == 2)
+        yield m.op(
+            name,
+            operands,
+            m.y(dtype),
+            padding=padding,
+            stride_h=stride,
+            stride_w=stride,
+            fused_activation_function=taps == 2,
+        )
 
 
 @case("CONV_3D CONV_3D_TRANSPOSE", F32)
 def convolution_3d(m, name, dtype):
     for stride, padding, size in ((1, SAME, 4), (2, SAME, 8), (2, VALID, 9)):
-        options = {"padding": padding, "stride_d": stride, "stride_h": stride, "stride_w": stride, "fused_activation_function": RELU}
+        options = {
+            "padding": padding,
+            "stride_d": stride,
+            "stride_h": stride,
+            "stride_w": stride,
+            "fused_activation_function": RELU,
+        }
         if name == "CONV_3D":
             yield m.op(name, [m.x((2, 5, 6, 7, 3)), m.c((2, 3, 3, 3, 4)), m.c((4,))], **options)
         else:
-            yield m.op(name, [m.constant([2, size, size, size, 5]), m.c((3, 3, 3, 5, 2)), m.x((2, 4, 4, 4, 2)), m.c((5,))], m.y(), **options)
+            yield m.op(
+                name,
+                [m.constant([2, size, size, size, 5]), m.c((3, 3, 3, 5, 2)), m.x((2, 4, 4, 4, 2)), m.c((5,))],
+                m.y(),
+                **options,
+            )
 
 
 @case("AVERAGE_POOL_2D MAX_POOL_2D", F32, *QUANTIZED)
 @case("L2_POOL_2D", F32)
 def pooling(m, name, dtype):
-    for taps, stride, padding, activation in ((2, 2, VALID, 0), (3, 2, SAME, RELU), (3, 1, SAME, 0), (9, 9, VALID, RELU6), (5, 3, VALID, 0)):
-        options = {"filter_height": taps, "filter_width": taps, "stride_h": stride, "stride_w": stride, "padding": padding}
-        yield m.op(name, [m.x((2, 9, 9, 37 if stride == 2 else 3), dtype)], fused_activation_function=activation, **options)
+    for taps, stride, padding, activation in (
+        (2, 2, VALID, 0),
+        (3, 2, SAME, RELU),
+        (3, 1, SAME, 0),
+        (9, 9, VALID, RELU6),
+        (5, 3, VALID, 0),
+    ):
+        options = {
+            "filter_height": taps,
+            "filter_width": taps,
+            "stride_h": stride,
+            "stride_w": stride,
+            "padding": padding,
+        }
+        yield m.op(
+            name, [m.x((2, 9, 9, 37 if stride == 2 else 3), dtype)], fused_activation_function=activation, **options
+        )
 
 
 @case("MEAN SUM REDUCE_MAX REDUCE_MIN", *MOVED)
@@ -241,8 +294,15 @@ def cumsum(m, name, dtype):
 
 @case("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", F32, *QUANTIZED)
 def resize(m, name, dtype):
-    for (corners, centers), size in itertools.product(((False, False), (True, False), (False, True)), ((10, 12), (3, 17))):
-        yield m.op(name, [m.x((2, 5, 6, 3 if corners else 18), dtype), m.constant(size)], align_corners=corners, half_pixel_centers=centers)
+    for (corners, centers), size in itertools.product(
+        ((False, False), (True, False), (False, True)), ((10, 12), (3, 17))
+    ):
+        yield m.op(
+            name,
+            [m.x((2, 5, 6, 3 if corners else 18), dtype), m.constant(size)],
+            align_corners=corners,
+            half_pixel_centers=centers,
+        )
 
 
 @case("CONCATENATION", "bool", *MOVED)
@@ -250,7 +310,9 @@ def concatenation(m, name, dtype):
     q = m.q(dtype, 4) if dtype != I16 else (0.001, 0)
     for axis, sizes in ((0, (2, 1, 3)), (-1, (3, 40)), (1, (1, 1))):
         shapes = [[size if i == axis % 3 else 4 for i in range(3)] for size in sizes]
-        yield m.op(name, [m.x(shape, dtype, "auto" if dtype == U8 else q) for shape in shapes], m.y(dtype, q), axis=axis)
+        yield m.op(
+            name, [m.x(shape, dtype, "auto" if dtype == U8 else q) for shape in shapes], m.y(dtype, q), axis=axis
+        )
 
 
 @case("PAD PADV2 MIRROR_PAD", *MOVED)
@@ -258,12 +320,21 @@ def padding(m, name, dtype):
     for which, widths in enumerate(([[0, 0], [1, 2], [2, 1], [0, 0]], [[1, 0], [0, 0], [0, 0], [0, 2]])):
         q = m.q(dtype)
         fill = [m.c((), dtype, q)] if name == "PADV2" else []
-        yield m.op(name, [m.x((2, 4, 5, 3), dtype, q), m.constant(widths), *fill], **({"mode": which} if name == "MIRROR_PAD" else {}))
+        yield m.op(
+            name,
+            [m.x((2, 4, 5, 3), dtype, q), m.constant(widths), *fill],
+            **({"mode": which} if name == "MIRROR_PAD" else {}),
+        )
 
 
 @case("TRANSPOSE", "bool", *MOVED)
 def transpose(m, name, dtype):
-    for shape, axes in (((19, 35), (1, 0)), ((1, 3, 9, 11), (0, 2, 3, 1)), ((2, 9, 5, 17), (0, 3, 1, 2)), ((2, 3, 4, 5, 6), (3, 0, 2, 1, 4))):
+    for shape, axes in (
+        ((19, 35), (1, 0)),
+        ((1, 3, 9, 11), (0, 2, 3, 1)),
+        ((2, 9, 5, 17), (0, 3, 1, 2)),
+        ((2, 3, 4, 5, 6), (3, 0, 2, 1, 4)),
+    ):
         yield m.op(name, [m.x(shape, dtype), m.constant(axes)])
 
 
@@ -296,7 +367,11 @@ def parts(m, name, dtype):
         if name == "PACK":
             yield m.op(name, [x, m.x((3, 4, 3), dtype, q)], values_count=2, axis=axis)
             continue
-        operands = {"SPLIT": [m.constant(axis), x], "SPLIT_V": [x, m.constant([1, -1, 1]), m.constant(axis)], "UNPACK": [x]}
+        operands = {
+            "SPLIT": [m.constant(axis), x],
+            "SPLIT_V": [x, m.constant([1, -1, 1]), m.constant(axis)],
+            "UNPACK": [x],
+        }
         options = {"num": 3, "axis": axis} if name == "UNPACK" else {"num_splits": 3}
         yield m.op(name, operands[name], [m.like(x) for _ in range(3)], **options)
 
@@ -337,7 +412,11 @@ def one_hot(m, name, dtype):
 
 @case("SCATTER_ND", F32, I32, I8)
 def scatter_nd(m, name, dtype):
-    yield m.op(name, [m.x((6, 2), I32, bounds=(0, 2)), m.x((6, 5), dtype, None, (-9, 9)), m.constant([3, 4, 5])], m.y(dtype, None))
+    yield m.op(
+        name,
+        [m.x((6, 2), I32, bounds=(0, 2)), m.x((6, 5), dtype, None, (-9, 9)), m.constant([3, 4, 5])],
+        m.y(dtype, None),
+    )
 
 
 @case("SPARSE_TO_DENSE", F32, I32)
@@ -416,7 +495,13 @@ def dilate(m, name, dtype):
 
 @case("NON_MAX_SUPPRESSION_V4", F32)
 def suppression(m, name, dtype):
-    operands = [m.x((60, 4), bounds=(0, 1)), m.x((60,), bounds=(0, 1)), m.constant(9), m.constant(0.3, F32), m.constant(0.2, F32)]
+    operands = [
+        m.x((60, 4), bounds=(0, 1)),
+        m.x((60,), bounds=(0, 1)),
+        m.constant(9),
+        m.constant(0.3, F32),
+        m.constant(0.2, F32),
+    ]
     yield m.op(name, operands, [m.y(I32), m.y(I32)])
 
 
@@ -425,7 +510,9 @@ def recurrent(m, name, dtype):
     for stored in (F32, I8):
         x = m.x((2, 6) if name == "RNN" else (2, 5, 6))
         (weights, bias), (recurrent, _) = (m.weights(x, (7, n), stored=stored, per_channel=False) for n in (6, 7))
-        yield m.op(name, [x, weights, recurrent, bias, m.tensor(F32, (2, 7), variable=True)], fused_activation_function=TANH)
+        yield m.op(
+            name, [x, weights, recurrent, bias, m.tensor(F32, (2, 7), variable=True)], fused_activation_function=TANH
+        )
 
 
 @case("SVDF", F32)
@@ -446,7 +533,11 @@ def lstm_operands(m, x, stored, coupled=False, peephole=False, projection=False,
     def vector(dtype=F32, length=cells):
         return m.c((length,), dtype, (1e-4, 0), (-3000, 3000)) if is_integer else m.c((length,), bounds=(-1, 1))
 
-    state = ((I8, (2, size), (1 / 128, 3)), (I16, (2, cells), (2**-11, 0))) if is_integer else ((F32, (2, size)), (F32, (2, cells)))
+    state = (
+        ((I8, (2, size), (1 / 128, 3)), (I16, (2, cells), (2**-11, 0)))
+        if is_integer
+        else ((F32, (2, size)), (F32, (2, cells)))
+    )
     return [
         x,
         *per_gate(lambda: matrix(cells, 16)),
@@ -481,7 +572,13 @@ def stablehlo_binary(m, name, dtype):
 
 @case("STABLEHLO_PAD", F32)
 def stablehlo_pad(m, name, dtype):
-    yield m.op(name, [m.x((3, 5)), m.constant(2, F32)], edge_padding_low=[1, 0], edge_padding_high=[2, 1], interior_padding=[0, 0])
+    yield m.op(
+        name,
+        [m.x((3, 5)), m.constant(2, F32)],
+        edge_padding_low=[1, 0],
+        edge_padding_high=[2, 1],
+        interior_padding=[0, 0],
+    )
 
 
 @case("WHERE", "bool")

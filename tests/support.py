@@ -70,17 +70,41 @@ class RandomModel(ModelWriter):
             return weights, self.c([filters], bounds=(-1, 1))
         return weights, self.c([filters], I64 if dtype == I16 else I32, (self.scale_of(weights) * self.scale_of(x), 0))
 
-    def conv(self, x, channels, filters, taps=(1, 1), stride=(1, 1), dilation=(1, 1), padding=SAME, activation=0, groups=1, **weights):
+    def conv(
+        self,
+        x,
+        channels,
+        filters,
+        taps=(1, 1),
+        stride=(1, 1),
+        dilation=(1, 1),
+        padding=SAME,
+        activation=0,
+        groups=1,
+        **weights,
+    ):
         """`groups=None` makes it depthwise."""
         shape, axis = ((1, *taps, filters), 3) if groups is None else ((filters, *taps, channels // groups), 0)
-        options = {"stride_h": stride[0], "stride_w": stride[1], "dilation_h_factor": dilation[0], "dilation_w_factor": dilation[1]}
+        options = {
+            "stride_h": stride[0],
+            "stride_w": stride[1],
+            "dilation_h_factor": dilation[0],
+            "dilation_w_factor": dilation[1],
+        }
         options.update({"depth_multiplier": filters // channels} if groups is None else {})
-        name, operands = "DEPTHWISE_CONV_2D" if groups is None else "CONV_2D", [x, *self.weights(x, shape, axis, **weights)]
-        return self.op(name, operands, self.y(self.dtype_of(x)), padding=padding, fused_activation_function=activation, **options)
+        name, operands = (
+            "DEPTHWISE_CONV_2D" if groups is None else "CONV_2D",
+            [x, *self.weights(x, shape, axis, **weights)],
+        )
+        return self.op(
+            name, operands, self.y(self.dtype_of(x)), padding=padding, fused_activation_function=activation, **options
+        )
 
     def dense(self, x, depth, filters, activation=0, stored=None, per_channel=False, **options):
         operands = [x, *self.weights(x, (filters, depth), stored=stored, per_channel=per_channel)]
-        return self.op("FULLY_CONNECTED", operands, self.y(self.dtype_of(x)), fused_activation_function=activation, **options)
+        return self.op(
+            "FULLY_CONNECTED", operands, self.y(self.dtype_of(x)), fused_activation_function=activation, **options
+        )
 
     def feed(self):
         return [self.values(*spec) for spec in self.ranges]

@@ -123,7 +123,9 @@ def test_limits(tmp_path):
         ext.compile(m.output(m.op("NEG", [filled])).content())
 
 
-@pytest.mark.parametrize(("first", "count", "compiles"), [(0, 250, False), (250, 250, False), (0, 60, True), (60, 60, True)])
+@pytest.mark.parametrize(
+    ("first", "count", "compiles"), [(0, 250, False), (250, 250, False), (0, 60, True), (60, 60, True)]
+)
 def test_mutants_work_or_raise_our_error(first, count, compiles):
     outcomes = [attempt(seed, compiles) for seed in range(first, first + count)]
     assert any(outcomes)

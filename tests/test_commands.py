@@ -23,7 +23,9 @@ def command(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model.tflite").write_bytes(example_model())
     small = RandomModel()
-    (tmp_path / "small.tflite").write_bytes(small.output(small.op("NEG", [small.input((1, 4), name="a/b-c:0")])).content())
+    (tmp_path / "small.tflite").write_bytes(
+        small.output(small.op("NEG", [small.input((1, 4), name="a/b-c:0")])).content()
+    )
     np.savez("in.npz", image=IMAGE)
 
     def call(line, *more, status=0):
@@ -58,7 +60,12 @@ def test_inputs_by_npy_and_by_filling(command):
     assert "'a/b-c:0' was not given" in command("run module.tar --fill-mode ones -o out.npz").err
     assert (np.load("out.npz")["output_0"] == -1).all()
     np.savez("pickled.npz", **{"a/b-c:0": np.array([None])})
-    for name, message in (("in.npz", "no input 'image'"), ("pickled.npz", "pickle"), ("small.tflite", "no .npz"), ("none", "No such")):
+    for name, message in (
+        ("in.npz", "no input 'image'"),
+        ("pickled.npz", "pickle"),
+        ("small.tflite", "no .npz"),
+        ("none", "No such"),
+    ):
         assert message in command(f"run module.tar -i {name}", status=4).err
 
 
@@ -74,9 +81,13 @@ def test_input_shapes_take_any_name(text, shapes):
 
 
 def test_old_flags(command, tmp_path):
-    flags = "--target llvm --target-llvm-mtriple aarch64-linux-gnu --target-llvm-mcpu cortex-a76 --target-llvm-mattr +neon"
+    flags = (
+        "--target llvm --target-llvm-mtriple aarch64-linux-gnu --target-llvm-mcpu cortex-a76 --target-llvm-mattr +neon"
+    )
     retired = "-O 2 --tuning-records none.json --executor aot --pass-config a=1 -f so --model-format tflite -v"
-    printed = command(f"compile model.tflite {flags} {retired} --cross-compiler aarch64-linux-gnu-g++ --dump-code asm,ll,tir,relay,c")
+    printed = command(
+        f"compile model.tflite {flags} {retired} --cross-compiler aarch64-linux-gnu-g++ --dump-code asm,ll,tir,relay,c"
+    )
     assert printed.err.count("is ignored") == 4
     assert "sdot" in (tmp_path / "module.tar.asm").read_text()
     assert all((tmp_path / f"module.tar.{kind}").stat().st_size for kind in ("ll", "tir", "relay", "c"))
@@ -134,7 +145,9 @@ def test_names_cannot_steer_the_terminal_or_the_header(command, tmp_path):
     printed = command("compile -o", "lib é.so", "odd é.TFLITE").out + command("inspect", "odd é.TFLITE").out
     assert "\x1b" not in printed
     assert "[bold]" in printed
-    (tmp_path / "show.c").write_text('#include <stdio.h>\n#include "lib é.h"\nint main() { fputs(MODEL_INPUT_0_NAME, stdout); }')
+    (tmp_path / "show.c").write_text(
+        '#include <stdio.h>\n#include "lib é.h"\nint main() { fputs(MODEL_INPUT_0_NAME, stdout); }'
+    )
     subprocess.run(["cc", "-std=c99", "show.c", "-o", "show"], check=True)
     assert subprocess.check_output(["./show"]).decode() == name
 

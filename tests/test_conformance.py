@@ -34,7 +34,9 @@ def test_through_compile(name, target):
 def test_through_tvms_frontend_and_vm(name, registered):
     case, model = CASES[name], tflite.Model.GetRootAs(conformance.content(name), 0)
     graph = model.Subgraphs(0)
-    shapes = {graph.Tensors(graph.Inputs(i)).Name().decode(): shape for i, shape in conformance.input_shapes(name).items()}
+    shapes = {
+        graph.Tensors(graph.Inputs(i)).Name().decode(): shape for i, shape in conformance.input_shapes(name).items()
+    }
     if case["expect"] == "error" and case["stage"] == "import":
         with pytest.raises(ext.Error, match=case["op"]):
             from_tflite(model, shapes)

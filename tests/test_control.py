@@ -22,7 +22,15 @@ def branch():
     m = RandomModel()
     sides = [subgraph(m, [((2, 3),)] * 2, lambda g, a, b: [g.op(name, [a, b]), b]) for name in ("ADD", "MUL")]
     operands = [m.x((1,), "bool"), m.x((2, 3)), m.c((2, 3))]
-    return m.output(m.op("IF", operands, [m.tensor(F32, (2, 3)) for _ in range(2)], then_subgraph_index=sides[0], else_subgraph_index=sides[1]))
+    return m.output(
+        m.op(
+            "IF",
+            operands,
+            [m.tensor(F32, (2, 3)) for _ in range(2)],
+            then_subgraph_index=sides[0],
+            else_subgraph_index=sides[1],
+        )
+    )
 
 
 def counted_loop(m, graph, count, x, body):
@@ -30,14 +38,18 @@ def counted_loop(m, graph, count, x, body):
     condition = subgraph(m, specs, lambda g, i, n, _: g.op("LESS", [i, n], g.tensor("bool")))
     step = subgraph(m, specs, lambda g, i, n, value: [g.op("ADD", [i, g.constant(1)]), n, body(g, value)])
     outputs = [graph.tensor(I32), graph.tensor(I32), graph.tensor(F32, (4,))]
-    return graph.op("WHILE", [graph.constant(0), count, x], outputs, cond_subgraph_index=condition, body_subgraph_index=step)[2]
+    return graph.op(
+        "WHILE", [graph.constant(0), count, x], outputs, cond_subgraph_index=condition, body_subgraph_index=step
+    )[2]
 
 
 def nested_loops():
     m = RandomModel()
 
     def inner(g, value):
-        return counted_loop(m, g, g.constant(2), g.op("SIN", [value]), lambda h, y: h.op("ADD", [y, h.constant([1, 2, 3, 4], F32)]))
+        return counted_loop(
+            m, g, g.constant(2), g.op("SIN", [value]), lambda h, y: h.op("ADD", [y, h.constant([1, 2, 3, 4], F32)])
+        )
 
     return m.output(counted_loop(m, m, m.x((), I32, bounds=(0, 4)), m.x((4,)), inner))
 
@@ -72,7 +84,9 @@ def test_equals_litert(build):
     assert assert_like_litert(model, runs=6).manifest.executor == "static"
     inputs = model.feed()
     for options in ({}, {"relax_pipeline": ext.get_pipeline("llvm")}):
-        assert_equal(run_on_vm(ext.from_tflite(model.content()), inputs, **options), litert(model.content()).run(inputs))
+        assert_equal(
+            run_on_vm(ext.from_tflite(model.content()), inputs, **options), litert(model.content()).run(inputs)
+        )
 
 
 @pytest.mark.parametrize("model", [variable_in_a_loop(), model_for("UNIDIRECTIONAL_SEQUENCE_LSTM", "int8")])

@@ -35,7 +35,17 @@ def misaligned(array):
 
 @pytest.mark.parametrize(
     "value",
-    [X, np.asfortranarray(X), np.repeat(X, 2, 1)[:, ::2], misaligned(X), X.astype(">f4"), X.astype(float), X.astype(int), X.tolist(), tvm.runtime.tensor(X)],
+    [
+        X,
+        np.asfortranarray(X),
+        np.repeat(X, 2, 1)[:, ::2],
+        misaligned(X),
+        X.astype(">f4"),
+        X.astype(float),
+        X.astype(int),
+        X.tolist(),
+        tvm.runtime.tensor(X),
+    ],
 )
 def test_any_plain_form_of_an_input_gives_the_same_result(package, value):
     executor = package.executor()
@@ -87,7 +97,11 @@ def test_an_index_outside_its_tensor_is_an_error(name, index):
     m = RandomModel()
     dtype = I64 if index > 2**31 and "GATHER" in name else I32
     table, indices = m.c((4,) if name == "SLICE" else (4, 3)), m.x((1, 1) if "ND" in name else (1,), dtype)
-    operands = {"EMBEDDING_LOOKUP": [indices, table], "SCATTER_ND": [indices, m.c((1, 3)), m.constant([4, 3])], "SLICE": [table, indices, m.constant([1])]}
+    operands = {
+        "EMBEDDING_LOOKUP": [indices, table],
+        "SCATTER_ND": [indices, m.c((1, 3)), m.constant([4, 3])],
+        "SLICE": [table, indices, m.constant([1])],
+    }
     executor = ext.compile(m.output(m.op(name, operands.get(name, [table, indices]), m.y())).content()).executor()
     executor.run()
     with pytest.raises(ext.ExecutionError, match=name):

@@ -29,9 +29,15 @@ def test_sparse_weights(block):
     fields.dimMetadata = [dimension(5), dimension(0, [0, *kept.sum(1).cumsum()], list(np.nonzero(kept)[1]))]
     fields.traversalOrder = [0, 1]
     if block > 1:
-        fields.traversalOrder, fields.blockMap, fields.dimMetadata = [0, 1, 2], [1], [*fields.dimMetadata, dimension(block)]
+        fields.traversalOrder, fields.blockMap, fields.dimMetadata = (
+            [0, 1, 2],
+            [1],
+            [*fields.dimMetadata, dimension(block)],
+        )
     m.graph.tensors[weights].shape, m.graph.tensors[weights].sparsity = [5, 8], fields
-    assert_like_litert(m.output(m.op("FULLY_CONNECTED", [m.x((2, 8)), m.op("DENSIFY", [weights], m.tensor(F32, (5, 8)))])))
+    assert_like_litert(
+        m.output(m.op("FULLY_CONNECTED", [m.x((2, 8)), m.op("DENSIFY", [weights], m.tensor(F32, (5, 8)))]))
+    )
 
 
 def test_blockwise_weights():
@@ -69,7 +75,9 @@ def test_transposed_convolution_with_bias(padding, taps, stride):
     assert_like_litert(m, kernels="default")
 
 
-@pytest.mark.parametrize(("dtype", "regular", "per_box"), [(F32, False, 1), (U8, False, 1), (U8, True, 1), (F32, True, 1), (F32, False, 2)])
+@pytest.mark.parametrize(
+    ("dtype", "regular", "per_box"), [(F32, False, 1), (U8, False, 1), (U8, True, 1), (F32, True, 1), (F32, False, 2)]
+)
 def test_detection_postprocess(dtype, regular, per_box):
     m = RandomModel()
     options = {
@@ -77,6 +85,19 @@ def test_detection_postprocess(dtype, regular, per_box):
         "nms_score_threshold": 0.3, "nms_iou_threshold": 0.4, "num_classes": 3,
         "y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0,
     }  # fmt: skip
-    q, coarse = (((1 / 255, 0), (0.1, 0)) if dtype == U8 else (None, None))
-    operands = [m.x((1, 90, 4), dtype), m.x((1, 90, 4), dtype, coarse, (0, 9) if coarse else (0, 1)), m.c((90, 4), dtype, q, (40, 200) if q else (0.1, 0.8))]
-    assert_like_litert(m.output(m.op("TFLite_Detection_PostProcess", operands, [m.y() for _ in range(4)], custom=bytes(flexbuffers.Dumps(options)))))
+    q, coarse = ((1 / 255, 0), (0.1, 0)) if dtype == U8 else (None, None)
+    operands = [
+        m.x((1, 90, 4), dtype),
+        m.x((1, 90, 4), dtype, coarse, (0, 9) if coarse else (0, 1)),
+        m.c((90, 4), dtype, q, (40, 200) if q else (0.1, 0.8)),
+    ]
+    assert_like_litert(
+        m.output(
+            m.op(
+                "TFLite_Detection_PostProcess",
+                operands,
+                [m.y() for _ in range(4)],
+                custom=bytes(flexbuffers.Dumps(options)),
+            )
+        )
+    )

@@ -43,7 +43,10 @@ def test_cast_through_types_that_python_cannot_hand_to_litert(middle):
         model.output(*(model.op("CAST", [inner], model.y(target, None), table=False) for target in (F32, I16, "bool")))
     inputs = [np.nan_to_num(x) if "int" in middle else x for x in model.feed()]
     wanted = litert(model.content()).run(inputs)
-    for found in (run(ext.compile(model.content()).executor(), inputs), run_on_vm(ext.from_tflite(model.content()), inputs)):
+    for found in (
+        run(ext.compile(model.content()).executor(), inputs),
+        run_on_vm(ext.from_tflite(model.content()), inputs),
+    ):
         for ours, theirs in zip(found, wanted, strict=True):
             np.testing.assert_array_equal(ours, theirs)
 
@@ -91,7 +94,10 @@ def test_zero_divisor_is_an_error_and_never_a_signal(dtype, q):
     ],
 )
 def test_division_at_the_edges(dtype, a, b, wanted):
-    content, inputs = one_operator("DIV", [((3,), dtype)] * 2, (dtype,)).content(), [np.array(a, dtype), np.array(b, dtype)]
+    content, inputs = (
+        one_operator("DIV", [((3,), dtype)] * 2, (dtype,)).content(),
+        [np.array(a, dtype), np.array(b, dtype)],
+    )
     for found in (run(ext.compile(content).executor(), inputs), run_on_vm(ext.from_tflite(content), inputs)):
         np.testing.assert_array_equal(found[0], np.array(wanted, dtype))
 

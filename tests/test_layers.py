@@ -9,17 +9,17 @@ import tvm_tflite_ext
 
 ROOT = Path(tvm_tflite_ext.__file__).parent
 # Each may import those before it.
-ORDER = (
-    "version errors limits dtypes generation model primitives ops runtime reference targets kernels frontend passes "
-    "codegen stages driver inspection verification tvmc cli __main__ __init__"
-).split()
+ORDER = ["version", "errors", "limits", "dtypes", "generation", "model", "primitives", "ops", "runtime", "reference", "targets", "kernels", "frontend", "passes", "codegen", "stages", "driver", "inspection", "verification", "tvmc", "cli", "__main__", "__init__"]
 WITHOUT_TVM = {"model", "primitives", "ops", "runtime", "reference", "driver", "verification", "tvmc", "cli"}
 
 
 def imported(nodes):
     for node in nodes:
         if isinstance(node, ast.Import | ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name for alias in node.names)
+            yield from (
+                f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+                for alias in node.names
+            )
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.rglob("*.py")), ids=lambda path: str(path.relative_to(ROOT)))

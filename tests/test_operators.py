@@ -22,4 +22,7 @@ def test_equals_litert(name, dtype):
 def test_imported_module_equals_litert_on_tvms_vm(name, dtype):
     model = model_for(name, dtype)
     inputs = model.feed()
-    assert_equal(run_on_vm(ext.from_tflite(model.content()), inputs), litert(model.content(), kernels=kernels_for(name)).run(inputs))
+    assert_equal(
+        run_on_vm(ext.from_tflite(model.content()), inputs),
+        litert(model.content(), kernels=kernels_for(name)).run(inputs),
+    )

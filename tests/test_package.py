@@ -89,7 +89,10 @@ def test_a_full_disk_leaves_the_old_file(package, tmp_path):
     package.save(tmp_path / "source.tar")
     (tmp_path / "p.tar").write_text("old")
     code = "import resource, tvm_tflite_ext as e; resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)); e.load('source.tar').save('p.tar')"
-    assert b"PackageError: cannot write 'p.tar'" in subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True).stderr
+    assert (
+        b"PackageError: cannot write 'p.tar'"
+        in subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True).stderr
+    )
     assert ((tmp_path / "p.tar").read_text(), sorted(os.listdir(tmp_path))) == ("old", ["p.tar", "source.tar"])
 
 

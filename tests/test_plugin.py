@@ -51,7 +51,9 @@ def test_unregister_restores_tvm_exactly():
     assert (dict(vars(frontend)), dict(vars(frontend.OperatorConverter))) == before
 
 
-@pytest.mark.parametrize("code", ["import tvm_tflite_ext", "from tvm_tflite_ext.cli.main import main; main(['targets'])"])
+@pytest.mark.parametrize(
+    "code", ["import tvm_tflite_ext", "from tvm_tflite_ext.cli.main import main; main(['targets'])"]
+)
 def test_the_compiler_is_not_loaded_until_needed(code):
     subprocess.run([sys.executable, "-c", f"{code}; import sys; assert 'tvm' not in sys.modules"], check=True)
 
@@ -67,10 +69,25 @@ def test_tvms_own_entry_points_give_litert_results(registered, tuned):
 def test_tvms_converters_see_computed_shapes_and_folded_constants():
     m = RandomModel()
     x = m.op("TANH", [m.x((1, 6))], m.tensor(F32, (1, 6)))
-    padded = m.op("STABLEHLO_PAD", [x, m.op("NEG", [m.constant(2, F32)])], edge_padding_low=[0, 1], edge_padding_high=[0, 1], interior_padding=[0, 0])
-    content = m.output(m.op("ABS", [m.op("STABLEHLO_MULTIPLY", [m.op("STABLEHLO_ADD", [padded, padded]), padded])])).content()
+    padded = m.op(
+        "STABLEHLO_PAD",
+        [x, m.op("NEG", [m.constant(2, F32)])],
+        edge_padding_low=[0, 1],
+        edge_padding_high=[0, 1],
+        interior_padding=[0, 0],
+    )
+    content = m.output(
+        m.op("ABS", [m.op("STABLEHLO_MULTIPLY", [m.op("STABLEHLO_ADD", [padded, padded]), padded])])
+    ).content()
     shapes, inputs = {0: (3, 6)}, [m.values((3, 6), F32)]
-    assert [op.converter for op in ext.inspect(content).operators] == ["plugin", "plugin", "tvm", "tvm", "tvm", "plugin"]
+    assert [op.converter for op in ext.inspect(content).operators] == [
+        "plugin",
+        "plugin",
+        "tvm",
+        "tvm",
+        "tvm",
+        "plugin",
+    ]
     package = ext.compile(content, input_shapes=shapes)
     assert package.manifest.executor == "static"
     assert_equal(run(package.executor(), inputs), litert(content, shapes).run(inputs))
@@ -110,7 +127,10 @@ def as_tir(function):
     [
         (lambda b, x: b.map(lambda e: ext.where(e > 0, e, e * 0.5), x), lambda x: np.where(x > 0, x, x * 0.5)),
         (lambda b, x: b.compute(running_sum, x), lambda x: x.cumsum(1)),
-        (lambda b, x: b.compute(lambda t: topi.nn.softmax(topi.tile(t, (1, 99))), x), lambda x: np.tile(np.exp(x) / np.exp(x).sum(1, keepdims=True) / 99, (1, 99))),
+        (
+            lambda b, x: b.compute(lambda t: topi.nn.softmax(topi.tile(t, (1, 99))), x),
+            lambda x: np.tile(np.exp(x) / np.exp(x).sum(1, keepdims=True) / 99, (1, 99)),
+        ),
         (lambda b, x: b.kernel(as_tir(running_sum), [x], [((3, 5), F32)]), lambda x: x.cumsum(1)),
     ],
 )
@@ -136,7 +156,14 @@ def test_users_state_and_check(converter):
         run(executor, [np.full((3, 5), -2)])
 
 
-@pytest.mark.parametrize(("function", "message"), [(lambda b, n: 1 / 0, "ZeroDivisionError"), (lambda b, n: None, "must return values"), (lambda b, n: n.input(0), "1 of 2 outputs")])
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda b, n: 1 / 0, "ZeroDivisionError"),
+        (lambda b, n: None, "must return values"),
+        (lambda b, n: n.input(0), "1 of 2 outputs"),
+    ],
+)
 def test_a_broken_converter_is_named(converter, function, message):
     converter("Mine")(function)
     with pytest.raises(ext.Error, match=f"'Mine'.*{message}"):
@@ -145,7 +172,13 @@ def test_a_broken_converter_is_named(converter, function, message):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("Mine", "@tvm_tflite_ext.converter"), ("ADD", "no converter"), ("FlexErf", "SELECT_TF_OPS"), ("edgetpu-custom-op", "Edge TPU"), ("ethos-u", "Ethos-U")],
+    [
+        ("Mine", "@tvm_tflite_ext.converter"),
+        ("ADD", "no converter"),
+        ("FlexErf", "SELECT_TF_OPS"),
+        ("edgetpu-custom-op", "Edge TPU"),
+        ("ethos-u", "Ethos-U"),
+    ],
 )
 def test_custom_operators_are_named_with_a_remedy(name, message, capfd):
     with pytest.raises(ext.UnsupportedModelError, match=message):
@@ -157,7 +190,9 @@ def test_all_problems_come_in_one_report():
     m = RandomModel()
     unknown = m.op("Mine", [m.x((2,))], m.tensor(F32, (2,)), custom=b"")
     m.output(m.op("SHAPE", [m.op("NEG", [unknown])], m.y(I8), table=False), m.op("DIV", [m.x((2,)), m.x((2,), I32)]))
-    with pytest.raises(ext.InvalidModelError, match=r"(?s)3 problems.*'Mine' \(operator 0.*SHAPE \(operator 2.*DIV \(operator 3"):
+    with pytest.raises(
+        ext.InvalidModelError, match=r"(?s)3 problems.*'Mine' \(operator 0.*SHAPE \(operator 2.*DIV \(operator 3"
+    ):
         ext.compile(m.content())
     assert [op.converter for op in ext.inspect(m.content()).operators] == [None, "plugin", None, None]
 

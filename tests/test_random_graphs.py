@@ -12,7 +12,15 @@ def grow(m, nodes):
     if kind < 3:
         filters, stride = channels if kind == 2 else int(rng.integers(1, 40)), int(rng.choice([1, 1, 2]))
         taps = (1, 1) if kind == 0 else tuple(map(int, rng.choice([1, 2, 3, 3, 3, 5], 2)))
-        result = m.conv(x, channels, filters, taps, (stride, stride), activation=int(rng.integers(4)), groups=None if kind == 2 else 1)
+        result = m.conv(
+            x,
+            channels,
+            filters,
+            taps,
+            (stride, stride),
+            activation=int(rng.integers(4)),
+            groups=None if kind == 2 else 1,
+        )
         return result, (1, -(-height // stride), -(-width // stride), filters)
     if kind < 5:
         partners = [other for other, size in nodes if all(a in (1, b) for a, b in zip(size, shape, strict=True))]
@@ -29,13 +37,17 @@ def grow(m, nodes):
         return m.op("CONCATENATION", [x, other], axis=axis), tuple(n * (1 + (i == axis)) for i, n in enumerate(shape))
     if kind == 8:
         begin = [int(rng.integers(n)) * (rng.random() < 0.4) for n in shape]
-        return m.op("SLICE", [x, m.constant(begin), m.constant([-1] * 4)]), tuple(n - b for n, b in zip(shape, begin, strict=True))
+        return m.op("SLICE", [x, m.constant(begin), m.constant([-1] * 4)]), tuple(
+            n - b for n, b in zip(shape, begin, strict=True)
+        )
     if kind == 9:
         widths = rng.integers(3, size=(4, 2)) * [[0], [1], [1], [rng.random() < 0.3]]
         return m.op("PAD", [x, m.constant(widths)]), tuple(map(int, shape + widths.sum(1)))
     if kind == 10:
         axes = [[1, 2], [3], [1]][rng.integers(3)]
-        return m.op("MEAN", [x, m.constant(axes)], m.y(dtype), keep_dims=True), tuple(1 if i in axes else n for i, n in enumerate(shape))
+        return m.op("MEAN", [x, m.constant(axes)], m.y(dtype), keep_dims=True), tuple(
+            1 if i in axes else n for i, n in enumerate(shape)
+        )
     return m.op("RESHAPE", [x, m.constant([1, width, -1, height])], table=False), (1, width, channels, height)
 
 

@@ -13,7 +13,9 @@ def unary(m, name, dtype, a, b, ratio):
 
 
 def leak(m, name, dtype, a, b, ratio):
-    return m.op("LEAKY_RELU", [m.x((999,), dtype, (a, ZERO[dtype]))], m.y(dtype, (a * 0.3 / ratio, ZERO[dtype])), alpha=0.3)
+    return m.op(
+        "LEAKY_RELU", [m.x((999,), dtype, (a, ZERO[dtype]))], m.y(dtype, (a * 0.3 / ratio, ZERO[dtype])), alpha=0.3
+    )
 
 
 def small(m, shape, dtype, scale, constant=False):
@@ -21,7 +23,9 @@ def small(m, shape, dtype, scale, constant=False):
 
 
 def product(m, name, dtype, a, b, ratio):
-    return m.op(name, [small(m, (999,), dtype, a), small(m, (999,), dtype, b)], m.y(dtype, (a * b / ratio, ZERO[dtype])))
+    return m.op(
+        name, [small(m, (999,), dtype, a), small(m, (999,), dtype, b)], m.y(dtype, (a * b / ratio, ZERO[dtype]))
+    )
 
 
 def sum_of_two(m, name, dtype, a, b, ratio):
@@ -39,7 +43,9 @@ def reduction(m, name, dtype, a, b, ratio):
 
 
 def layer(m, name, dtype, a, b, ratio):
-    shape = {"FULLY_CONNECTED": (4, 4), "BATCH_MATMUL": (4, 4), "DEPTHWISE_CONV_2D": (1, 1, 1, 4)}.get(name, (4, 1, 1, 4))
+    shape = {"FULLY_CONNECTED": (4, 4), "BATCH_MATMUL": (4, 4), "DEPTHWISE_CONV_2D": (1, 1, 1, 4)}.get(
+        name, (4, 1, 1, 4)
+    )
     x, zero = small(m, (1, 9, 9, 4), dtype, a), 100 * (dtype == U8)
     weights = m.c(shape, U8 if zero else I8, (b, zero), (zero - 5, zero + 5))
     bias = m.c((4,), I64 if dtype == I16 else I32, (a * b, 0), (-9, 9))
@@ -64,7 +70,9 @@ TABLE = [
 ]
 
 
-@pytest.mark.parametrize(("build", "name", "dtype"), [(b, n, t) for b, names, types in TABLE for n in names.split() for t in types])
+@pytest.mark.parametrize(
+    ("build", "name", "dtype"), [(b, n, t) for b, names, types in TABLE for n in names.split() for t in types]
+)
 def test_ties_fall_as_in_litert(build, name, dtype):
     model = RandomModel(name)
     for ratio in (0.75, 0.625, 0.375, 0.5, 1.25, 0.875, 0.5625, 0.75):

@@ -28,7 +28,11 @@ PI_5 = {"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "cortex-a76"}
         (" Raspberry-Pi-3 ", "aarch64-unknown-linux-gnu", "NEON"),
         ("graviton2", "aarch64-unknown-linux-gnu", "NEON dot product"),
         ("llvm -mtriple=aarch64-linux-gnu -mattr=+neon,+dotprod,+i8mm", "aarch64-unknown-linux-gnu", "NEON i8mm"),
-        ("llvm -device=arm_cpu -mtriple=armv7l-linux-gnueabihf -mattr=+neon", "armv7-unknown-linux-gnueabihf", "ARMv7 NEON"),
+        (
+            "llvm -device=arm_cpu -mtriple=armv7l-linux-gnueabihf -mattr=+neon",
+            "armv7-unknown-linux-gnueabihf",
+            "ARMv7 NEON",
+        ),
         ("llvm -mtriple=x86_64-pc-linux-gnu -mcpu=core-avx2", "x86_64-unknown-linux-gnu", "AVX2"),
         ("llvm -mtriple=aarch64-linux-android", "aarch64-unknown-linux-android", "NEON"),
         ("llvm -mtriple=thumbv7em-none-eabi -mcpu=cortex-m4", "thumbv7em-unknown-none-eabi", "scalar"),
@@ -72,7 +76,10 @@ def test_presets_ask_for_an_old_glibc_and_run(target, tmp_path):
     assert set(re.findall(r"Shared library: \[(?:lib)?([a-z]+)", listing)) <= {"c", "m", "pthread", "ld"}
 
 
-@pytest.mark.parametrize(("target", "compiler"), [("raspberry-pi-5", "aarch64-linux-gnu-gcc"), ("raspberry-pi-armv7", "arm-linux-gnueabihf-gcc")])
+@pytest.mark.parametrize(
+    ("target", "compiler"),
+    [("raspberry-pi-5", "aarch64-linux-gnu-gcc"), ("raspberry-pi-armv7", "arm-linux-gnueabihf-gcc")],
+)
 def test_gnu_cross_compilers(target, compiler):
     assert_like_litert(kernel_model("fused"), target, runs=1, cross_compiler=compiler)
 
@@ -85,7 +92,9 @@ def test_zigs_cache_never_links_stale_weights():
 
 def test_without_a_toolchain_both_remedies_are_named(monkeypatch):
     find = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == "ziglang" else find(name, *rest))
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name, *rest: None if name == "ziglang" else find(name, *rest)
+    )
     with pytest.raises(ext.TargetError, match=r"`cross` extra.*--cross-compiler"):
         ext.compile(example_model(), "raspberry-pi-4")
 
@@ -111,7 +120,11 @@ def test_runner(tmp_path):
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
 @pytest.mark.parametrize(
     "model",
-    [*(casts(dtype, (I8, F32, "complex64")) for dtype in (I8, F32, "complex64")), kernel_model("fused"), kernel_model("reductions", [I8])],
+    [
+        *(casts(dtype, (I8, F32, "complex64")) for dtype in (I8, F32, "complex64")),
+        kernel_model("fused"),
+        kernel_model("reductions", [I8]),
+    ],
 )
 def test_bare_metal(model, target, tmp_path):
     package, inputs = ext.compile(model.content(), target), model.feed()

@@ -46,7 +46,9 @@ def compile(
 
     checked = stages.resolve(target, target_options)
     toolchain = stages.find_toolchain(checked, cross_compiler and os.fspath(cross_compiler), cross_compiler_options)
-    job = stages.Job(checked, toolchain, module_name, rounding, static_library, runner, dump_code, progress or (lambda *_: None))
+    job = stages.Job(
+        checked, toolchain, module_name, rounding, static_library, runner, dump_code, progress or (lambda *_: None)
+    )
     return job.build(entry, strict)
 
 

@@ -11,7 +11,9 @@ _RELAY_ROUTE = """  mod, params = tvm_tflite_ext.from_tflite(model)
 
 def _has(module: str) -> bool:
     spec = importlib.util.find_spec("tvm")
-    return spec is not None and any((Path(folder) / module).is_dir() for folder in spec.submodule_search_locations or ())
+    return spec is not None and any(
+        (Path(folder) / module).is_dir() for folder in spec.submodule_search_locations or ()
+    )
 
 
 def is_relay() -> bool:
@@ -26,4 +28,6 @@ def require_tvm() -> None:
 def require_relax(feature: str) -> None:
     require_tvm()
     if is_relay():
-        raise TargetError(f"{feature} needs today's TVM (apache-tvm 0.27), but this TVM has Relay. Build with:\n{_RELAY_ROUTE}")
+        raise TargetError(
+            f"{feature} needs today's TVM (apache-tvm 0.27), but this TVM has Relay. Build with:\n{_RELAY_ROUTE}"
+        )

@@ -46,7 +46,10 @@ def inspect(model: ModelSource, input_shapes: InputShapes | None = None, *, sign
             hook.import_view(view)
         except Error as error:
             problem = str(error)
-    operators = {(entry.graph.index, op.index): OperatorInfo(entry.graph.index, op.index, op.name, None, problem) for op in entry.graph.operators}
+    operators = {
+        (entry.graph.index, op.index): OperatorInfo(entry.graph.index, op.index, op.name, None, problem)
+        for op in entry.graph.operators
+    }
     for outcome in view.outcomes:
         place = outcome.graph.index, outcome.operator.index
         operators[place] = OperatorInfo(*place, outcome.operator.name, outcome.converter, outcome.problem)

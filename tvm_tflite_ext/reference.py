@@ -29,10 +29,16 @@ class Reference:
         try:
             from ai_edge_litert import interpreter as litert
         except ImportError:
-            raise Error("comparing needs LiteRT: install the `verify` extra (pip install ai-edge-litert==2.4.1)") from None
+            raise Error(
+                "comparing needs LiteRT: install the `verify` extra (pip install ai-edge-litert==2.4.1)"
+            ) from None
         self._entry, self._graph = entry, entry.graph.index
         kinds = litert.OpResolverType
-        resolvers = (kinds.BUILTIN_REF, kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES, kinds.AUTO) if kernels == "reference" else (kinds.AUTO,)
+        resolvers = (
+            (kinds.BUILTIN_REF, kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES, kinds.AUTO)
+            if kernels == "reference"
+            else (kinds.AUTO,)
+        )
         failures = []
         for resolver in resolvers:
             try:
@@ -76,7 +82,9 @@ class Reference:
         return np.asarray(self._native.GetTensor(index, self._graph))
 
 
-def reference_tensors(entry: Entry, kernels: str, tensors: Sequence[int], feeds: Sequence[Sequence[Array]], is_inner: bool) -> list[list[Array]]:
+def reference_tensors(
+    entry: Entry, kernels: str, tensors: Sequence[int], feeds: Sequence[Sequence[Array]], is_inner: bool
+) -> list[list[Array]]:
     """The tensors after each run. LiteRT runs in a child process, since its reference kernels abort on some inputs."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
@@ -159,7 +167,10 @@ class Difference:
 def _errors(found: Array, wanted: Array) -> Array:
     if found.dtype.kind in "iub":
         return np.where(found == wanted, 0, np.maximum(np.abs(found.astype(np.float64) - wanted), 1))
-    found, wanted = (array.astype(np.result_type(np.float64 if array.dtype.kind != "c" else array.dtype)) for array in (found, wanted))
+    found, wanted = (
+        array.astype(np.result_type(np.float64 if array.dtype.kind != "c" else array.dtype))
+        for array in (found, wanted)
+    )
     with np.errstate(all="ignore"):
         agree = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
         return np.where(agree, 0, np.nan_to_num(np.abs(found - wanted), nan=np.inf, posinf=np.inf))

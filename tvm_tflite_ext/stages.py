@@ -34,7 +34,9 @@ _WORKSPACE_ALLOWANCE = 1.2
 
 
 def instruction_set(target: Target, rounding: str = "exact") -> Isa:
-    return dataclasses.replace(instruction_sets.pick(target.architecture, target.features), rounds_in_float=rounding == "fast")
+    return dataclasses.replace(
+        instruction_sets.pick(target.architecture, target.features), rounds_in_float=rounding == "fast"
+    )
 
 
 @contextmanager
@@ -82,15 +84,24 @@ class Job:
                     files = link_for_vm(module, self.target, isa, states, self.toolchain)
                 return Package(dataclasses.replace(manifest, executor="vm"), files, self._dumps(imported, None))
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
-        library = Library.plan(self.module_name, self.target, isa, program, states, (manifest.inputs, manifest.outputs), budget)
+        library = Library.plan(
+            self.module_name, self.target, isa, program, states, (manifest.inputs, manifest.outputs), budget
+        )
         files = library.link(self.toolchain, self._wanted_files(), self.progress)
-        manifest = dataclasses.replace(manifest, workspace_bytes=library.workspace_bytes, flash_bytes=library.flash_bytes, kernels=tuple(library.schedule.descriptions))
+        manifest = dataclasses.replace(
+            manifest,
+            workspace_bytes=library.workspace_bytes,
+            flash_bytes=library.flash_bytes,
+            kernels=tuple(library.schedule.descriptions),
+        )
         return Package(manifest, files, self._dumps(imported, library))
 
     def _manifest(self, view: ModelView, isa: Isa, states: list[Any]) -> Manifest:
         live, target, keys = summary.live_tensor_bytes(view), self.target, [state.key for state in states]
         if live > limits.WORKSPACE_BYTES:
-            raise UnsupportedModelError(f"the model keeps {live} bytes of tensors alive; the workspace limit is {limits.WORKSPACE_BYTES}")
+            raise UnsupportedModelError(
+                f"the model keeps {live} bytes of tensors alive; the workspace limit is {limits.WORKSPACE_BYTES}"
+            )
         return Manifest(
             module_name=self.module_name,
             executor="static",
@@ -98,7 +109,9 @@ class Job:
             architecture=target.architecture,
             triple=target.triple,
             cpu=target.cpu,
-            cpu_flags=tuple(f.flag for name, f in CHECKED.get(target.architecture, {}).items() if name in target.features),
+            cpu_flags=tuple(
+                f.flag for name, f in CHECKED.get(target.architecture, {}).items() if name in target.features
+            ),
             instruction_set=isa.name,
             rounding=self.rounding,
             inputs=summary.tensor_infos(view, is_input=True),

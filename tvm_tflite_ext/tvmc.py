@@ -34,7 +34,13 @@ TUNING = "kernels need no tuning; run `compile` directly"
 class TVMCModel:
     """A checked model. `mod` is its Relax module, in which the weights are constants, so `params` is empty."""
 
-    def __init__(self, model: "ModelSource | None" = None, shape_dict: InputShapes | None = None, *, model_path: PathLike | None = None) -> None:
+    def __init__(
+        self,
+        model: "ModelSource | None" = None,
+        shape_dict: InputShapes | None = None,
+        *,
+        model_path: PathLike | None = None,
+    ) -> None:
         self.model, self.shape_dict, self.params = read_model(model or model_path), shape_dict, dict[str, Any]()
         choose_entry(self.model, None, shape_dict)
 
@@ -93,7 +99,9 @@ def require_cpu(device: Any) -> None:
         raise TargetError(f"models run on the cpu device only, not {str(device)!r}")
 
 
-def load(path: PathLike, model_format: str | None = None, shape_dict: InputShapes | None = None, **kwargs: Any) -> TVMCModel:
+def load(
+    path: PathLike, model_format: str | None = None, shape_dict: InputShapes | None = None, **kwargs: Any
+) -> TVMCModel:
     require_tflite(model_format)
     if given := [key for key, value in kwargs.items() if value is not None]:
         raise InvalidModelError(f"load has no keyword {given[0]!r}; add converters with @tvm_tflite_ext.converter")
@@ -128,7 +136,9 @@ def compile(
     if unknown := sorted(ignored.keys() - _IGNORED):
         raise TargetError(f"compile has no keyword {unknown[0]!r}")
     if mixed_precision or output_format not in ("so", "tar"):
-        raise TargetError(MIXED_PRECISION if mixed_precision else f"the output format must be so or tar, not {output_format!r}")
+        raise TargetError(
+            MIXED_PRECISION if mixed_precision else f"the output format must be so or tar, not {output_format!r}"
+        )
     for name in [key for key, value in ignored.items() if value] + ["opt_level"] * (opt_level != 3):
         warnings.warn(f"{name} has no effect any more", stacklevel=2)
     compiled = driver.compile(
@@ -175,8 +185,12 @@ def run(
     executor.run()
     outputs = npz.named_outputs(executor)
     for kernel in executor.profile() if profile else ():
-        print(f"{kernel.seconds * 1e6:10.1f} us {kernel.share:6.1%} {kernel.kernel} {' '.join(map(printable, kernel.operators))}")
-    return TVMCResult(outputs, executor.benchmark(repeat=repeat, number=number, end_to_end=end_to_end) if benchmark else None)
+        print(
+            f"{kernel.seconds * 1e6:10.1f} us {kernel.share:6.1%} {kernel.kernel} {' '.join(map(printable, kernel.operators))}"
+        )
+    return TVMCResult(
+        outputs, executor.benchmark(repeat=repeat, number=number, end_to_end=end_to_end) if benchmark else None
+    )
 
 
 def tune(*args: Any, **kwargs: Any) -> None:

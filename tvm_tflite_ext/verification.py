@@ -67,11 +67,17 @@ def verify(
     def compiled(tensors: Sequence[int]) -> Package:
         graph = dataclasses.replace(entry.graph, outputs=tuple(tensors))
         graphs = tuple(graph if other is entry.graph else other for other in entry.model.graphs)
-        return driver.compile(dataclasses.replace(entry.model, graphs=graphs), target, input_shapes, signature=signature, **options)
+        return driver.compile(
+            dataclasses.replace(entry.model, graphs=graphs), target, input_shapes, signature=signature, **options
+        )
 
     package = compiled(entry.graph.outputs)
     executor, generator, feeds = package.executor(), np.random.default_rng(0), []
-    given = inputs if isinstance(inputs, Mapping) else dict(enumerate([inputs] if isinstance(inputs, np.ndarray) else inputs or ()))
+    given = (
+        inputs
+        if isinstance(inputs, Mapping)
+        else dict(enumerate([inputs] if isinstance(inputs, np.ndarray) else inputs or ()))
+    )
     for run in range(runs):
         for key, array in [*enumerate(varied_input(info, generator, run) for info in package.inputs), *given.items()]:
             executor.set_input(key, array)
@@ -81,7 +87,12 @@ def verify(
         checks += _compare(entry, compiled(logits), logits, feeds)
     equal, first = all(check.equal for check in checks), None
     if not equal:
-        computed = [i for op in entry.graph.operators for i in op.outputs if entry.graph.tensors[i].type not in dtypes.NON_NUMERIC]
+        computed = [
+            i
+            for op in entry.graph.operators
+            for i in op.outputs
+            if entry.graph.tensors[i].type not in dtypes.NON_NUMERIC
+        ]
         suspects = _compare(entry, compiled(computed), computed, feeds) + checks
         first = next(check for check in suspects if not check.equal)
     return Verification(equal, package.manifest.target, executor.is_emulated, runs, tuple(checks), first)
@@ -104,10 +115,17 @@ def _logits(graph: Graph) -> list[int]:
 
 def _computes_in_float(graph: Graph) -> bool:
     exact = (*_TRANSPARENT, "CAST")
-    return any(op.name not in exact and dtypes.is_float(graph.tensors[i].type) for op in graph.operators if not op.is_custom for i in op.outputs)
+    return any(
+        op.name not in exact and dtypes.is_float(graph.tensors[i].type)
+        for op in graph.operators
+        if not op.is_custom
+        for i in op.outputs
+    )
 
 
-def _compare(entry: Entry, package: Package, tensors: Sequence[int], feeds: Sequence[Sequence[Array]]) -> list[TensorCheck]:
+def _compare(
+    entry: Entry, package: Package, tensors: Sequence[int], feeds: Sequence[Sequence[Array]]
+) -> list[TensorCheck]:
     executor, writers, is_inner = package.executor(), _writers(entry.graph), tuple(tensors) != entry.graph.outputs
     wanted = reference_tensors(entry, "reference", tensors, feeds, is_inner)
     default = reference_tensors(entry, "default", tensors, feeds, is_inner) if _computes_in_float(entry.graph) else None
@@ -117,10 +135,14 @@ def _compare(entry: Entry, package: Package, tensors: Sequence[int], feeds: Sequ
             executor.set_input(index, array)
         executor.run()
         for position, theirs in enumerate(wanted[run]):
-            found[position].append(difference(executor.get_output(position).numpy(), theirs, default and default[run][position]))
+            found[position].append(
+                difference(executor.get_output(position).numpy(), theirs, default and default[run][position])
+            )
     checks = []
     for info, index, differences in zip(package.outputs, tensors, found, strict=True):
         worst, writer = max(differences, key=lambda d: (not d.is_equal, d.error)), writers.get(index)
         origin = (writer.name, writer.index) if writer else (None, None)
-        checks.append(TensorCheck(info.name, info.dtype, worst.is_equal, worst.error, worst.tolerance, worst.count, *origin))
+        checks.append(
+            TensorCheck(info.name, info.dtype, worst.is_equal, worst.error, worst.tolerance, worst.count, *origin)
+        )
     return checks

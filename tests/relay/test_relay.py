@@ -23,7 +23,12 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 HOST = "llvm -mtriple=x86_64-unknown-linux-gnu -mcpu=x86-64"
 # The target, the GNU prefix, qemu's name, and what readelf must show.
 ARM = {
-    "aarch64": ("llvm -mtriple=aarch64-unknown-linux-gnu -mcpu=cortex-a72", "aarch64-linux-gnu", "aarch64", ["AArch64"]),
+    "aarch64": (
+        "llvm -mtriple=aarch64-unknown-linux-gnu -mcpu=cortex-a72",
+        "aarch64-linux-gnu",
+        "aarch64",
+        ["AArch64"],
+    ),
     "armv7": (
         "llvm -mtriple=armv7-unknown-linux-gnueabihf -mcpu=cortex-a7 -mattr=+neon -mfloat-abi=hard",
         "arm-linux-gnueabihf",
@@ -106,7 +111,9 @@ def test_graph_executor_equals_litert(name):
 @pytest.mark.parametrize("name", FOUNDING)
 def test_builds_and_links_for_arm(name, architecture, tmp_path):
     target, prefix, _, marks = ARM[architecture]
-    build(ext.from_tflite(FOUNDING[name]().content()), target).export_library(str(tmp_path / "model.so"), cc=f"{prefix}-g++")
+    build(ext.from_tflite(FOUNDING[name]().content()), target).export_library(
+        str(tmp_path / "model.so"), cc=f"{prefix}-g++"
+    )
     header = subprocess.check_output([f"{prefix}-readelf", "-h", "-A", tmp_path / "model.so"], text=True)
     assert [mark for mark in marks if mark not in header] == []
 
@@ -124,11 +131,15 @@ def test_arm_kernel_runs_under_qemu(operator, architecture, tmp_path):
     library.get_lib().export_library(str(tmp_path / "model.so"), cc=f"{prefix}-g++")
     (kernel,) = [name for name in library.function_metadata if name != "__tvm_main__"]
     source = Path(__file__).with_name("call_packed.c")
-    subprocess.run([f"{prefix}-gcc", f"-DKERNEL={kernel}", source, "./model.so", "-o", "call"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [f"{prefix}-gcc", f"-DKERNEL={kernel}", source, "./model.so", "-o", "call"], cwd=tmp_path, check=True
+    )
     inputs = model.feed()
     kinds = ["int" if array.dtype == np.int32 else "float" for array in inputs]
     output = subprocess.check_output(
-        [f"qemu-{qemu}", "-L", f"/usr/{prefix}", "./call", *kinds], cwd=tmp_path, input=b"".join(x.tobytes() for x in inputs)
+        [f"qemu-{qemu}", "-L", f"/usr/{prefix}", "./call", *kinds],
+        cwd=tmp_path,
+        input=b"".join(x.tobytes() for x in inputs),
     )
     assert_equal([np.frombuffer(output, np.float32)], litert(model.content()).run(inputs))
 
@@ -178,9 +189,29 @@ def test_the_same_command_lines_serve_both_generations(tmp_path):
     path.write_bytes(model.content())
     np.savez(tmp_path / "in.npz", t0=model.values((3, 4, 6), F32))
     for python in (sys.executable, os.environ["TFLITE_RELAX_PYTHON"]):
-        flags = "--target", "llvm", "--target-llvm-mtriple", "x86_64-unknown-linux-gnu", "--target-llvm-mcpu", "x86-64", "-O", "3"
-        compiled = command("compile", *flags, "--input-shapes", "t0:[3,4,6]", "-o", tmp_path / "m.tar", path, python=python)
-        ran = command("run", "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz", "--print-time", tmp_path / "m.tar", python=python)
+        flags = (
+            "--target",
+            "llvm",
+            "--target-llvm-mtriple",
+            "x86_64-unknown-linux-gnu",
+            "--target-llvm-mcpu",
+            "x86-64",
+            "-O",
+            "3",
+        )
+        compiled = command(
+            "compile", *flags, "--input-shapes", "t0:[3,4,6]", "-o", tmp_path / "m.tar", path, python=python
+        )
+        ran = command(
+            "run",
+            "--inputs",
+            tmp_path / "in.npz",
+            "--outputs",
+            tmp_path / "out.npz",
+            "--print-time",
+            tmp_path / "m.tar",
+            python=python,
+        )
         assert (compiled.returncode, ran.returncode) == (0, 0), compiled.stderr + ran.stderr
         assert "mean (ms)" in ran.stdout
         outputs.append(dict(np.load(tmp_path / "out.npz")))

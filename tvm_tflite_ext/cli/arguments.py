@@ -26,19 +26,25 @@ def input_shapes(text: str) -> dict[str, list[int]]:
             break
         shapes[match[1]], position = [int(size) if int(size) > 0 else -1 for size in sizes], match.end()
     if position < len(text) or not shapes:
-        raise argparse.ArgumentTypeError(f'cannot read {text[position:]!r}; write "name:[1,224,224,3] other:[1]", each name once')
+        raise argparse.ArgumentTypeError(
+            f'cannot read {text[position:]!r}; write "name:[1,224,224,3] other:[1]", each name once'
+        )
     return shapes
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="the .tflite file")
-    parser.add_argument("--input-shapes", type=input_shapes, metavar="SHAPES", help='such as "image:[1,224,224,3] mask:[1]"')
+    parser.add_argument(
+        "--input-shapes", type=input_shapes, metavar="SHAPES", help='such as "image:[1,224,224,3] mask:[1]"'
+    )
     parser.add_argument("--signature", metavar="KEY", help="which signature, in a file with several")
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("target")
-    group.add_argument("--target", help='native (the default), a preset from `targets`, "llvm -mtriple=...", JSON or a TVM tag')
+    group.add_argument(
+        "--target", help='native (the default), a preset from `targets`, "llvm -mtriple=...", JSON or a TVM tag'
+    )
     for name in (*_LLVM_OPTIONS, *_RARE_LLVM_OPTIONS):
         text = f"the target's -{name}" if name in _LLVM_OPTIONS else argparse.SUPPRESS
         group.add_argument(f"--target-llvm-{name}", dest=f"llvm {name}", metavar=name[1:].upper(), help=text)

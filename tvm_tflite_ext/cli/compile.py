@@ -15,11 +15,21 @@ from tvm_tflite_ext.runtime.package import Package
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
-    parser.add_argument("-o", "--output", type=Path, default="module.tar", help=".tar (the default) for a package; .so or .a for a library and header")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default="module.tar",
+        help=".tar (the default) for a package; .so or .a for a library and header",
+    )
     parser.add_argument("--module-name", default="model", metavar="NAME", help="the prefix of the C names")
-    parser.add_argument("--runner", type=Path, metavar="PATH", help="also write a program that runs and times the model")
+    parser.add_argument(
+        "--runner", type=Path, metavar="PATH", help="also write a program that runs and times the model"
+    )
     parser.add_argument("--strict", action="store_true", help="make warnings about the model errors")
-    parser.add_argument("--dump-code", metavar="KINDS", help=f"write OUTPUT.KIND for each of: {','.join(driver.DUMP_KINDS)}")
+    parser.add_argument(
+        "--dump-code", metavar="KINDS", help=f"write OUTPUT.KIND for each of: {','.join(driver.DUMP_KINDS)}"
+    )
     arguments.add_target(parser)
     parser.add_argument("-O", "--opt-level", type=int, choices=range(4), default=3, help=argparse.SUPPRESS)
     parser.add_argument("-f", "--output-format", default="so", help=argparse.SUPPRESS)
@@ -30,7 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     tvmc.require_tflite(options.model_format)
     if options.output_format != "so":
-        raise TargetError(f"the output format {options.output_format!r} is not supported; `-o model.a` gives a library for firmware")
+        raise TargetError(
+            f"the output format {options.output_format!r} is not supported; `-o model.a` gives a library for firmware"
+        )
     if options.opt_level != 3:
         output.notice("--opt-level is ignored: kernels are always optimized")
     paths = [options.output, *filter(None, [options.runner])]
@@ -64,11 +76,18 @@ def _summarize(package: Package, files: dict[Path, bytes]) -> None:
         *(("wrote", f"{path}, size {len(content):,} bytes") for path, content in files.items()),
     ]
     if manifest.executor == "static":
-        rows.append(("workspace", f"{manifest.workspace_bytes:,} bytes; the most tensors live at once take {manifest.live_tensor_bytes:,}"))
+        rows.append(
+            (
+                "workspace",
+                f"{manifest.workspace_bytes:,} bytes; the most tensors live at once take {manifest.live_tensor_bytes:,}",
+            )
+        )
     else:
         rows.append(("workspace", "allocated by TVM's VM"))
     if manifest.flash_bytes:
         buffers = sum(info.bytes for info in (*package.inputs, *package.outputs))
         rows.append(("flash", f"{manifest.flash_bytes:,} bytes of code and weights"))
-        rows.append(("RAM", f"{manifest.workspace_bytes + buffers:,} bytes of workspace, inputs and outputs, beside the stack"))
+        rows.append(
+            ("RAM", f"{manifest.workspace_bytes + buffers:,} bytes of workspace, inputs and outputs, beside the stack")
+        )
     output.table(rows)

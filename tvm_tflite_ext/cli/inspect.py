@@ -18,10 +18,20 @@ def execute(options: argparse.Namespace) -> None:
     if options.json:
         return output.as_json(found)
     signatures = [("signatures", ", ".join(found.signatures))] if found.signatures else []
-    output.table([*signatures, *output.tensor_rows("input", found.inputs), *output.tensor_rows("output", found.outputs)])
+    output.table(
+        [*signatures, *output.tensor_rows("input", found.inputs), *output.tensor_rows("output", found.outputs)]
+    )
     print()
     output.table(
-        ((f"{op.subgraph}.{op.index}" if op.subgraph else op.index, op.name, _CONVERTERS[op.converter], op.problem or "") for op in found.operators),
+        (
+            (
+                f"{op.subgraph}.{op.index}" if op.subgraph else op.index,
+                op.name,
+                _CONVERTERS[op.converter],
+                op.problem or "",
+            )
+            for op in found.operators
+        ),
         (">index", "operator", "converted by", ""),
     )
     for warning in found.warnings:

@@ -26,7 +26,9 @@ def _parser() -> argparse.ArgumentParser:
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.add_argument("-v", "--verbose", action="count", default=argparse.SUPPRESS, help="show where an error arose")
+        command.add_argument(
+            "-v", "--verbose", action="count", default=argparse.SUPPRESS, help="show where an error arose"
+        )
     return parser
 
 
@@ -48,8 +50,12 @@ def _dispatch(arguments: Sequence[str]) -> int:
         raise TargetError(tvmc.TUNING)
     parser = _parser()
     options, unknown = parser.parse_known_args(arguments)
-    if other_kinds := [word for word in unknown if word.startswith("--target-") and not word.startswith("--target-llvm-")]:
-        raise TargetError(f"{other_kinds[0].partition('=')[0]} belongs to another kind of target; only llvm is supported")
+    if other_kinds := [
+        word for word in unknown if word.startswith("--target-") and not word.startswith("--target-llvm-")
+    ]:
+        raise TargetError(
+            f"{other_kinds[0].partition('=')[0]} belongs to another kind of target; only llvm is supported"
+        )
     if unknown:
         parser.error(f"unrecognized arguments: {' '.join(map(ascii, unknown))}")
     if options.config:

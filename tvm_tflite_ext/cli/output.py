@@ -28,7 +28,9 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
     for heading in header:
         grid.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
     for row in rows:
-        grid.add_row(*(Text(printable(str(cell)).encode(encoding, "backslashreplace").decode(encoding)) for cell in row))
+        grid.add_row(
+            *(Text(printable(str(cell)).encode(encoding, "backslashreplace").decode(encoding)) for cell in row)
+        )
     console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
     with console.capture() as capture:
         console.print(grid)
@@ -36,7 +38,9 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
 
 
 def tensor_rows(kind: str, infos: Sequence[TensorInfo]) -> list[tuple[str, str]]:
-    return [(f"{kind} {index}", f"{' or '.join((info.name, *info.aliases))}: {info}") for index, info in enumerate(infos)]
+    return [
+        (f"{kind} {index}", f"{' or '.join((info.name, *info.aliases))}: {info}") for index, info in enumerate(infos)
+    ]
 
 
 def as_json(value: Any) -> None:

@@ -9,7 +9,16 @@ from tvm_tflite_ext.errors import TargetError
 
 _FIXED_PASSES = "the passes are fixed; --dump-code shows their results"
 _ONE_EXECUTOR = "there is one static executor; `-o model.so` or `-o model.a` gives its C interface"
-_POOL_SETTINGS = ("targets", "size-hint-bytes", "clock-frequency-hz", "read-bandwidth-bytes-per-cycle", "write-bandwidth-bytes-per-cycle", "read-latency-cycles", "write-latency-cycles", "target-burst-bytes")
+_POOL_SETTINGS = (
+    "targets",
+    "size-hint-bytes",
+    "clock-frequency-hz",
+    "read-bandwidth-bytes-per-cycle",
+    "write-bandwidth-bytes-per-cycle",
+    "read-latency-cycles",
+    "write-latency-cycles",
+    "target-burst-bytes",
+)
 _AOT_SETTINGS = ("link-params", "unpacked-api", "interface-api", "workspace-byte-alignment", "constant-byte-alignment")
 # Flags, how many values each takes, and why it is ignored.
 _IGNORED: dict[str, list[tuple[str, Any, str]]] = {
@@ -18,11 +27,23 @@ _IGNORED: dict[str, list[tuple[str, Any, str]]] = {
         ("--pass-config --disabled-pass --print-ir-before --print-ir-after", None, _FIXED_PASSES),
         ("--print-pass-times", 0, _FIXED_PASSES),
         ("--desired-layout", "+", "kernels choose their own layout"),
-        ("--desired-layout-ops --mixed-precision-ops", "+", "kernels choose their own layout and keep the model's types"),
+        (
+            "--desired-layout-ops --mixed-precision-ops",
+            "+",
+            "kernels choose their own layout and keep the model's types",
+        ),
         ("--mixed-precision-calculation-type --mixed-precision-acc-type", None, "kernels keep the model's types"),
-        ("--executor --runtime --executor-graph-link-params --runtime-cpp-system-lib --runtime-crt-system-lib", None, _ONE_EXECUTOR),
+        (
+            "--executor --runtime --executor-graph-link-params --runtime-cpp-system-lib --runtime-crt-system-lib",
+            None,
+            _ONE_EXECUTOR,
+        ),
         (" ".join(f"--executor-aot-{name}" for name in _AOT_SETTINGS), None, _ONE_EXECUTOR),
-        (" ".join(["--workspace-pools", *(f"--workspace-pools-{name}" for name in _POOL_SETTINGS)]), None, "there is one workspace"),
+        (
+            " ".join(["--workspace-pools", *(f"--workspace-pools-{name}" for name in _POOL_SETTINGS)]),
+            None,
+            "there is one workspace",
+        ),
         ("--dump-offloads", None, "nothing is offloaded; `inspect` shows who converts each operator"),
     ],
     "run": [],

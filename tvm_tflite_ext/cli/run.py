@@ -23,11 +23,17 @@ _PROFILE_RUNS = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("package", metavar="PACKAGE", help="the .tar from `compile`")
-    parser.add_argument("-i", "--inputs", type=Path, metavar="FILE", help="an .npz by input name, or an .npy for a single input")
-    parser.add_argument("-o", "--outputs", type=Path, metavar="FILE", help="an .npz to write, with keys output_0, output_1, ...")
+    parser.add_argument(
+        "-i", "--inputs", type=Path, metavar="FILE", help="an .npz by input name, or an .npy for a single input"
+    )
+    parser.add_argument(
+        "-o", "--outputs", type=Path, metavar="FILE", help="an .npz to write, with keys output_0, output_1, ..."
+    )
     parser.add_argument("--fill-mode", choices=npz.FILL_MODES, default="random", help="for inputs that are not given")
     parser.add_argument("--threads", type=positive, default=1, metavar="N")
-    parser.add_argument("--print-top", type=positive, metavar="N", help="the positions and values of the first output's N largest")
+    parser.add_argument(
+        "--print-top", type=positive, metavar="N", help="the positions and values of the first output's N largest"
+    )
     parser.add_argument("--print-time", action="store_true", help="time REPEAT means of NUMBER runs")
     parser.add_argument("--repeat", type=positive, default=1)
     parser.add_argument("--number", type=positive, default=1)
@@ -50,13 +56,23 @@ def execute(options: argparse.Namespace) -> None:
     if options.outputs:
         npz.write_outputs(options.outputs, outputs)
     top = _top(outputs["output_0"], options.print_top) if options.print_top else None
-    times = executor.benchmark(repeat=options.repeat, number=options.number, end_to_end=options.end_to_end) if options.print_time else None
+    times = (
+        executor.benchmark(repeat=options.repeat, number=options.number, end_to_end=options.end_to_end)
+        if options.print_time
+        else None
+    )
     kernels = executor.profile(max(options.repeat * options.number, _PROFILE_RUNS)) if options.profile else None
     if options.json:
         report: dict[str, Any] = {"emulated": executor.is_emulated}
-        report.update({} if top is None else {"top": {"indices": top[0].astype(int).tolist(), "values": top[1].tolist()}})
+        report.update(
+            {} if top is None else {"top": {"indices": top[0].astype(int).tolist(), "values": top[1].tolist()}}
+        )
         report.update({"seconds": vars(times)} if times else {})
-        report.update({"kernels": [{**dataclasses.asdict(k), "gmacs_per_second": k.gmacs_per_second} for k in kernels]} if kernels else {})
+        report.update(
+            {"kernels": [{**dataclasses.asdict(k), "gmacs_per_second": k.gmacs_per_second} for k in kernels]}
+            if kernels
+            else {}
+        )
         return output.as_json(report)
     if kernels:
         _print_profile(kernels, executor.is_emulated)
@@ -77,8 +93,19 @@ def _top(values: Array, count: int) -> Array:
 def _print_profile(kernels: list[KernelTime], is_emulated: bool) -> None:
     longest = max(kernel.share for kernel in kernels) or 1
     rows = [
-        (k.kernel, " ".join(k.operators), f"{k.seconds * 1e6:.1f}", f"{k.share:.1%}", f"{k.gmacs_per_second:.1f}" if k.macs else "", "#" * round(_BAR_WIDTH * k.share / longest))
+        (
+            k.kernel,
+            " ".join(k.operators),
+            f"{k.seconds * 1e6:.1f}",
+            f"{k.share:.1%}",
+            f"{k.gmacs_per_second:.1f}" if k.macs else "",
+            "#" * round(_BAR_WIDTH * k.share / longest),
+        )
         for k in kernels
     ]
-    total = ("total", "emulated, so no guide to a real board" * is_emulated, f"{sum(k.seconds for k in kernels) * 1e6:.1f}")
+    total = (
+        "total",
+        "emulated, so no guide to a real board" * is_emulated,
+        f"{sum(k.seconds for k in kernels) * 1e6:.1f}",
+    )
     output.table([*rows, total], ("kernel", "operators", ">time (us)", ">share", ">GMAC/s", ""))

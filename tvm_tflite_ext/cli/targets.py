@@ -14,4 +14,6 @@ def execute(options: argparse.Namespace) -> None:
     if options.json:
         return output.as_json({name: preset._asdict() for name, preset in PRESETS.items()})
     host = [("native", "This machine (the default)"), ("llvm", "Any CPU of this machine's architecture")]
-    output.table([*host, *((name, *preset[:3]) for name, preset in PRESETS.items())], ("target", "for", "triple", "CPU"))
+    output.table(
+        [*host, *((name, *preset[:3]) for name, preset in PRESETS.items())], ("target", "for", "triple", "CPU")
+    )

@@ -15,7 +15,9 @@ DIFFERS = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
-    parser.add_argument("-i", "--inputs", type=Path, metavar="FILE", help="an .npz or .npy; inputs that it lacks are random")
+    parser.add_argument(
+        "-i", "--inputs", type=Path, metavar="FILE", help="an .npz or .npy; inputs that it lacks are random"
+    )
     parser.add_argument("--runs", type=arguments.positive, default=3, metavar="N", help="how many runs in a row")
     parser.add_argument("--json", action="store_true")
     arguments.add_target(parser)
@@ -32,11 +34,15 @@ def execute(options: argparse.Namespace) -> int:
     count = len(choose_entry(model, options.signature).graph.inputs)
     inputs = npz.read_inputs(options.inputs, count) if options.inputs else None
     with output.progress() as progress:
-        result = verify(model, inputs=inputs, runs=options.runs, progress=progress, **arguments.compile_options(options))
+        result = verify(
+            model, inputs=inputs, runs=options.runs, progress=progress, **arguments.compile_options(options)
+        )
     if options.json:
         output.as_json(result)
         return 0 if result else DIFFERS
-    output.table((check.name, check.dtype, "equal" if check.equal else "DIFFERS", _size(check)) for check in result.outputs)
+    output.table(
+        (check.name, check.dtype, "equal" if check.equal else "DIFFERS", _size(check)) for check in result.outputs
+    )
     where = f"{result.runs} runs on {result.target}{', emulated' * result.emulated}"
     print(f"{'Equals' if result else 'Differs from'} LiteRT over {where}.")
     if first := result.first_departure:

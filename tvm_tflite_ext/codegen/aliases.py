@@ -75,12 +75,21 @@ class Aliases:
             function = step.primitive if isinstance(step.primitive, Map) else step.epilogue
             if function is None or (result := step.results[0]) in self._placed:
                 continue
-            reads = list(zip(step.extras, function.accesses[1:], strict=True) if step.epilogue else zip(step.operands, function.accesses, strict=True))
+            reads = list(
+                zip(step.extras, function.accesses[1:], strict=True)
+                if step.epilogue
+                else zip(step.operands, function.accesses, strict=True)
+            )
             for operand, access in reads:
                 root = self.root(operand)[0]
                 is_spent = last_read[root] is step and root in self._written and root not in outputs
                 is_only_use = sum(self.root(other)[0] is root for other in step.reads) == 1
-                if is_spent and is_only_use and root.bytes == operand.bytes == result.bytes and access.is_identity(function.shape, operand.size):
+                if (
+                    is_spent
+                    and is_only_use
+                    and root.bytes == operand.bytes == result.bytes
+                    and access.is_identity(function.shape, operand.size)
+                ):
                     self._parents[result] = root, 0
                     last_read[root] = last_read.get(result, step)
                     break

@@ -34,18 +34,38 @@ def _tensor_macros(prefix: str, tensors: Sequence[TensorInfo]) -> Iterator[str]:
     yield f"#define {prefix}_COUNT {len(tensors)}"
     yield f"#define {prefix}_SIZES {_list([tensor.bytes for tensor in tensors])}"
     for index, tensor in enumerate(tensors):
-        fields = {"NAME": literal(tensor.name), "TYPE": literal(tensor.dtype), "RANK": len(tensor.shape), "SHAPE": _list(tensor.shape), "BYTES": tensor.bytes}
+        fields = {
+            "NAME": literal(tensor.name),
+            "TYPE": literal(tensor.dtype),
+            "RANK": len(tensor.shape),
+            "SHAPE": _list(tensor.shape),
+            "BYTES": tensor.bytes,
+        }
         if len(tensor.scales) == 1:
             fields.update(SCALE=f"{tensor.scales[0]:.9e}f", ZERO_POINT=f"({tensor.zero_points[0]})")
         elif tensor.scales:
-            fields.update(SCALES=_list([f"{scale:.9e}f" for scale in tensor.scales]), ZERO_POINTS=_list(tensor.zero_points), AXIS=tensor.axis)
+            fields.update(
+                SCALES=_list([f"{scale:.9e}f" for scale in tensor.scales]),
+                ZERO_POINTS=_list(tensor.zero_points),
+                AXIS=tensor.axis,
+            )
         yield from ("", *(f"#define {prefix}_{index}_{key} {value}" for key, value in fields.items()))
 
 
-def header(name: str, target: Target, workspace: int, kernels: int, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> str:
+def header(
+    name: str, target: Target, workspace: int, kernels: int, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
+) -> str:
     upper = name.upper()
     tensors = "\n".join([*_tensor_macros(f"{upper}_INPUT", inputs), "", *_tensor_macros(f"{upper}_OUTPUT", outputs)])
-    return _fill("model.h.in", name=name, NAME=upper, workspace=workspace, kernels=kernels, tensors=tensors, threads=int(not target.is_bare_metal))
+    return _fill(
+        "model.h.in",
+        name=name,
+        NAME=upper,
+        workspace=workspace,
+        kernels=kernels,
+        tensors=tensors,
+        threads=int(not target.is_bare_metal),
+    )
 
 
 def state_bytes(states: Sequence[State]) -> int:
@@ -53,8 +73,12 @@ def state_bytes(states: Sequence[State]) -> int:
     return sum(2 * aligned(state.initial.nbytes) for state in states)
 
 
-def source(name: str, target: Target, schedule: Schedule, main: str, counts: tuple[int, int], states: Sequence[State]) -> str:
-    inputs, outputs = ([f"{side}[{i}]" for i in range(count)] for side, count in zip(("inputs", "outputs"), counts, strict=True))
+def source(
+    name: str, target: Target, schedule: Schedule, main: str, counts: tuple[int, int], states: Sequence[State]
+) -> str:
+    inputs, outputs = (
+        [f"{side}[{i}]" for i in range(count)] for side, count in zip(("inputs", "outputs"), counts, strict=True)
+    )
     reset, carry, status, messages, offset = [], [], "0", (), 0
     for state in states:
         size = state.initial.nbytes
@@ -72,9 +96,12 @@ def source(name: str, target: Target, schedule: Schedule, main: str, counts: tup
         name=name,
         weights_hash=hashlib.sha256(schedule.weights.content()).hexdigest(),
         scratch=schedule.scratch_bytes,
-        features="".join(f"NEEDS({literal(key)}, {f.word}, {f.bit}) " for key, f in needed.items() if key in target.features),
+        features="".join(
+            f"NEEDS({literal(key)}, {f.word}, {f.bit}) " for key, f in needed.items() if key in target.features
+        ),
         prototypes="\n".join(
-            f"HIDDEN int {kernel}({'void *, ' * (len(function.params) - 2)}int, int);" for kernel, function in schedule.kernels.functions.items()
+            f"HIDDEN int {kernel}({'void *, ' * (len(function.params) - 2)}int, int);"
+            for kernel, function in schedule.kernels.functions.items()
         ),
         step_functions="\n".join(schedule.step_functions),
         step_table="\n  ".join(schedule.step_table),

@@ -55,10 +55,18 @@ def foreign_kernel(function: Any, arguments: Sequence[Buffer], target: Any) -> K
         return tirx.DeclBuffer(allocation.buffer, data=code.scratch(size, "uint8").address(0))
 
     def serial(loop: Any) -> Any:
-        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body) if loop.kind == tirx.ForKind.PARALLEL else loop
+        return (
+            tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
+            if loop.kind == tirx.ForKind.PARALLEL
+            else loop
+        )
 
     *declarations, last = body.seq if isinstance(body, tirx.SeqStmt) else [body]
-    is_shared = isinstance(last, tirx.For) and last.kind == tirx.ForKind.PARALLEL and all(isinstance(s, tirx.DeclBuffer) for s in declarations)
+    is_shared = (
+        isinstance(last, tirx.For)
+        and last.kind == tirx.ForKind.PARALLEL
+        and all(isinstance(s, tirx.DeclBuffer) for s in declarations)
+    )
     with code.tasks([int(last.extent) if is_shared else 1]) as (task, _):
         if is_shared:
             position = tirx.Bind(last.loop_var, v.cast(v.index_expr(task), v.element_of(last.loop_var)))

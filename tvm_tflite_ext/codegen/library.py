@@ -37,13 +37,21 @@ class Library:
 
     @staticmethod
     def plan(
-        name: str, target: Target, isa: Isa, program: Program, states: Sequence[State], tensors: tuple[Sequence[TensorInfo], Sequence[TensorInfo]], budget: int
+        name: str,
+        target: Target,
+        isa: Isa,
+        program: Program,
+        states: Sequence[State],
+        tensors: tuple[Sequence[TensorInfo], Sequence[TensorInfo]],
+        budget: int,
     ) -> "Library":
         schedule = Schedule(isa, target.tvm, Kernels(name, target.tvm), budget)
         main, arena = schedule.add_program(program)
         workspace = max(c_text.state_bytes(states) + arena, ALIGNMENT)
         if workspace > limits.WORKSPACE_BYTES:
-            raise UnsupportedModelError(f"the model needs {workspace} bytes of workspace; the limit is {limits.WORKSPACE_BYTES}")
+            raise UnsupportedModelError(
+                f"the model needs {workspace} bytes of workspace; the limit is {limits.WORKSPACE_BYTES}"
+            )
         header = c_text.header(name, target, workspace, len(schedule.step_table), *tensors)
         source = c_text.source(name, target, schedule, main, (len(tensors[0]), len(tensors[1])), states)
         return Library(name, target, schedule, workspace, header, source)
@@ -57,8 +65,12 @@ class Library:
             (folder / names.HEADER).write_text(self.header)
             (folder / "model.c").write_text(self.source)
             (folder / "weights.bin").write_bytes(self.schedule.weights.content())
-            (folder / "exports.map").write_text(f"{{ global: {''.join(f'{self.name}_{s}; ' for s in _PUBLIC)}local: *; }};")
-            objects = self.schedule.kernels.write_objects(folder, lambda *counts: progress("Compiling kernels", *counts))
+            (folder / "exports.map").write_text(
+                f"{{ global: {''.join(f'{self.name}_{s}; ' for s in _PUBLIC)}local: *; }};"
+            )
+            objects = self.schedule.kernels.write_objects(
+                folder, lambda *counts: progress("Compiling kernels", *counts)
+            )
             progress("Linking", 0, 1)
             objects.append(self._compile(toolchain, folder, "model"))
             if self.target.is_bare_metal:
@@ -70,11 +82,25 @@ class Library:
                 toolchain.compile(folder, *flags, "-o", names.SHARED_LIBRARY, *objects, *_SYSTEM_LIBRARIES)
             for program, linked in ((names.RUNNER, objects), (names.SERVER, [names.SHARED_LIBRARY])):
                 if program in wanted:
-                    toolchain.compile(folder, "-s", "-o", program, self._compile(toolchain, folder, program), *linked, *_SYSTEM_LIBRARIES)
+                    toolchain.compile(
+                        folder,
+                        "-s",
+                        "-o",
+                        program,
+                        self._compile(toolchain, folder, program),
+                        *linked,
+                        *_SYSTEM_LIBRARIES,
+                    )
             return {file: (folder / file).read_bytes() for file in (names.HEADER, *sorted(wanted))}
 
     def _compile(self, toolchain: Toolchain, folder: Path, stem: str) -> str:
-        flags = ["-O1", "-g0", "-std=gnu11", "-ffreestanding" if self.target.is_bare_metal else "-fPIC", "-fno-sanitize=all"]
+        flags = [
+            "-O1",
+            "-g0",
+            "-std=gnu11",
+            "-ffreestanding" if self.target.is_bare_metal else "-fPIC",
+            "-fno-sanitize=all",
+        ]
         defines = f"-DMODULE={self.name}", f"-DMODULE_UPPER={self.name.upper()}"
         toolchain.compile(folder, *flags, *defines, "-x", "c", "-c", f"{stem}.c", "-o", f"{self.name}_{stem}.o")
         return f"{self.name}_{stem}.o"

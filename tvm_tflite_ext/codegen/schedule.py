@@ -47,9 +47,13 @@ class Schedule:
         self.step_functions.append(
             f"STEP(step_{number}) {{ {self.kernels.name(kernel)}({', '.join([*arguments, 'scratch, first, last'])}); }}"
         )
-        self.step_table.append(f"{{step_{number}, {kernel.tasks}, {scratch}, {int(kernel.tasks > 1 and cycles > _PARALLEL_CYCLES)}}},")
+        self.step_table.append(
+            f"{{step_{number}, {kernel.tasks}, {scratch}, {int(kernel.tasks > 1 and cycles > _PARALLEL_CYCLES)}}},"
+        )
         self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)
-        self.descriptions.append({"kernel": type(step.primitive).__name__.lower(), "operators": list(step.sources), "macs": macs})
+        self.descriptions.append(
+            {"kernel": type(step.primitive).__name__.lower(), "operators": list(step.sources), "macs": macs}
+        )
         return number
 
 
@@ -95,7 +99,12 @@ class _Plan:
                 lines += [line for step in run for line in self._control(step, [name for name, _ in bodies[step]])]
                 continue
             numbers = [
-                schedule.add_step(step, kernels[step], list(map(self._address, kernels.pop(step).arguments)), self._offsets.get(step, 0))
+                schedule.add_step(
+                    step,
+                    kernels[step],
+                    list(map(self._address, kernels.pop(step).arguments)),
+                    self._offsets.get(step, 0),
+                )
                 for step in run
             ]
             lines.append(f"run_steps(run, scope, steps, {numbers[0]}, {numbers[-1] + 1});")
@@ -118,7 +127,9 @@ class _Plan:
 
     def _control(self, step: Step, names: list[str]) -> list[str]:
         operands, results = (list(map(self._address, buffers)) for buffers in (step.operands, step.results))
-        *starts, top = itertools.accumulate((aligned(spare.bytes) for spare in _spares(step)), initial=self._offsets.get(step, 0))
+        *starts, top = itertools.accumulate(
+            (aligned(spare.bytes) for spare in _spares(step)), initial=self._offsets.get(step, 0)
+        )
         spares = [f"scope->arena + {start}" for start in starts]
 
         def call(name: str, inputs: Sequence[str], outputs: Sequence[str]) -> str:
@@ -128,7 +139,10 @@ class _Plan:
             return [f"COPY({a}, {b}, {buffer.bytes});" for a, b, buffer in zip(targets, sources, buffers, strict=True)]
 
         if isinstance(step.primitive, Branch):
-            return [f"if (*({operands[0]})) {call(names[0], operands[1:], results)}", f"else {call(names[1], operands[1:], results)}"]
+            return [
+                f"if (*({operands[0]})) {call(names[0], operands[1:], results)}",
+                f"else {call(names[1], operands[1:], results)}",
+            ]
         if isinstance(step.primitive, Scan):
             sizes = [buffer.bytes // step.primitive.length for buffer in (step.operands[0], step.results[0])]
             slices = [f"{address} + i * {size}" for address, size in zip((operands[0], results[0]), sizes, strict=True)]

@@ -17,7 +17,9 @@ from tvm_tflite_ext.targets.target import Target
 from tvm_tflite_ext.targets.toolchain import Toolchain
 
 
-def link_for_vm(module: Any, target: Target, isa: Isa, states: Sequence[State], toolchain: Toolchain) -> dict[str, bytes]:
+def link_for_vm(
+    module: Any, target: Target, isa: Isa, states: Sequence[State], toolchain: Toolchain
+) -> dict[str, bytes]:
     executable = tvm.compile(module, target.tvm, relax_pipeline=relax_pipeline(isa, target.tvm))
     with tempfile.TemporaryDirectory(prefix="tvm-tflite-") as temporary:
         folder = Path(temporary)

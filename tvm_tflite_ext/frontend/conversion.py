@@ -63,11 +63,16 @@ class Conversion:
 
     def _call_graph(self, index: int, arguments: Sequence[Value]) -> list[Value]:
         view, tags = self.model.view_of(index), (self.builder.tag, self.builder.label)
-        require(len(arguments) == len(view.graph.inputs), f"subgraph {index} takes {len(view.graph.inputs)} inputs, not {len(arguments)}")
+        require(
+            len(arguments) == len(view.graph.inputs),
+            f"subgraph {index} takes {len(view.graph.inputs)} inputs, not {len(arguments)}",
+        )
         # Names are the subgraph's own, but Relay's parameters are gathered in one table.
         table = copy.copy(self.host.exp_tab)
         table.exprs = {}
-        inner: Conversion = type(self.host)(self.model, view, table, *self.builder.converter_arguments(self.host)).conversion
+        inner: Conversion = type(self.host)(
+            self.model, view, table, *self.builder.converter_arguments(self.host)
+        ).conversion
         inner.builder = self.builder
         for tensor, value in zip(view.graph.inputs, arguments, strict=True):
             inner._define(tensor, value)
@@ -86,7 +91,9 @@ class Conversion:
                 self.model.outcomes.append(Outcome(self.graph, operator, self._used))
             except Error as error:
                 is_real = not self._follows_from_guess(operator, error)
-                self.model.outcomes.append(Outcome(self.graph, operator, *((None, str(error)) if is_real else (self._used,))))
+                self.model.outcomes.append(
+                    Outcome(self.graph, operator, *((None, str(error)) if is_real else (self._used,)))
+                )
                 kind = InvalidModelError if isinstance(error, InvalidModelError) else UnsupportedModelError
                 problems += [kind(f"{self.graph.describe(operator)}: {error}")] if is_real else []
                 self._guess_outputs(operator)
@@ -96,7 +103,9 @@ class Conversion:
         outputs = [self._value(index) for index in self.graph.outputs]
         for value in outputs if self.view is self.model.main else ():
             if value.dtype in dtypes.NON_NUMERIC:
-                raise UnsupportedModelError(f"output {value.name!r} is a {value.dtype} tensor; only numbers are supported")
+                raise UnsupportedModelError(
+                    f"output {value.name!r} is a {value.dtype} tensor; only numbers are supported"
+                )
         return outputs
 
     def _guess_outputs(self, operator: Operator) -> None:
@@ -109,7 +118,9 @@ class Conversion:
 
     def _follows_from_guess(self, operator: Operator, error: Error) -> bool:
         """After a failure, shapes are only what the file declares, and constants are missing."""
-        is_about_shape = any(word in str(error) for word in ("shape", "rank", "axis", "compile time", "TVM's converter"))
+        is_about_shape = any(
+            word in str(error) for word in ("shape", "rank", "axis", "compile time", "TVM's converter")
+        )
         return is_about_shape and bool(self._guessed.intersection(operator.inputs))
 
     def _convert_through_table(self, operator: Operator) -> None:
@@ -161,7 +172,9 @@ class Conversion:
                 self.builder.set_state(self._state_key(operator.inputs[position]), value)
 
         operands = [self._value(index) if index >= 0 else None for index in operator.inputs]
-        if converter.is_ours and (texts := [value.name for value in operands if value and value.dtype in ("string", "variant")]):
+        if converter.is_ours and (
+            texts := [value.name for value in operands if value and value.dtype in ("string", "variant")]
+        ):
             raise DeclinedError(f"{texts[0]!r} holds no numbers")
         node = Node(
             operator.name,
@@ -184,12 +197,21 @@ class Conversion:
         except (Error, Warning):
             raise
         except Exception as error:
-            kind, whose = (InvalidModelError, "its operands or options do not fit together") if converter.is_ours else (UnsupportedModelError, "its converter failed")
+            kind, whose = (
+                (InvalidModelError, "its operands or options do not fit together")
+                if converter.is_ours
+                else (UnsupportedModelError, "its converter failed")
+            )
             raise kind(f"{whose} ({last_line(error)})") from error
         results = [results] if isinstance(results, Value) else results
         if not isinstance(results, Sequence) or not all(isinstance(result, Value) for result in results):
-            raise UnsupportedModelError(f"its converter must return values from the builder, not {type(results).__name__}")
-        require(len(results) >= len(operator.outputs) or converter.is_ours, f"its converter gives {len(results)} of {len(operator.outputs)} outputs")
+            raise UnsupportedModelError(
+                f"its converter must return values from the builder, not {type(results).__name__}"
+            )
+        require(
+            len(results) >= len(operator.outputs) or converter.is_ours,
+            f"its converter gives {len(results)} of {len(operator.outputs)} outputs",
+        )
         for index, result in zip(operator.outputs, itertools.cycle(results)):
             self._define(index, result)
 
@@ -216,7 +238,12 @@ class Conversion:
             else:
                 check_shape(shape)
             is_empty = shape is not None and 0 in shape
-            self._define(index, self.builder.constant(np.zeros(shape or ()), dtype) if is_empty else Value(shape or (), dtype, expr=part))
+            self._define(
+                index,
+                self.builder.constant(np.zeros(shape or ()), dtype)
+                if is_empty
+                else Value(shape or (), dtype, expr=part),
+            )
 
     def _define(self, index: int, value: Value) -> None:
         self.values[index] = _described(value, self.graph.tensors[index])
@@ -250,4 +277,6 @@ def _described(value: Value, tensor: Tensor) -> Value:
     """With the file's name and quantization. The computed type wins over the declared one."""
     is_held = tensor.type != value.dtype == dtypes.held_as(tensor.type)
     fits = is_held and (value.shape[-1:] == (2,) or not tensor.type.startswith("complex"))
-    return dataclasses.replace(value, name=tensor.name, quantization=tensor.quantization, file_type=tensor.type if fits else None)
+    return dataclasses.replace(
+        value, name=tensor.name, quantization=tensor.quantization, file_type=tensor.type if fits else None
+    )

@@ -22,7 +22,9 @@ _originals: list[tuple[Any, str, Any]] = []
 
 def _frontend() -> Any:
     generation.require_tvm()
-    return importlib.import_module("tvm.relay.frontend.tflite" if generation.is_relay() else "tvm.relax.frontend.tflite.tflite_frontend")
+    return importlib.import_module(
+        "tvm.relay.frontend.tflite" if generation.is_relay() else "tvm.relax.frontend.tflite.tflite_frontend"
+    )
 
 
 def _new_builder(host: Any) -> Backend:
@@ -55,7 +57,10 @@ def _input_type(model: Any) -> tuple[dict[str, Any], dict[str, str]]:
 @functools.lru_cache(maxsize=1)
 def _names_in(subgraph: Any) -> list[str]:
     names = [(subgraph.Tensors(i).Name() or b"").decode(errors="replace") for i in range(subgraph.TensorsLength())]
-    first = [*map(subgraph.Inputs, range(subgraph.InputsLength())), *map(subgraph.Outputs, range(subgraph.OutputsLength()))]
+    first = [
+        *map(subgraph.Inputs, range(subgraph.InputsLength())),
+        *map(subgraph.Outputs, range(subgraph.OutputsLength())),
+    ]
     return unique_names(names, first)
 
 
@@ -95,7 +100,11 @@ def _patches(frontend: Any) -> list[tuple[Any, str, Any]]:
         (host_class, "get_op_code_str", get_op_code_str),
         # Converting reports all problems together, missing operators among them.
         (host_class, "check_unsupported_ops", lambda self: None),
-        (host_class, "convert_op_to_relay" if generation.is_relay() else "convert_op_to_relax", lambda self: self.conversion.run_main()),
+        (
+            host_class,
+            "convert_op_to_relay" if generation.is_relay() else "convert_op_to_relax",
+            lambda self: self.conversion.run_main(),
+        ),
     ]
 
 

@@ -19,7 +19,9 @@ def missing_converter(operator: Operator) -> UnsupportedModelError:
             "it is a Flex operator, which needs TensorFlow; convert the model again without SELECT_TF_OPS"
         )
     kind = "custom" if operator.is_custom else "builtin"
-    return UnsupportedModelError(f"this {kind} operator has no converter; add one with @tvm_tflite_ext.converter({operator.name!r})")
+    return UnsupportedModelError(
+        f"this {kind} operator has no converter; add one with @tvm_tflite_ext.converter({operator.name!r})"
+    )
 
 
 def is_quantized_arithmetic(graph: Graph, operator: Operator) -> bool:

@@ -72,12 +72,19 @@ class RelaxBuilder(Backend):
     def adopt(self, expr: Any, count: int) -> list[tuple[Shape | None, str, Any]]:
         expr = relax.Tuple(expr) if isinstance(expr, list | tuple) else expr
         whole = expr if isinstance(expr, relax.Var) else self.bind(expr)
-        parts = [self.bind(whole[i]) for i in range(count)] if isinstance(whole.ty, relax.TupleType) else [whole][:count]
-        parts = [run_time_shapes.with_named_sizes(self.scope.blocks, part, f"{self.tag}#") if part is not expr else part for part in parts]
+        parts = (
+            [self.bind(whole[i]) for i in range(count)] if isinstance(whole.ty, relax.TupleType) else [whole][:count]
+        )
+        parts = [
+            run_time_shapes.with_named_sizes(self.scope.blocks, part, f"{self.tag}#") if part is not expr else part
+            for part in parts
+        ]
         return [(static_shape(part.ty), str(getattr(part.ty, "dtype", "variant")), part) for part in parts]
 
     def mend_table(self, host: Any) -> None:
-        host.convert_map.update((name, functools.partial(entry, host)) for name, entry in run_time_shapes.ENTRIES.items())
+        host.convert_map.update(
+            (name, functools.partial(entry, host)) for name, entry in run_time_shapes.ENTRIES.items()
+        )
 
     def abandon(self) -> None:
         # Leaving the dataflow block would open another, and TVM logs a warning about any that stays open.
@@ -91,13 +98,17 @@ class RelaxBuilder(Backend):
 
     def finish(self, inputs: list[Any], outputs: list[Value]) -> list[Any]:
         for key, value in self.root.states.items():
-            self._emit(WriteState(key, tuple(self._messages) if key == STATUS else ()), [value], value.shape, value.dtype)
+            self._emit(
+                WriteState(key, tuple(self._messages) if key == STATUS else ()), [value], value.shape, value.dtype
+            )
         return list(map(self.expr, outputs))
 
     def _emit(self, primitive: Primitive, operands: Sequence[Value], shape: Shape, dtype: str) -> Value:
         specs = (*((operand.shape, operand.dtype) for operand in operands), (shape, dtype))
         function, tables = _portable_body(serial.dumps(primitive), specs)
-        callee = self.root.blocks.add_func(function, f"{type(primitive).__name__.lower()}_{tvm_ffi.structural_hash(function) % 16**8:08x}_")
+        callee = self.root.blocks.add_func(
+            function, f"{type(primitive).__name__.lower()}_{tvm_ffi.structural_hash(function) % 16**8:08x}_"
+        )
         arguments = [*map(self.expr, operands), *map(constant_expr, tables)]
         return Value(shape, dtype, expr=self.bind(relax.call_tir(callee, arguments, relax.TensorType(shape, dtype))))
 
@@ -109,7 +120,9 @@ class RelaxBuilder(Backend):
         self._messages.append(f"{self.label}: {message}")
         number, flags = len(self._messages), self.reshape(self.map(lambda e: e.astype("uint8"), holds), (-1,))
         passed = self.reduce("min", flags, [0], keep_dims=False)
-        self.scope.states[STATUS] = self.map(lambda before, ok: where(before.equals(0) & ok.equals(0), number, before), status, passed)
+        self.scope.states[STATUS] = self.map(
+            lambda before, ok: where(before.equals(0) & ok.equals(0), number, before), status, passed
+        )
 
     def state(self, key: str, initial: Array | None = None) -> Value:
         if initial is not None:
@@ -131,7 +144,9 @@ class RelaxBuilder(Backend):
             return
         before = self.state(key, np.zeros(value.shape, value.dtype))
         if (before.shape, before.dtype) != (value.shape, value.dtype):
-            raise UnsupportedModelError(f"{key} changes from {before.dtype} {list(before.shape)} to {value.dtype} {list(value.shape)}")
+            raise UnsupportedModelError(
+                f"{key} changes from {before.dtype} {list(before.shape)} to {value.dtype} {list(value.shape)}"
+            )
         self.scope.states[key] = value
 
     @contextmanager

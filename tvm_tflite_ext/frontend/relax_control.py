@@ -47,7 +47,9 @@ class ControlBuilder(RelaxBuilder):
             _require_same(specs, results, "the values before and after its body")
             parameters = self._parameters(specs)
             result_type = relax.TupleType([parameter.ty for parameter in parameters])
-            declared = relax.Function(parameters, relax.Tuple(parameters), result_type).with_attr("declares", step.name_hint)
+            declared = relax.Function(parameters, relax.Tuple(parameters), result_type).with_attr(
+                "declares", step.name_hint
+            )
             itself = self.root.blocks.add_func(declared, "loop")
 
             def recurse() -> Any:
@@ -123,12 +125,16 @@ class ControlBuilder(RelaxBuilder):
 
         return self._define(parameters, run), _specs(results)
 
-    def _define(self, parameters: list[Any], body: Callable[[], Any], mark: Control | None = None, declared: Any = None) -> Any:
+    def _define(
+        self, parameters: list[Any], body: Callable[[], Any], mark: Control | None = None, declared: Any = None
+    ) -> Any:
         outer, blocks = self.scope, relax.BlockBuilder()
         blocks.add_func = self.root.blocks.add_func  # Every function belongs to the one module.
         self.scope = Scope(blocks)
         try:
-            with blocks.function("body", parameters, {serial.ATTRIBUTE: serial.dumps(mark)} if mark else None, private=True):
+            with blocks.function(
+                "body", parameters, {serial.ATTRIBUTE: serial.dumps(mark)} if mark else None, private=True
+            ):
                 result = body()
                 if declared:
                     blocks.add_func = lambda function, _: self.root.blocks.update_func(declared, function)

@@ -95,9 +95,13 @@ class RelayBuilder(Backend):
             widths = list(zip(primitive.before, primitive.after, strict=True))
             result = relay.nn.pad(exprs[0], widths, _constant(primitive.value, dtype))
         elif isinstance(primitive, tensor.Gather):
-            result = relay.take(_reshaped(exprs[0], (primitive.outer, primitive.extent, primitive.inner)), exprs[1], 1, mode="clip")
+            result = relay.take(
+                _reshaped(exprs[0], (primitive.outer, primitive.extent, primitive.inner)), exprs[1], 1, mode="clip"
+            )
         elif isinstance(primitive, tensor.Reduce):
-            result = getattr(relay, primitive.kind)(_reshaped(exprs[0], (primitive.outer, primitive.extent, primitive.inner)), 1)
+            result = getattr(relay, primitive.kind)(
+                _reshaped(exprs[0], (primitive.outer, primitive.extent, primitive.inner)), 1
+            )
         else:
             raise self._needs_relax(f"the {type(primitive).__name__} kernel")
         expr = _reshaped(result, shape)
@@ -115,7 +119,9 @@ class RelayBuilder(Backend):
         types = [instruction.dtype for instruction in formula.instructions]
         cuts, sizes = set(), list[int]()
         for instruction in formula.instructions:
-            sizes.append(1 + sum(sizes[arg] for arg in instruction.args) * (3 if composite.is_composite(instruction.op) else 1))
+            sizes.append(
+                1 + sum(sizes[arg] for arg in instruction.args) * (3 if composite.is_composite(instruction.op) else 1)
+            )
             if sizes[-1] > _LARGEST_INLINED:
                 cuts.add(id(instruction))
                 sizes[-1] = 1
@@ -146,4 +152,6 @@ class RelayBuilder(Backend):
         if op == "eq" and dtypes.is_float(types[0]):
             # TIR folds x == x to true, NaN or not.
             return relay.logical_and(relay.equal(*args), relay.logical_not(relay.isnan(args[0])))
-        return getattr(relay, f"logical_{op}" if dtype == "bool" and op in ("and", "or", "xor") else _OPERATORS[op])(*args)
+        return getattr(relay, f"logical_{op}" if dtype == "bool" and op in ("and", "or", "xor") else _OPERATORS[op])(
+            *args
+        )

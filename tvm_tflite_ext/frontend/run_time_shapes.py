@@ -38,7 +38,9 @@ def reshape(host: Any, op: Any) -> Any:
     total = relax.op.prod(relax.op.shape_to_tensor(relax.op.shape_of(x))) if x.ty.ndim else one
     rest = relax.op.divide(total, relax.op.prod(relax.op.maximum(sizes, one)))
     symbols = _symbols(int(sizes.ty.shape.values[0]))
-    host.bb.match_cast(relax.op.tensor_to_shape(host.bb.emit(relax.op.where(is_open, rest, sizes))), relax.ShapeType(symbols))
+    host.bb.match_cast(
+        relax.op.tensor_to_shape(host.bb.emit(relax.op.where(is_open, rest, sizes))), relax.ShapeType(symbols)
+    )
     return relax.op.reshape(x, symbols)
 
 

@@ -16,10 +16,20 @@ def tensor_infos(view: ModelView, is_input: bool) -> tuple[TensorInfo, ...]:
         tensor, value = graph.tensors[index], view.main.values.get(index)
         shape = view.entry.input_shapes[position] if is_input else value.file_shape if value else tensor.shape
         dtype, fields = value.type if value else tensor.type, tensor.quantization
-        is_quantized = fields and dtype in (*dtypes.INTEGERS, *dtypes.SUB_BYTE_BITS) and np.all(np.isfinite(fields.scales) & (fields.scales > 0))
-        quantization = (tuple(fields.scales.ravel().tolist()), tuple(fields.zero_points.ravel().tolist()), fields.axis) if fields and is_quantized else ()
+        is_quantized = (
+            fields
+            and dtype in (*dtypes.INTEGERS, *dtypes.SUB_BYTE_BITS)
+            and np.all(np.isfinite(fields.scales) & (fields.scales > 0))
+        )
+        quantization = (
+            (tuple(fields.scales.ravel().tolist()), tuple(fields.zero_points.ravel().tolist()), fields.axis)
+            if fields and is_quantized
+            else ()
+        )
         shape = (-1,) * max(len(tensor.shape), 1) if index in view.main.dynamic else shape
-        infos.append(TensorInfo(view.main.names[index], shape, dtype, tuple(view.entry.aliases(index, is_input)), *quantization))
+        infos.append(
+            TensorInfo(view.main.names[index], shape, dtype, tuple(view.entry.aliases(index, is_input)), *quantization)
+        )
     return tuple(infos)
 
 
@@ -28,7 +38,11 @@ def live_tensor_bytes(view: ModelView) -> int:
     graph = view.entry.graph
     steps = len(graph.operators)
     first = {**dict.fromkeys(graph.inputs, 0), **{i: op.index for op in graph.operators for i in op.outputs}}
-    last = {**first, **{i: op.index for op in graph.operators for i in op.inputs}, **dict.fromkeys(graph.outputs, steps)}
+    last = {
+        **first,
+        **{i: op.index for op in graph.operators for i in op.inputs},
+        **dict.fromkeys(graph.outputs, steps),
+    }
     changes = np.zeros(steps + 2, np.int64)
     for index, start in first.items():
         value = view.main.values.get(index)

@@ -38,7 +38,9 @@ def pack_panels(weights: Array, dot: Dot, columns: int) -> Array:
     weights = padded(padded(weights, 3, dot.depth), 1, dot.lanes)
     by_vector = weights.reshape(len(weights), weights.shape[1] // dot.lanes, dot.lanes, -1, dot.depth)
     units = dot.arrange(by_vector.transpose(0, 3, 1, 2, 4))
-    panels = [units[:, :, first : first + columns].reshape(len(units), -1) for first in range(0, units.shape[2], columns)]
+    panels = [
+        units[:, :, first : first + columns].reshape(len(units), -1) for first in range(0, units.shape[2], columns)
+    ]
     return np.concatenate(panels, 1)
 
 
@@ -49,14 +51,20 @@ class _Convolution:
         self.filters = layer.filters // layer.groups
         # A run is a stretch of input that is contiguous in memory: a row of the window where possible, or else a tap.
         self.runs_per_row = 1 if layer.groups == layer.x.dilation == 1 else layer.x.taps
-        weights = centered_weights(step, layer).reshape(layer.groups, self.filters, layer.y.taps * self.runs_per_row, -1)
+        weights = centered_weights(step, layer).reshape(
+            layer.groups, self.filters, layer.y.taps * self.runs_per_row, -1
+        )
         self.dot, self.excess = self._choose_dot(weights)
         self.units = -(-weights.shape[3] // self.dot.depth)
         self.vectors = -(-self.filters // isa.lanes)
-        self.tile_height, self.tiles, self.columns = choose_tile(isa, self.dot, layer.y.output, layer.x.output, self.vectors)
+        self.tile_height, self.tiles, self.columns = choose_tile(
+            isa, self.dot, layer.y.output, layer.x.output, self.vectors
+        )
         self.weights = code.constant(pack_panels(self._narrowest(weights - self.excess), self.dot, self.columns))
         zero = layer.input_zero + input_offset(self.source.dtype, self.dot)
-        self.channels = Channels(code, isa, step, layer, layer.groups, -zero * weights.sum((2, 3), np.int64).reshape(-1) if zero else 0)
+        self.channels = Channels(
+            code, isa, step, layer, layer.groups, -zero * weights.sum((2, 3), np.int64).reshape(-1) if zero else 0
+        )
         self.writer = epilogue_writer(code, isa, step)
         # A single pixel is cheap to convert each time it is loaded.
         is_converted = self.source.dtype != self.dot.input_type and (layer.pixels > 1 or 2 * self.source.size <= room)
@@ -116,7 +124,9 @@ class _Convolution:
             top, first_tile = code.let(down * self.band_height), code.let(across * self.band_tiles)
             self.corner = image, top, code.let(self.tiles.start(first_tile))
             if self.stage or self.excess_sums:
-                is_new_band = layer.groups * panels == 1 or tirx.Or(tirx.EQ(task, code.first), tirx.EQ(group + panel, v.index_expr(0)))
+                is_new_band = layer.groups * panels == 1 or tirx.Or(
+                    tirx.EQ(task, code.first), tirx.EQ(group + panel, v.index_expr(0))
+                )
                 with code.when(is_new_band):
                     if self.stage:
                         self.stage.load(image, top * layer.y.stride, self.corner[2] * layer.x.stride)
@@ -130,13 +140,27 @@ class _Convolution:
     def _tiles_of_band(self, first_tile: Index) -> Iterator[tuple[Index, Index, list[tuple[int, int]]]]:
         """Each tile's corner, and its pixels' offsets from there."""
         code, top = self.code, self.corner[1]
-        height = v.least(self.layer.y.output - top, self.band_height) if self.layer.y.output % self.band_height else self.band_height
+        height = (
+            v.least(self.layer.y.output - top, self.band_height)
+            if self.layer.y.output % self.band_height
+            else self.band_height
+        )
         for row in code.each(0, v.quotient(height, self.tile_height)):
             for x, width in self.tiles.parts(code, first_tile, v.least(first_tile + self.band_tiles, self.tiles.count)):
-                yield code.let(top + row * self.tile_height), x, list(itertools.product(range(self.tile_height), range(width)))
+                yield (
+                    code.let(top + row * self.tile_height),
+                    x,
+                    list(itertools.product(range(self.tile_height), range(width))),
+                )
 
     def _multiply(
-        self, y: Index, x: Index, pixels: list[tuple[int, int]], group: Index, initial: list[Bundle], weights: Callable[[int, Index], Expr]
+        self,
+        y: Index,
+        x: Index,
+        pixels: list[tuple[int, int]],
+        group: Index,
+        initial: list[Bundle],
+        weights: Callable[[int, Index], Expr],
     ) -> list[Bundle]:
         code, layer, dot = self.code, self.layer, self.dot
         image, top, left = self.corner
@@ -155,7 +179,9 @@ class _Convolution:
             offsets = [row * down + column * across for row, column in pixels]
             tile.multiply(
                 self.units,
-                lambda row, unit, count: as_input(memory.load(start + unit * dot.depth + offsets[row], count * dot.depth), dot),
+                lambda row, unit, count: as_input(
+                    memory.load(start + unit * dot.depth + offsets[row], count * dot.depth), dot
+                ),
                 lambda column, unit: weights(column, first_unit + unit),
             )
         return tile.sums()
@@ -175,7 +201,9 @@ class _Convolution:
         for place, (total,) in zip(self._places_in_band(y, x, pixels), sums, strict=True):
             self.code.store(memory, place, v.part(total, 0, 1))
 
-    def _tile(self, y: Index, x: Index, pixels: list[tuple[int, int]], group: Index, first_vector: Index, filters: int) -> None:
+    def _tile(
+        self, y: Index, x: Index, pixels: list[tuple[int, int]], group: Index, first_vector: Index, filters: int
+    ) -> None:
         code, dot, lanes = self.code, self.dot, self.isa.lanes
         columns, size = -(-filters // lanes), lanes * dot.depth
         vector = code.let(group * self.vectors + first_vector)
@@ -183,7 +211,9 @@ class _Convolution:
         bias = [self.channels.bias(vector + column) for column in range(columns)]
         initial = [bias for _ in pixels]
         if self.excess_sums:
-            extras = [v.splat(code.load(self.excess_sums, place, 1), lanes) for place in self._places_in_band(y, x, pixels)]
+            extras = [
+                v.splat(code.load(self.excess_sums, place, 1), lanes) for place in self._places_in_band(y, x, pixels)
+            ]
             initial = [[tirx.Add(b, extra) for b in bias] for extra in extras]
 
         def weights(column: int, unit: Index) -> Expr:

@@ -36,7 +36,9 @@ class _Depthwise:
         self.source = code.argument(step.operands[0])
         weights = centered_weights(step, layer).reshape(layer.y.taps, layer.x.taps, layer.channels)
         fits_bytes = weights.dtype != np.float32 and np.array_equal(weights, weights.astype(np.int8))
-        self.dot = dot = isa.float_dot() if weights.dtype == np.float32 else (fits_bytes and isa.depthwise_dot()) or isa.short_dot()
+        self.dot = dot = (
+            isa.float_dot() if weights.dtype == np.float32 else (fits_bytes and isa.depthwise_dot()) or isa.short_dot()
+        )
         # An odd number of taps leaves room in the last unit for the row that the next output row adds.
         has_room = layer.y.stride == layer.y.dilation == 1 and layer.y.taps % dot.depth != 0
         self.height = 2 if has_room and 1 < layer.y.taps < 8 and layer.y.output > 1 else 1
@@ -54,8 +56,12 @@ class _Depthwise:
     def _pack(self, weights: Array) -> Array:
         """[block of channels, group of rows, tap, output row, channel, row in the group]."""
         taps, depth, block = self.layer.y.taps, self.dot.depth, self.vectors * self.lanes
-        shifted = [np.pad(weights, [(row, self.groups * depth - taps - row), (0, 0), (0, 0)]) for row in range(self.height)]
-        split = padded(np.stack(shifted), 3, block).reshape(self.height, self.groups, depth, self.layer.x.taps, -1, block)
+        shifted = [
+            np.pad(weights, [(row, self.groups * depth - taps - row), (0, 0), (0, 0)]) for row in range(self.height)
+        ]
+        split = padded(np.stack(shifted), 3, block).reshape(
+            self.height, self.groups, depth, self.layer.x.taps, -1, block
+        )
         return split.transpose(4, 1, 3, 0, 5, 2)
 
     def emit(self) -> None:
@@ -77,7 +83,11 @@ class _Depthwise:
         while stop > first and axis.span(tiles.start(stop)) - axis.before > axis.size:
             stop -= 1
         inner = [(first, stop)] if first < stop else []
-        for bounds in [*itertools.pairwise(range(first + 1)), *inner, *itertools.pairwise(range(stop, tiles.count + 1))]:
+        for bounds in [
+            *itertools.pairwise(range(first + 1)),
+            *inner,
+            *itertools.pairwise(range(stop, tiles.count + 1)),
+        ]:
             yield from tiles.parts(self.code, *bounds)
 
     def _rows(self, group: Index) -> list[Memory]:
@@ -87,7 +97,9 @@ class _Depthwise:
         count = min(depth, layer.y.taps + self.height - 1 - group * depth) if isinstance(group, int) else depth
         rows = []
         for row in range(count):
-            y = code.let(v.index_expr(self.y * layer.y.stride + (group * depth + row) * layer.y.dilation - layer.y.before))
+            y = code.let(
+                v.index_expr(self.y * layer.y.stride + (group * depth + row) * layer.y.dilation - layer.y.before)
+            )
             start = (self.image * layer.y.size + y) * self.row_size
             rows.append(code.either(v.is_below(y, layer.y.size), (self.source, start), blank))
         return rows
@@ -118,13 +130,24 @@ class _Depthwise:
             rows = self.rows[group] if self.rows else self._rows(group)
             for offset in sorted(readers):
                 units = self._units(rows, x, offset, channel, count) or []
-                for (column, tap), row, (which, unit) in itertools.product(readers[offset], range(self.height), enumerate(units)):
-                    at = first_weight + group * (layer.x.taps * self.height * block) + ((tap * self.height + row) * block + which * size)
+                for (column, tap), row, (which, unit) in itertools.product(
+                    readers[offset], range(self.height), enumerate(units)
+                ):
+                    at = (
+                        first_weight
+                        + group * (layer.x.taps * self.height * block)
+                        + ((tap * self.height + row) * block + which * size)
+                    )
                     total = sums[row, column, which]
                     total.set(self.dot.add(total.get(), unit, self.weights.load(at, size)))
         for row in range(self.height):
             places_in_row = list(itertools.product(range(width), vectors))
-            spans = [span((0, row, column, which * lanes), min(lanes, count - which * lanes)) for column, which in places_in_row]
-            finished = (self.channels.finish(vector + which, sums[row, column, which].get()) for column, which in places_in_row)
+            spans = [
+                span((0, row, column, which * lanes), min(lanes, count - which * lanes))
+                for column, which in places_in_row
+            ]
+            finished = (
+                self.channels.finish(vector + which, sums[row, column, which].get()) for column, which in places_in_row
+            )
             with code.when(not row or layer.y.output % self.height == 0 or self.y + row < layer.y.output):
                 self.writer.write((self.image, self.y, x, channel), spans, lanes, finished)

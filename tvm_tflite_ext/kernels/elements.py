@@ -60,15 +60,23 @@ class Reader:
     def __init__(self, code: Code, isa: Isa, function: Map, operands: Sequence[Buffer | None]) -> None:
         self.code, self.isa, self.function, self._operands = code, isa, function, operands
 
-    def evaluate(self, origin: Sequence[Index], spans: Sequence[Array], lanes: int, given: Bundle | None = None) -> Bundle:
+    def evaluate(
+        self, origin: Sequence[Index], spans: Sequence[Array], lanes: int, given: Bundle | None = None
+    ) -> Bundle:
         used = self.function.formula.input_types
         inputs = [
-            given if operand is None else self._read(operand, access, origin, spans, lanes) if position in used else None
+            given
+            if operand is None
+            else self._read(operand, access, origin, spans, lanes)
+            if position in used
+            else None
             for position, (operand, access) in enumerate(zip(self._operands, self.function.accesses, strict=True))
         ]
         return lower(self.code, self.isa, self.function.formula, inputs, len(spans), lanes)
 
-    def _read(self, operand: Buffer, access: Access, origin: Sequence[Index], spans: Sequence[Array], lanes: int) -> Bundle:
+    def _read(
+        self, operand: Buffer, access: Access, origin: Sequence[Index], spans: Sequence[Array], lanes: int
+    ) -> Bundle:
         code, memory = self.code, self.code.argument(operand)
         strides = [stride if isinstance(stride, int) else 0 for stride in access.strides]
         tables = {
@@ -82,8 +90,12 @@ class Reader:
             pieces = []
             # Lanes that differ along an axis with a table have unrelated addresses.
             for moves, rows in itertools.groupby(offsets.tolist(), lambda row: [row[axis] for axis in tables]):
-                found = (table.load(origin[axis] + move) for (axis, table), move in zip(tables.items(), moves, strict=True))
-                pieces.append(self._gather(memory, code.let(sum(found, base)), (np.array(list(rows)) @ strides).tolist()))
+                found = (
+                    table.load(origin[axis] + move) for (axis, table), move in zip(tables.items(), moves, strict=True)
+                )
+                pieces.append(
+                    self._gather(memory, code.let(sum(found, base)), (np.array(list(rows)) @ strides).tolist())
+                )
             bundle.append(code.let(v.repeat_to(code.let(v.join(pieces)), lanes)))
         return bundle
 

@@ -31,5 +31,7 @@ def lengthened(step: Step, layer: Layer) -> tuple[Step, Layer]:
         assert grid is not None
         accesses = [found for access in epilogue.accesses if (found := regroup(epilogue.shape, access, grid))]
         if len(accesses) == len(epilogue.accesses):
-            return dataclasses.replace(step, primitive=option, epilogue=Map(grid, epilogue.formula, tuple(accesses))), option
+            return dataclasses.replace(
+                step, primitive=option, epilogue=Map(grid, epilogue.formula, tuple(accesses))
+            ), option
     return step, layer

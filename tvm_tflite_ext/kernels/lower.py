@@ -32,7 +32,13 @@ def lower(code: Code, isa: Isa, formula: Formula, inputs: Sequence[Bundle | None
 
     def execute(instruction: Instruction, args: list[Bundle]) -> Bundle:
         if instruction.op == "literal":
-            return [v.const(instruction.params[0], stored_type(instruction.dtype) if instruction.dtype != "bool" else "bool", lanes)] * count
+            return [
+                v.const(
+                    instruction.params[0],
+                    stored_type(instruction.dtype) if instruction.dtype != "bool" else "bool",
+                    lanes,
+                )
+            ] * count
         if (short := isa.lower(code, instruction, args)) is not None:
             return short
         if composite.is_composite(instruction.op):

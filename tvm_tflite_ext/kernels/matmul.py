@@ -37,7 +37,11 @@ def matmul(code: Code, isa: Isa, step: Step, product: MatMul) -> None:
             for at in range(0, count, lanes):
                 starts = [origin + (unit * dot.depth + row) * product.columns + at for row in range(dot.depth)]
                 rows = [code.load(right, start, min(lanes, count - at), lanes) for start in starts]
-                code.store(packed, unit * (columns * size) + at * dot.depth, _centered(dot.interleave(rows), product.right_zero, dot))
+                code.store(
+                    packed,
+                    unit * (columns * size) + at * dot.depth,
+                    _centered(dot.interleave(rows), product.right_zero, dot),
+                )
 
     def multiply(memory: Memory, start: Index, origin: tuple[Index, ...], height: int, count: int) -> None:
         offsets = range(0, count, lanes)
@@ -57,7 +61,14 @@ def matmul(code: Code, isa: Isa, step: Step, product: MatMul) -> None:
         if staged:
             with code.when(panels == 1 or tirx.Or(tirx.EQ(task, code.first), tirx.EQ(panel, v.index_expr(0)))):
                 count = (tiles.start(stop) - top) * depth
-                copy(code, isa, (staged, 0), (left, origin), count, lambda vector: _centered(vector, product.left_zero, dot))
+                copy(
+                    code,
+                    isa,
+                    (staged, 0),
+                    (left, origin),
+                    count,
+                    lambda vector: _centered(vector, product.left_zero, dot),
+                )
         for count in code.lengths(panel, product.columns, columns * lanes):
             pack(code.let(matrix * (depth * product.columns) + column), count)
             for row, height in tiles.parts(code, first, stop):

@@ -29,7 +29,9 @@ def _rows(code: Code, count: int, width: int) -> Iterator[Index]:
 def concatenate(code: Code, isa: Isa, step: Step, layout: Concatenate) -> None:
     target, total = code.argument(step.results[0]), sum(layout.widths)
     for row in _rows(code, layout.rows, total):
-        for operand, width, start in zip(step.operands, layout.widths, itertools.accumulate(layout.widths, initial=0), strict=False):
+        for operand, width, start in zip(
+            step.operands, layout.widths, itertools.accumulate(layout.widths, initial=0), strict=False
+        ):
             copy(code, isa, (target, row * total + start), (code.argument(operand), row * width), width)
 
 
@@ -63,7 +65,13 @@ def gather(code: Code, isa: Isa, step: Step, layout: Gather) -> None:
     for row in _rows(code, layout.outer * layout.count, layout.inner):
         outer, which = v.unravel(row, (layout.outer, layout.count))
         index = v.least(v.greatest(code.load(indices, which, 1), 0), layout.extent - 1)
-        copy(code, isa, (target, row * layout.inner), (source, (outer * layout.extent + index) * layout.inner), layout.inner)
+        copy(
+            code,
+            isa,
+            (target, row * layout.inner),
+            (source, (outer * layout.extent + index) * layout.inner),
+            layout.inner,
+        )
 
 
 def scatter(code: Code, isa: Isa, step: Step, layout: Scatter) -> None:
@@ -73,4 +81,6 @@ def scatter(code: Code, isa: Isa, step: Step, layout: Scatter) -> None:
         index = code.load(indices, which, 1)
         with code.when(v.is_below(index, layout.extent)), code.loop(layout.inner) as offset:
             at, update = code.let(index * layout.inner + offset), code.load(updates, which * layout.inner + offset, 1)
-            code.store(target, at, update if layout.kind == "set" else combine(layout.kind, code.load(target, at, 1), update))
+            code.store(
+                target, at, update if layout.kind == "set" else combine(layout.kind, code.load(target, at, 1), update)
+            )

@@ -24,7 +24,9 @@ def taps_inside(code: Code, axis: Sweep, output: Index) -> Iterator[tuple[Index,
     """A loop over the taps of one window that lie inside the input, with their positions there."""
     start, first, stop = code.let(output * axis.stride - axis.before), 0, axis.taps
     if axis.is_padded:
-        first, stop = (v.quotient(v.greatest(edge - start, 0) + (axis.dilation - 1), axis.dilation) for edge in (0, axis.size))
+        first, stop = (
+            v.quotient(v.greatest(edge - start, 0) + (axis.dilation - 1), axis.dilation) for edge in (0, axis.size)
+        )
     for tap in code.each(code.let(first), code.let(v.least(stop, axis.taps))):
         yield tap, code.let(start + tap * axis.dilation)
 
@@ -43,7 +45,9 @@ def plain_filter(code: Code, step: Step, layer: Filter) -> None:
     source, weights, bias, *rescaling = map(code.argument, step.operands)
     filters, groups = (layer.filters, layer.groups) if isinstance(layer, Convolution) else (layer.channels,) * 2
     depth, writer = layer.channels // groups, epilogue_writer(code, SCALAR, step)
-    filter_stride, tap_stride = (layer.y.taps * layer.x.taps * depth, depth) if isinstance(layer, Convolution) else (1, filters)
+    filter_stride, tap_stride = (
+        (layer.y.taps * layer.x.taps * depth, depth) if isinstance(layer, Convolution) else (1, filters)
+    )
     with code.tasks([layer.batch, layer.y.output, layer.x.output]) as (_, image, y, x), code.loop(filters) as channel:
         total, first_input = Register(code, bias.load(channel)), v.quotient(channel, filters // groups) * depth
         for tap_row, row in taps_inside(code, layer.y, y):

@@ -46,7 +46,9 @@ class _Heap:
         with code.as_long_as(next_left.current < size):
             left = next_left.get()
             right = code.let(v.least(left + 1, size - 1))
-            slot = code.let(tirx.Select(self._beats(code.load(self._slots, right, 1), code.load(self._slots, left, 1)), right, left))
+            slot = code.let(
+                tirx.Select(self._beats(code.load(self._slots, right, 1), code.load(self._slots, left, 1)), right, left)
+            )
             child = code.load(self._slots, slot, 1)
             with code.when(self._beats(child, position)):
                 code.store(self._slots, hole.get(), child)
@@ -80,10 +82,17 @@ def suppress(code: Code, step: Step, ranking: Suppress) -> None:
     boxes, scores, target = map(code.argument, (*step.operands, *step.results))
     overlap = Formula.trace(_overlap, ["float32"] * 8)
     with code.tasks([ranking.rows]) as (_, row):
-        heap, kept, first = _Heap(code, scores, row * ranking.boxes, ranking.boxes), Register(code, 0), row * ranking.count
+        heap, kept, first = (
+            _Heap(code, scores, row * ranking.boxes, ranking.boxes),
+            Register(code, 0),
+            row * ranking.count,
+        )
         with code.loop(ranking.count) as rank:
             code.store(target, first + rank, v.index_expr(-1))
-        with code.loop(ranking.boxes) as box, code.when(tirx.LE(v.const(ranking.lowest_score, "float32"), scores.load(row * ranking.boxes + box))):
+        with (
+            code.loop(ranking.boxes) as box,
+            code.when(tirx.LE(v.const(ranking.lowest_score, "float32"), scores.load(row * ranking.boxes + box))),
+        ):
             heap.append(box)
         heap.order()
         with code.as_long_as(tirx.And(heap.size.current > 0, kept.current < ranking.count)):
@@ -91,7 +100,9 @@ def suppress(code: Code, step: Step, ranking: Suppress) -> None:
             with code.loop(kept.get()) as rank:
                 pair = code.load(target, first + rank, 1), candidate
                 corners = [[code.load(boxes, box * 4 + corner, 1)] for box in pair for corner in range(4)]
-                with code.when(tirx.LT(v.const(ranking.highest_overlap, "float32"), lower(code, SCALAR, overlap, corners, 1, 1)[0])):
+                with code.when(
+                    tirx.LT(v.const(ranking.highest_overlap, "float32"), lower(code, SCALAR, overlap, corners, 1, 1)[0])
+                ):
                     is_clear.set(0)
             with code.when(is_clear.get() > 0):
                 code.store(target, first + kept.get(), candidate)

@@ -68,7 +68,9 @@ def reduce(code: Code, isa: Isa, step: Step, reduction: Reduce) -> None:
             bundle = reader.evaluate((row, start, 0), spans_along(3, count, lanes, 1), lanes)
             if rest := count % lanes:
                 neutral = v.const(neutral_value(kind, dtype), dtype, lanes)
-                bundle[-1] = code.let(v.shuffle([bundle[-1], neutral], (i if i < rest else lanes + i for i in range(lanes))))
+                bundle[-1] = code.let(
+                    v.shuffle([bundle[-1], neutral], (i if i < rest else lanes + i for i in range(lanes)))
+                )
             totals.add(bundle[:-1])
             totals.add(bundle[-1:])
         total = functools.reduce(lambda a, b: code.let(combine(kind, a, b)), totals.values())
@@ -102,6 +104,10 @@ def pool(code: Code, isa: Isa, step: Step, window: Pool) -> None:
             totals = _Totals(code, window.kind, dtype, len(offsets), lanes)
             for _, row in taps_inside(code, window.y, y):
                 for _, column in taps_inside(code, window.x, x):
-                    start = code.let(((image * window.y.size + row) * window.x.size + column) * window.channels + channel)
-                    totals.add([v.cast(code.load(source, start + at, min(lanes, count - at), lanes), dtype) for at in offsets])
+                    start = code.let(
+                        ((image * window.y.size + row) * window.x.size + column) * window.channels + channel
+                    )
+                    totals.add(
+                        [v.cast(code.load(source, start + at, min(lanes, count - at), lanes), dtype) for at in offsets]
+                    )
             _write(writer, (image, y, x, channel), count, totals.values())

@@ -60,7 +60,11 @@ def _filter(code: Code, isa: Isa, step: Step, layer: tensor.Filter, room: int) -
     row = layer.y if layer.x == tensor.Sweep(1, 1) else layer.x
     if is_tiled and isinstance(layer, tensor.Convolution):
         convolution(code, isa, step, layer, room)
-    elif is_tiled and isinstance(layer, tensor.Depthwise) and max(row.taps, row.before, row.span(row.output) - row.before - row.size) <= _WIDEST_DEPTHWISE:
+    elif (
+        is_tiled
+        and isinstance(layer, tensor.Depthwise)
+        and max(row.taps, row.before, row.span(row.output) - row.before - row.size) <= _WIDEST_DEPTHWISE
+    ):
         depthwise(code, isa, step, layer)
     else:
         plain_filter(code, step, layer)

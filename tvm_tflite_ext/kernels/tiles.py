@@ -93,7 +93,9 @@ class Tile:
         padded = dot.exchange(code, initial + initial[-1:] * (-len(initial) % dot.row_multiple))
         self._registers = [[Register(code, value) for value in row] for row in padded]
 
-    def multiply(self, units: int, inputs: Callable[[int, Index, int], Expr], weights: Callable[[int, Index], Expr]) -> None:
+    def multiply(
+        self, units: int, inputs: Callable[[int, Index, int], Expr], weights: Callable[[int, Index], Expr]
+    ) -> None:
         """Add a run of units. `inputs(row, first unit, count)` and `weights(column, unit)` give the operands."""
         code, dot, columns = self._code, self._dot, range(len(self._registers[0]))
         loads = max(min(_PRODUCTS_PER_ITERATION // (len(self._registers) * len(columns) * dot.units_per_load), 4), 1)
@@ -104,7 +106,9 @@ class Tile:
                 loaded = [code.let(inputs(row, start + done, count)) for row in range(self._rows)]
                 loaded += loaded[-1:] * (len(sums) - self._rows)
                 for unit in range(count):
-                    sums = dot.step(code, sums, loaded, unit, [code.let(weights(c, start + done + unit)) for c in columns])
+                    sums = dot.step(
+                        code, sums, loaded, unit, [code.let(weights(c, start + done + unit)) for c in columns]
+                    )
                 done += count
             for registers, row in zip(self._registers, sums, strict=True):
                 for register, value in zip(registers, row, strict=True):

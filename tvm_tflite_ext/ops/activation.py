@@ -43,7 +43,11 @@ def leaky_relu(builder: Builder, node: Node) -> Value:
     def quantized(e: Element, source: Affine, result: Affine) -> Element:
         x = source.center(e)
         leak = scales.scale_by(x, scales.ratio(source.scale, abs(alpha), over=result.scale))
-        return result.store(where(x < 0, -leak if alpha < 0 else leak, scales.scale_by(x, scales.ratio(source.scale, over=result.scale))))
+        return result.store(
+            where(
+                x < 0, -leak if alpha < 0 else leak, scales.scale_by(x, scales.ratio(source.scale, over=result.scale))
+            )
+        )
 
     return unary(builder, node, lambda x: where(x > 0, x, x * alpha), quantized)
 
@@ -59,7 +63,9 @@ def prelu(builder: Builder, node: Node) -> Value:
     def quantized(e: Element, a: Element) -> Element:
         centered = source.center(e)
         leak = scales.scale_by(centered * slope.center(a), scales.ratio(source.scale, slope.scale, over=result.scale))
-        return result.store(where(centered < 0, leak, scales.scale_by(centered, scales.ratio(source.scale, over=result.scale))))
+        return result.store(
+            where(centered < 0, leak, scales.scale_by(centered, scales.ratio(source.scale, over=result.scale)))
+        )
 
     return builder.map(quantized, x, alpha)
 

@@ -23,7 +23,9 @@ def _transform(builder: Builder, x: Value, length: int) -> Value:
     if length <= _LONGEST_PRODUCT:
         roots = np.exp(-2j * np.pi * np.outer(np.arange(length), np.arange(length)) / length)
         matrix = np.array([[roots.real, -roots.imag], [roots.imag, roots.real]]).transpose(2, 0, 3, 1)
-        return Layer.dense(x.size // (2 * length), 2 * length, 2 * length).accumulate(builder, x, builder.constant(matrix, "float32"))
+        return Layer.dense(x.size // (2 * length), 2 * length, 2 * length).accumulate(
+            builder, x, builder.constant(matrix, "float32")
+        )
     coarse = min(1 << (length.bit_length() - 1) // 2, _LONGEST_PRODUCT)
     fine = length // coarse
     partial = builder.reshape(_transform(builder, _swapped(builder, x, coarse, fine), coarse), (-1, fine, coarse, 2))
@@ -38,7 +40,9 @@ def _transform(builder: Builder, x: Value, length: int) -> Value:
 def rfft2d(builder: Builder, node: Node) -> Value:
     x, lengths = node.input(0), integers(node.input(1))
     is_valid = x.rank >= 2 and len(lengths) == 2 and all(n > 0 and n & (n - 1) == 0 for n in lengths)
-    require(is_valid, f"it needs two axes and two lengths that are powers of two, but has {list(x.shape)} and {lengths}")
+    require(
+        is_valid, f"it needs two axes and two lengths that are powers of two, but has {list(x.shape)} and {lengths}"
+    )
     (height, width), kept = lengths, lengths[1] // 2 + 1
     check_shape((*x.shape[:-2], height, width, 2))
     cropped = builder.slice(builder.reshape(x, (-1, *x.shape[-2:], 1)), slice(None), slice(height), slice(width))

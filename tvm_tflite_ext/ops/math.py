@@ -65,7 +65,12 @@ def sign(builder: Builder, node: Node) -> Value:
 def absolute(builder: Builder, node: Node) -> Value:
     if not scales.is_quantized(node.input(0)):
         return builder.map(scales.in_float32(abs), node.input(0))
-    return unary(builder, node, abs, lambda e, x, y: y.store(scales.scale_by(abs(x.center(e)), scales.ratio(x.scale, over=y.scale))))
+    return unary(
+        builder,
+        node,
+        abs,
+        lambda e, x, y: y.store(scales.scale_by(abs(x.center(e)), scales.ratio(x.scale, over=y.scale))),
+    )
 
 
 @builtin("EXP", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))

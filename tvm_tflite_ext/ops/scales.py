@@ -4,7 +4,6 @@ A scale is a NumPy float32, so arithmetic on scales rounds like LiteRT's; `float
 """
 
 import math
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

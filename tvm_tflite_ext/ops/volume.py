@@ -17,12 +17,20 @@ from tvm_tflite_ext.primitives.tensor import Sweep
 
 def _sweeps(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[Sweep]:
     return [
-        sweep(size, count, node.option(f"stride_{axis}"), node.option(f"dilation_{axis}_factor", 1), node.option("padding"))
+        sweep(
+            size,
+            count,
+            node.option(f"stride_{axis}"),
+            node.option(f"dilation_{axis}_factor", 1),
+            node.option("padding"),
+        )
         for axis, size, count in zip("dhw", sizes, taps, strict=True)
     ]
 
 
-def _convolve(builder: Builder, node: Node, x: Value, weights: Value, bias: Value | None, axes: Sequence[Sweep]) -> Value:
+def _convolve(
+    builder: Builder, node: Node, x: Value, weights: Value, bias: Value | None, axes: Sequence[Sweep]
+) -> Value:
     """Weights are [filters, height, width, depth, channels]."""
     (depth, rows, columns), (batch, *_, channels), filters = axes, x.shape, weights.shape[0]
     require(weights.shape[4] == channels, f"its weights do not fit {channels} input channels")
@@ -32,7 +40,9 @@ def _convolve(builder: Builder, node: Node, x: Value, weights: Value, bias: Valu
     shape = (batch, depth.output, rows.size, columns.size, depth.taps, channels)
     stacked = builder.view(padded, shape, Access((image, plane * depth.stride, row, pixel, plane * depth.dilation, 1)))
     layer = Layer(batch * depth.output, rows, columns, depth.taps * channels, filters)
-    return builder.reshape(float_layer(builder, node, layer, stacked, weights, bias), (batch, *(axis.output for axis in axes), filters))
+    return builder.reshape(
+        float_layer(builder, node, layer, stacked, weights, bias), (batch, *(axis.output for axis in axes), filters)
+    )
 
 
 @builtin("CONV_3D", inputs=(2, 3), types=("float32",))
@@ -48,8 +58,14 @@ def dilated(builder: Builder, x: Value, factors: Sequence[int], fill: float = 0)
     """With `factor - 1` copies of `fill` between neighbours along each axis."""
     for axis, factor in enumerate(factors):
         outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        spaced = builder.pad(builder.reshape(x, (math.prod(outer), size, 1, math.prod(inner))), (0,) * 4, (0, 0, factor - 1, 0), fill)
-        x = builder.slice(builder.reshape(spaced, (*outer, size * factor, *inner)), *[slice(None)] * axis, slice(max((size - 1) * factor + 1, 0)))
+        spaced = builder.pad(
+            builder.reshape(x, (math.prod(outer), size, 1, math.prod(inner))), (0,) * 4, (0, 0, factor - 1, 0), fill
+        )
+        x = builder.slice(
+            builder.reshape(spaced, (*outer, size * factor, *inner)),
+            *[slice(None)] * axis,
+            slice(max((size - 1) * factor + 1, 0)),
+        )
     return x
 
 
@@ -63,7 +79,10 @@ def conv_3d_transpose(builder: Builder, node: Node) -> Value:
     forward = _sweeps(node, shape[1:4], weights.shape[:3])
     require(tuple(axis.output for axis in forward) == x.shape[1:4], f"input {list(x.shape)} cannot give shape {shape}")
     spaced = dilated(builder, x, (1, *(axis.stride for axis in forward)))
-    axes = [Sweep(size, a.size, a.taps, 1, a.dilation, a.reach - 1 - a.before) for size, a in zip(spaced.shape[1:4], forward, strict=True)]
+    axes = [
+        Sweep(size, a.size, a.taps, 1, a.dilation, a.reach - 1 - a.before)
+        for size, a in zip(spaced.shape[1:4], forward, strict=True)
+    ]
     flipped = builder.slice(weights, *[slice(None, None, -1)] * 3)
     return _convolve(builder, node, spaced, builder.transpose(flipped, (3, 1, 2, 0, 4)), node.optional(3), axes)
 

@@ -55,7 +55,9 @@ def _inlined(consumer: Step, outer: Map, producer: Step, inner: Map) -> Step | N
         (shape, accesses), through = split, dict.fromkeys(positions, inner_split[1])
     elif inner.formula.is_copy or len(positions) * math.prod(shape) <= middle.size:
         through = {
-            position: [found for access in inner.accesses if (found := compose(shape, accesses[position], inner.shape, access))]
+            position: [
+                found for access in inner.accesses if (found := compose(shape, accesses[position], inner.shape, access))
+            ]
             for position in positions
         }
         if any(len(found) < len(inner.accesses) for found in through.values()):
@@ -90,7 +92,9 @@ def fuse_maps(uses: Uses, step: Step) -> None:
             producer = uses.writer.get(operand)
             if operand in tried or producer is None or not isinstance(producer.primitive, Map):
                 continue
-            if uses.only_reader(operand) is step or (producer.primitive.formula.is_copy and _is_contiguous(producer.primitive)):
+            if uses.only_reader(operand) is step or (
+                producer.primitive.formula.is_copy and _is_contiguous(producer.primitive)
+            ):
                 tried.add(operand)
                 if fused := _inlined(step, step.primitive, producer, producer.primitive):
                     uses.replace(step, fused)
@@ -102,10 +106,16 @@ def fuse_maps(uses: Uses, step: Step) -> None:
 def tabulate(uses: Uses, step: Step) -> None:
     """Turn a costly map from one byte to another into a table."""
     function = step.primitive
-    if isinstance(function, Map) and len(step.operands) == 1 and {step.operands[0].dtype, function.formula.dtype} <= set(dtypes.BYTES):
+    if (
+        isinstance(function, Map)
+        and len(step.operands) == 1
+        and {step.operands[0].dtype, function.formula.dtype} <= set(dtypes.BYTES)
+    ):
         if sum(_COSTS.get(instruction.op, 1) for instruction in function.formula.instructions) > _TABLE_COST:
             table = evaluate(function.formula, every_value(step.operands[0].dtype))
-            step.primitive = dataclasses.replace(function, formula=Formula.trace(lambda x: x.lookup(table), [step.operands[0].dtype]))
+            step.primitive = dataclasses.replace(
+                function, formula=Formula.trace(lambda x: x.lookup(table), [step.operands[0].dtype])
+            )
 
 
 def _on_grid(function: Map, grid: Shape) -> list[Access] | None:
@@ -121,15 +131,24 @@ def absorb_map(uses: Uses, step: Step, own_only: bool = False) -> None:
     for middle in reversed(step.operands):
         producer = uses.writer.get(middle)
         grid = producer and result_grid(producer.primitive)
-        if not producer or not grid or uses.only_reader(middle) is not step or (own_only and producer.sources != step.sources):
+        if (
+            not producer
+            or not grid
+            or uses.only_reader(middle) is not step
+            or (own_only and producer.sources != step.sources)
+        ):
             continue
         pairs = zip(step.operands, function.accesses, strict=True)
-        is_aligned = all(access.is_identity(function.shape, middle.size) for operand, access in pairs if operand is middle)
+        is_aligned = all(
+            access.is_identity(function.shape, middle.size) for operand, access in pairs if operand is middle
+        )
         accesses = _on_grid(function, grid) if is_aligned else None
         if accesses is None or any(access.strides[-1] not in (0, 1) for access in accesses):
             continue
         others = [read for read in zip(step.operands, accesses, strict=True) if read[0] is not middle]
-        first = producer.epilogue or Map(grid, Formula.trace(lambda x: x, [middle.dtype]), (Access(dense_strides(grid)),))
+        first = producer.epilogue or Map(
+            grid, Formula.trace(lambda x: x, [middle.dtype]), (Access(dense_strides(grid)),)
+        )
         extras = [*producer.extras, *(buffer for buffer, _ in others)]
 
         def chained(*elements: Element) -> Element:
@@ -140,7 +159,12 @@ def absorb_map(uses: Uses, step: Step, own_only: bool = False) -> None:
         formula = Formula.trace(chained, [own_type, *(extra.dtype for extra in extras)])
         if len(formula.instructions) <= _MOST_EPILOGUE_INSTRUCTIONS and 0 in formula.input_types:
             epilogue = Map(grid, formula, (*first.accesses, *(access for _, access in others)))
-            fields = {"epilogue": epilogue, "extras": extras, "results": step.results, "sources": _sources(producer, step)}
+            fields = {
+                "epilogue": epilogue,
+                "extras": extras,
+                "results": step.results,
+                "sources": _sources(producer, step),
+            }
             uses.replace(step, dataclasses.replace(producer, **fields))  # type: ignore[arg-type]
             return
 
@@ -154,4 +178,9 @@ def absorb_prologue(uses: Uses, step: Step, widening_only: bool = False) -> None
         widens = bool(producer.operands) and step.operands[0].bytes > producer.operands[0].bytes
         if (widens or not widening_only) and (accesses := _on_grid(producer.primitive, grid)) is not None:
             prologue = Map(grid, producer.primitive.formula, tuple(accesses))
-            uses.replace(step, dataclasses.replace(step, prologue=prologue, operands=producer.operands, sources=_sources(producer, step)))
+            uses.replace(
+                step,
+                dataclasses.replace(
+                    step, prologue=prologue, operands=producer.operands, sources=_sources(producer, step)
+                ),
+            )

@@ -48,7 +48,11 @@ def lift(module: Any, function: Any) -> Program:
 
 
 def _fields(expr_type: Any) -> list[Any]:
-    return [part for field in expr_type.fields for part in _fields(field)] if isinstance(expr_type, relax.TupleType) else [expr_type]
+    return (
+        [part for field in expr_type.fields for part in _fields(field)]
+        if isinstance(expr_type, relax.TupleType)
+        else [expr_type]
+    )
 
 
 def _calls_runtime(function: Any) -> bool:
@@ -110,7 +114,9 @@ class _Lifter:
             is_whole = is_static and len(function.params) == len(operands) + len(_fields(value.ty))
             return Step(Foreign(function), operands, []) if is_whole and not _calls_runtime(function) else None
         if isinstance(value, ir.Call) and isinstance(value.op, ir.GlobalVar):
-            control = None if isinstance(self._module[value.op], tirx.PrimFunc) else marked_primitive(self._module[value.op])
+            control = (
+                None if isinstance(self._module[value.op], tirx.PrimFunc) else marked_primitive(self._module[value.op])
+            )
             if isinstance(control, Control):
                 bodies = [lift(self._module, self._module[name]) for name in control.functions]
                 return Step(control, self.buffers(relax.Tuple(value.args)), [], bodies=bodies)

@@ -66,22 +66,38 @@ def with_tuned_kernels(module: Any, isa: Isa, target: Any) -> Any:
     def tuned(step: Step) -> Any:
         kernel, (result,) = select.build(step, isa), step.results
         arguments = [buffer for buffer in kernel.arguments if buffer is not result]
-        callee = blocks.add_func(functions.compiled_for_relax(kernel, [*arguments, result], f"tflite_ext_kernel_{next(numbers)}", target), "tuned")
-        exprs = [constant_expr(buffer.data) if buffer.expr is None and buffer.data is not None else buffer.expr for buffer in arguments]
+        callee = blocks.add_func(
+            functions.compiled_for_relax(kernel, [*arguments, result], f"tflite_ext_kernel_{next(numbers)}", target),
+            "tuned",
+        )
+        exprs = [
+            constant_expr(buffer.data) if buffer.expr is None and buffer.data is not None else buffer.expr
+            for buffer in arguments
+        ]
         return relax.call_tir(callee, exprs, result.expr.ty)
 
     for name, function in module.functions_items():
         if isinstance(function, relax.Function) and isinstance(function.body, relax.SeqExpr):
             steps = optimize(lift(module, function)).steps
-            ours = {step.results[0].expr: step for step in steps if not isinstance(step.primitive, Opaque | Foreign | Control)}
+            ours = {
+                step.results[0].expr: step
+                for step in steps
+                if not isinstance(step.primitive, Opaque | Foreign | Control)
+            }
             rewritten = [
-                relax.BindingBlock([relax.VarBinding(b.var, tuned(ours[b.var])) if b.var in ours else b for b in block.bindings])
+                relax.BindingBlock(
+                    [relax.VarBinding(b.var, tuned(ours[b.var])) if b.var in ours else b for b in block.bindings]
+                )
                 for block in function.body.blocks
             ]
             body = relax.SeqExpr(rewritten, function.body.body)
-            blocks.update_func(name, relax.Function(function.params, body, function.ret_ty, function.is_pure, function.attrs))
+            blocks.update_func(
+                name, relax.Function(function.params, body, function.ret_ty, function.is_pure, function.attrs)
+            )
     passes = relax.transform
-    return tvm.transform.Sequential([passes.Normalize(), passes.ConvertToDataflow(), passes.DeadCodeElimination()])(blocks.get())
+    return tvm.transform.Sequential([passes.Normalize(), passes.ConvertToDataflow(), passes.DeadCodeElimination()])(
+        blocks.get()
+    )
 
 
 def relax_pipeline(isa: Isa, target: Any) -> Any:

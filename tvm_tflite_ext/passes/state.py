@@ -34,7 +34,11 @@ def expose_states(module: Any) -> tuple[Any, list[State]]:
         else:
             bindings.append(binding)
     returned = main.body.body
-    outputs = [returned[i] for i in range(len(returned.ty.fields))] if isinstance(returned.ty, relax.TupleType) else [returned]
+    outputs = (
+        [returned[i] for i in range(len(returned.ty.fields))]
+        if isinstance(returned.ty, relax.TupleType)
+        else [returned]
+    )
     blocks = relax.BlockBuilder(module)
     with blocks.function("main", [*main.params, *(parameters[state.key] for state in states)]):
         with blocks.dataflow():

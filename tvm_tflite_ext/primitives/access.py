@@ -130,7 +130,9 @@ def regroup(shape: Shape, access: Access, wanted: Shape) -> Access | None:
     strides: list[Stride] = []
     for size in wanted:
         count = next(n for n in range(len(runs) + 1) if math.prod(run[0] for run in runs[:n]) == size)
-        sizes, (merged,) = coalesce(tuple(run[0] for run in runs[:count]), [Access(tuple(run[1] for run in runs[:count]))])
+        sizes, (merged,) = coalesce(
+            tuple(run[0] for run in runs[:count]), [Access(tuple(run[1] for run in runs[:count]))]
+        )
         if len(sizes) > 1:
             return None
         strides.append(merged.strides[0] if sizes else 0)

@@ -36,7 +36,9 @@ def as_input(value: Any, info: TensorInfo) -> Array:
     if info.dtype == "bfloat16" and array.dtype == np.dtype("V2"):
         return array.view(wanted)  # How .npy files hold it.
     kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
-    if array.size and kind not in ("biufc" if wanted.kind == "c" else "biuf" if dtypes.is_float(info.dtype) or not info.scales else "biu"):
+    if array.size and kind not in (
+        "biufc" if wanted.kind == "c" else "biuf" if dtypes.is_float(info.dtype) or not info.scales else "biu"
+    ):
         remedy = "; quantize it as round(x / scale) + zero point" if kind == "f" else ""
         raise ExecutionError(f"{label}, but is {array.dtype.name}{remedy}")
     if array.size and wanted.kind in "biu":
@@ -54,8 +56,12 @@ def as_shared(value: Any, info: TensorInfo, writable: bool) -> Array:
     array = value._array if isinstance(value, Tensor) else value if isinstance(value, np.ndarray) else None
     array = np.from_dlpack(value) if array is None and hasattr(value, "__dlpack__") else array
     fits = array is not None and (array.shape, array.dtype) == (info.shape, dtypes.numpy_type(info.dtype))
-    if array is None or not (fits and array.flags.c_contiguous and array.flags.aligned and (array.flags.writeable or not writable)):
-        raise ExecutionError(f"to share its memory, {info.name!r} must be a contiguous{', writable' * writable} array of {info}")
+    if array is None or not (
+        fits and array.flags.c_contiguous and array.flags.aligned and (array.flags.writeable or not writable)
+    ):
+        raise ExecutionError(
+            f"to share its memory, {info.name!r} must be a contiguous{', writable' * writable} array of {info}"
+        )
     return array
 
 

@@ -45,7 +45,9 @@ class Engine(ABC):
         pass
 
 
-def start(manifest: Manifest, files: Mapping[str, bytes], threads: int, inputs: list[Array], outputs: list[Array]) -> Engine:
+def start(
+    manifest: Manifest, files: Mapping[str, bytes], threads: int, inputs: list[Array], outputs: list[Array]
+) -> Engine:
     if names.SHARED_LIBRARY not in files:
         raise PackageError(f"a package for {manifest.triple} cannot run here; link its library into your firmware")
     is_host = platform.system() == "Linux" and platform.machine().startswith(manifest.architecture)
@@ -75,7 +77,9 @@ def _unload(handle: int, destroy: Any, pool: ctypes.c_void_p) -> None:
 
 
 class _Native(Engine):
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int, inputs: list[Array], outputs: list[Array]) -> None:
+    def __init__(
+        self, manifest: Manifest, files: Mapping[str, bytes], threads: int, inputs: list[Array], outputs: list[Array]
+    ) -> None:
         super().__init__(manifest, inputs, outputs)
         with _unpacked(files, names.SHARED_LIBRARY) as folder:
             library = ctypes.CDLL(str(folder / names.SHARED_LIBRARY))
@@ -93,7 +97,10 @@ class _Native(Engine):
         self.reset()
 
     def rebind(self) -> None:
-        tables = [(ctypes.c_void_p * len(side))(*(array.ctypes.data for array in side)) for side in (self.inputs, self.outputs)]
+        tables = [
+            (ctypes.c_void_p * len(side))(*(array.ctypes.data for array in side))
+            for side in (self.inputs, self.outputs)
+        ]
         self._arguments = (*tables, ctypes.c_void_p(self._workspace.ctypes.data), self._pool)
 
     def run(self) -> int:
@@ -104,7 +111,9 @@ class _Native(Engine):
 
     def reset(self) -> None:
         if status := self._init(self._arguments[2]):
-            raise PackageError(f"{self._error(status).decode()} ({self.manifest.target}); compile it again for this machine")
+            raise PackageError(
+                f"{self._error(status).decode()} ({self.manifest.target}); compile it again for this machine"
+            )
 
 
 def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
@@ -117,12 +126,16 @@ def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
 class _Emulated(Engine):
     is_emulated = True
 
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int, inputs: list[Array], outputs: list[Array]) -> None:
+    def __init__(
+        self, manifest: Manifest, files: Mapping[str, bytes], threads: int, inputs: list[Array], outputs: list[Array]
+    ) -> None:
         super().__init__(manifest, inputs, outputs)
         command, pipe = emulator_command(manifest), subprocess.PIPE
         with _unpacked(files, names.SHARED_LIBRARY, names.SERVER) as folder:
             arguments = ["-E", "LD_LIBRARY_PATH=.", f"./{names.SERVER}", str(threads)]
-            self._process: Any = subprocess.Popen([*command, *arguments], cwd=folder, stdin=pipe, stdout=pipe, stderr=pipe)
+            self._process: Any = subprocess.Popen(
+                [*command, *arguments], cwd=folder, stdin=pipe, stdout=pipe, stderr=pipe
+            )
             weakref.finalize(self, _stop, self._process, os.getpid())
             self.reset()
 
@@ -148,10 +161,14 @@ class _Emulated(Engine):
 
 
 class _Vm(Engine):
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], inputs: list[Array], outputs: list[Array]) -> None:
+    def __init__(
+        self, manifest: Manifest, files: Mapping[str, bytes], inputs: list[Array], outputs: list[Array]
+    ) -> None:
         super().__init__(manifest, inputs, outputs)
         if missing := sorted(set(manifest.cpu_flags) - set(Path("/proc/cpuinfo").read_text().split())):
-            raise PackageError(f"this CPU lacks {', '.join(missing)}, which the model was compiled for; compile it again")
+            raise PackageError(
+                f"this CPU lacks {', '.join(missing)}, which the model was compiled for; compile it again"
+            )
         try:
             import tvm
             from tvm import relax
@@ -161,7 +178,9 @@ class _Vm(Engine):
         except (ImportError, RuntimeError) as error:
             raise PackageError(f"this package needs the VM of apache-tvm 0.27: {last_line(error)}") from None
         self._main, self._tensor = machine["main"], tvm.runtime.tensor
-        self._initial = [np.load(io.BytesIO(files[name])) for name in map(names.state_file, range(len(files))) if name in files]
+        self._initial = [
+            np.load(io.BytesIO(files[name])) for name in map(names.state_file, range(len(files))) if name in files
+        ]
         self.reset()
 
     def reset(self) -> None:

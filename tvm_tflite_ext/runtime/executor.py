@@ -41,7 +41,10 @@ class _Side:
             return self.names[key]
         if isinstance(key, int | np.integer) and 0 <= key < len(self.infos):
             return int(key)
-        listed = "; ".join(f"{index}: {' or '.join(map(repr, (info.name, *info.aliases)))}, {info}" for index, info in enumerate(self.infos))
+        listed = "; ".join(
+            f"{index}: {' or '.join(map(repr, (info.name, *info.aliases)))}, {info}"
+            for index, info in enumerate(self.infos)
+        )
         raise ExecutionError(f"there is no {self._kind} {key!r}; the {self._kind}s are {listed or 'none'}")
 
 
@@ -79,7 +82,10 @@ class Executor:
 
     def _bind(self, side: _Side, index: int, array: Any) -> None:
         outputs = [other for i, other in enumerate(self._outputs.arrays) if side is self._inputs or i != index]
-        if any(np.may_share_memory(array, other) for other in outputs + (self._inputs.arrays if side is self._outputs else [])):
+        if any(
+            np.may_share_memory(array, other)
+            for other in outputs + (self._inputs.arrays if side is self._outputs else [])
+        ):
             raise ExecutionError("an output must not share its memory with another input or output")
         with self._lock:
             side.arrays[index] = array
@@ -183,4 +189,7 @@ class Executor:
                 if status := self._engine.profile(row):
                     raise ExecutionError(self._manifest.messages[status - 1])
         least = seconds.min(0).tolist()
-        return [KernelTime(**kernel, seconds=own, share=own / (sum(least) or 1)) for kernel, own in zip(kernels, least, strict=True)]
+        return [
+            KernelTime(**kernel, seconds=own, share=own / (sum(least) or 1))
+            for kernel, own in zip(kernels, least, strict=True)
+        ]

@@ -12,7 +12,9 @@ from tvm_tflite_ext.errors import PackageError
 def check_writable(path: Path) -> None:
     """Fail before long work rather than after it."""
     if os.path.isdir(path) or not os.path.isdir(path.parent):
-        raise PackageError(f"cannot write {str(path)!r}: {'it is a folder' if os.path.isdir(path) else 'its folder does not exist'}")
+        raise PackageError(
+            f"cannot write {str(path)!r}: {'it is a folder' if os.path.isdir(path) else 'its folder does not exist'}"
+        )
 
 
 def write_atomically(contents: Mapping[Path, bytes], executable: Collection[Path] = ()) -> None:

@@ -79,7 +79,11 @@ class Manifest:
                 raise PackageError("its manifest belongs to another program")
             version = fields.pop("format_version")
             if version != FORMAT_VERSION:
-                known = "comes from a newer release of tvm-tflite-ext; upgrade" if version > FORMAT_VERSION else "is unknown"
+                known = (
+                    "comes from a newer release of tvm-tflite-ext; upgrade"
+                    if version > FORMAT_VERSION
+                    else "is unknown"
+                )
                 raise PackageError(f"its format version, {version}, {known}")
             if not is_intact:
                 raise PackageError("its manifest is damaged: it fails its checksum")

@@ -31,7 +31,9 @@ def read_inputs(path: str | os.PathLike[str], count: int) -> dict[Any, Array]:
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 if count != 1:
-                    raise ExecutionError(f"{label}: an .npy holds one array, but the model has {count} inputs; use an .npz")
+                    raise ExecutionError(
+                        f"{label}: an .npy holds one array, but the model has {count} inputs; use an .npz"
+                    )
                 return {0: loaded}
             if sum(member.file_size for member in loaded.zip.infolist()) > limits.WORKSPACE_BYTES:
                 raise ExecutionError(f"{label}: it holds more than the limit of {limits.WORKSPACE_BYTES} bytes")
@@ -58,7 +60,11 @@ def set_inputs(executor: Executor, infos: Sequence[TensorInfo], given: Mapping[A
         if fill_mode != "random":
             values = np.full(info.shape, fill_mode == "ones")
         else:
-            values = generator.integers(0, 128, info.shape) if info.dtype in dtypes.BYTES else generator.uniform(-1, 1, info.shape)
+            values = (
+                generator.integers(0, 128, info.shape)
+                if info.dtype in dtypes.BYTES
+                else generator.uniform(-1, 1, info.shape)
+            )
         executor.set_input(index, np.asarray(values).astype(dtypes.numpy_type(info.dtype)))
     return [info.name for info in missing.values()]
 

@@ -81,7 +81,9 @@ def load(path: str | os.PathLike[str]) -> Package:
         manifest, checksums = Manifest.loads(members[names.MANIFEST])
         for name, checksum in checksums.items():
             if name not in members or hashlib.sha256(members[name]).hexdigest() != checksum:
-                raise PackageError(f"it is damaged: {name!r} {'fails its checksum' if name in members else 'is missing'}")
+                raise PackageError(
+                    f"it is damaged: {name!r} {'fails its checksum' if name in members else 'is missing'}"
+                )
         return Package(manifest, {name: members[name] for name in checksums})
     except PackageError as error:
         raise PackageError(f"cannot load {os.fspath(path)!r}: {error}") from None
@@ -94,14 +96,18 @@ def _members(path: Path) -> dict[str, bytes]:
         with path.open("rb") as file:
             start = file.read(8)
             if start[4:] == b"TFL3" or start.startswith(b"\x7fELF"):
-                kind = "a .tflite model; compile it first" if start[4:] == b"TFL3" else "a bare library; compile to a .tar"
+                kind = (
+                    "a .tflite model; compile it first" if start[4:] == b"TFL3" else "a bare library; compile to a .tar"
+                )
                 raise PackageError(f"it is {kind}")
             file.seek(0)
             with tarfile.open(fileobj=file) as archive:
                 for count, member in enumerate(archive):
                     total += member.size
                     if count >= _MOST_MEMBERS or total > limits.PACKAGE_BYTES:
-                        raise PackageError(f"it is above the limit of {_MOST_MEMBERS} files and {limits.PACKAGE_BYTES} bytes")
+                        raise PackageError(
+                            f"it is above the limit of {_MOST_MEMBERS} files and {limits.PACKAGE_BYTES} bytes"
+                        )
                     if member.isfile() and (stream := archive.extractfile(member)):
                         members[member.name.removeprefix("./")] = stream.read()
     except (tarfile.TarError, EOFError, zlib.error, ValueError):

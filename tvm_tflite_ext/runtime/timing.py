@@ -10,7 +10,11 @@ class BenchmarkResult:
 
     def __init__(self, results: Sequence[float], emulated: bool = False) -> None:
         self.results, self.emulated = tuple(results), emulated
-        self.mean, self.median, self.std = statistics.fmean(results), statistics.median(results), statistics.pstdev(results)
+        self.mean, self.median, self.std = (
+            statistics.fmean(results),
+            statistics.median(results),
+            statistics.pstdev(results),
+        )
         self.min, self.max = min(results), max(results)
 
     def __str__(self) -> str:
@@ -24,7 +28,9 @@ class BenchmarkResult:
         )
 
     def __repr__(self) -> str:
-        return f"BenchmarkResult(min={self.min}, mean={self.mean}, median={self.median}, max={self.max}, std={self.std})"
+        return (
+            f"BenchmarkResult(min={self.min}, mean={self.mean}, median={self.median}, max={self.max}, std={self.std})"
+        )
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,9 @@ CHECKED = {
         **_table("extended_ecx", {"lzcnt abm": 5, "sse4a": 6, "xop": 11, "fma4": 16, "tbm": 21}),
         **_table("leaf7_ebx", {"bmi bmi1": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512ifma": 21}),
         **_table("leaf7_ebx", {"avx512cd": 28, "avx512bw": 30, "avx512vl": 31}),
-        **_table("leaf7_ecx", {"avx512vbmi": 1, "avx512vbmi2 avx512_vbmi2": 6, "gfni": 8, "avx512vnni avx512_vnni": 11}),
+        **_table(
+            "leaf7_ecx", {"avx512vbmi": 1, "avx512vbmi2 avx512_vbmi2": 6, "gfni": 8, "avx512vnni avx512_vnni": 11}
+        ),
         **_table("leaf7_ecx", {"avx512bitalg avx512_bitalg": 12, "avx512vpopcntdq avx512_vpopcntdq": 14}),
         **_table("leaf7_edx", {"avx512fp16 avx512_fp16": 23}),
         **_table("leaf7_1_eax", {"avxvnni avx_vnni": 4, "avx512bf16 avx512_bf16": 5}),

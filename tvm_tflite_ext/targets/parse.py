@@ -16,7 +16,20 @@ from tvm_tflite_ext.targets.presets import PRESETS
 NATIVE = "native"
 _LISTS = ("mattr", "keys", "libs", "cl-opt")
 _INTEGERS = ("num-cores", "opt-level", "vector-width")
-_OPTIONS = (*_LISTS, *_INTEGERS, "mtriple", "mcpu", "mfloat-abi", "mabi", "device", "model", "tag", "jit", "host", "kind")
+_OPTIONS = (
+    *_LISTS,
+    *_INTEGERS,
+    "mtriple",
+    "mcpu",
+    "mfloat-abi",
+    "mabi",
+    "device",
+    "model",
+    "tag",
+    "jit",
+    "host",
+    "kind",
+)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -67,4 +80,6 @@ def _as_dictionary(target: Any) -> Mapping[str, Any]:
     tags = list(map(str, tvm.target.list_tags()))
     if text in tags:
         return json.loads(str(tvm.target.Target(text)))
-    raise TargetError(f"unknown target {text!r}{suggestion(text, [NATIVE, 'llvm', *PRESETS, *tags])} `tvm-tflite targets` lists the presets")
+    raise TargetError(
+        f"unknown target {text!r}{suggestion(text, [NATIVE, 'llvm', *PRESETS, *tags])} `tvm-tflite targets` lists the presets"
+    )

@@ -17,7 +17,9 @@ PRESETS = {
     "raspberry-pi-3": Preset("Raspberry Pi 3 and Zero 2, 64-bit OS", _ARM64, "cortex-a53", _NO_CRYPTO),
     "raspberry-pi-4": Preset("Raspberry Pi 4, 64-bit OS", _ARM64, "cortex-a72", _NO_CRYPTO),
     "raspberry-pi-5": Preset("Raspberry Pi 5, 64-bit OS", _ARM64, "cortex-a76"),
-    "raspberry-pi-armv7": Preset("Raspberry Pi 2 and later, 32-bit OS", "armv7-unknown-linux-gnueabihf", "cortex-a7", ("+neon",)),
+    "raspberry-pi-armv7": Preset(
+        "Raspberry Pi 2 and later, 32-bit OS", "armv7-unknown-linux-gnueabihf", "cortex-a7", ("+neon",)
+    ),
     "aarch64": Preset("Any 64-bit Arm Linux", _ARM64, "generic", ("+neon",)),
     "graviton2": Preset("AWS Graviton2", _ARM64, "neoverse-n1"),
     "graviton3": Preset("AWS Graviton3", _ARM64, "neoverse-v1", ("-sve",)),

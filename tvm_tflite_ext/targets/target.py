@@ -55,8 +55,13 @@ def resolve(target: Any, overrides: Mapping[str, Any] | None = None) -> Target:
     if isinstance(target, Target):
         return target
     options = options_of(target, overrides)
-    architecture, options["mtriple"] = _normal_triple(options.get("mtriple") or f"{platform.machine()}-linux-gnu", options.get("mfloat-abi"))
-    triple, attributes = options["mtriple"], [name if name[0] in "+-" else f"+{name}" for name in options.get("mattr", ())]
+    architecture, options["mtriple"] = _normal_triple(
+        options.get("mtriple") or f"{platform.machine()}-linux-gnu", options.get("mfloat-abi")
+    )
+    triple, attributes = (
+        options["mtriple"],
+        [name if name[0] in "+-" else f"+{name}" for name in options.get("mattr", ())],
+    )
     if options.get("mcpu") == NATIVE:
         if architecture != _ARCHITECTURES.get(platform.machine().lower()):
             raise TargetError(f"this machine's CPU is no {architecture}; name one with -mcpu")
@@ -96,7 +101,9 @@ def _normal_triple(triple: str, float_abi: str | None) -> tuple[str, str]:
             environment = environment.removesuffix("hf") + "hf" * (float_abi == "hard")
     system = "none" if "linux" not in rest and environment.startswith("eabi") else "linux"
     if system == "linux" and rest and "linux" not in rest:
-        raise TargetError(f"{triple!r} is not supported; the system must be Linux, Android or a bare-metal Arm (none-eabi)")
+        raise TargetError(
+            f"{triple!r} is not supported; the system must be Linux, Android or a bare-metal Arm (none-eabi)"
+        )
     return architecture, f"{machine if architecture == 'arm' else architecture}-unknown-{system}-{environment or 'gnu'}"
 
 
@@ -109,7 +116,9 @@ def _cpus(triple: str) -> list[str]:
 def _enabled(triple: str, cpu: str) -> frozenset[str]:
     # LLVM aborts on a 32-bit x86 CPU under a 64-bit triple.
     triple = triple.replace("x86_64", "i686")
-    return frozenset(map(str, codegen.llvm_get_cpu_features(tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu}))))
+    return frozenset(
+        map(str, codegen.llvm_get_cpu_features(tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu})))
+    )
 
 
 def _native_cpu(architecture: str, triple: str) -> tuple[str, list[str]]:

@@ -31,7 +31,9 @@ class Toolchain:
 
 def _run(command: Sequence[str], folder: Path) -> None:
     try:
-        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False)
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
+        )
     except OSError as error:
         raise TargetError(f"cannot run {command[0]!r}: {error.strerror}") from None
     if done.returncode:
@@ -39,7 +41,9 @@ def _run(command: Sequence[str], folder: Path) -> None:
         raise TargetError(f"{Path(command[0]).name} failed with status {done.returncode}:\n{lines}")
 
 
-def find_toolchain(target: Target, cross_compiler: str | None = None, options: str | Sequence[str] | None = None) -> Toolchain:
+def find_toolchain(
+    target: Target, cross_compiler: str | None = None, options: str | Sequence[str] | None = None
+) -> Toolchain:
     extra = tuple(shlex.split(options) if isinstance(options, str) else options or ())
     if cross_compiler:
         return _named(os.fspath(cross_compiler), extra, target)
@@ -48,7 +52,9 @@ def find_toolchain(target: Target, cross_compiler: str | None = None, options: s
     if target.is_android:
         raise TargetError("an Android library needs the NDK's clang; name it with --cross-compiler")
     if importlib.util.find_spec("ziglang") is None:
-        example = "arm-none-eabi" if target.is_bare_metal else _GNU_PREFIXES.get(target.architecture, target.architecture)
+        example = (
+            "arm-none-eabi" if target.is_bare_metal else _GNU_PREFIXES.get(target.architecture, target.architecture)
+        )
         raise TargetError(
             f"linking for {target.triple} needs a C compiler: install the `cross` extra (pip install ziglang), "
             f"or name one with --cross-compiler, such as {example}-gcc"
@@ -72,6 +78,10 @@ def _named(name: str, extra: tuple[str, ...], target: Target) -> Toolchain:
     path = Path(found).absolute()
     beside = (path.with_name(f"{path.name.rpartition('-')[0]}-ar"), path.with_name("llvm-ar"))
     archiver = next((str(candidate) for candidate in beside if candidate.exists()), "ar")
-    flags = [f"-mcpu={target.cpu}", "-mthumb", f"-mfloat-abi={target.options['mfloat-abi']}"] if target.is_bare_metal else []
+    flags = (
+        [f"-mcpu={target.cpu}", "-mthumb", f"-mfloat-abi={target.options['mfloat-abi']}"]
+        if target.is_bare_metal
+        else []
+    )
     # A C++ driver, which the original tvmc wanted, is told by `-x c` that the sources are C.
     return Toolchain((str(path), *flags, *extra), (archiver,))

@@ -14,7 +14,11 @@ _AVX512 = {*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"}
 _FUSED = {"converts_halves": True, "has_fma": True}
 # The first row whose architecture and features a target has.
 TABLE: tuple[tuple[str, Set[str], Isa], ...] = (
-    ("x86_64", {*_AVX512, "avx512vnni", "sse4a"}, X86("AVX-512 VNNI", 16, 32, has_vnni=True, splits_vectors=True, **_FUSED)),
+    (
+        "x86_64",
+        {*_AVX512, "avx512vnni", "sse4a"},
+        X86("AVX-512 VNNI", 16, 32, has_vnni=True, splits_vectors=True, **_FUSED),
+    ),
     ("x86_64", {*_AVX512, "avx512vnni"}, X86("AVX-512 VNNI", 16, 32, has_vnni=True, **_FUSED)),
     ("x86_64", _AVX512, X86("AVX-512", 16, 32, **_FUSED)),
     ("x86_64", {*_AVX2, "avxvnni"}, X86("AVX-VNNI", 8, 16, has_vnni=True, **_FUSED)),

@@ -72,7 +72,12 @@ class _MatrixDot(Dot):
             both = code.let(v.join([v.part(loaded, 8 * unit, 8) for loaded in inputs[first : first + 2]]))
             for half in (0, 1):
                 pairs = zip(sums[first + half], weights, strict=True)
-                rows.append([code.let(v.lanewise("llvm.aarch64.neon.smmla", s, both, v.part(w, 16 * half, 16))) for s, w in pairs])
+                rows.append(
+                    [
+                        code.let(v.lanewise("llvm.aarch64.neon.smmla", s, both, v.part(w, 16 * half, 16)))
+                        for s, w in pairs
+                    ]
+                )
         return rows
 
     def exchange(self, code: Code, sums: list[Bundle]) -> list[Bundle]:
@@ -107,7 +112,9 @@ class Neon(Isa):
         lowest = weights == -128
         fit = not (lowest[..., 2:] & lowest[..., :-2]).any()
         units, temporaries = self._bytes_per_load // 4, 4 if self.is_64_bit else 2
-        return _WideningDot(4, "int8", "int8", "int32", 4, units, temporaries, 2, is_64_bit=self.is_64_bit, products_fit=fit)
+        return _WideningDot(
+            4, "int8", "int8", "int32", 4, units, temporaries, 2, is_64_bit=self.is_64_bit, products_fit=fit
+        )
 
     def depthwise_dot(self) -> Dot | None:
         return _SignedDot(4, "int8", "int8", "int32", 4, 4, side_by_side=2) if self.has_dot else None
@@ -133,10 +140,14 @@ class Neon(Isa):
         op, first = instruction.op, args[0][0]
         if narrows_to_bytes(instruction, args, 4):
             count = 4 if len(args[0]) > 2 else 2
-            return by_register(code, args[0], count, lambda group: self._saturate(group, instruction.dtype, *instruction.params))
+            return by_register(
+                code, args[0], count, lambda group: self._saturate(group, instruction.dtype, *instruction.params)
+            )
         if is_byte_table(instruction, args) and self.is_64_bit:
             table = np.array(instruction.params, instruction.dtype)
-            return by_register(code, args[0], 16 // v.lanes_of(first), lambda group: _look_up(code, v.join(group), table))
+            return by_register(
+                code, args[0], 16 // v.lanes_of(first), lambda group: _look_up(code, v.join(group), table)
+            )
         if op == "multiply_high" and v.lanes_of(first) == 4:
             return each(code, lambda a, b: self._instruction("sqrdmulh", "int32", a, b), args)
         if op == "clamp" and instruction.dtype == "float32":

@@ -88,7 +88,9 @@ class X86(Isa):
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         if narrows_to_bytes(instruction, args, self.lanes):
-            return by_register(code, args[0], 4, lambda group: self._saturate(group, instruction.dtype, *instruction.params))
+            return by_register(
+                code, args[0], 4, lambda group: self._saturate(group, instruction.dtype, *instruction.params)
+            )
         if is_byte_table(instruction, args) and self.lanes >= 8:
             count = 4 * self.lanes // v.lanes_of(args[0][0])
             table = np.array(instruction.params, instruction.dtype)
