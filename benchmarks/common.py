@@ -37,6 +37,5 @@ def fed_executor(package, threads=1):
 
 
 def summarize(label, ratios):
-    print(
-        f"{label}: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}, over {len(ratios)} models"
-    )
+    mean = statistics.geometric_mean(ratios)
+    print(f"{label}: geometric mean {mean:.2f}, worst {max(ratios):.2f}, over {len(ratios)} models")

@@ -12,6 +12,7 @@ from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.reader import read_model
 from tvm_tflite_ext.reference import Reference
 
+COLUMNS = "Model", "Ours (µs)", "LiteRT (µs)", "Ratio", "Stock TVM (µs)", "Compile (s)", "Workspace (KB)", "Over live"
 BURST_SECONDS = 0.02
 # A burst of LiteRT's threads leaves them spinning for a while, as does one of ours.
 SETTLE_SECONDS = 0.03
@@ -97,18 +98,20 @@ def main():
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--json", type=Path)
     options, rows = parser.parse_args(), []
-    print(
-        "| Model | Ours (µs) | LiteRT (µs) | Ratio | Stock TVM (µs) | Compile (s) | Workspace (KB) | Over live tensors |"
-    )
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    print(f"| {' | '.join(COLUMNS)} |\n|---|{'--:|' * (len(COLUMNS) - 1)}")
     for path in chosen_models(options):
         rows.append(row := measure(path, options))
-        stock = f"{row['stock'] * 1e6:,.0f}" if row["stock"] else "refused" * options.stock
-        print(
-            f"| {row['model']} | {row['ours'] * 1e6:,.1f} | {row['litert'] * 1e6:,.1f} | {row['ours'] / row['litert']:.2f} "
-            f"| {stock} | {row['compile']:.1f} | {row['workspace'] / 1024:,.1f} | {row['workspace'] / row['live']:.2f} |",
-            flush=True,
+        cells = (
+            row["model"],
+            f"{row['ours'] * 1e6:,.1f}",
+            f"{row['litert'] * 1e6:,.1f}",
+            f"{row['ours'] / row['litert']:.2f}",
+            f"{row['stock'] * 1e6:,.0f}" if row["stock"] else "refused" * options.stock,
+            f"{row['compile']:.1f}",
+            f"{row['workspace'] / 1024:,.1f}",
+            f"{row['workspace'] / row['live']:.2f}",
         )
+        print(f"| {' | '.join(cells)} |", flush=True)
     for label, chosen in (("Core models", [row for row in rows if row["model"] in CORE]), ("All", rows)):
         if chosen:
             summarize(label, [row["ours"] / row["litert"] for row in chosen])

@@ -7,7 +7,10 @@ from model_writer import NONE, RELU, RELU6, RELU_N1_TO_1, SIGN_BIT, TANH, type_c
 from support import F32, I8, I16, I32, I64, U8, RandomModel
 
 PLAIN_TYPES = ("bool", I8, U8, I16, "uint16", I32, "uint32", I64, "float16", F32, "float64")
-EDGES = [0, -0.0, 0.5, -0.9, 1.5, -1, 127.9, 128, 255.5, 256, -129, 32768, 65519, 65520, 2**24 + 1, 2**31, -(2**31), 2**32, 1e19, -1e19, 1e300, np.inf, -np.inf, np.nan]  # fmt: skip
+EDGES = [
+    0, -0.0, 0.5, -0.9, 1.5, -1, 127.9, 128, 255.5, 256, -129, 32768, 65519, 65520,
+    2**24 + 1, 2**31, -(2**31), 2**32, 1e19, -1e19, 1e300, np.inf, -np.inf, np.nan,
+]  # fmt: skip
 
 
 class WithEdges(RandomModel):

@@ -342,8 +342,9 @@ def transpose(m, name, dtype):
 @case("MATRIX_DIAG", F32, I32, I8)
 def with_arguments(m, name, dtype):
     arguments = {
-        "RESHAPE": [[[-1, 4]], [[72]]], "EXPAND_DIMS": [[-1], [[2]]], "BROADCAST_TO": [[[2, 3, 5, 4, 6]]], "TILE": [[[2, 3, 1, 2]]],
-        "REVERSE_V2": [[[0]], [[3]]], "SLICE": [[[1, 0, 1, 2], [2, -1, 2, 3]], [[1, 0, 0, 0], [1, 1, 4, 6]]],
+        "RESHAPE": [[[-1, 4]], [[72]]], "EXPAND_DIMS": [[-1], [[2]]], "BROADCAST_TO": [[[2, 3, 5, 4, 6]]],
+        "TILE": [[[2, 3, 1, 2]]], "REVERSE_V2": [[[0]], [[3]]],
+        "SLICE": [[[1, 0, 1, 2], [2, -1, 2, 3]], [[1, 0, 0, 0], [1, 1, 4, 6]]],
     }  # fmt: skip
     for form in arguments.get(name, [[]]):
         yield m.op(name, [m.x((3, 1, 4, 6), dtype), *map(m.constant, form)], version=1 + (name == "BROADCAST_TO"))

@@ -109,7 +109,7 @@ def test_a_check_inside_a_loop_fails_the_run():
 
     executor = ext.compile(m.output(counted_loop(m, m, m.constant(2), m.x((4,)), divide)).content()).executor()
     assert run(executor, [[1, 2, 3, 9]])[0].tolist() == [1, 2, 3, 9]
-    with pytest.raises(ext.ExecutionError, match="DIV .* of subgraph 2"):
+    with pytest.raises(ext.ExecutionError, match=r"DIV .* of subgraph 2"):
         run(executor, [[1, 2, 3, 10]])
 
 

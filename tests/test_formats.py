@@ -46,7 +46,7 @@ def test_blockwise_weights():
     details.scales, details.zeroPoints, details.blockSize = m.c((6, 2), "float16", bounds=(0.01, 0.1)), -1, 32
     fields = m.graph.tensors[weights].quantization = schema.QuantizationParametersT()
     fields.detailsType, fields.details = schema.QuantizationDetails.BlockwiseQuantization, details
-    assert_like_litert(m.output(m.op("FULLY_CONNECTED", [m.x((3, 64)), weights, m.c((6,))])), kernels="default")
+    assert_like_litert(m.output(m.op("FULLY_CONNECTED", [m.x((3, 64)), weights, m.c((6,))])))
 
 
 def test_buffers_after_the_flatbuffer():
@@ -81,8 +81,8 @@ def test_transposed_convolution_with_bias(padding, taps, stride):
 def test_detection_postprocess(dtype, regular, per_box):
     m = RandomModel()
     options = {
-        "max_detections": 6, "max_classes_per_detection": per_box, "detections_per_class": 4, "use_regular_nms": regular,
-        "nms_score_threshold": 0.3, "nms_iou_threshold": 0.4, "num_classes": 3,
+        "max_detections": 6, "max_classes_per_detection": per_box, "detections_per_class": 4,
+        "use_regular_nms": regular, "nms_score_threshold": 0.3, "nms_iou_threshold": 0.4, "num_classes": 3,
         "y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0,
     }  # fmt: skip
     q, coarse = ((1 / 255, 0), (0.1, 0)) if dtype == U8 else (None, None)

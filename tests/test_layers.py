@@ -9,7 +9,11 @@ import tvm_tflite_ext
 
 ROOT = Path(tvm_tflite_ext.__file__).parent
 # Each may import those before it.
-ORDER = ["version", "errors", "limits", "dtypes", "generation", "model", "primitives", "ops", "runtime", "reference", "targets", "kernels", "frontend", "passes", "codegen", "stages", "driver", "inspection", "verification", "tvmc", "cli", "__main__", "__init__"]
+ORDER = [
+    "version", "errors", "limits", "dtypes", "generation", "model", "primitives", "ops", "runtime", "reference",
+    "targets", "kernels", "frontend", "passes", "codegen", "stages", "driver", "inspection", "verification", "tvmc",
+    "cli", "__main__", "__init__",
+]  # fmt: skip
 WITHOUT_TVM = {"model", "primitives", "ops", "runtime", "reference", "driver", "verification", "tvmc", "cli"}
 
 

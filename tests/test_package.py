@@ -54,8 +54,9 @@ def test_format_version_1_keeps_its_fields(package):
     fields = json.loads(members_of(package)["manifest.json"])
     assert (fields["format"], fields["format_version"]) == ("tvm-tflite-ext", 1)
     assert " ".join(sorted(fields)) == (
-        "architecture checksum cpu cpu_flags executor files flash_bytes format format_version inputs instruction_set kernels "
-        "live_tensor_bytes messages module_name outputs rounding status_state target triple workspace_bytes written_by"
+        "architecture checksum cpu cpu_flags executor files flash_bytes format format_version inputs instruction_set "
+        "kernels live_tensor_bytes messages module_name outputs rounding status_state target triple workspace_bytes "
+        "written_by"
     )
     assert " ".join(sorted(fields["inputs"][0])) == "aliases axis dtype name scales shape zero_points"
 
@@ -88,7 +89,8 @@ def test_a_package_that_is_cut_short(package, length, tmp_path):
 def test_a_full_disk_leaves_the_old_file(package, tmp_path):
     package.save(tmp_path / "source.tar")
     (tmp_path / "p.tar").write_text("old")
-    code = "import resource, tvm_tflite_ext as e; resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)); e.load('source.tar').save('p.tar')"
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))"
+    code = f"{limit}; import tvm_tflite_ext as ext; ext.load('source.tar').save('p.tar')"
     assert (
         b"PackageError: cannot write 'p.tar'"
         in subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True).stderr

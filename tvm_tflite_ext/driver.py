@@ -45,7 +45,9 @@ def compile(
     from tvm_tflite_ext import stages
 
     checked = stages.resolve(target, target_options)
-    toolchain = stages.find_toolchain(checked, cross_compiler and os.fspath(cross_compiler), cross_compiler_options)
+    toolchain = stages.find_toolchain(
+        checked, os.fspath(cross_compiler) if cross_compiler else None, cross_compiler_options
+    )
     job = stages.Job(
         checked, toolchain, module_name, rounding, static_library, runner, dump_code, progress or (lambda *_: None)
     )

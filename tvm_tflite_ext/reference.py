@@ -23,7 +23,7 @@ _QUANTIZED_DIMENSION = 16  # The field's offset in its table's vtable.
 
 
 class Reference:
-    """`kernels` is "reference" or "default" (XNNPACK). Either falls back to the other for a custom operator."""
+    """`kernels` is "reference" or "default" (XNNPACK). Optimized kernels stand in for missing reference ones."""
 
     def __init__(self, entry: Entry, kernels: str = "reference", threads: int = 1, keep_tensors: bool = False) -> None:
         try:
@@ -57,7 +57,7 @@ class Reference:
                 return
             except (ValueError, RuntimeError) as error:
                 failures.append(error)
-                if not any(operator.is_custom for operator in entry.graph.operators):
+                if not _lacks_reference_kernel(entry):
                     break
         raise ExecutionError(f"LiteRT cannot load the model: {last_line(failures[0])}")
 
@@ -120,6 +120,14 @@ def reference_tensors(
     return result
 
 
+def _lacks_reference_kernel(entry: Entry) -> bool:
+    return any(
+        any(operator.is_custom for operator in graph.operators)
+        or any(tensor.quantization and tensor.quantization.block_size for tensor in graph.tensors)
+        for graph in entry.model.graphs
+    )
+
+
 def _mended(entry: Entry) -> bytes:
     """Old converters gave a bias the quantized axis of its weights, which today's LiteRT refuses."""
     content = bytearray(entry.model.content)
@@ -135,7 +143,7 @@ def _mended(entry: Entry) -> bytes:
 
 def varied_input(info: TensorInfo, generator: np.random.Generator, run: int = 0) -> Array:
     """Noise on even runs. On odd ones it is smooth, which drives a network further from its average answer."""
-    noise = generator.uniform(-1, 1, info.shape)
+    noise: Array = generator.uniform(-1, 1, info.shape)
     if run % 2 and noise.size > 1:
         for axis in range(noise.ndim):
             noise = noise.cumsum(axis)

@@ -185,9 +185,7 @@ def run(
     executor.run()
     outputs = npz.named_outputs(executor)
     for kernel in executor.profile() if profile else ():
-        print(
-            f"{kernel.seconds * 1e6:10.1f} us {kernel.share:6.1%} {kernel.kernel} {' '.join(map(printable, kernel.operators))}"
-        )
+        print(f"{kernel.seconds * 1e6:10.1f} us {kernel.share:6.1%}", kernel.kernel, *map(printable, kernel.operators))
     return TVMCResult(
         outputs, executor.benchmark(repeat=repeat, number=number, end_to_end=end_to_end) if benchmark else None
     )

@@ -39,7 +39,11 @@ ARM = {
 # The test bed's RPC client, which `tvmc run` uses even locally, passes two arguments that its own server lacks.
 MENDED_RPC = """
 import runpy, tvm.rpc
-tvm.rpc.LocalSession.load_module = lambda self, path: tvm.runtime.load_module(self._temp.relpath(path))
+def load_module(session, path, original=tvm.rpc.LocalSession.load_module):
+    load = lambda name, *_: tvm.runtime.load_module(session._temp.relpath(name))
+    tvm.register_func("tvm.rpc.server.load_module", load, override=True)
+    return original(session, path)
+tvm.rpc.LocalSession.load_module = load_module
 runpy.run_module("{}", run_name="__main__")
 """
 UNHELD = ("complex", "bfloat", "int4", "int2")

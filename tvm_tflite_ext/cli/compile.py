@@ -76,12 +76,8 @@ def _summarize(package: Package, files: dict[Path, bytes]) -> None:
         *(("wrote", f"{path}, size {len(content):,} bytes") for path, content in files.items()),
     ]
     if manifest.executor == "static":
-        rows.append(
-            (
-                "workspace",
-                f"{manifest.workspace_bytes:,} bytes; the most tensors live at once take {manifest.live_tensor_bytes:,}",
-            )
-        )
+        bound = f"the most tensors live at once take {manifest.live_tensor_bytes:,}"
+        rows.append(("workspace", f"{manifest.workspace_bytes:,} bytes; {bound}"))
     else:
         rows.append(("workspace", "allocated by TVM's VM"))
     if manifest.flash_bytes:

@@ -79,14 +79,14 @@ def source(
     inputs, outputs = (
         [f"{side}[{i}]" for i in range(count)] for side, count in zip(("inputs", "outputs"), counts, strict=True)
     )
-    reset, carry, status, messages, offset = [], [], "0", (), 0
+    reset, carry, status, offset = [], [], "0", 0
     for state in states:
         size = state.initial.nbytes
         inputs.append(f"workspace + {offset}")
         outputs.append(f"workspace + {offset + aligned(size)}")
         reset.append(f"COPY({inputs[-1]}, WEIGHTS + {schedule.weights.offset(state.initial)}, {size});")
         if state.key == STATUS:
-            status, messages = f"*(int *)({outputs[-1]})", state.messages
+            status = f"*(int *)({outputs[-1]})"
         else:
             carry.append(f"COPY({inputs[-1]}, {outputs[-1]}, {size});")
         offset += 2 * aligned(size)
@@ -106,7 +106,7 @@ def source(
         step_functions="\n".join(schedule.step_functions),
         step_table="\n  ".join(schedule.step_table),
         program_functions="\n".join(schedule.program_functions),
-        messages="".join(f"\n  {literal(message)}," for message in messages),
+        messages="".join(f"\n  {literal(message)}," for state in states for message in state.messages),
         reset="\n  ".join(reset),
         main=main,
         inputs=", ".join(inputs) or 0,

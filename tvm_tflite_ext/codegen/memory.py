@@ -36,7 +36,7 @@ def place(blocks: dict[Hashable, Block], steps: int) -> tuple[dict[Hashable, int
         lambda block: (max(block.first - peak, peak - block.last, 0), -block.size),
         lambda block: (block.first - block.last, -block.size),
     )
-    plans = (_first_fit(sorted(blocks.items(), key=lambda item: order(item[1])), steps) for order in orders)  # type: ignore[arg-type,return-value]
+    plans = (_first_fit(sorted(blocks.items(), key=lambda item: order(item[1])), steps) for order in orders)
     return min(plans, key=lambda plan: plan[1])
 
 

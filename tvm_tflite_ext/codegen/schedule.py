@@ -133,7 +133,8 @@ class _Plan:
         spares = [f"scope->arena + {start}" for start in starts]
 
         def call(name: str, inputs: Sequence[str], outputs: Sequence[str]) -> str:
-            return f"CALL({name}, POINTERS({', '.join(inputs) or 0}), POINTERS({', '.join(outputs) or 0}), scope->arena + {top});"
+            lists = ", ".join(f"POINTERS({', '.join(addresses) or 0})" for addresses in (inputs, outputs))
+            return f"CALL({name}, {lists}, scope->arena + {top});"
 
         def copies(targets: Sequence[str], sources: Sequence[str], buffers: Sequence[Buffer]) -> list[str]:
             return [f"COPY({a}, {b}, {buffer.bytes});" for a, b, buffer in zip(targets, sources, buffers, strict=True)]

@@ -35,7 +35,7 @@ class Scope:
 
 
 def constant_expr(data: Array) -> Any:
-    return relax.const(tvm.runtime.tensor(np.require(data, requirements="CA")), data.dtype.name)
+    return relax.const(tvm.runtime.tensor(np.require(data, requirements=("C", "A"))), data.dtype.name)
 
 
 def static_shape(tensor_type: Any) -> Shape | None:

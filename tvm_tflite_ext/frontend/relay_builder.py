@@ -71,7 +71,7 @@ class RelayBuilder(Backend):
         return ()
 
     def finish(self, inputs: list[Any], outputs: list[Value]) -> list[Any]:
-        """TVM takes the parameters from the outputs' free variables, so an input that was folded away is named there."""
+        """TVM takes the parameters from the outputs' free variables, so a folded input is named there."""
         exprs = list(map(self.expr, outputs))
         used = [variable for variable in relay.analysis.free_vars(relay.Tuple(exprs)) if variable in set(inputs)]
         if used != inputs:

@@ -106,7 +106,7 @@ class Builder(ABC):
 
     def slice(self, value: Value, *slices: slice) -> Value:
         """Python slices of the leading axes."""
-        ranges = [range(n)[s] for n, s in itertools.zip_longest(value.shape, slices, fillvalue=slice(None))]
+        ranges = [range(n)[slices[axis] if axis < len(slices) else slice(None)] for axis, n in enumerate(value.shape)]
         pairs = list(zip(ranges, dense_strides(value.shape), strict=True))
         access = Access(
             tuple(r.step * stride * (len(r) > 1) for r, stride in pairs), sum(r.start * n for r, n in pairs)

@@ -8,7 +8,7 @@ from tvm_tflite_ext.ops.builder import Builder, positions
 from tvm_tflite_ext.ops.node import Node, constant, integer, require, require_rank
 from tvm_tflite_ext.ops.quantize import dequantized
 from tvm_tflite_ext.ops.reduction import top_k
-from tvm_tflite_ext.ops.registry import builtin
+from tvm_tflite_ext.ops.registry import builtin, converter
 from tvm_tflite_ext.ops.value import Value
 from tvm_tflite_ext.primitives.formula import Element, maximum, minimum, where
 from tvm_tflite_ext.primitives.tensor import Suppress
@@ -78,7 +78,7 @@ def _decode_boxes(builder: Builder, node: Node) -> Value:
     )
 
 
-@builtin("TFLite_Detection_PostProcess", inputs=3, outputs=4, types=("float32", "uint8", "int8"))
+@converter("TFLite_Detection_PostProcess", inputs=3, outputs=4, types=("float32", "uint8", "int8"), relay=False)
 def detection_postprocess(builder: Builder, node: Node) -> list[Value]:
     options, boxes, predictions = node.custom_options, _decode_boxes(builder, node), dequantized(builder, node.input(1))
     classes, wanted, per_box = (
@@ -105,10 +105,7 @@ def detection_postprocess(builder: Builder, node: Node) -> list[Value]:
     def table(values: Value) -> Value:
         """Rows past the last detection are zero, where LiteRT leaves them unwritten."""
         rows = _or_zero(builder, chosen, values, "float32")
-        if options.get("use_regular_nms"):
-            after = [wanted * (per_box - 1), 0, 0]
-        else:
-            after = [0, per_box - rows.shape[1], 0]
+        after = [wanted * (per_box - 1), 0, 0] if options.get("use_regular_nms") else [0, per_box - rows.shape[1], 0]
         return builder.reshape(
             builder.pad(rows, [0] * rows.rank, after[: rows.rank]), (1, wanted * per_box, *rows.shape[2:])
         )

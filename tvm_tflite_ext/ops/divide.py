@@ -48,7 +48,7 @@ def _safe_quotient(x: Element, y: Element) -> Element:
 def _quantized_quotient(n: Element, d: Element, multiplier: int, shift: int) -> Element:
     """The numerator, moved to the top of its word, times a Newton reciprocal of the divisor.
 
-    LiteRT leaves a last shift outside 0 to 31 undefined. Here it rounds to zero or saturates, as the true quotient does.
+    LiteRT leaves a last shift outside 0 to 31 undefined. Here it rounds to zero or saturates, like the true quotient.
     """
     n = where(d < 0, -n, n)
     reciprocal, divisor_bits = fixed_math.reciprocal(maximum(abs(d), 1))

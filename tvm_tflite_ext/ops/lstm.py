@@ -23,7 +23,9 @@ def _lstm(
     gates = [
         Gate(
             kind,
-            *(node.input(first + group + kind) for group in (0, _RECURRENT, _BIAS)),
+            weights=node.input(first + kind),
+            recurrent=node.input(first + _RECURRENT + kind),
+            bias=node.input(first + _BIAS + kind),
             peephole=optional(first + _PEEPHOLES[kind] if kind in _PEEPHOLES else None),
             norm=optional(None if norms is None else norms + kind),
         )

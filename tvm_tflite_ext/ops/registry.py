@@ -2,22 +2,19 @@
 
 import functools
 import importlib
+import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import tflite
 
+from tvm_tflite_ext import ops
 from tvm_tflite_ext.model.graph import Operator
 from tvm_tflite_ext.ops.builder import Builder
 from tvm_tflite_ext.ops.node import DeclinedError, Node, require
 from tvm_tflite_ext.ops.value import Value
 
-_FAMILIES = (
-    "activation", "arithmetic", "cast", "compare", "control", "convolution", "detection", "divide", "fourier", "indexing",
-    "lstm", "math", "matmul", "movement", "normalize", "pooling", "quantize", "recurrent", "reduction", "resize",
-    "scatter", "shape", "slicing", "transpose_conv", "volume",
-)  # fmt: skip
 Function = TypeVar("Function", bound=Callable[..., Any])
 # An exact number, or the least and the most, where None is no limit.
 Count = int | tuple[int, int | None]
@@ -69,8 +66,12 @@ def converter(
         raise TypeError('converter takes operator names: write @converter("MyOp")')
 
     def register(function: Function) -> Function:
+        is_ours = getattr(function, "__module__", "").startswith(f"{ops.__name__}.")
         for name in names:
-            _USERS[name] = Converter(name, function, inputs, outputs, types, typed_input, relay, is_ours=False)
+            if is_ours and name in _OURS:
+                raise ValueError(f"{name} has two converters")
+            entry = Converter(name, function, inputs, outputs, types, typed_input, relay, is_ours)
+            (_OURS if is_ours else _USERS)[name] = entry
         return function
 
     return register
@@ -81,30 +82,14 @@ def remove_converter(name: str) -> None:
     _USERS.pop(name, None)
 
 
-def builtin(
-    *names: str,
-    inputs: Count,
-    outputs: Count = 1,
-    types: Sequence[str] | None = None,
-    typed_input: int = 0,
-    relay: bool = False,
-) -> Callable[[Function], Function]:
-    """`converter` for this package's own table, where a second entry for an operator is a mistake."""
-
-    def register(function: Function) -> Function:
-        for name in names:
-            if name in _OURS:
-                raise ValueError(f"{name} has two converters")
-            _OURS[name] = Converter(name, function, inputs, outputs, types, typed_input, relay, is_ours=True)
-        return function
-
-    return register
+# The defaults that suit builtin operators: one output, and Relay keeps its own converter.
+builtin = functools.partial(converter, outputs=1, relay=False)
 
 
 @functools.cache
 def our_converters() -> dict[str, Converter]:
-    for family in _FAMILIES:
-        importlib.import_module(f"{__package__}.{family}")
+    for module in pkgutil.iter_modules(ops.__path__):
+        importlib.import_module(f"{ops.__name__}.{module.name}")
     return _OURS
 
 

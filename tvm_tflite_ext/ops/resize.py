@@ -46,6 +46,7 @@ def _neighbors(node: Node, old: int, new: int, fixed_point: bool) -> tuple[Array
     """For each new position: the old one before it, the one after, and its distance from the first."""
     numerator, denominator = _ratio(node, old, new)
     centered = node.option("half_pixel_centers")
+    exact: Array
     if fixed_point:
         step = ((numerator << _BITS) + denominator // 2) // denominator
         exact = positions(new).astype(np.int64) * step + (step // 2 - (1 << _BITS - 1) if centered else 0)

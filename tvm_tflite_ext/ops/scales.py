@@ -102,7 +102,7 @@ def fixed_point(real: Any) -> tuple[Array, Array]:
     carry = multiplier == 1 << 31
     multiplier, shift = np.where(carry, 1 << 30, multiplier), shift + carry
     representable = shift >= -31
-    # Real models have dead branches with absurd scales. LiteRT shifts by those anyway, and CPUs take the count modulo 32.
+    # Real models have dead branches with absurd scales. LiteRT shifts by those, and CPUs count modulo 32.
     shift = np.where(shift > 0, shift % 32, shift * representable)
     return (multiplier * representable).astype(np.int32), shift.astype(np.int32)
 

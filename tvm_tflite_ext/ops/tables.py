@@ -32,7 +32,7 @@ def tabulated(x: Element, function: RealFunction, source: Affine, result: Affine
 def interpolation_table(
     function: RealFunction, scale: np.floating, zero: int, out_scale: np.floating, out_zero: int
 ) -> Array:
-    """513 samples over int16, each moved by half the error at the middle of its segment. Computed in the scale's type."""
+    """513 samples over int16, each moved by half the error at its segment's middle, in the scale's type."""
     real = type(scale)
     first, last = scale * real(-32768 - zero), scale * real(32767 - zero)
     step = (last - first) / real(512)
@@ -55,7 +55,7 @@ def interpolate(x: Element, table: Array) -> Element:
 def sigmoid16(x: Element, scale: np.float32, is_tanh: bool) -> Element:
     """LOGISTIC and TANH of int16 share one table of the sigmoid, at steps of 1/24."""
     exponent = power_of_two(scale)
-    if exponent in ((-12, -11) if is_tanh else (-12,)):
+    if exponent is not None and exponent in ((-12, -11) if is_tanh else (-12,)):
         factor, shift = 3 << (exponent + 12), 0
     else:
         real = float(scale) * 4096 * 3

@@ -12,7 +12,7 @@ from tvm_tflite_ext.ops import hybrid, scales
 from tvm_tflite_ext.ops.builder import Builder, positions
 from tvm_tflite_ext.ops.layer import ACTIVATION_TYPES, Layer, float_bias, float_layer, is_hybrid, quantized_convolution
 from tvm_tflite_ext.ops.node import Node, integers, require, require_rank
-from tvm_tflite_ext.ops.registry import builtin
+from tvm_tflite_ext.ops.registry import builtin, converter
 from tvm_tflite_ext.ops.value import Value
 from tvm_tflite_ext.ops.window import SAME, VALID, sweep
 from tvm_tflite_ext.primitives.access import Access, table_access
@@ -27,9 +27,9 @@ def transpose_conv(builder: Builder, node: Node) -> Value:
     )
 
 
-@builtin("Convolution2DTransposeBias", inputs=3, types=("float32",))
+@converter("Convolution2DTransposeBias", inputs=3, outputs=1, types=("float32",), relay=False)
 def transpose_conv_bias(builder: Builder, node: Node) -> Value:
-    """MediaPipe's form. Its options are a C struct: padding (1 is SAME, 2 is VALID), then the strides of width and height."""
+    """MediaPipe's form. Its options are a C struct: padding (1 is SAME, 2 is VALID), width stride, height stride."""
     x, weights, bias = node.inputs
     require_rank(x, 4)
     require_rank(weights, 4)

@@ -106,16 +106,13 @@ def fuse_maps(uses: Uses, step: Step) -> None:
 def tabulate(uses: Uses, step: Step) -> None:
     """Turn a costly map from one byte to another into a table."""
     function = step.primitive
-    if (
-        isinstance(function, Map)
-        and len(step.operands) == 1
-        and {step.operands[0].dtype, function.formula.dtype} <= set(dtypes.BYTES)
-    ):
-        if sum(_COSTS.get(instruction.op, 1) for instruction in function.formula.instructions) > _TABLE_COST:
-            table = evaluate(function.formula, every_value(step.operands[0].dtype))
-            step.primitive = dataclasses.replace(
-                function, formula=Formula.trace(lambda x: x.lookup(table), [step.operands[0].dtype])
-            )
+    if not isinstance(function, Map) or len(step.operands) != 1:
+        return
+    dtype, formula = step.operands[0].dtype, function.formula
+    cost = sum(_COSTS.get(instruction.op, 1) for instruction in formula.instructions)
+    if {dtype, formula.dtype} <= set(dtypes.BYTES) and cost > _TABLE_COST:
+        table = evaluate(formula, every_value(dtype))
+        step.primitive = dataclasses.replace(function, formula=Formula.trace(lambda x: x.lookup(table), [dtype]))
 
 
 def _on_grid(function: Map, grid: Shape) -> list[Access] | None:

@@ -1,6 +1,5 @@
 """Running a package, through the methods of TVM's GraphModule."""
 
-import numbers
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -52,7 +51,7 @@ class Executor:
     """Inputs start as zeros, and state carries from one `run` to the next. Make one for each thread that runs."""
 
     def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int = 1) -> None:
-        if not isinstance(threads, numbers.Integral) or not 1 <= threads <= limits.THREADS:
+        if not isinstance(threads, int | np.integer) or not 1 <= threads <= limits.THREADS:
             raise ExecutionError(f"threads must be a whole number from 1 to {limits.THREADS}, not {threads!r}")
         self._manifest, self._lock = manifest, threading.Lock()
         self._inputs, self._outputs = _Side("input", manifest.inputs), _Side("output", manifest.outputs)
@@ -82,10 +81,8 @@ class Executor:
 
     def _bind(self, side: _Side, index: int, array: Any) -> None:
         outputs = [other for i, other in enumerate(self._outputs.arrays) if side is self._inputs or i != index]
-        if any(
-            np.may_share_memory(array, other)
-            for other in outputs + (self._inputs.arrays if side is self._outputs else [])
-        ):
+        inputs = self._inputs.arrays if side is self._outputs else []
+        if any(np.may_share_memory(array, other) for other in outputs + inputs):
             raise ExecutionError("an output must not share its memory with another input or output")
         with self._lock:
             side.arrays[index] = array
@@ -158,7 +155,8 @@ class Executor:
         """`repeat` means of `number` runs each, after one to warm up. `end_to_end` also times copying in and out."""
         if min(repeat, number, repeats_to_cooldown) < 1:
             raise ExecutionError(f"repeat and number must be at least 1, not {repeat} and {number}")
-        function, results = self[func_name], []
+        function = self[func_name]
+        results: list[float] = []
 
         def with_copies() -> None:
             self.set_input(**inputs)

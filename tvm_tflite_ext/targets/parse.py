@@ -80,6 +80,5 @@ def _as_dictionary(target: Any) -> Mapping[str, Any]:
     tags = list(map(str, tvm.target.list_tags()))
     if text in tags:
         return json.loads(str(tvm.target.Target(text)))
-    raise TargetError(
-        f"unknown target {text!r}{suggestion(text, [NATIVE, 'llvm', *PRESETS, *tags])} `tvm-tflite targets` lists the presets"
-    )
+    nearest = suggestion(text, [NATIVE, "llvm", *PRESETS, *tags])
+    raise TargetError(f"unknown target {text!r}{nearest} `tvm-tflite targets` lists the presets")

@@ -176,6 +176,7 @@ def _look_up(code: Code, indices: Expr, table: Array) -> Expr:
     for start in range(0, 256, 64):
         quarter = [memory.load(start + offset, 16) for offset in range(0, 64, 16)]
         index = tirx.BitwiseXor(indices, v.like(indices, start))
-        name, kept = ("tbl4", []) if result is None else ("tbx4", [result])
+        kept: Bundle = [] if result is None else [result]
+        name = "tbx4" if kept else "tbl4"
         result = code.let(v.intrinsic(f"llvm.aarch64.neon.{name}", table.dtype.name, 16, *kept, *quarter, index))
     return result
