@@ -88,8 +88,8 @@ def select(m, name, dtype):
         yield m.op(name, [m.x(condition, "bool"), m.x((4, 9), dtype, q), m.x(other, dtype, q)], m.y(dtype, q))
 
 
-@case("RELU RELU6 LEAKY_RELU", F32, *QUANTIZED)
-@case("RELU_N1_TO_1 RELU_0_TO_1 HARD_SWISH GELU", F32, I8, U8)
+@case("RELU RELU6 LEAKY_RELU GELU", F32, *QUANTIZED)
+@case("RELU_N1_TO_1 RELU_0_TO_1 HARD_SWISH", F32, I8, U8)
 @case("ABS EXP", F32, I8, I16)
 @case("ELU", F32, I8)
 @case("SIN COS SQUARE FLOOR CEIL ROUND", F32)
@@ -494,7 +494,7 @@ def dilate(m, name, dtype):
     yield m.op(name, [m.x((3, 4), dtype), m.constant([2, 3]), m.constant(7, dtype)])
 
 
-@case("NON_MAX_SUPPRESSION_V4", F32)
+@case("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5", F32)
 def suppression(m, name, dtype):
     operands = [
         m.x((60, 4), bounds=(0, 1)),
@@ -503,7 +503,8 @@ def suppression(m, name, dtype):
         m.constant(0.3, F32),
         m.constant(0.2, F32),
     ]
-    yield m.op(name, operands, [m.y(I32), m.y(I32)])
+    softness = [m.constant(0, F32)] * name.endswith("V5")
+    yield m.op(name, operands + softness, [m.y(I32), *(m.y() for _ in softness), m.y(I32)])
 
 
 @case("RNN UNIDIRECTIONAL_SEQUENCE_RNN", F32)
@@ -580,6 +581,116 @@ def stablehlo_pad(m, name, dtype):
         edge_padding_high=[2, 1],
         interior_padding=[0, 0],
     )
+
+
+def region(m, name, dtype):
+    body = m.subgraph()
+    operands = [body.input((), dtype) for _ in range(2)]
+    return body.output(body.op(name, operands) if name else operands[1]).index
+
+
+@case("STABLEHLO_GATHER", F32, I8)
+def stablehlo_gather(m, name, dtype):
+    for indices, axis, starts, sizes, collapsed, offsets, shape in (
+        ((7, 1), 1, [0], [1, 5, 6], [0], [1, 2], (7, 5, 6)),
+        ((2, 3, 2), 0, [2, 0], [2, 5, 1], [2], [0, 2], (2, 3, 5, 2)),
+        ((3,), 1, [1], [3, 2, 4], [], [1, 2, 3], (3, 3, 2, 4)),
+    ):
+        operands = [m.x((4, 5, 6), dtype, None), m.x(indices, I32, bounds=(-2, 8))]
+        options = {"start_index_map": starts, "collapsed_slice_dims": collapsed, "offset_dims": offsets}
+        yield m.op(name, operands, m.tensor(dtype, shape), index_vector_dim=axis, slice_sizes=sizes, **options)
+
+
+@case("STABLEHLO_SCATTER", F32, I32)
+def stablehlo_scatter(m, name, dtype):
+    for body, indices, starts, updates, window, inserted in (
+        (None, (3, 1), [0], (3, 5, 6), [1, 2], [0]),
+        ("STABLEHLO_ADD", (2, 3, 2), [2, 0], (2, 2, 3, 4), [1, 3], [0]),
+        ("STABLEHLO_MAXIMUM", (4, 2), [0, 1], (4, 2, 3), [1, 2], [1]),
+    ):
+        operands = [m.x((4, 5, 6), dtype), m.x(indices, I32, bounds=(-1, 5)), m.x(updates, dtype)]
+        options = {"update_window_dims": window, "inserted_window_dims": inserted, "index_vector_dim": len(indices) - 1}
+        options["update_computation_subgraph_index"] = region(m, body, dtype)
+        yield m.op(name, operands, m.tensor(dtype, (4, 5, 6)), scatter_dims_to_operand_dims=starts, **options)
+
+
+@case("STABLEHLO_REDUCE_WINDOW REDUCE_WINDOW", F32, I32)
+def reduce_window(m, name, dtype):
+    for body, code, padding in (("ADD", 1, [0, 0, 1, 2, 2, 0]), ("MAXIMUM", 4, [0, 0, -1, 1, 0, -2])):
+        operands, window = [m.x((2, 7, 9), dtype), m.constant([1], dtype)], ([1, 2, 3], [1, 2, 1], [1, 1, 2])
+        if name == "REDUCE_WINDOW":
+            yield m.op(name, [*operands, *(m.constant(sizes, I64) for sizes in window)], reduce_function=code)
+            continue
+        options = dict(zip(("window_dimensions", "window_strides", "window_dilations"), window, strict=True))
+        options["body_subgraph_index"] = region(m, f"STABLEHLO_{body}", dtype)
+        yield m.op(name, operands, base_dilations=[1, 2, 1], padding=padding, **options)
+
+
+@case("STABLEHLO_SHIFT_LEFT", I8, I32)
+def shift_left(m, name, dtype):
+    yield m.op(name, [m.x((3, 7), dtype, None), m.x((3, 7), dtype, None, (0, 7))])
+
+
+@case("STABLEHLO_RNG_BIT_GENERATOR", "uint64")
+def random_bits(m, name, dtype):
+    for algorithm, result in ((1, "uint32"), (2, "uint64")):
+        outputs = [m.tensor(dtype, (2,)), m.tensor(result, (3, 5))]
+        yield m.op(name, [m.x((2,), dtype)], outputs, algorithm=algorithm)
+
+
+@case("STABLEHLO_CASE", F32)
+def stablehlo_case(m, name, dtype):
+    branches = [m.subgraph() for _ in range(3)]
+    for graph, operator in zip(branches, ("ADD", "MUL", "SUB"), strict=True):
+        graph.output(graph.op(operator, [graph.input((5,)), graph.input((5,))]))
+    options = {"table": "StablehloCaseOptions", "branch_subgraph_indices": [graph.index for graph in branches]}
+    for index in (*(m.x((), I32, bounds=(n, n)) for n in range(-1, 4)), m.constant(1)):
+        yield m.op(name, [index, m.x((5,)), m.c((5,))], m.tensor(F32, (5,)), **options)
+
+
+@case("RANDOM_UNIFORM RANDOM_STANDARD_NORMAL", F32)
+def random(m, name, dtype):
+    for shape, seeds in (([3, 6], (5, 0)), ([2, 40], (-(2**40) - 7, 2**35 + 1))):
+        yield m.op("ADD", [m.x(()), m.op(name, [m.constant(shape)], m.y(), seed=seeds[0], seed2=seeds[1])])
+
+
+@case("MULTINOMIAL", F32)
+def multinomial(m, name, dtype):
+    for result in (I32, I64):
+        yield m.op(name, [m.x((3, 7)), m.constant(5)], m.y(result), seed=3, seed2=4)
+
+
+@case("EMBEDDING_LOOKUP_SPARSE", F32)
+def embedding_sparse(m, name, dtype):
+    for combiner in range(3):
+        indices = m.constant([[0, 0], [0, 1], [2, 0], [3, 0], [3, 1]])
+        operands = [m.x((5,), I32, bounds=(0, 9)), indices, m.constant([4, 2]), m.x((5,), bounds=(1, 2))]
+        yield m.op(name, [*operands, m.c((10, 3, 2))], m.y(), combiner=combiner)
+
+
+@case("HASHTABLE_LOOKUP", F32, I32)
+def hashtable_lookup(m, name, dtype):
+    operands = [m.x((9,), I32, bounds=(-2, 6)), m.constant([-1, 2, 3, 5]), m.c((4, 3), dtype)]
+    yield m.op(name, operands, [m.y(dtype), m.y(U8, None)])
+
+
+@case("BUCKETIZE", F32, I32, I64, "float64")
+def bucketize(m, name, dtype):
+    yield m.op(name, [m.x((3, 11), dtype, bounds=(-5, 5))], m.y(I32), boundaries=[-3.0, 0.0, 0.5, 2.0])
+
+
+@case("BIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM", F32)
+def bidirectional(m, name, dtype):
+    for merged in (False, True):
+        x = m.x((5, 2, 16) if merged else (2, 5, 16))
+        if "LSTM" in name:
+            ahead, back = (lstm_operands(m, x, F32) for _ in range(2))
+            operands = [x, *ahead[1:18], *back[1:18], *ahead[18:20], *back[18:20], *[-1] * 9]
+        else:
+            sides = [[m.c((7, 16)), m.c((7, 7)), m.c((7,)), m.tensor(F32, (2, 7), variable=True)] for _ in range(2)]
+            operands = [x, *sides[0], *sides[1], -1, -1, -1]
+        options = {"merge_outputs": merged, "time_major": merged, "fused_activation_function": TANH}
+        yield m.op(name, operands, [m.y() for _ in range(2 - merged)], **options)
 
 
 @case("WHERE", "bool")

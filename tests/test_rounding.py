@@ -79,3 +79,11 @@ def test_ties_fall_as_in_litert(build, name, dtype):
         a, b = (float(np.float32(model.rng.uniform(0.02, 0.05))) for _ in range(2))
         model.output(build(model, name, dtype, a / (256 if dtype == I16 else 1), b, ratio))
     assert_like_litert(model, runs=1)
+
+
+def test_16_bit_tables_follow_the_c_library():
+    """A correctly rounded tanh or erfc gives another entry in a few of these tables."""
+    model = RandomModel()
+    for which in range(60):
+        model.output(model.op("GELU", [model.x((4096,), I16)], model.y(I16), approximate=which % 3 > 0))
+    assert_like_litert(model, runs=1)

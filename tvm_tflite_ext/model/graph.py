@@ -49,7 +49,8 @@ class Operator:
 
     @property
     def called_graphs(self) -> list[int]:
-        return [value for key, value in self.options.items() if key.endswith(("subgraph_index", "subgraph"))]
+        single = [value for key, value in self.options.items() if key.endswith(("subgraph_index", "subgraph"))]
+        return [*single, *self.options.get("branch_subgraph_indices", ())]
 
 
 @dataclass(frozen=True, eq=False)

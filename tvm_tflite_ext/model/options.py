@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 # Operators whose table is not named after them.
 _TABLE_USERS = {
@@ -15,7 +16,9 @@ _TABLE_USERS = {
     "L2Norm": "L2_NORMALIZATION",
     "SequenceRNN": "UNIDIRECTIONAL_SEQUENCE_RNN",
     "Conv3D": "CONV_3D_TRANSPOSE",
+    "Random": "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL",
 }
+_CASE_OPTIONS = 23
 _TABLE_OF = {operator: table for table, users in _TABLE_USERS.items() for operator in users.split()}
 
 
@@ -41,7 +44,8 @@ def decode(operator: Any, operator_name: str) -> dict[str, Any]:
     """A missing table, or one that belongs to another operator, gives an empty dictionary."""
     name = table_name(operator_name)
     if name is None:
-        return {}
+        is_case = operator_name == "STABLEHLO_CASE" and operator.BuiltinOptions2Type() == _CASE_OPTIONS
+        return _case_options(operator.BuiltinOptions2()) if is_case else {}
     if _FIRST_UNION.get(operator.BuiltinOptionsType()) == name:
         table = operator.BuiltinOptions()
     elif _SECOND_UNION.get(operator.BuiltinOptions2Type()) == name:
@@ -60,6 +64,12 @@ def decode(operator: Any, operator_name: str) -> dict[str, Any]:
         elif isinstance(value, np.ndarray):
             fields[field] = tuple(value.tolist())
     return fields
+
+
+def _case_options(table: Any) -> dict[str, Any]:
+    """This table is newer than the tflite package's schema."""
+    offset = table and table.Offset(4)
+    return {"branch_subgraph_indices": tuple(table.GetVectorAsNumpy(Int32Flags, offset).tolist())} if offset else {}
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from tvm_tflite_ext.ops.math import by_table, unary
 from tvm_tflite_ext.ops.node import Node, require, require_same_type
 from tvm_tflite_ext.ops.registry import builtin
 from tvm_tflite_ext.ops.scales import Affine
-from tvm_tflite_ext.ops.tables import like_libm
+from tvm_tflite_ext.ops.tables import libm
 from tvm_tflite_ext.ops.value import Value
 from tvm_tflite_ext.primitives import functions
 from tvm_tflite_ext.primitives.composite import rounding_shift
@@ -76,8 +76,8 @@ def sigmoid(builder: Builder, node: Node) -> Value:
     if x.dtype == "int16":
         return builder.map(lambda e: tables.sigmoid16(e, scales.affine(x).scale, is_tanh), x)
     if is_tanh:
-        return by_table(builder, node, functions.tanh, like_libm(np.tanh))
-    return by_table(builder, node, functions.logistic, lambda real: 1 / (1 + like_libm(np.exp)(-real)))
+        return by_table(builder, node, functions.tanh, libm("tanh"))
+    return by_table(builder, node, functions.logistic, lambda real: 1 / (1 + libm("exp")(-real)))
 
 
 @builtin("ELU", inputs=1, types=("float32", "float16", "int8"))
@@ -86,16 +86,16 @@ def elu(builder: Builder, node: Node) -> Value:
         near_zero = x + x * x * (x * (1 / 6) + 0.5)  # Subtracting one there would cancel the leading digits.
         return where(x < 0, where(x > -0.03, near_zero, functions.exp_of_negative(x) - 1), x)
 
-    return by_table(builder, node, real, lambda x: np.where(x < 0, like_libm(np.expm1)(x), x))
+    return by_table(builder, node, real, lambda x: np.where(x < 0, libm("expm1")(x), x))
 
 
 @builtin("GELU", inputs=1, types=_TYPES)
 def gelu(builder: Builder, node: Node) -> Value:
     def approximate(x: Array) -> Array:
-        return 0.5 * x * (1 + like_libm(np.tanh)(_GELU_GAIN * (x + _GELU_CUBIC * x * x * x)))
+        return 0.5 * x * (1 + libm("tanh")(_GELU_GAIN * (x + _GELU_CUBIC * x * x * x)))
 
     def exact(x: Array) -> Array:
-        return 0.5 * x * like_libm(np.vectorize(math.erfc))(x * np.float32(-math.sqrt(0.5)))
+        return 0.5 * x * libm("erfc")(x * np.float32(-math.sqrt(0.5)))
 
     if node.option("approximate"):
         return by_table(

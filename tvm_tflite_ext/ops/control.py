@@ -11,13 +11,13 @@ from tvm_tflite_ext.ops.registry import builtin
 from tvm_tflite_ext.ops.value import Value
 
 
-def _bound(node: Node, option: str, operands: Sequence[Value], fixed: Sequence[bool]) -> Body:
+def _bound(node: Node, graph: int, operands: Sequence[Value], fixed: Sequence[bool]) -> Body:
     """A subgraph as a function of the operands that are not fixed at compile time."""
 
     def call(values: Sequence[Value]) -> list[Value]:
         remaining = iter(values)
         arguments = [operand if known else next(remaining) for operand, known in zip(operands, fixed, strict=True)]
-        return node.call_graph(node.option(option), arguments)
+        return node.call_graph(graph, arguments)
 
     require(node.options, "its options, which name its subgraphs, are missing")
     return call
@@ -37,10 +37,34 @@ def _flag(builder: Builder, values: Sequence[Value]) -> Value:
 def if_(builder: Builder, node: Node) -> Sequence[Value]:
     condition, operands = _flag(builder, node.inputs[:1]), node.inputs[1:]
     fixed = [operand.data is not None for operand in operands]
-    if_true, if_false = (_bound(node, f"{side}_subgraph_index", operands, fixed) for side in ("then", "else"))
+    if_true, if_false = (
+        _bound(node, node.option(f"{side}_subgraph_index"), operands, fixed) for side in ("then", "else")
+    )
     if condition.data is not None:
         return (if_true if condition.data else if_false)(_unfixed(operands, fixed))
     return builder.branch(condition, if_true, if_false, _unfixed(operands, fixed))
+
+
+@builtin("STABLEHLO_CASE", inputs=(1, None), outputs=(1, None), types=("int32",))
+def case(builder: Builder, node: Node) -> Sequence[Value]:
+    """An index that names no branch takes the last."""
+    graphs, operands = node.option("branch_subgraph_indices", ()), node.inputs[1:]
+    require(graphs, "its options, which name its subgraphs, are missing")
+    fixed = [operand.data is not None for operand in operands]
+
+    def among(first: int, stop: int) -> Body:
+        def choose(values: Sequence[Value]) -> Sequence[Value]:
+            if stop - first == 1:
+                return _bound(node, graphs[first], operands, fixed)(values[1:])
+            middle = (first + stop) // 2
+            is_early = builder.map(lambda i: (i >= 0) & (i < middle), values[0])
+            if is_early.data is not None:
+                return (among(first, middle) if is_early.data else among(middle, stop))(values)
+            return builder.branch(is_early, among(first, middle), among(middle, stop), values)
+
+        return choose
+
+    return among(0, len(graphs))([builder.reshape(node.input(0), ()), *_unfixed(operands, fixed)])
 
 
 @builtin("WHILE", inputs=(1, None), outputs=(1, None))
@@ -49,7 +73,9 @@ def while_(builder: Builder, node: Node) -> Sequence[Value]:
     require(len(graph.inputs) == len(graph.outputs) == len(operands), "its body must take and give all of its inputs")
     # A constant that the body hands through stays a constant, so that weights and shapes are known inside.
     fixed = [v.data is not None and i == o for v, i, o in zip(operands, graph.inputs, graph.outputs, strict=True)]
-    condition, body = (_bound(node, f"{part}_subgraph_index", operands, fixed) for part in ("cond", "body"))
+    condition, body = (
+        _bound(node, node.option(f"{part}_subgraph_index"), operands, fixed) for part in ("cond", "body")
+    )
     results = iter(
         builder.loop(
             lambda values: [_flag(builder, condition(values))],
@@ -63,7 +89,7 @@ def while_(builder: Builder, node: Node) -> Sequence[Value]:
 @builtin("STABLEHLO_COMPOSITE", "CALL", inputs=(0, None), outputs=(1, None), relay=True)
 def call(builder: Builder, node: Node) -> Sequence[Value]:
     option = "subgraph" if node.name == "CALL" else "decomposition_subgraph_index"
-    return _bound(node, option, node.inputs, [True] * len(node.inputs))([])
+    return _bound(node, node.option(option), node.inputs, [True] * len(node.inputs))([])
 
 
 @builtin("CALL_ONCE", inputs=0, outputs=0)

@@ -75,7 +75,7 @@ def absolute(builder: Builder, node: Node) -> Value:
 
 @builtin("EXP", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
 def exp(builder: Builder, node: Node) -> Value:
-    return by_table(builder, node, functions.exp, tables.like_libm(np.exp))
+    return by_table(builder, node, functions.exp, tables.libm("exp"))
 
 
 @builtin("LOG", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
@@ -83,7 +83,7 @@ def log(builder: Builder, node: Node) -> Value:
     def sampled(x: dtypes.Array) -> dtypes.Array:
         result = scales.affine(node.output)
         lowest = np.float32(dtypes.finite_range(result.dtype)[0] - result.zero) * result.scale
-        return np.where(x <= 0, lowest, tables.like_libm(np.log)(x))
+        return np.where(x <= 0, lowest, tables.libm("log")(x))
 
     return by_table(builder, node, functions.log, sampled)
 

@@ -135,16 +135,19 @@ def topk(builder: Builder, node: Node) -> list[Value]:
 
 @builtin("CUMSUM", inputs=2, types=("float32", *dtypes.INDICES))
 def cumsum(builder: Builder, node: Node) -> Value:
-    x = node.input(0)
-    axis = checked_axis(integer(node.input(1)), x.rank)
+    axis = checked_axis(integer(node.input(1)), node.input(0).rank)
+    return running_sums(builder, node.input(0), axis, node.option("exclusive"), node.option("reverse"))
+
+
+def running_sums(builder: Builder, x: Value, axis: int, exclusive: bool = False, reverse: bool = False) -> Value:
     if not x.size:
         return x
     order = [axis, *(other for other in range(x.rank) if other != axis)]
-    direction = slice(None, None, -1 if node.option("reverse") else 1)
+    direction = slice(None, None, -1 if reverse else 1)
 
     def step(values: Sequence[Value]) -> list[Value]:
         total = builder.map(lambda e, before: before + e, *values)
-        return [values[1] if node.option("exclusive") else total, total]
+        return [values[1] if exclusive else total, total]
 
     sequence = builder.slice(builder.transpose(x, order), direction)
     sums = builder.scan(step, sequence, [builder.broadcast_to(builder.constant(0, x.dtype), sequence.shape[1:])])[0]

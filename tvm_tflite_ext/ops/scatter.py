@@ -13,7 +13,7 @@ from tvm_tflite_ext.primitives.tensor import Scatter, neutral_value
 _SEGMENT_KINDS = {f"UNSORTED_SEGMENT_{kind.upper()}": kind for kind in ("sum", "prod", "max", "min")}
 
 
-def _scatter(builder: Builder, kind: str, initial: Value, axes: int, rows: Value, updates: Value) -> Value:
+def scatter_rows(builder: Builder, kind: str, initial: Value, axes: int, rows: Value, updates: Value) -> Value:
     """Combine `updates` into `initial`, whose first `axes` axes `rows` indexes as one."""
     extent, inner = math.prod(initial.shape[:axes]), math.prod(initial.shape[axes:])
     require(
@@ -33,7 +33,7 @@ def scatter_nd(builder: Builder, node: Node) -> Value:
     is_bool, axes = updates.dtype == "bool", indices.shape[-1]
     updates = builder.map(lambda e: e.astype("uint8"), updates) if is_bool else updates
     zeros = builder.broadcast_to(builder.constant(0, updates.dtype), shape)
-    result = _scatter(
+    result = scatter_rows(
         builder, "max" if is_bool else "sum", zeros, axes, flat_indices(builder, indices, shape[:axes]), updates
     )
     return builder.map(lambda e: e > 0, result) if is_bool else result
@@ -47,7 +47,7 @@ def sparse_to_dense(builder: Builder, node: Node) -> Value:
     require((indices.shape[1:] or (1,)) == (len(shape),), f"indices {list(indices.shape)} do not suit {list(shape)}")
     rows = flat_indices(builder, indices if indices.rank == 2 else builder.reshape(indices, (-1, 1)), shape)
     initial = builder.broadcast_to(builder.reshape(default, ()), shape)
-    return _scatter(builder, "set", initial, len(shape), rows, builder.broadcast_to(values, rows.shape))
+    return scatter_rows(builder, "set", initial, len(shape), rows, builder.broadcast_to(values, rows.shape))
 
 
 def _segments(builder: Builder, kind: str, x: Value, ids: Value, count: int) -> Value:
@@ -58,7 +58,7 @@ def _segments(builder: Builder, kind: str, x: Value, ids: Value, count: int) -> 
     initial = builder.broadcast_to(
         builder.constant(neutral_value(kind, x.dtype), x.dtype), (count, *x.shape[ids.rank :])
     )
-    return _scatter(builder, kind, initial, 1, ids, x)
+    return scatter_rows(builder, kind, initial, 1, ids, x)
 
 
 @builtin("SEGMENT_SUM", inputs=2, types=("float32", "int32"))

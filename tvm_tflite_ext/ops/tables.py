@@ -1,5 +1,7 @@
 """Quantized functions of one variable, through the tables that LiteRT builds for them."""
 
+import ctypes.util
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -13,9 +15,13 @@ from tvm_tflite_ext.primitives.formula import Element, minimum, where
 RealFunction = Callable[[Array], Array]
 
 
-def like_libm(function: RealFunction) -> RealFunction:
-    """NumPy's float32 functions vary with the CPU; rounding its float64 result matches a C library's."""
-    return lambda x: np.asarray(function(x.astype(np.float64))).astype(x.dtype)
+@functools.cache
+def libm(name: str) -> RealFunction:
+    """A float32 function of the C library. LiteRT fills its tables with these, and NumPy's differ in the last bit."""
+    function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(
+        (f"{name}f", ctypes.CDLL(ctypes.util.find_library("m")))
+    )
+    return np.vectorize(function, [np.float32])
 
 
 def tabulated(x: Element, function: RealFunction, source: Affine, result: Affine) -> Element:
