@@ -1,4 +1,4 @@
-"""Tests on real models and on the conformance cases take their folders from two settings."""
+"""Tests on real models and on the conformance cases take their folders from settings."""
 
 import os
 from pathlib import Path
@@ -13,6 +13,7 @@ def folder(setting):
 
 
 MODELS, CONFORMANCE = folder("TFLITE_MODELS"), folder("TFLITE_CONFORMANCE")
+TARGETS = os.environ.get("TFLITE_TARGETS", "native").split()
 
 collect_ignore = ["test_real_models.py"] * (MODELS is None) + ["test_conformance.py"] * (CONFORMANCE is None)
 collect_ignore += ["relay"] * (not is_relay())

@@ -11,9 +11,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
 
 import numpy as np
 import test_control
+from audit import CASES, model_for
 from founding_cases import shape_chain
 from make_model import example_model
-from operator_cases import CASES, model_for
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.reference import varied_input

@@ -9,7 +9,8 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "examples"))
 
 from ai_edge_litert import schema_py_generated as schema
-from operator_cases import CASES, DYNAMIC
+from audit import CASES, DYNAMIC
+from founding_cases import FOUNDING
 from tvm.relax.frontend.tflite.tflite_frontend import OperatorConverter
 
 from tvm_tflite_ext import dtypes
@@ -17,13 +18,14 @@ from tvm_tflite_ext.ops.registry import our_converters
 
 PAGE = ROOT / "docs" / "operators.md"
 NO_OPERATORS = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
+INTEGER_RESULTS = re.compile(r"ARG_M..|(NOT_)?EQUAL|(LESS|GREATER)(_EQUAL)?|BUCKETIZE|MULTINOMIAL|RANK|SHAPE")
 # These tests have the operators that need subgraphs, special weights or custom options.
 BEYOND_THE_AUDIT = "".join((ROOT / "tests" / name).read_text() for name in ("test_control.py", "test_formats.py"))
 TEXT = """\
 # Operators
 
 `python tests/operator_page.py` writes this page from the converter registry and the audit in
-`tests/operator_cases.py`. For your own model, use `tvm-tflite inspect` and `tvm-tflite verify`.
+`tests/audit/`. For your own model, use `tvm-tflite inspect` and `tvm-tflite verify`.
 
 The audit compares one-operator models with LiteRT over types, ranks and options. **Exact** means that integer and
 boolean results are equal bit for bit. **Float** means within [the tolerance](api.md#what-equal-to-litert-means).
@@ -51,8 +53,14 @@ Nobody converts these; [add a converter](converters.md) if you need one: {missin
 
 def row(name, converter):
     types = [dtype for other, dtype in CASES if other == name]
+    types += [key.partition("_")[2] for key in FOUNDING if key.startswith(f"{name.lower()}_") and name != "SHAPE"]
+    types = list(dict.fromkeys(types))
     is_float = [dtypes.is_float(dtype) or dtype.startswith("complex") for dtype in types]
-    result = ", ".join(["exact"] * (not all(is_float)) + ["float"] * any(is_float))
+    result = (
+        "exact"
+        if INTEGER_RESULTS.fullmatch(name)
+        else ", ".join(["exact"] * (not all(is_float)) + ["float"] * any(is_float))
+    )
     if not types:
         result = "tested in whole models" if f'"{name}"' in BEYOND_THE_AUDIT else "not compared"
     notes = [" ".join((inspect.getdoc(converter.function) or "").split())] if converter else []

@@ -2,6 +2,7 @@ import conformance
 import pytest
 import tflite
 from conformance import CASES
+from conftest import TARGETS
 from support import ARM_TARGETS, run, run_on_vm
 from tvm.relax.frontend.tflite import from_tflite
 
@@ -9,7 +10,7 @@ import tvm_tflite_ext as ext
 
 pytestmark = pytest.mark.filterwarnings("ignore:CAST")
 # Each case runs on the host, and on one of the Arm targets in turn.
-BUILDS = [(name, target) for i, name in enumerate(CASES) for target in ("native", ARM_TARGETS[i % len(ARM_TARGETS)])]
+BUILDS = [(name, target) for i, name in enumerate(CASES) for target in (*TARGETS, ARM_TARGETS[i % len(ARM_TARGETS)])]
 
 
 def holds_when_compiled(name, target):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from operator_cases import model_for
+from audit import model_for
 from support import F32, I32, RandomModel, assert_equal, assert_like_litert, litert, run, run_on_vm
 
 import tvm_tflite_ext as ext

@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from operator_cases import CASES, DYNAMIC, model_for
+from audit import CASES, DYNAMIC, model_for
 from support import assert_equal, assert_like_litert, litert, run_on_vm
 
 import tvm_tflite_ext as ext

@@ -1,11 +1,9 @@
 """The models in the folder that TFLITE_MODELS names. TFLITE_TARGETS may list targets to run all of them on."""
 
-import os
-
 import numpy as np
 import pytest
 from bare_metal import run_on_cortex_m
-from conftest import MODELS
+from conftest import MODELS, TARGETS
 from support import ARM_TARGETS, assert_equal, litert, run_on_vm
 
 import tvm_tflite_ext as ext
@@ -13,7 +11,7 @@ from tvm_tflite_ext.reference import varied_input
 
 PATHS = sorted(MODELS.glob("*.tflite"))
 SMALL = [path for path in PATHS if path.stat().st_size < 100_000]
-BUILDS = [(path, target) for path in PATHS for target in os.environ.get("TFLITE_TARGETS", "native").split()]
+BUILDS = [(path, target) for path in PATHS for target in TARGETS]
 BUILDS += [(path, ARM_TARGETS[index % len(ARM_TARGETS)]) for index, path in enumerate(SMALL)]
 
 

@@ -12,7 +12,9 @@ import tflite
 import tvm
 from conftest import MODELS
 from founding_cases import FOUNDING, shape_chain
+from make_model import example_model
 from model_writer import type_code
+from pages import ROOT, code_of
 from support import F32, I8, I32, I64, RandomModel, assert_equal, litert
 from tvm import relay
 from tvm.contrib import graph_executor
@@ -146,6 +148,13 @@ def test_arm_kernel_runs_under_qemu(operator, architecture, tmp_path):
         input=b"".join(x.tobytes() for x in inputs),
     )
     assert_equal([np.frombuffer(output, np.float32)], litert(model.content()).run(inputs))
+
+
+def test_the_migration_pages_example(tmp_path):
+    (tmp_path / "model.tflite").write_bytes(example_model())
+    code = code_of(ROOT / "docs" / "migration.md", "python relay")
+    assert "relay.build" in code
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
 def test_shapes_follow_input_shapes():

@@ -136,6 +136,7 @@ def l2_normalization(builder: Builder, node: Node) -> Value:
 
 @builtin("LOCAL_RESPONSE_NORMALIZATION", inputs=1, types=("float32",))
 def local_response_normalization(builder: Builder, node: Node) -> Value:
+    """Follows LiteRT's default kernel; the reference one leaves out the last channel of the window."""
     x = node.input(0)
     require_rank(x, 4)
     bias, alpha, beta = (node.option(name) for name in ("bias", "alpha", "beta"))
