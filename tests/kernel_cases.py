@@ -25,7 +25,7 @@ def spatial(m, dtype):
     yield m.conv(m.x((1, 6, 7, 12), dtype), 12, 10, (3, 2), dilation=(1, 3), groups=2)
     yield m.conv(m.x((2, 300, 1, 40), dtype), 40, 5, (5, 1))
     yield m.conv(m.x((1, 15, 18, 32), dtype), 32, 24, (3, 3), activation=RELU)
-    yield m.conv(m.x((2, 10, 9, 17), dtype), 17, 19, (3, 3), padding=VALID)
+    yield m.conv(m.x((2, 9, 11, 17), dtype), 17, 83 if dtype == F32 else 19, (3, 3), padding=VALID)
 
 
 def depthwise(m, dtype):

@@ -13,6 +13,7 @@ from tvm_tflite_ext.kernels.isa import SCALAR
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.matmul import matmul
 from tvm_tflite_ext.kernels.plain import plain_filter, plain_matmul
+from tvm_tflite_ext.kernels.winograd import suits_winograd, winograd
 from tvm_tflite_ext.primitives import tensor
 from tvm_tflite_ext.primitives.program import Step
 
@@ -59,7 +60,7 @@ def _filter(code: Code, isa: Isa, step: Step, layer: tensor.Filter, room: int) -
     is_tiled = step.operands[0].dtype in _TILED_TYPES and all(operand.data is not None for operand in step.operands[1:])
     row = layer.y if layer.x == tensor.Sweep(1, 1) else layer.x
     if is_tiled and isinstance(layer, tensor.Convolution):
-        convolution(code, isa, step, layer, room)
+        (winograd if suits_winograd(isa, step, layer) else convolution)(code, isa, step, layer, room)
     elif (
         is_tiled
         and isinstance(layer, tensor.Depthwise)
