@@ -11,9 +11,12 @@ from tvm_tflite_ext.ops import scales
 from tvm_tflite_ext.ops.builder import Builder
 from tvm_tflite_ext.ops.node import Node, require
 from tvm_tflite_ext.ops.value import Value
+from tvm_tflite_ext.primitives.composite import rescale
 from tvm_tflite_ext.primitives.tensor import Convolution, Depthwise, Sweep
 
 ACTIVATION_TYPES = ("float32", *dtypes.QUANTIZED)
+# This many products of bytes cannot overflow int32.
+_DEEPEST_BYTE_SUM = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,25 @@ class Layer:
             bias = builder.constant(np.zeros(self.filters), "float32" if x.dtype == "float32" else "int32")
         require(bias.size == self.filters, f"bias {bias.name!r} must hold {self.filters} values, but has {bias.size}")
         rescaling = [] if real_scales is None else list(map(builder.constant, scales.fixed_point(real_scales)))
+        is_wide = (x.dtype, weights.dtype, zeros) == ("int16", "int8", (0, 0))
+        if is_wide and weights.data is not None and weights.size <= self.filters * _DEEPEST_BYTE_SUM:
+            sums = self._by_bytes(builder, x, weights, bias)
+            return builder.map(rescale, sums, *rescaling) if rescaling else sums
         fields = (self.batch, self.y, self.x, self.channels, *zeros, bool(rescaling), rectified)
         primitive = Depthwise(*fields) if self.groups is None else Convolution(*fields, self.filters, self.groups)
         return builder.emit(primitive, [x, weights, bias, *rescaling], self.shape, bias.dtype)
+
+    def _by_bytes(self, builder: Builder, x: Value, weights: Value, bias: Value) -> Value:
+        """The high and low bytes of a 16-bit input go through the 8-bit kernels apart."""
+        high = self.accumulate(builder, builder.map(lambda e: (e >> 8).astype("int8"), x), weights)
+        centered = builder.map(lambda e: (e ^ 128).astype("int8"), x)
+        low = self.accumulate(builder, centered, weights, zeros=(-128, 0))
+        return builder.map(
+            lambda upper, lower, b: (upper.astype(bias.dtype) << 8) + lower.astype(bias.dtype) + b,
+            high,
+            low,
+            builder.reshape(bias, (-1,)),
+        )
 
 
 def is_hybrid(x: Value, weights: Value) -> bool:
