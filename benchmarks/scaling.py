@@ -55,11 +55,12 @@ def main():
     print("| Model | Compile (s) | Peak memory (MB) |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
+        # A child's peak starts from this process's, so the largest models are built last.
+        for path in models:
+            print(f"| {path.stem} | {compile_cost(path, folder)} |", flush=True)
         for label, build, size in graphs:
             (folder / "model.tflite").write_bytes(build(size))
             print(f"| {label} | {compile_cost(folder / 'model.tflite', folder)} |", flush=True)
-        for path in models:
-            print(f"| {path.stem} | {compile_cost(path, folder)} |", flush=True)
 
 
 if __name__ == "__main__":

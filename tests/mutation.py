@@ -26,7 +26,7 @@ OTHERS = (shape_chain, test_control.branch, test_control.composite, test_control
 
 def change_a_field(model, rng):
     """Leaves the flatbuffer sound, so that the damage reaches the converters."""
-    graph = rng.choice(model.subgraphs)
+    graph = rng.choice([graph for graph in model.subgraphs if graph.operators])
     tensor, operator, number = rng.choice(graph.tensors), rng.choice(graph.operators), int(rng.choice(ODD_NUMBERS))
     buffer, kind = model.buffers[tensor.buffer], rng.integers(9)
     if kind == 0 and tensor.shape:

@@ -1,5 +1,6 @@
 """Writing the statements of one kernel."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from tvm_tflite_ext.primitives.program import Buffer
 ALIGNMENT = 64
 _REINTERPRET = ir.Op.get("tirx.reinterpret")
 _ZERO = v.index_expr(0)
+_ATOMS = (int, ir.Var, tirx.IntImm, tirx.FloatImm)
 _STORED_AS = {"bool": "uint8", "bfloat16": "uint16"}
 
 
@@ -46,11 +48,16 @@ def _lanes_from(start: Index, lanes: int) -> Expr:
     return v.index_expr(start) if lanes == 1 else tirx.Ramp(v.index_expr(start), v.index_expr(1), lanes)
 
 
+@functools.cache
+def _register_type(dtype: str) -> Any:
+    return tirx.decl_buffer((1,), dtype, layout=None).ty
+
+
 class Register:
     """A variable. Each is a buffer of its own, which LLVM keeps in a machine register."""
 
     def __init__(self, code: "Code", initial: Expr) -> None:
-        self._code, self._buffer = code, tirx.decl_buffer((1,), v.index_expr(initial).ty.dtype, "register")
+        self._code, self._buffer = code, ir.Var("register", _register_type(v.type_of(v.index_expr(initial))))
         self.current = tirx.BufferLoad(self._buffer, [_ZERO])
         code.append(tirx.AllocBuffer(self._buffer))
         self.set(initial)
@@ -80,6 +87,8 @@ class Code:
         self._blocks: list[list[Any]] = [[]]
         self._arguments: dict[Buffer, Memory] = {}
         self._constants: dict[tuple[str, bytes], Memory] = {}
+        # The results of `let`, which never change.
+        self._settled: dict[int, Expr] = {}
         self._scratch: list[tuple[Memory, int]] = []
         self._scratch_bytes, self._tasks = 0, 1
         self.first, self.last = tirx.Var("first", "int32"), tirx.Var("last", "int32")
@@ -121,9 +130,11 @@ class Code:
         It goes through a register, since TVM's analysis inlines `Bind`s into each other, which takes exponential time.
         Only a comparison is left where it is used: TVM would keep it as bytes.
         """
-        if isinstance(value, int | ir.Var | tirx.IntImm | tirx.FloatImm) or v.element_of(value) == "bool":
+        if isinstance(value, _ATOMS) or id(value) in self._settled or v.element_of(value) == "bool":
             return value
-        return Register(self, value).current
+        value = Register(self, value).current
+        self._settled[id(value)] = value
+        return value
 
     def load(self, memory: Memory, start: Index, count: int, lanes: int | None = None) -> Expr:
         """`count` elements, in a vector of `lanes`."""

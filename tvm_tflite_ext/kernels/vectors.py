@@ -1,6 +1,5 @@
 """TIR vector expressions. A vector of one lane is a scalar."""
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -16,18 +15,27 @@ Index: TypeAlias = Any
 Bundle: TypeAlias = list[Expr]
 
 
-@functools.cache
-def _parse(name: str) -> tuple[str, int]:
-    element, separator, count = name.rpartition("x")
-    return (element, int(count)) if separator else (name, 1)
+# By address, since reading or hashing a type is slow. TVM interns types, and each entry keeps its own alive.
+_TYPES: dict[int, tuple[str, str, int, Any]] = {}
+
+
+def _parse(prim_type: Any) -> tuple[str, str, int, Any]:
+    if (address := prim_type.__chandle__()) not in _TYPES:
+        element, separator, count = (name := str(prim_type.dtype)).rpartition("x")
+        _TYPES[address] = (name, element, int(count), prim_type) if separator else (name, name, 1, prim_type)
+    return _TYPES[address]
+
+
+def type_of(vector: Expr) -> str:
+    return _parse(vector.ty)[0]
 
 
 def element_of(vector: Expr) -> str:
-    return _parse(str(vector.ty.dtype))[0]
+    return _parse(vector.ty)[1]
 
 
 def lanes_of(vector: Expr) -> int:
-    return _parse(str(vector.ty.dtype))[1]
+    return _parse(vector.ty)[2]
 
 
 def vector_type(dtype: str, lanes: int) -> str:
