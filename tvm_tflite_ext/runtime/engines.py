@@ -101,7 +101,9 @@ class _Native(Engine):
             (ctypes.c_void_p * len(side))(*(array.ctypes.data for array in side))
             for side in (self.inputs, self.outputs)
         ]
-        self._arguments = (*tables, ctypes.c_void_p(self._workspace.ctypes.data), self._pool)
+        # Converting the arguments on each call would take as long as the smallest models do.
+        addresses = self._workspace.ctypes.data, self._pool.value
+        self._arguments = (*map(ctypes.byref, tables), *map(ctypes.c_void_p.from_param, addresses))
 
     def run(self) -> int:
         return self._run(*self._arguments)

@@ -89,11 +89,17 @@ class Executor:
             self._engine.rebind()
 
     def run(self, **inputs: Any) -> None:
-        for name, array in inputs.items():
-            self.set_input(name, array)
-        with self._lock:
-            if status := self._engine.run():
-                raise ExecutionError(self._manifest.messages[status - 1])
+        if inputs:
+            for name, array in inputs.items():
+                self.set_input(name, array)
+        # The smallest models run in less time than a `with` statement adds.
+        self._lock.acquire()
+        try:
+            status = self._engine.run()
+        finally:
+            self._lock.release()
+        if status:
+            raise ExecutionError(self._manifest.messages[status - 1])
 
     def reset(self) -> None:
         """Return the model's state to what it was before the first run."""
