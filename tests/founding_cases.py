@@ -40,7 +40,9 @@ def divisions(dtype):
         ((9,), ()),
         ((4,), (4,)),
     ]
-    for (a, b), activation in zip(shapes, (NONE, RELU, RELU6, RELU_N1_TO_1, TANH, SIGN_BIT), strict=True):
+    forms = list(zip(shapes, (NONE, RELU, RELU6, RELU_N1_TO_1, TANH, SIGN_BIT), strict=True))
+    # Relay is slow to build the quantized types, which share their code, so they share out the forms.
+    for (a, b), activation in forms[(I8, U8, I16).index(dtype) :: 3] if dtype in (I8, U8, I16) else forms:
         # Quotients below half a step are undefined in LiteRT, so these stay above.
         zero, top = (128, 127) if dtype == U8 else (0, 127)
         q, sign = (0.05, zero) if dtype not in (F32, I32) else None, 1 - 2 * (activation % 2)

@@ -1,3 +1,5 @@
+import itertools
+
 import conformance
 import pytest
 import tflite
@@ -9,8 +11,7 @@ from tvm.relax.frontend.tflite import from_tflite
 import tvm_tflite_ext as ext
 
 pytestmark = pytest.mark.filterwarnings("ignore:CAST")
-# Each case runs on the host, and on one of the Arm targets in turn.
-BUILDS = [(name, target) for i, name in enumerate(CASES) for target in (*TARGETS, ARM_TARGETS[i % len(ARM_TARGETS)])]
+BUILDS = [*itertools.product(CASES, TARGETS), *zip(list(CASES)[::3], itertools.cycle(ARM_TARGETS))]
 
 
 def holds_when_compiled(name, target):

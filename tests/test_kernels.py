@@ -71,7 +71,9 @@ def test_on_arm(target, family):
     ],
 )
 def test_uint8_models_use_the_targets_dot_product(target, instruction):
-    package = ext.compile(kernel_model("fused", ["uint8"]).content(), target, dump_code=["asm"])
+    model = RandomModel()
+    model.output(model.conv(model.x((1, 4, 4, 32), "uint8"), 32, 16))
+    package = ext.compile(model.content(), target, dump_code=["asm"])
     assert instruction in package.code["asm"]
 
 

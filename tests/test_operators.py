@@ -12,10 +12,10 @@ def kernels_for(name):
     return "default" if name == "LOCAL_RESPONSE_NORMALIZATION" else "reference"
 
 
-@pytest.mark.parametrize(("name", "dtype"), CASES)
-def test_equals_litert(name, dtype):
+@pytest.mark.parametrize("name", dict(CASES.keys()))
+def test_equals_litert(name):
     with pytest.warns(match=f"{name} .*TVM's VM") if name in DYNAMIC else contextlib.nullcontext():
-        assert_like_litert(model_for(name, dtype), kernels=kernels_for(name))
+        assert_like_litert(model_for(name), kernels=kernels_for(name))
 
 
 @pytest.mark.parametrize(("name", "dtype"), dict(sorted(CASES, key=lambda case: case[1] == "int8")).items())

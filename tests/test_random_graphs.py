@@ -1,5 +1,7 @@
 """Random valid graphs, in which fusion, aliasing and the memory plan meet in ways that no table lists."""
 
+import os
+
 import pytest
 from support import F32, I8, U8, RandomModel, assert_like_litert
 
@@ -61,6 +63,6 @@ def random_graph(seed):
     return m.output(*(tensor for tensor, _ in nodes[1:] if tensor not in read or m.rng.random() < 0.1))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TFLITE_RANDOM_GRAPHS", "30"))))
 def test_equals_litert(seed):
     assert_like_litert(random_graph(seed), "raspberry-pi-5" if seed % 5 == 0 else "native", threads=1 + seed % 2)

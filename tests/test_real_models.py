@@ -24,7 +24,7 @@ def with_inputs(name):
 @pytest.mark.filterwarnings("error::UserWarning")  # Such as a fall back to the VM.
 @pytest.mark.parametrize(("path", "target"), BUILDS, ids=lambda value: getattr(value, "stem", value))
 def test_equals_litert(path, target):
-    result = ext.verify(path, target)
+    result = ext.verify(path, target, runs=2)
     assert result, result.first_departure
 
 

@@ -16,6 +16,8 @@ def case(names, *types):
     return register
 
 
-def model_for(name, dtype):
-    model = RandomModel((name, dtype))
-    return model.output(*CASES[name, dtype](model, name, dtype))
+def model_for(name, *types):
+    """In all of the operator's types, unless some are given."""
+    types = types or [dtype for other, dtype in CASES if other == name]
+    model = RandomModel((name, *types))
+    return model.output(*(output for dtype in types for output in CASES[name, dtype](model, name, dtype)))

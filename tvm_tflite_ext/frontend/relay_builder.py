@@ -23,7 +23,7 @@ _OPERATORS = {
     "le": "less_equal", "eq": "equal", "select": "where",
 }  # fmt: skip
 _FUNCTIONS = {"abs", "floor", "ceil", "sqrt", "sin", "cos", "exp", "log", "power"}
-_LARGEST_INLINED = 200
+_LARGEST_INLINED = 20
 _HELD_TYPES = ("bool", *dtypes.INTEGERS, *dtypes.FLOATS)
 
 
