@@ -96,6 +96,7 @@ def test_an_odd_file_gives_the_same_result(odd):
         (lambda m: m.graph.tensors[1].quantization, "scale", [1.0, 2.0], "2 scales"),
         (lambda m: m.graph.tensors[0].quantization, "scale", [0.0], "scale"),
         (lambda m: m.graph.tensors[3].quantization, "scale", [np.nan], "scale"),
+        (lambda m: m.graph.tensors[4].quantization, "zeroPoint", [-(2**63)], "zero point.*32 bits"),
         (lambda m: m.model, "subgraphs", [], "no subgraph"),
     ],
 )

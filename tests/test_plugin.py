@@ -131,6 +131,7 @@ def as_tir(function):
             lambda b, x: b.compute(lambda t: topi.nn.softmax(topi.tile(t, (1, 99))), x),
             lambda x: np.tile(np.exp(x) / np.exp(x).sum(1, keepdims=True) / 99, (1, 99)),
         ),
+        (lambda b, x: b.compute(lambda t: topi.cumsum(t, 1), x), lambda x: x.cumsum(1)),
         (lambda b, x: b.kernel(as_tir(running_sum), [x], [((3, 5), F32)]), lambda x: x.cumsum(1)),
     ],
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import s_tir, tirx
+from tvm import ir, s_tir, tirx
 
 from tvm_tflite_ext.errors import UnsupportedModelError
 from tvm_tflite_ext.kernels import vectors as v
@@ -44,6 +44,9 @@ def foreign_kernel(function: Any, arguments: Sequence[Buffer], target: Any) -> K
         lowered = tirx.transform.LowerIntrin()(module)["kernel"]
     code, body = Code(), lowered.body
     for parameter, buffer in zip(lowered.params, arguments, strict=True):
+        # The buffers of `te.extern` take their offset from the caller.
+        if isinstance(offset := parameter.elem_offset, ir.Var):
+            code.append(tirx.Bind(offset, v.like(offset, 0)))
         code.append(tirx.DeclBuffer(parameter, data=code.argument(buffer).address(0)))
 
     def to_scratch(allocation: Any) -> Any:

@@ -182,6 +182,8 @@ class _Reader:
         self._spend(scales.nbytes, "decoded bytes")
         if zero_points.size not in (0, 1, scales.size):
             raise InvalidModelError(f"it has {scales.size} scales but {zero_points.size} zero points")
+        if (zero_points != zero_points.astype(np.int32)).any():
+            raise InvalidModelError("it has a zero point that does not fit 32 bits")
         zero_points = np.broadcast_to(zero_points if zero_points.size else 0, scales.shape).astype(np.int64)
         # Old converters gave a bias the axis of its weights.
         axis = table.QuantizedDimension() if len(shape) > 1 and scales.size > 1 else 0

@@ -1,0 +1,57 @@
+"""Check that low instruction counts are not bought with spills, long dependency chains or large kernels.
+
+llvm-mca simulates each innermost loop that multiplies vectors. A loop is as fast as its instructions allow when its
+cycles equal the bound that the core's pipelines set.
+"""
+
+import re
+import statistics
+import subprocess
+
+from common import chosen_models, model_parser
+
+import tvm_tflite_ext as ext
+
+COLUMNS = "Target", "Loops", "That spill", "Cycles over bound: median", "Worst", "Largest loop (bytes)"
+INNERMOST_LOOP = re.compile(r"^(\.LBB\w+):.*\n((?:[\t ].*\n)+?)\t(?:b\.?\w\w|cbn?z)\t.*\1$", re.MULTILINE)
+PRODUCT = re.compile(r"\t(fmla|vfma|vmla|sdot|smmla|smlal|smull|vmlal|vmull)\b")
+SPILL = re.compile(r"\t(ld|st|vld|vst)\S*\t\{?[qdv]\d.*\[sp")
+DEBUG_LINE = re.compile(r"^(\.Ltmp|\t\.).*\n", re.MULTILINE)
+# LLVM models the Cortex-A76 as an A57, though it has a model of the same core under its server name.
+SCHEDULING_MODELS = {"cortex-a76": "neoverse-n1"}
+ITERATIONS = 200
+
+
+def innermost_loops(package):
+    return [body for _, body in INNERMOST_LOOP.findall(DEBUG_LINE.sub("", package.code["asm"]))]
+
+
+def slowdown(body, manifest, program):
+    cpu = SCHEDULING_MODELS.get(manifest.cpu, manifest.cpu)
+    command = [program, f"-mtriple={manifest.triple}", f"-mcpu={cpu}", f"-iterations={ITERATIONS}"]
+    report = subprocess.run(command, input=body, capture_output=True, text=True, check=True).stdout
+    cycles, bound = (float(re.search(rf"{label}: +(\S+)", report)[1]) for label in ("Total Cycles", "RThroughput"))
+    return cycles / ITERATIONS / bound
+
+
+def main():
+    parser = model_parser(__doc__)
+    parser.add_argument("--targets", nargs="+", default=["raspberry-pi-4", "raspberry-pi-5"])
+    parser.add_argument("--mca", default="llvm-mca", help="the program, from LLVM 17 or later")
+    options = parser.parse_args()
+    print(f"| {' | '.join(COLUMNS)} |\n|---|{'--:|' * (len(COLUMNS) - 1)}")
+    for target in options.targets:
+        packages = [ext.compile(path, target, dump_code=["asm"]) for path in chosen_models(options)]
+        bodies = {body for package in packages for body in innermost_loops(package)}
+        loops = list(filter(PRODUCT.search, bodies))
+        slowdowns = [slowdown(body, packages[0].manifest, options.mca) for body in loops]
+        spilling, largest = sum(bool(SPILL.search(body)) for body in loops), max(body.count("\n") for body in loops)
+        print(
+            f"| {target} | {len(loops)} | {spilling} | {statistics.median(slowdowns):.2f} | {max(slowdowns):.2f} "
+            f"| {4 * largest:,} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
