@@ -1,7 +1,7 @@
 """Check that low instruction counts are not bought with spills, long dependency chains or large kernels.
 
 llvm-mca simulates each innermost loop that multiplies vectors. A loop is as fast as its instructions allow when its
-cycles equal the bound that the core's pipelines set.
+cycles equal the bound that the core's pipelines set. Spills are the share of vector stores to the stack.
 """
 
 import re
@@ -12,10 +12,10 @@ from common import chosen_models, model_parser
 
 import tvm_tflite_ext as ext
 
-COLUMNS = "Target", "Loops", "That spill", "Cycles over bound: median", "Worst", "Largest loop (bytes)"
+COLUMNS = "Target", "Loops", "Spills", "Cycles over bound: median", "Worst", "Largest loop (bytes)"
 INNERMOST_LOOP = re.compile(r"^(\.LBB\w+):.*\n((?:[\t ].*\n)+?)\t(?:b\.?\w\w|cbn?z)\t.*\1$", re.MULTILINE)
-PRODUCT = re.compile(r"\t(fmla|vfma|vmla|sdot|smmla|smlal|smull|vmlal|vmull)\b")
-SPILL = re.compile(r"\t(ld|st|vld|vst)\S*\t\{?[qdv]\d.*\[sp")
+PRODUCT = re.compile(r"\t(fmla|sdot|smmla|smlal|smull)\b")
+SPILL = re.compile(r"\tst\w+\t[qd]\d.*\[sp")
 DEBUG_LINE = re.compile(r"^(\.Ltmp|\t\.).*\n", re.MULTILINE)
 # LLVM models the Cortex-A76 as an A57, though it has a model of the same core under its server name.
 SCHEDULING_MODELS = {"cortex-a76": "neoverse-n1"}
@@ -45,10 +45,10 @@ def main():
         bodies = {body for package in packages for body in innermost_loops(package)}
         loops = list(filter(PRODUCT.search, bodies))
         slowdowns = [slowdown(body, packages[0].manifest, options.mca) for body in loops]
-        spilling, largest = sum(bool(SPILL.search(body)) for body in loops), max(body.count("\n") for body in loops)
+        lengths, spills = [body.count("\n") for body in loops], sum(len(SPILL.findall(body)) for body in loops)
         print(
-            f"| {target} | {len(loops)} | {spilling} | {statistics.median(slowdowns):.2f} | {max(slowdowns):.2f} "
-            f"| {4 * largest:,} |",
+            f"| {target} | {len(loops)} | {spills / sum(lengths):.1%} | {statistics.median(slowdowns):.2f} "
+            f"| {max(slowdowns):.2f} | {4 * max(lengths):,} |",
             flush=True,
         )
 

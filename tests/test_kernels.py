@@ -38,6 +38,7 @@ def use(name, monkeypatch):
     monkeypatch.setattr(stages, "instruction_set", lambda *_: chosen)
     if not needs <= stages.resolve("native").features:
         monkeypatch.setattr(x86, "instruction", in_plain_operations)
+        monkeypatch.setattr(x86, "_permute", x86._look_up)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -217,7 +217,8 @@ class _Convolution:
             initial = [[tirx.Add(b, extra) for b in bias] for extra in extras]
 
         def weights(column: int, unit: Index) -> Expr:
-            return v.cast(self.weights.load(panel + unit * (columns * size) + column * size, size), dot.weight_type)
+            start, part = panel + unit * (columns * size) + column * size, size // dot.weight_parts
+            return v.cast(v.join([self.weights.load(start + at, part) for at in range(0, size, part)]), dot.weight_type)
 
         sums = self._multiply(y, x, pixels, group, initial, weights)
         spans = [span((0, *pixel, at), min(lanes, filters - at)) for pixel in pixels for at in range(0, filters, lanes)]

@@ -1,15 +1,18 @@
 """The register tile of every matrix-like kernel, and the cost model that sizes it."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from tvm import tirx
+
 from tvm_tflite_ext.kernels import vectors as v
 from tvm_tflite_ext.kernels.code import Code, Register
-from tvm_tflite_ext.kernels.isa.base import Dot, Isa
+from tvm_tflite_ext.kernels.isa.base import Dot, Isa, each
 from tvm_tflite_ext.kernels.vectors import Bundle, Expr, Index
 
-_MOST_ROWS, _MOST_COLUMNS = 12, 8
+_MOST_ROWS, _MOST_COLUMNS, _MOST_COPIES = 12, 8, 4
 # A loop's own instructions stay a small share if its body has this many products.
 _PRODUCTS_PER_ITERATION = 24
 
@@ -52,7 +55,8 @@ class Partition:
 def _fits(isa: Isa, dot: Dot, rows: int, columns: int) -> bool:
     rows = -(-rows // dot.row_multiple) * dot.row_multiple
     inputs = rows if dot.units_per_load > 1 else 1
-    return rows * columns + inputs + (columns if rows > 1 else 1) + dot.temporaries <= isa.registers
+    weights = (columns if rows > 1 else 1) * dot.weight_parts
+    return rows * columns + inputs + weights + dot.temporaries <= isa.registers
 
 
 def _cycles(isa: Isa, dot: Dot, rows: int, columns: int) -> float:
@@ -91,31 +95,42 @@ class Tile:
     def __init__(self, code: Code, dot: Dot, initial: list[Bundle]) -> None:
         self._code, self._dot, self._rows = code, dot, len(initial)
         padded = dot.exchange(code, initial + initial[-1:] * (-len(initial) % dot.row_multiple))
-        self._registers = [[Register(code, value) for value in row] for row in padded]
+        # A small tile would wait for each sum in turn, so its units go to several copies of it by turns.
+        copies = min(max(int(dot.latency / (dot.cost * len(padded) * len(padded[0]))), 1), _MOST_COPIES)
+        zeros = [[v.like(value, 0) for value in row] for row in padded]
+        self._copies = [
+            [[Register(code, value) for value in row] for row in start] for start in [padded, *[zeros] * (copies - 1)]
+        ]
 
     def multiply(
         self, units: int, inputs: Callable[[int, Index, int], Expr], weights: Callable[[int, Index], Expr]
     ) -> None:
         """Add a run of units. `inputs(row, first unit, count)` and `weights(column, unit)` give the operands."""
-        code, dot, columns = self._code, self._dot, range(len(self._registers[0]))
-        loads = max(min(_PRODUCTS_PER_ITERATION // (len(self._registers) * len(columns) * dot.units_per_load), 4), 1)
+        code, dot, rows, columns = self._code, self._dot, len(self._copies[0]), range(len(self._copies[0][0]))
+        loads = max(min(_PRODUCTS_PER_ITERATION // (rows * len(columns) * dot.units_per_load), 4), 1)
         for start, length in code.chunks(units, loads * dot.units_per_load):
             sums, done = self._values(), 0
             while done < length:
                 count = 1 << min(length - done, dot.units_per_load).bit_length() - 1
                 loaded = [code.let(inputs(row, start + done, count)) for row in range(self._rows)]
-                loaded += loaded[-1:] * (len(sums) - self._rows)
+                loaded += loaded[-1:] * (rows - self._rows)
                 for unit in range(count):
-                    sums = dot.step(
-                        code, sums, loaded, unit, [code.let(weights(c, start + done + unit)) for c in columns]
+                    turn, factors = (
+                        (done + unit) % len(sums),
+                        [code.let(weights(c, start + done + unit)) for c in columns],
                     )
+                    sums[turn] = dot.step(code, sums[turn], loaded, unit, factors)
                 done += count
-            for registers, row in zip(self._registers, sums, strict=True):
+            for registers, row in zip(itertools.chain(*self._copies), itertools.chain(*sums), strict=True):
                 for register, value in zip(registers, row, strict=True):
                     register.set(value)
 
-    def _values(self) -> list[Bundle]:
-        return [[register.get() for register in row] for row in self._registers]
+    def _values(self) -> list[list[Bundle]]:
+        return [[[register.get() for register in row] for row in copy] for copy in self._copies]
 
     def sums(self) -> list[Bundle]:
-        return self._dot.exchange(self._code, self._values())[: self._rows]
+        totals = [
+            each(self._code, lambda *parts: functools.reduce(tirx.Add, parts), rows)
+            for rows in zip(*self._values(), strict=True)
+        ]
+        return self._dot.exchange(self._code, totals)[: self._rows]

@@ -1,6 +1,7 @@
 """One module per instruction set, and the table that picks among them."""
 
 from collections.abc import Set
+from dataclasses import replace
 
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.neon import Neon
@@ -12,14 +13,12 @@ SCALAR = Isa("scalar", lanes=1, registers=10)
 _AVX2 = {"avx2", "fma", "f16c"}
 _AVX512 = {*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"}
 _FUSED = {"converts_halves": True, "has_fma": True}
+_VNNI = X86("AVX-512 VNNI", 16, 32, has_vnni=True, **_FUSED)
 # The first row whose architecture and features a target has.
 TABLE: tuple[tuple[str, Set[str], Isa], ...] = (
-    (
-        "x86_64",
-        {*_AVX512, "avx512vnni", "sse4a"},
-        X86("AVX-512 VNNI", 16, 32, has_vnni=True, splits_vectors=True, **_FUSED),
-    ),
-    ("x86_64", {*_AVX512, "avx512vnni"}, X86("AVX-512 VNNI", 16, 32, has_vnni=True, **_FUSED)),
+    ("x86_64", {*_AVX512, "avx512vnni", "avx512vbmi", "sse4a"}, replace(_VNNI, has_vbmi=True, splits_vectors=True)),
+    ("x86_64", {*_AVX512, "avx512vnni", "avx512vbmi"}, replace(_VNNI, has_vbmi=True)),
+    ("x86_64", {*_AVX512, "avx512vnni"}, _VNNI),
     ("x86_64", _AVX512, X86("AVX-512", 16, 32, **_FUSED)),
     ("x86_64", {*_AVX2, "avxvnni"}, X86("AVX-VNNI", 8, 16, has_vnni=True, **_FUSED)),
     ("x86_64", _AVX2, X86("AVX2", 8, 16, **_FUSED)),

@@ -37,6 +37,8 @@ class Dot:
     # How many vectors of channels a depthwise kernel should load at once.
     side_by_side: int = 1
     row_multiple: ClassVar[int] = 1
+    # How many registers hold the weights of one vector of channels.
+    weight_parts: ClassVar[int] = 1
 
     def arrange(self, weights: Array) -> Array:
         """[..., lanes, depth] in the order that `add` takes them."""

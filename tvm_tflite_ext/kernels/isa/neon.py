@@ -33,6 +33,7 @@ class _WideningDot(Dot):
     is_64_bit: bool = True
     # Two products fit in 16 bits together unless both are -128 * -128.
     products_fit: bool = True
+    weight_parts: ClassVar[int] = 2
 
     def arrange(self, weights: Array) -> Array:
         return weights.reshape(*weights.shape[:-1], 2, 2).swapaxes(-2, -3).reshape(weights.shape)
@@ -58,7 +59,8 @@ class _WideningDot(Dot):
 
 class _SignedDot(Dot):
     def add(self, total: Expr, inputs: Expr, weights: Expr) -> Expr:
-        return v.lanewise("llvm.aarch64.neon.sdot", total, inputs, weights)
+        # Only the last operand can be taken from a lane.
+        return v.lanewise("llvm.aarch64.neon.sdot", total, weights, inputs)
 
 
 class _MatrixDot(Dot):

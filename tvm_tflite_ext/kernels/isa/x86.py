@@ -46,6 +46,7 @@ class _VnniDot(Dot):
 class X86(Isa):
     has_vnni: bool = False
     has_fma: bool = False
+    has_vbmi: bool = False
     # Zen 4 runs a 512-bit instruction as two halves, so half-empty vectors cost it their full time.
     splits_vectors: bool = False
 
@@ -94,7 +95,8 @@ class X86(Isa):
         if is_byte_table(instruction, args) and self.lanes >= 8:
             count = 4 * self.lanes // v.lanes_of(args[0][0])
             table = np.array(instruction.params, instruction.dtype)
-            return by_register(code, args[0], count, lambda group: _look_up(code, v.join(group), table))
+            look_up = _permute if self.has_vbmi else _look_up
+            return by_register(code, args[0], count, lambda group: look_up(code, v.join(group), table))
         return super().lower(code, instruction, args)
 
     def _saturate(self, group: Bundle, dtype: str, zero: int, low: int, high: int) -> Expr:
@@ -108,6 +110,18 @@ class X86(Isa):
 
 def _low_half(x: Expr) -> Expr:
     return tirx.RShift(tirx.LShift(x, v.like(x, 32)), v.like(x, 32))
+
+
+def _permute(code: Code, indices: Expr, table: Array) -> Expr:
+    """One instruction covers half of the table, and an index's top bit chooses the half."""
+    memory, count = code.constant(table.view(np.int8)), v.lanes_of(indices)
+    indices = code.let(v.repeat_to(code.let(v.bits(indices, "int8")), 64))
+    low, high = (
+        v.lanewise("llvm.x86.avx512.vpermi2var.qi.512", memory.load(start, 64), indices, memory.load(start + 64, 64))
+        for start in (0, 128)
+    )
+    chosen = tirx.Select(tirx.LT(indices, v.like(indices, 0)), high, low)
+    return v.bits(v.part(chosen, 0, count), table.dtype.name)
 
 
 def _look_up(code: Code, indices: Expr, table: Array) -> Expr:
