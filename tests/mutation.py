@@ -21,7 +21,13 @@ from tvm_tflite_ext.reference import varied_input
 ODD_NUMBERS = (0, 1, -1, 2, 3, 5, 17, 255, 65536, 2**31 - 1, -(2**31))
 ODD_SCALES = (0, -1, np.inf, np.nan, 1e-40, 1e30)
 KEYS = sorted(CASES)
-OTHERS = (shape_chain, test_control.branch, test_control.composite, test_control.variable_in_a_loop)
+OTHERS = (
+    shape_chain,
+    test_control.branch,
+    test_control.composite,
+    test_control.variable_in_a_loop,
+    test_control.list_written_in_a_loop,
+)
 
 
 def change_a_field(model, rng):

@@ -78,7 +78,42 @@ def composite():
     return m.output(result)
 
 
-@pytest.mark.parametrize("build", [branch, nested_loops, variable_in_a_loop, composite])
+def list_written_in_a_loop(gap=1):
+    """A Keras 3 RNN: each step reads a row of the input, and writes its state between two slices of a list."""
+    m, specs = RandomModel(), [((), I32), ((5, 2, 3),), ((2, 3),), ((5, 2, 3),)]
+
+    def step(g, i, written, state, rows):
+        def vector(first, rest):
+            return g.op("CONCATENATION", [g.op("RESHAPE", [first, g.constant([1])], table=False), g.constant(rest)])
+
+        state = g.op("TANH", [g.op("ADD", [state, g.op("GATHER", [rows, i])])])
+        head = g.op("SLICE", [written, g.constant([0] * 3), vector(i, [-1, -1])])
+        tail = g.op("SLICE", [written, vector(g.op("ADD", [i, g.constant(gap)]), [0, 0]), g.constant([-1] * 3)])
+        item = g.op("RESHAPE", [state, g.constant([1, 2, 3])], table=False)
+        return [g.op("ADD", [i, g.constant(1)]), g.op("CONCATENATION", [head, item, tail]), state, rows]
+
+    condition = subgraph(m, specs, lambda g, i, *_: g.op("LESS", [i, g.constant(4)], g.tensor("bool")))
+    operands = [m.constant(0), m.x((5, 2, 3)), m.c((2, 3)), m.x((5, 2, 3))]
+    outputs = [m.tensor(I32), *(m.tensor(F32, shape) for (shape,) in specs[1:])]
+    graphs = {"cond_subgraph_index": condition, "body_subgraph_index": subgraph(m, specs, step)}
+    return m.output(*m.op("WHILE", operands, outputs, **graphs)[1:], operands[1])
+
+
+def slices_at_folded_positions():
+    m = RandomModel()
+    x, (stop, start) = m.x((6, 2)), (m.op("NEG", [m.constant(sizes)]) for sizes in ([-1, 1], [-4, 0]))
+    head, tail = m.op("SLICE", [x, m.constant([0, 0]), stop]), m.op("SLICE", [x, start, m.constant([-1, -1])])
+    return m.output(m.op("CONCATENATION", [head, m.x((2, 2)), tail]))
+
+
+def test_a_list_that_changes_its_length_fails_the_run():
+    with pytest.raises(ext.ExecutionError, match=r"CONCATENATION.*replace 1 of the 5 rows"):
+        ext.compile(list_written_in_a_loop(gap=2).content()).executor().run()
+
+
+@pytest.mark.parametrize(
+    "build", [branch, nested_loops, variable_in_a_loop, composite, list_written_in_a_loop, slices_at_folded_positions]
+)
 def test_equals_litert(build):
     model = build()
     assert assert_like_litert(model, runs=6).manifest.executor == "static"

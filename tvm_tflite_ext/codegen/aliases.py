@@ -1,17 +1,32 @@
 """Buffers that share memory: slices, the parts of a concatenation, and results computed in place."""
 
+import collections
 import itertools
 
 from tvm_tflite_ext import dtypes
 from tvm_tflite_ext.primitives.access import Access
 from tvm_tflite_ext.primitives.formula import Formula
 from tvm_tflite_ext.primitives.program import Buffer, Program, Step
-from tvm_tflite_ext.primitives.tensor import Concatenate, Map
+from tvm_tflite_ext.primitives.tensor import Concatenate, Map, Scatter
 
 
 def _copy_of(buffer: Buffer, sources: tuple[str, ...]) -> Step:
     function = Map((buffer.size,), Formula.trace(lambda x: x, [buffer.dtype]), (Access((1,)),))
     return Step(function, [buffer], [Buffer(buffer.shape, buffer.dtype)], sources)
+
+
+def carry_in_place(body: Program) -> list[int]:
+    """Drop the outputs of a loop's body that can stay where its inputs are. Gives the positions of the others."""
+    readers = collections.Counter([*body.outputs, *(buffer for step in body.steps for buffer in step.reads)])
+    scatters = {step.results[0]: step for step in body.steps if isinstance(step.primitive, Scatter)}
+    moved = []
+    for position, (before, after) in enumerate(zip(body.inputs, body.outputs, strict=True)):
+        if after in scatters and scatters[after].operands[0] is before and readers[before] == readers[after] == 1:
+            scatters[after].results = [before]
+        elif after is not before:
+            moved.append(position)
+    body.outputs = [body.outputs[position] for position in moved]
+    return moved
 
 
 class Aliases:

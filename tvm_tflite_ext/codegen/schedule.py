@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tvm_tflite_ext.codegen.aliases import Aliases
+from tvm_tflite_ext.codegen.aliases import Aliases, carry_in_place
 from tvm_tflite_ext.codegen.foreign import foreign_kernel
 from tvm_tflite_ext.codegen.memory import Block, live_bytes, place
 from tvm_tflite_ext.codegen.objects import Kernels, Weights
@@ -70,6 +70,7 @@ class _Plan:
         self._outside = {buffer: f"scope->outputs[{i}]" for i, buffer in enumerate(program.outputs)}
         self._outside.update({buffer: f"scope->inputs[{i}]" for i, buffer in enumerate(program.inputs)})
         self._offsets: dict[Hashable, int] = {}
+        self._moved = {s: carry_in_place(s.bodies[1]) for s in program.steps if isinstance(s.primitive, Loop)}
 
     def _lifetimes(self) -> dict[Hashable, Block]:
         blocks: dict[Hashable, Block] = {}
@@ -157,13 +158,14 @@ class _Plan:
         # A condition gives its flag, then the states, which are the last of the carried values.
         *spares, flag = spares
         states = slice(len(results) + 1 - len(step.bodies[0].outputs), None)
+        targets, sources = ([addresses[i] for i in self._moved[step]] for addresses in (results, spares))
         return [
             *copies(results, operands, step.results),
             "for (;;) {",
             call(names[0], results, [flag, *spares[states]]),
             *copies(results[states], spares[states], step.results[states]),
             f"if (!*({flag})) break;",
-            call(names[1], results, spares),
-            *copies(results, spares, step.results),
+            call(names[1], results, sources),
+            *copies(targets, sources, step.bodies[1].outputs),
             "}",
         ]

@@ -18,6 +18,7 @@ from tvm_tflite_ext.model.check import check_shape
 from tvm_tflite_ext.model.graph import Operator, Tensor
 from tvm_tflite_ext.ops import registry
 from tvm_tflite_ext.ops.node import DeclinedError, Node, require
+from tvm_tflite_ext.ops.splice import SPLICE, find_splices
 from tvm_tflite_ext.ops.value import Value
 
 _TVM_NAMES = {"TFLite_Detection_PostProcess": "DETECTION_POSTPROCESS"}
@@ -39,6 +40,11 @@ class Conversion:
         for name in registry.all_converters():
             if not self._is_overridden(self._stock.get(name)):
                 host.convert_map[name] = self.convert
+        self._splices = find_splices(self.graph) if all(map(self._is_ours, ("SLICE", "CONCATENATION"))) else {}
+
+    def _is_ours(self, name: str) -> bool:
+        is_in_table = not self.builder.is_relay and self.host.convert_map[name] == self.convert
+        return is_in_table and registry.all_converters()[name].is_ours
 
     def _is_overridden(self, entry: Any) -> bool:
         """Whether a user's subclass of TVM's converter has a method of its own here."""
@@ -125,7 +131,11 @@ class Conversion:
 
     def _convert_through_table(self, operator: Operator) -> None:
         entry, op = self.host.convert_map.get(operator.name), self.view.Operators(operator.index)
-        if entry == self.convert:
+        if operator in self._splices:
+            self._used = "plugin"
+            if whole := self._splices[operator]:
+                self._convert_by(SPLICE, whole)
+        elif entry == self.convert:
             self._convert(operator, op)
         elif entry is None or (operator.is_custom and self._stock.get(operator.name) is entry):
             raise refusals.missing_converter(operator)

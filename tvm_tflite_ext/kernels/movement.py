@@ -76,7 +76,8 @@ def gather(code: Code, isa: Isa, step: Step, layout: Gather) -> None:
 
 def scatter(code: Code, isa: Isa, step: Step, layout: Scatter) -> None:
     initial, indices, updates, target = map(code.argument, (*step.operands, *step.results))
-    copy(code, isa, (target, 0), (initial, 0), layout.extent * layout.inner)
+    if target is not initial:
+        copy(code, isa, (target, 0), (initial, 0), layout.extent * layout.inner)
     with code.loop(layout.count) as which:
         index = code.load(indices, which, 1)
         with code.when(v.is_below(index, layout.extent)), code.loop(layout.inner) as offset:

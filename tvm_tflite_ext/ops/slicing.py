@@ -16,6 +16,7 @@ def _entry(builder: Builder, vector: Value, position: int) -> Value:
 @builtin("SLICE", inputs=3)
 @each_part
 def slice_(builder: Builder, node: Node) -> Value:
+    """The size may depend on data where two slices and a CONCATENATION replace a row, as in a Keras RNN."""
     x, begin, sizes = node.input(0), node.input(1), integers(node.input(2))
     require(begin.size == len(sizes) == x.rank, f"begin and size must each have {x.rank} entries")
     if begin.data is None and -1 not in sizes:
