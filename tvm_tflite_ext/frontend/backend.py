@@ -4,6 +4,8 @@ from abc import abstractmethod
 from typing import Any
 
 from tvm_tflite_ext.dtypes import Shape
+from tvm_tflite_ext.frontend.views import GraphView
+from tvm_tflite_ext.model.graph import Operator
 from tvm_tflite_ext.ops.builder import Builder
 from tvm_tflite_ext.ops.value import Value
 
@@ -40,6 +42,14 @@ class Backend(Builder):
     def mend_table(self, host: Any) -> None:
         """Correct the entries of TVM's table that serve when one of ours declines. Its WHERE is really SELECT."""
         host.convert_map.pop("WHERE", None)
+
+    def stand_in_shape(self, expr: Any, declared: Shape) -> Shape:
+        """What TVM's converters are told of a shape that is known only at run time."""
+        return declared
+
+    def trusts_table(self, operator: Operator, graph: GraphView) -> bool:
+        """Whether TVM's entry gives LiteRT's numbers for an operator that ours declined."""
+        return True
 
     def abandon(self) -> None:
         """The function being built will never be finished."""

@@ -160,7 +160,7 @@ class Conversion:
         try:
             self._convert_by(converter, operator)
         except DeclinedError as declined:
-            if not stock or (not self.builder.is_relay and refusals.is_quantized_arithmetic(self.graph, operator)):
+            if not stock or not self.builder.trusts_table(operator, self.view):
                 raise
             try:
                 self._convert_by_tvm(stock, operator, op)
@@ -172,7 +172,7 @@ class Conversion:
 
     def _convert_by(self, converter: registry.Converter, operator: Operator) -> None:
         tensors, self._used = self.graph.tensors, "plugin" if converter.is_ours else "user"
-        if dynamic := self.view.dynamic.intersection(operator.inputs):
+        if dynamic := self.view.dynamic.keys() & operator.inputs:
             raise DeclinedError(f"the shape of {tensors[min(dynamic)].name!r} is known only at run time")
         for tensor in (tensors[index] for index in operator.outputs):
             self.builder.check_type(tensor.name, tensor.type)
@@ -244,7 +244,7 @@ class Conversion:
     def _adopt(self, indices: Sequence[int], expr: Any) -> None:
         for index, (shape, dtype, part) in zip(indices, self.builder.adopt(expr, len(indices)), strict=True):
             if shape is None:
-                self.view.dynamic.add(index)
+                self.view.dynamic[index] = self.builder.stand_in_shape(part, self.graph.tensors[index].shape)
             else:
                 check_shape(shape)
             is_empty = shape is not None and 0 in shape

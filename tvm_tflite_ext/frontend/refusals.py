@@ -1,12 +1,9 @@
 """Why an operator cannot be converted at all."""
 
-from tvm_tflite_ext import dtypes
 from tvm_tflite_ext.errors import UnsupportedModelError
-from tvm_tflite_ext.model.graph import Graph, Operator
+from tvm_tflite_ext.model.graph import Operator
 
 _ACCELERATORS = {"edgetpu-custom-op": "an Edge TPU", "ethos-u": "an Ethos-U"}
-# These compute even where their input and output share their quantization.
-_AVERAGING = ("AVERAGE_POOL_2D", "MEAN", "SUM", "RESIZE_BILINEAR", "ADD", "SUB", "MUL", "DIV")
 
 
 def missing_converter(operator: Operator) -> UnsupportedModelError:
@@ -22,11 +19,3 @@ def missing_converter(operator: Operator) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"this {kind} operator has no converter; add one with @tvm_tflite_ext.converter({operator.name!r})"
     )
-
-
-def is_quantized_arithmetic(graph: Graph, operator: Operator) -> bool:
-    """TVM's converters do this in float, which does not give LiteRT's numbers."""
-    tensors = [graph.tensors[i] for i in (*operator.inputs, *operator.outputs) if i >= 0]
-    fields = [t.quantization for t in tensors if t.quantization and t.type in dtypes.QUANTIZED]
-    distinct = {(q.scales.tobytes(), q.zero_points.tobytes()) for q in fields}
-    return len(distinct) > 1 or (bool(distinct) and operator.name in _AVERAGING)

@@ -13,10 +13,12 @@ from tvm import relax, tirx
 
 from tvm_tflite_ext.dtypes import Array, Shape
 from tvm_tflite_ext.errors import InvalidModelError, UnsupportedModelError
-from tvm_tflite_ext.frontend import run_time_shapes
+from tvm_tflite_ext.frontend import fallback, run_time_shapes
 from tvm_tflite_ext.frontend.backend import Backend, Retrace
+from tvm_tflite_ext.frontend.views import GraphView
 from tvm_tflite_ext.kernels import functions, select
 from tvm_tflite_ext.kernels.isa import SCALAR
+from tvm_tflite_ext.model.graph import Operator
 from tvm_tflite_ext.ops.builder import TensorSpec
 from tvm_tflite_ext.ops.node import require
 from tvm_tflite_ext.ops.value import Value
@@ -85,6 +87,13 @@ class RelaxBuilder(Backend):
         host.convert_map.update(
             (name, functools.partial(entry, host)) for name, entry in run_time_shapes.ENTRIES.items()
         )
+
+    def stand_in_shape(self, expr: Any, declared: Shape) -> Shape:
+        sizes = getattr(getattr(expr.ty, "shape", None), "values", None)
+        return declared if sizes is None else tuple(getattr(size, "value", fallback.UNKNOWN) for size in sizes)
+
+    def trusts_table(self, operator: Operator, graph: GraphView) -> bool:
+        return fallback.is_right(operator, graph)
 
     def abandon(self) -> None:
         # Leaving the dataflow block would open another, and TVM logs a warning about any that stays open.

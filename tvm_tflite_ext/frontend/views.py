@@ -1,13 +1,13 @@
 """The file as TVM's own converters should see it: with unique names, computed shapes and folded constants."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tflite
 
 from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.dtypes import Array
+from tvm_tflite_ext.dtypes import Array, Shape
 from tvm_tflite_ext.model.entry import Entry, tensor_names
 from tvm_tflite_ext.model.graph import Graph, Operator, Quantization, Tensor
 from tvm_tflite_ext.ops.value import Value
@@ -47,8 +47,8 @@ class GraphView:
     def __init__(self, table: Any, graph: Graph) -> None:
         self._table, self.graph, self.names = table, graph, tensor_names(graph)
         self.values: dict[int, Value] = {}
-        # Tensors whose shape is known only at run time, which only TVM's converters can take.
-        self.dynamic: set[int] = set()
+        # Tensors whose shape is known only at run time, with the shape that TVM's converters are told.
+        self.dynamic: dict[int, Shape] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._table, name)
@@ -60,8 +60,10 @@ class GraphView:
         return np.array(self.graph.outputs, np.int32)
 
     def Tensors(self, index: int) -> "_TensorView":
-        value = None if index in self.dynamic else self.values.get(index)
-        return _TensorView(self._table.Tensors(index), self.graph.tensors[index], self.names[index], value)
+        tensor, value = self.graph.tensors[index], self.values.get(index)
+        if index in self.dynamic:
+            tensor, value = replace(tensor, shape=self.dynamic[index]), None
+        return _TensorView(self._table.Tensors(index), tensor, self.names[index], value)
 
 
 class _TensorView:
