@@ -10,22 +10,9 @@ from tvm_tflite_ext.ops.layer import Layer, float_layer
 from tvm_tflite_ext.ops.node import Node, constant, integers, require, require_rank
 from tvm_tflite_ext.ops.registry import builtin
 from tvm_tflite_ext.ops.value import Value
-from tvm_tflite_ext.ops.window import sweep
+from tvm_tflite_ext.ops.window import sweeps_along
 from tvm_tflite_ext.primitives.access import Access, dense_strides
 from tvm_tflite_ext.primitives.tensor import Sweep
-
-
-def _sweeps(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[Sweep]:
-    return [
-        sweep(
-            size,
-            count,
-            node.option(f"stride_{axis}"),
-            node.option(f"dilation_{axis}_factor", 1),
-            node.option("padding"),
-        )
-        for axis, size, count in zip("dhw", sizes, taps, strict=True)
-    ]
 
 
 def _convolve(
@@ -50,7 +37,7 @@ def conv_3d(builder: Builder, node: Node) -> Value:
     x, weights = node.input(0), node.input(1)
     require_rank(x, 5)
     require_rank(weights, 5)
-    axes = _sweeps(node, x.shape[1:4], weights.shape[:3])
+    axes = sweeps_along("dhw", node, x.shape[1:4], weights.shape[:3])
     return _convolve(builder, node, x, builder.transpose(weights, (4, 1, 2, 0, 3)), node.optional(2), axes)
 
 
@@ -76,7 +63,7 @@ def conv_3d_transpose(builder: Builder, node: Node) -> Value:
     require_rank(weights, 5)
     check_shape(shape)
     require(len(shape) == 5 and (shape[0], shape[4]) == (x.shape[0], weights.shape[3]), f"it cannot give shape {shape}")
-    forward = _sweeps(node, shape[1:4], weights.shape[:3])
+    forward = sweeps_along("dhw", node, shape[1:4], weights.shape[:3])
     require(tuple(axis.output for axis in forward) == x.shape[1:4], f"input {list(x.shape)} cannot give shape {shape}")
     spaced = dilated(builder, x, (1, *(axis.stride for axis in forward)))
     axes = [

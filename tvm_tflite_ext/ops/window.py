@@ -1,5 +1,7 @@
 """The geometry of sliding windows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tvm_tflite_ext import limits
@@ -26,9 +28,9 @@ def sweep(size: int, taps: int, stride: int, dilation: int, padding: int) -> Swe
     return Sweep(size, output, taps, stride if output > 1 else 1, dilation if taps > 1 else 1, before)
 
 
-def sweeps(node: Node, sizes: tuple[int, ...], taps: tuple[int, ...]) -> tuple[Sweep, Sweep]:
-    """The height's and the width's, from a node's options."""
-    y, x = (
+def sweeps_along(axes: str, node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[Sweep]:
+    """From a node's options, whose names hold the letters of `axes`."""
+    return [
         sweep(
             size,
             count,
@@ -36,8 +38,13 @@ def sweeps(node: Node, sizes: tuple[int, ...], taps: tuple[int, ...]) -> tuple[S
             node.option(f"dilation_{axis}_factor", 1),
             node.option("padding"),
         )
-        for axis, size, count in zip("hw", sizes, taps, strict=True)
-    )
+        for axis, size, count in zip(axes, sizes, taps, strict=True)
+    ]
+
+
+def sweeps(node: Node, sizes: tuple[int, ...], taps: tuple[int, ...]) -> tuple[Sweep, Sweep]:
+    """The height's and the width's."""
+    y, x = sweeps_along("hw", node, sizes, taps)
     return y, x
 
 
