@@ -17,6 +17,7 @@ from tvm_tflite_ext.frontend.views import GraphView, ModelView, Outcome
 from tvm_tflite_ext.model.check import check_shape
 from tvm_tflite_ext.model.graph import Operator, Tensor
 from tvm_tflite_ext.ops import registry
+from tvm_tflite_ext.ops.hybrid import quantized_later
 from tvm_tflite_ext.ops.node import DeclinedError, Node, require
 from tvm_tflite_ext.ops.splice import SPLICE, find_splices
 from tvm_tflite_ext.ops.value import Value
@@ -37,6 +38,7 @@ class Conversion:
         self._operators = {self.view.Operators(op.index)._tab.Pos: op for op in self.graph.operators}
         self._guessed: set[int] = set()
         self._used = ""
+        self._quantized_later = quantized_later(self.graph)
         for name in registry.all_converters():
             if not self._is_overridden(self._stock.get(name)):
                 host.convert_map[name] = self.convert
@@ -89,9 +91,10 @@ class Conversion:
             self.builder.tag, self.builder.label = tags
 
     def _run(self) -> list[Value]:
-        problems = []
+        problems, is_faithful = [], self.builder.is_faithful
         for operator in self.graph.operators:
             self.builder.tag, self.builder.label = f"{operator.name}#{operator.index}", self.graph.describe(operator)
+            self.builder.is_faithful = is_faithful or not self._quantized_later.isdisjoint(operator.outputs)
             try:
                 self._convert_through_table(operator)
                 self.model.outcomes.append(Outcome(self.graph, operator, self._used))
@@ -105,6 +108,7 @@ class Conversion:
                 self._guess_outputs(operator)
             if self._guessed.intersection(operator.inputs):
                 self._guessed.update(operator.outputs)
+        self.builder.is_faithful = is_faithful
         raise_all(problems)
         outputs = [self._value(index) for index in self.graph.outputs]
         for value in outputs if self.view is self.model.main else ():

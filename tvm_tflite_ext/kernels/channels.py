@@ -80,7 +80,7 @@ class Channels:
 
 def _rescaling(isa: Isa, multipliers: Array, shifts: Array, rectified: bool) -> Rescaling:
     def in_float(code: Code, x: Expr, found: Sequence[Expr]) -> Expr:
-        product = v.lanewise("llvm.arithmetic.fence", tirx.Mul(v.cast(x, "float32"), v.bits(found[0], "float32")))
+        product = v.rounded_product(v.cast(x, "float32"), v.bits(found[0], "float32"))
         bounded = tirx.Min(tirx.Max(product, v.like(product, -(2.0**21))), v.like(product, 2.0**21))
         rounded = v.bits(tirx.Add(bounded, v.like(product, float(_ROUNDER))), "int32")
         return tirx.Sub(rounded, v.like(rounded, int(_ROUNDER.view(np.int32))))

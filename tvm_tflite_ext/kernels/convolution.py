@@ -78,7 +78,7 @@ class _Convolution:
     def _choose_dot(self, weights: Array) -> tuple[Dot, int]:
         """The dot product, and what must come off every weight to fit its type."""
         if weights.dtype == np.float32:
-            return self.isa.float_dot(), 0
+            return self.isa.real_dot(self.layer.in_order), 0
         excess = max(int(weights.max()) - 127, 0) + min(int(weights.min()) + 128, 0)
         if not excess or (self.layer.groups == 1 and abs(excess) <= 127):
             return (dot, excess) if (dot := self.isa.byte_dot(weights - excess)) else (self.isa.short_dot(), 0)

@@ -36,9 +36,8 @@ class _Depthwise:
         self.source = code.argument(step.operands[0])
         weights = centered_weights(step, layer).reshape(layer.y.taps, layer.x.taps, layer.channels)
         fits_bytes = weights.dtype != np.float32 and np.array_equal(weights, weights.astype(np.int8))
-        self.dot = dot = (
-            isa.float_dot() if weights.dtype == np.float32 else (fits_bytes and isa.depthwise_dot()) or isa.short_dot()
-        )
+        integer_dot = (fits_bytes and isa.depthwise_dot()) or isa.short_dot()
+        self.dot = dot = isa.real_dot(layer.in_order) if weights.dtype == np.float32 else integer_dot
         # An odd number of taps leaves room in the last unit for the row that the next output row adds.
         has_room = layer.y.stride == layer.y.dilation == 1 and layer.y.taps % dot.depth != 0
         self.height = 2 if has_room and 1 < layer.y.taps < 8 and layer.y.output > 1 else 1

@@ -52,8 +52,7 @@ def lower(code: Code, isa: Isa, formula: Formula, inputs: Sequence[Bundle | None
 def _basic(code: Code, instruction: Instruction, *args: Expr) -> Expr:
     op, dtype = instruction.op, instruction.dtype
     if op == "mul" and dtypes.is_float(dtype):
-        # Without the fence, LLVM would fuse the product with an addition and round once.
-        return v.lanewise("llvm.arithmetic.fence", tirx.Mul(*args))
+        return v.rounded_product(*args)
     if op in _WRAPPING:
         return v.wrapping(_WRAPPING[op], *args)
     if op in _LOGICAL and dtype == "bool":

@@ -24,7 +24,8 @@ def matmul(code: Code, isa: Isa, step: Step, product: MatMul) -> None:
     """A task packs one panel of the right matrix, and runs one band of the left past it. Bytes widen to 16 bits."""
     isa = isa.fitting(product.columns)
     left, right = map(code.argument, step.operands)
-    dot, lanes, depth = isa.float_dot() if left.dtype == "float32" else isa.short_dot(), isa.lanes, product.depth
+    dot = isa.real_dot(product.in_order) if left.dtype == "float32" else isa.short_dot()
+    lanes, depth = isa.lanes, product.depth
     _, tiles, columns = choose_tile(isa, dot, 1, product.rows, -(-product.columns // lanes))
     bands = Partition.at_most(tiles.count, max(_BAND_ROWS // tiles.size, 1))
     panels, size = -(-product.columns // (columns * lanes)), lanes * dot.depth

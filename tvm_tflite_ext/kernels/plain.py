@@ -14,6 +14,7 @@ from tvm_tflite_ext.kernels.channels import RESCALE
 from tvm_tflite_ext.kernels.code import Code, Register
 from tvm_tflite_ext.kernels.elements import epilogue_writer, span
 from tvm_tflite_ext.kernels.isa import SCALAR
+from tvm_tflite_ext.kernels.isa.base import add_product
 from tvm_tflite_ext.kernels.lower import lower
 from tvm_tflite_ext.kernels.vectors import Expr, Index
 from tvm_tflite_ext.primitives.program import Step
@@ -31,11 +32,11 @@ def taps_inside(code: Code, axis: Sweep, output: Index) -> Iterator[tuple[Index,
         yield tap, code.let(start + tap * axis.dilation)
 
 
-def _add_product(total: Register, factors: tuple[Expr, Expr], zeros: tuple[int, int]) -> None:
+def _add_product(total: Register, factors: tuple[Expr, Expr], zeros: tuple[int, int], in_order: bool) -> None:
     before = total.get()
     dtype = v.element_of(before)
     if dtypes.is_float(dtype):
-        total.set(v.lanewise("llvm.fmuladd", *factors, before))
+        total.set(add_product(before, *factors, in_order))
         return
     a, b = (tirx.Sub(v.cast(x, dtype), v.const(zero, dtype)) for x, zero in zip(factors, zeros, strict=True))
     total.set(tirx.Add(before, tirx.Mul(a, b)))
@@ -56,7 +57,7 @@ def plain_filter(code: Code, step: Step, layer: Filter) -> None:
                 first_weight = code.let(channel * filter_stride + (tap_row * layer.x.taps + tap) * tap_stride)
                 with code.loop(depth) as k:
                     factors = source.load(pixel + k), weights.load(first_weight + k)
-                    _add_product(total, factors, (layer.input_zero, layer.weight_zero))
+                    _add_product(total, factors, (layer.input_zero, layer.weight_zero), layer.in_order)
         result = [total.get()]
         if rescaling:
             found = [[code.load(memory, channel if memory.size > 1 else 0, 1)] for memory in rescaling]
@@ -71,5 +72,5 @@ def plain_matmul(code: Code, step: Step, product: MatMul) -> None:
         with code.loop(product.depth) as k:
             a = left.load((matrix * product.rows + row) * product.depth + k)
             b = right.load((matrix * product.depth + k) * product.columns + column)
-            _add_product(total, (a, b), (product.left_zero, product.right_zero))
+            _add_product(total, (a, b), (product.left_zero, product.right_zero), product.in_order)
         writer.write((matrix, row, column), [span((0, 0, 0), 1)], 1, [total.get()])

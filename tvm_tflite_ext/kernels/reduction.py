@@ -84,7 +84,7 @@ def reduce(code: Code, isa: Isa, step: Step, reduction: Reduce) -> None:
                 totals = down_columns(lambda position: (row, position, chunk * block), count, 2)
                 _write(writer, (row, chunk * block), count, totals)
         return
-    rows = 1 if extent >= lanes else lanes
+    rows = 1 if extent >= lanes and not reduction.in_order else lanes
     band = rows * max(_TASK_ELEMENTS // (extent * rows), 1)
     with code.tasks([-(-outer // band)]) as (_, chunk):
         for row, count in code.blocks(chunk, outer, band, rows):

@@ -95,8 +95,9 @@ class Tile:
     def __init__(self, code: Code, dot: Dot, initial: list[Bundle]) -> None:
         self._code, self._dot, self._rows = code, dot, len(initial)
         padded = dot.exchange(code, initial + initial[-1:] * (-len(initial) % dot.row_multiple))
+        most_copies = 1 if dot.in_order else _MOST_COPIES
         # A small tile would wait for each sum in turn, so its units go to several copies of it by turns.
-        copies = min(max(int(dot.latency / (dot.cost * len(padded) * len(padded[0]))), 1), _MOST_COPIES)
+        copies = min(max(int(dot.latency / (dot.cost * len(padded) * len(padded[0]))), 1), most_copies)
         zeros = [[v.like(value, 0) for value in row] for row in padded]
         self._copies = [
             [[Register(code, value) for value in row] for row in start] for start in [padded, *[zeros] * (copies - 1)]

@@ -170,3 +170,8 @@ def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
             index, coordinate = (cast(divide(unsigned, size), "int32") for divide in (tirx.Div, tirx.Mod))
             coordinates.append(coordinate)
     return coordinates[::-1]
+
+
+def rounded_product(a: Expr, b: Expr) -> Expr:
+    """Without the fence, LLVM would fuse a float product with an addition and round once."""
+    return lanewise("llvm.arithmetic.fence", tirx.Mul(a, b))

@@ -40,7 +40,7 @@ def _band_patches(layer: Convolution) -> int:
 
 def suits_winograd(isa: Isa, step: Step, layer: Convolution) -> bool:
     is_plain = all((axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in (layer.y, layer.x))
-    if not is_plain or layer.groups > 1 or step.operands[0].dtype != "float32" or isa.lanes == 1:
+    if not is_plain or layer.in_order or layer.groups > 1 or step.operands[0].dtype != "float32" or isa.lanes == 1:
         return False
     patches, is_deep = np.prod(_patches(layer)), min(layer.channels, layer.filters) >= 16
     return bool(is_deep and _band_patches(layer) <= patches <= layer.pixels / 3)

@@ -77,7 +77,14 @@ def sigmoid(builder: Builder, node: Node) -> Value:
         return builder.map(lambda e: tables.sigmoid16(e, scales.affine(x).scale, is_tanh), x)
     if is_tanh:
         return by_table(builder, node, functions.tanh, libm("tanh"))
-    return by_table(builder, node, functions.logistic, lambda real: 1 / (1 + libm("exp")(-real)))
+    logistic = _faithful_logistic if builder.is_faithful else functions.logistic
+    return by_table(builder, node, logistic, lambda real: 1 / (1 + libm("exp")(-real)))
+
+
+def _faithful_logistic(x: Element) -> Element:
+    """Below -9, LiteRT takes the exponential itself."""
+    power = functions.rounded_exp(where(x < -9, x, -x))
+    return where(x < -9, power, 1 / (power + 1))
 
 
 @builtin("ELU", inputs=1, types=("float32", "float16", "int8"))
@@ -104,12 +111,17 @@ def gelu(builder: Builder, node: Node) -> Value:
             lambda x: x * functions.logistic((x + x * x * x * _GELU_CUBIC) * (2 * _GELU_GAIN)),
             approximate,
         )
-    return by_table(builder, node, lambda x: x * 0.5 * functions.erfc(x * -math.sqrt(0.5)), exact)
+    erfc = functions.close_erfc if builder.is_faithful else functions.erfc
+    return by_table(builder, node, lambda x: x * 0.5 * erfc(x * -math.sqrt(0.5)), exact)
 
 
 @builtin("HARD_SWISH", inputs=1, types=("float32", "float16", *dtypes.BYTES))
 def hard_swish(builder: Builder, node: Node) -> Value:
-    return unary(builder, node, lambda x: x * (x + 3).clamp(0, 6) * (1 / 6), _quantized_hard_swish)
+    def real(x: Element) -> Element:
+        product = x * (x + 3).clamp(0, 6)
+        return product / 6 if builder.is_faithful else product * (1 / 6)
+
+    return unary(builder, node, real, _quantized_hard_swish)
 
 
 def _quantized_hard_swish(e: Element, source: Affine, result: Affine) -> Element:

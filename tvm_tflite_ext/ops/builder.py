@@ -41,6 +41,10 @@ def positions(count: int) -> Array:
 
 
 class Builder(ABC):
+    # The result will be quantized, where an error in its last bit can grow to a whole step. So float arithmetic
+    # should round as LiteRT's reference kernel does.
+    is_faithful = False
+
     def constant(self, array: Any, dtype: str | None = None) -> Value:
         data = np.asarray(array, dtypes.numpy_type(dtype) if dtype else None)
         return Value(data.shape, data.dtype.name, data)
@@ -164,9 +168,9 @@ class Builder(ABC):
         kept_shape = tuple(1 if axis in reduced else size for axis, size in enumerate(value.shape))
         # Neighbouring axes that share a fate merge, which leaves runs that alternate.
         runs, (marks,) = coalesce(value.shape, [broadcast_access(kept_shape, value.shape)])
-        sizes = list(runs)
+        sizes, in_order = list(runs), kind in ("sum", "prod") and self.keeps_order(value)
         for run in (run for run, stride in enumerate(marks.strides) if stride == 0):
-            primitive = Reduce(kind, math.prod(sizes[:run]), sizes[run], math.prod(sizes[run + 1 :]))
+            primitive = Reduce(kind, math.prod(sizes[:run]), sizes[run], math.prod(sizes[run + 1 :]), in_order)
             sizes[run] = 1
             value = self.emit(primitive, [value], tuple(sizes), value.dtype)
         if not math.prod(kept_shape):
@@ -174,6 +178,10 @@ class Builder(ABC):
         return self.reshape(
             value, kept_shape if keep_dims else [n for a, n in enumerate(kept_shape) if a not in reduced]
         )
+
+    def keeps_order(self, value: Value) -> bool:
+        """Whether sums over a value must go term by term."""
+        return self.is_faithful and value.dtype == "float32"
 
     def check(self, holds: Value, message: str) -> None:
         """Fail the run with an ExecutionError unless every element of a bool value is true.

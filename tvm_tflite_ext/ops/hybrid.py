@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tvm_tflite_ext import dtypes
 from tvm_tflite_ext.dtypes import Array
+from tvm_tflite_ext.model.graph import Graph
 from tvm_tflite_ext.ops.builder import Builder
 from tvm_tflite_ext.ops.layer import Layer
 from tvm_tflite_ext.ops.node import constant
@@ -16,6 +18,8 @@ from tvm_tflite_ext.primitives.composite import round_to_int, saturate
 from tvm_tflite_ext.primitives.formula import Element, maximum, minimum, where
 from tvm_tflite_ext.primitives.tensor import Sweep
 
+_WEIGHT_TYPES = (*dtypes.BYTES, *dtypes.SUB_BYTE_BITS)
+
 
 @dataclass(frozen=True)
 class Quantized:
@@ -24,6 +28,19 @@ class Quantized:
     stored: Value
     scale: Value
     zero: Value | None
+
+
+def quantized_later(graph: Graph) -> set[int]:
+    """The float tensors on which the input of a QUANTIZE, or of a layer with 8-bit weights, depends."""
+    found: set[int] = set()
+    for operator in reversed(graph.operators):
+        operands = [graph.tensors[index] for index in operator.inputs if index >= 0]
+        quantizes = operator.name == "QUANTIZE" or any(
+            tensor.quantization and tensor.data is not None and tensor.type in _WEIGHT_TYPES for tensor in operands
+        )
+        if quantizes or found.intersection(operator.outputs):
+            found.update(tensor.index for tensor in operands if dtypes.is_float(tensor.type))
+    return found
 
 
 def quantize_rows(builder: Builder, x: Value, batch: int, asymmetric: bool) -> Quantized:
@@ -39,7 +56,7 @@ def quantize_rows(builder: Builder, x: Value, batch: int, asymmetric: bool) -> Q
     extremes = builder.reduce("min", rows, [1]), builder.reduce("max", rows, [1])
     scale, zero = (builder.map(lambda low, high: _range_parameters(low, high)[which], *extremes) for which in (0, 1))
     stored = builder.map(
-        lambda e, gain, z: saturate(round_to_int(z.astype("float32") + e * gain), "int8"),
+        lambda e, gain, z: saturate(round_to_int(e * gain) + z, "int8"),
         rows,
         builder.map(lambda e: 1 / e, scale),
         zero,
@@ -48,9 +65,10 @@ def quantize_rows(builder: Builder, x: Value, batch: int, asymmetric: bool) -> Q
 
 
 def _range_parameters(low: Element, high: Element) -> tuple[Element, Element]:
-    low, high = minimum(low, 0).astype("float64"), maximum(high, 0).astype("float64")
+    low, high = minimum(low, 0), maximum(high, 0)
     is_flat = low.equals(high)
-    scale = where(is_flat, 1, (high - low) / 255)
+    scale = where(is_flat, 1, (high - low).astype("float64") / 255)
+    low, high = low.astype("float64"), high.astype("float64")
     # The zero point is derived from whichever end loses less precision.
     zero = where(128 + abs(low / scale) < 127 + abs(high / scale), -128 - low / scale, 127 - high / scale)
     return scale.astype("float32"), where(is_flat, 0, round_to_int(zero.clamp(-128, 127)))

@@ -1,5 +1,6 @@
 """What convolutions and matrix products share: a weighted sum, in float, integer or dynamic-range arithmetic."""
 
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +58,10 @@ class Layer:
         if is_wide and weights.data is not None and weights.size <= self.filters * _DEEPEST_BYTE_SUM:
             sums = self._by_bytes(builder, x, weights, bias)
             return builder.map(rescale, sums, *rescaling) if rescaling else sums
-        fields = (self.batch, self.y, self.x, self.channels, *zeros, bool(rescaling), rectified)
+        in_order = builder.keeps_order(x)
+        if in_order and (bias.data is None or bias.data.any()):
+            return builder.map(operator.add, self.accumulate(builder, x, weights), builder.reshape(bias, (-1,)))
+        fields = (self.batch, self.y, self.x, self.channels, *zeros, bool(rescaling), rectified, in_order)
         primitive = Depthwise(*fields) if self.groups is None else Convolution(*fields, self.filters, self.groups)
         return builder.emit(primitive, [x, weights, bias, *rescaling], self.shape, bias.dtype)
 

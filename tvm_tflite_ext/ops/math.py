@@ -75,7 +75,7 @@ def absolute(builder: Builder, node: Node) -> Value:
 
 @builtin("EXP", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
 def exp(builder: Builder, node: Node) -> Value:
-    return by_table(builder, node, functions.exp, tables.libm("exp"))
+    return by_table(builder, node, functions.rounded_exp if builder.is_faithful else functions.exp, tables.libm("exp"))
 
 
 @builtin("LOG", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))

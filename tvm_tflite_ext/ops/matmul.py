@@ -102,7 +102,7 @@ def _product(builder: Builder, a: Value, b: Value, zeros: tuple[int, int] = (0, 
         # Dot-product instructions take four bytes at a time.
         a = builder.pad(a, [0] * a.rank, [*[0] * (a.rank - 1), extra], zeros[0])
         b = builder.pad(b, [0] * b.rank, [*[0] * (b.rank - 2), extra, 0], zeros[1])
-    return builder.emit(MatMul(count, rows, a.shape[-1], columns, *zeros), [a, b], shape, dtype)
+    return builder.emit(MatMul(count, rows, a.shape[-1], columns, *zeros, builder.keeps_order(a)), [a, b], shape, dtype)
 
 
 @builtin("BATCH_MATMUL", inputs=2, types=("float32", "int8", "int16"))

@@ -32,11 +32,14 @@ def softmax(builder: Builder, node: Node) -> Value:
         require(node.output.type in dtypes.QUANTIZED, f"its output must be quantized too, but is {node.output.type}")
         require(0 < beta < np.inf, f"beta must be positive, but is {beta}")
         return (_softmax16 if x.dtype == "int16" else _softmax8)(builder, x, beta, node.output.type)
-    exp = functions.exp_of_negative if beta >= 0 else functions.exp
+    exp = functions.rounded_exp if builder.is_faithful else functions.exp_of_negative if beta >= 0 else functions.exp
     powers = builder.map(
         lambda e, top: exp(e - top if beta == 1 else (e - top) * beta), x, _last_axis(builder, "max", x)
     )
-    return builder.map(operator.mul, powers, builder.map(lambda total: 1 / total, _last_axis(builder, "sum", powers)))
+    total = _last_axis(builder, "sum", powers)
+    if builder.is_faithful:
+        return builder.map(operator.truediv, powers, total)
+    return builder.map(operator.mul, powers, builder.map(lambda e: 1 / e, total))
 
 
 class _Exponentials:

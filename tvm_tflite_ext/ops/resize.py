@@ -65,10 +65,13 @@ def _blend_float(a: Element, b: Element, c: Element, d: Element, dy: Element, dx
     return multiply_add(right - left, dx, left)
 
 
+def _blend_faithfully(a: Element, b: Element, c: Element, d: Element, dy: Element, dx: Element) -> Element:
+    return a * (1 - dy) * (1 - dx) + b * dy * (1 - dx) + c * (1 - dy) * dx + d * dy * dx
+
+
 def _blend_uint8(a: Element, b: Element, c: Element, d: Element, dy: Element, dx: Element) -> Element:
     a, b, c, d = (corner.astype("int32").astype("float32") for corner in (a, b, c, d))
-    total = a * (1 - dy) * (1 - dx) + b * dy * (1 - dx) + c * (1 - dy) * dx + d * dy * dx
-    return saturate((total + 0.5).astype("int32"), "uint8")
+    return saturate((_blend_faithfully(a, b, c, d, dy, dx) + 0.5).astype("int32"), "uint8")
 
 
 def _blend_fixed(a: Element, b: Element, c: Element, d: Element, dy: Element, dx: Element) -> Element:
@@ -85,7 +88,8 @@ def bilinear(builder: Builder, node: Node) -> Value:
     x, sizes = node.input(0), _sizes(node)
     if all(old == new for old, new in sizes):
         return x
-    blend = {"float32": _blend_float, "uint8": _blend_uint8}.get(x.dtype, _blend_fixed)
+    blend_float = _blend_faithfully if builder.is_faithful else _blend_float
+    blend = {"float32": blend_float, "uint8": _blend_uint8}.get(x.dtype, _blend_fixed)
     (*rows, dy), (*columns, dx) = (_neighbors(node, old, new, blend is _blend_fixed) for old, new in sizes)
     strides = dense_strides(x.shape)
     corners = [table_access([row * strides[1], column * strides[2]]) for column in columns for row in rows]

@@ -1,12 +1,13 @@
 """Transposed convolution, as an ordinary one that computes every phase of the stride, then interleaves them."""
 
 import dataclasses
+import math
 import struct
 from collections.abc import Sequence
 
 import numpy as np
 
-from tvm_tflite_ext.dtypes import Shape
+from tvm_tflite_ext.dtypes import Array, Shape
 from tvm_tflite_ext.model.check import check_shape
 from tvm_tflite_ext.ops import hybrid, scales
 from tvm_tflite_ext.ops.builder import Builder, positions
@@ -15,8 +16,11 @@ from tvm_tflite_ext.ops.node import Node, integers, require, require_rank
 from tvm_tflite_ext.ops.registry import builtin, converter
 from tvm_tflite_ext.ops.value import Value
 from tvm_tflite_ext.ops.window import SAME, VALID, sweep
-from tvm_tflite_ext.primitives.access import Access, table_access
+from tvm_tflite_ext.primitives.access import Access, dense_strides, table_access
 from tvm_tflite_ext.primitives.tensor import Sweep
+
+# Without fusion, as under TVM's default pipeline, every term of a faithful dynamic-range layer is stored.
+_MOST_TERMS = 1 << 25
 
 
 @builtin("TRANSPOSE_CONV", inputs=(3, 4), types=ACTIVATION_TYPES, typed_input=2)
@@ -82,7 +86,9 @@ def _transposed(
         result = quantized_convolution(builder, node, layer, x, kernel, bias, (np.tile(factors, phases), zero))
     elif is_hybrid(x, weights):
         quantized = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
-        sums = hybrid.scaled_sums(builder, layer, quantized, kernel, np.tile(factors, phases))
+        is_small = math.prod(layer.shape) * rows.taps * columns.taps * channels <= _MOST_TERMS
+        summed = _term_by_term if builder.is_faithful and is_small else hybrid.scaled_sums
+        sums = summed(builder, layer, quantized, kernel, np.tile(factors, phases))
         result = hybrid.add_bias(
             builder, sums, float_bias(builder, bias), lambda e: e.clamp(*scales.activation_bounds(node))
         )
@@ -96,6 +102,32 @@ def _transposed(
         ]
     )
     return builder.view(result, shape, Access((result.size // shape[0], *place.strides, 1), place.offset))
+
+
+def _term_by_term(builder: Builder, layer: Layer, x: hybrid.Quantized, weights: Value, factors: Array) -> Value:
+    """LiteRT's dynamic-range kernel scales each product, and adds them in float."""
+    assert x.zero is not None
+    rows, columns, depth = layer.y, layer.x, weights.size // layer.filters
+    centered = builder.map(lambda e, zero: (e.astype("int32") - zero).astype("float32"), x.stored, x.zero)
+    padded = builder.pad(
+        builder.reshape(centered, (layer.batch, rows.size, columns.size, layer.channels)),
+        (0, rows.before, columns.before, 0),
+        (0, *(max(axis.span(axis.output) - axis.before - axis.size, 0) for axis in (rows, columns)), 0),
+    )
+    image, row, pixel, _ = dense_strides(padded.shape)
+    windows = builder.view(
+        padded, (*layer.shape[:3], rows.taps, columns.taps * layer.channels), Access((image, row, pixel, row, 1))
+    )
+    taps = builder.transpose(builder.reshape(hybrid.signed(builder, weights), (layer.filters, depth)), (1, 0))
+    row_scales = builder.broadcast_to(x.scale, (layer.batch, rows.output * columns.output))
+    terms = builder.map(
+        lambda e, w, factor, scale: e * w * factor * scale,
+        builder.reshape(windows, (-1, depth, 1)),
+        builder.map(lambda w: w.astype("float32"), taps),
+        builder.constant(factors),
+        builder.reshape(row_scales, (-1, 1, 1)),
+    )
+    return builder.reshape(builder.reduce("sum", terms, [1]), layer.shape)
 
 
 def _phase_weights(builder: Builder, weights: Value, taps: Shape, strides: Sequence[int], zero: int) -> Value:

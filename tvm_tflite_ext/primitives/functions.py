@@ -12,7 +12,12 @@ from tvm_tflite_ext.primitives.formula import Element, multiply_add, where
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves the nearest integer, plus the exponent bias, in the low bits of a float32.
-_ROUNDER = 1.5 * 2**23 + 127
+_ROUNDER, _WIDE_ROUNDER = 1.5 * 2**23 + 127, 1.5 * 2**52 + 1023
+# 2**x from -0.5 to 0.5, interpolated at Chebyshev points. It is within 6e-11.
+_POWER_OF_TWO = (
+    0.9999999999596, 0.6931471805568, 0.240226512135, 0.05550410906318, 0.009618025613598, 0.001333347848089,
+    0.000154697291407, 1.530369900138e-05,
+)  # fmt: skip
 
 
 def _polynomial(x: Element, coefficients: Sequence[float]) -> Element:
@@ -47,6 +52,16 @@ def exp(x: Element) -> Element:
     return fraction * (half << 23).view("float32") * ((doubled - half) << 23).view("float32")
 
 
+def rounded_exp(x: Element) -> Element:
+    """Computed in float64, so that it is the nearest float32 almost always, as the C library's is."""
+    if x.dtype != "float32":
+        return x.call("exp")
+    scaled = x.clamp(-104, 89).astype("float64") * (1 / math.log(2))
+    rounded = scaled + _WIDE_ROUNDER
+    fraction = _polynomial(scaled - (rounded - _WIDE_ROUNDER), _POWER_OF_TWO)
+    return (fraction * (rounded.view("int64") << 52).view("float64")).astype("float32")
+
+
 def log(x: Element) -> Element:
     if x.dtype != "float32":
         return x.call("log")
@@ -75,6 +90,18 @@ def tanh(x: Element) -> Element:
 def erfc(x: Element) -> Element:
     """Formula 7.1.26 of Abramowitz and Stegun."""
     t = 1 / multiply_add(abs(x), 0.3275911, 1)
-    series = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
-    tail = series * exp_of_negative(-x * x)
+    return _erfc_from(x, t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]))
+
+
+def close_erfc(x: Element) -> Element:
+    """Slower than `erfc`, and mostly the nearest float32. Both series are interpolated at Chebyshev points."""
+    near = _polynomial(x * x, [-1.12837913, 0.376123438, -0.112803167, 0.0267150542, -0.00492176203, 0.000564805987])
+    t = 1 / (abs(x) + 1)
+    far = _polynomial(t, [0.56434269, 0.561912522, 0.288740753, -0.210215293, -1.36836003, 2.03594671, -0.90501967])
+    return where(abs(x) < 1, x * near + 1, _erfc_from(x, t * far))
+
+
+def _erfc_from(x: Element, scaled: Element) -> Element:
+    """`scaled` is erfc(|x|) e**(x x)."""
+    tail = scaled * exp_of_negative(-x * x)
     return where(x < 0, 2 - tail, tail)

@@ -93,6 +93,8 @@ class Reduce(Primitive):
     outer: int
     extent: int
     inner: int
+    # Here and below: float terms are taken one after the other, and each step is rounded.
+    in_order: bool = False
 
     def fold(self, arrays: Sequence[Array]) -> Array:
         function = {"sum": np.add, "prod": np.multiply, "max": np.fmax, "min": np.fmin}[self.kind]
@@ -162,6 +164,7 @@ class Filter(Window):
     weight_zero: int
     rescaled: bool
     rectified: bool
+    in_order: bool
 
 
 @dataclass(frozen=True)
@@ -187,6 +190,7 @@ class MatMul(Primitive):
     columns: int
     left_zero: int
     right_zero: int
+    in_order: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What kernels need from an instruction set, in its portable form."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -36,6 +36,8 @@ class Dot:
     latency: float = 4
     # How many vectors of channels a depthwise kernel should load at once.
     side_by_side: int = 1
+    # Each product is rounded, and added to one running sum.
+    in_order: bool = False
     row_multiple: ClassVar[int] = 1
     # How many registers hold the weights of one vector of channels.
     weight_parts: ClassVar[int] = 1
@@ -59,7 +61,7 @@ class Dot:
 
     def add(self, total: Expr, inputs: Expr, weights: Expr) -> Expr:
         if dtypes.is_float(self.sum_type):
-            return v.lanewise("llvm.fmuladd", inputs, weights, total)
+            return add_product(total, inputs, weights, self.in_order)
         return tirx.Add(total, tirx.Mul(v.cast(inputs, self.sum_type), v.cast(weights, self.sum_type)))
 
     def step(self, code: Code, sums: list[Bundle], inputs: Bundle, unit: int, weights: Bundle) -> list[Bundle]:
@@ -95,6 +97,9 @@ class Isa:
     def float_dot(self) -> Dot:
         return Dot(self.lanes, "float32", "float32", "float32", temporaries=1)
 
+    def real_dot(self, in_order: bool) -> Dot:
+        return replace(self.float_dot(), in_order=True, temporaries=1) if in_order else self.float_dot()
+
     def short_dot(self) -> Dot:
         """For 16-bit inputs and weights."""
         return Dot(self.lanes, "int16", "int16", "int32", temporaries=2)
@@ -122,6 +127,10 @@ class Isa:
                 rows = [code.let(v.const_vector(row)) for row in found[0]]
                 return each(code, lambda x: found[1](code, x, rows), args)
         return None
+
+
+def add_product(total: Expr, a: Expr, b: Expr, in_order: bool) -> Expr:
+    return tirx.Add(total, v.rounded_product(a, b)) if in_order else v.lanewise("llvm.fmuladd", a, b, total)
 
 
 def each(code: Code, function: Callable[..., Expr], args: Sequence[Bundle]) -> Bundle:
