@@ -56,9 +56,12 @@ def rounded_exp(x: Element) -> Element:
     """Computed in float64, so that it is the nearest float32 almost always, as the C library's is."""
     if x.dtype != "float32":
         return x.call("exp")
-    scaled = x.clamp(-104, 89).astype("float64") * (1 / math.log(2))
-    rounded = scaled + _WIDE_ROUNDER
-    fraction = _polynomial(scaled - (rounded - _WIDE_ROUNDER), _POWER_OF_TWO)
+    wide = x.clamp(-104, 89).astype("float64")
+    rounded = multiply_add(wide, 1 / math.log(2), _WIDE_ROUNDER)
+    rest = multiply_add(wide, 1 / math.log(2), _WIDE_ROUNDER - rounded)
+    # The even and odd terms are summed apart, which halves the chain that each step waits on.
+    even, odd = (_polynomial(rest * rest, _POWER_OF_TWO[first::2]) for first in (0, 1))
+    fraction = multiply_add(odd, rest, even)
     return (fraction * (rounded.view("int64") << 52).view("float64")).astype("float32")
 
 
