@@ -124,6 +124,13 @@ def test_limits(tmp_path):
         ext.compile(m.output(m.op("NEG", [filled])).content())
 
 
+@pytest.mark.parametrize("name", ["RELU_0_TO_1", "RELU6", "EXP"])
+def test_arithmetic_on_bools_is_refused_by_name(name):
+    m = RandomModel()
+    with pytest.raises(ext.UnsupportedModelError, match=f"{name} .*is bool"):
+        ext.compile(m.output(m.op(name, [m.x((3,), "bool")], m.y(F32))).content())
+
+
 @pytest.mark.parametrize(
     ("first", "count", "compiles"), [(0, 250, False), (250, 250, False), (0, 60, True), (60, 60, True)]
 )

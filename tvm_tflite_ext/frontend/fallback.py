@@ -3,6 +3,7 @@
 from tvm_tflite_ext import dtypes
 from tvm_tflite_ext.frontend.views import GraphView
 from tvm_tflite_ext.model.graph import Operator
+from tvm_tflite_ext.ops import registry
 
 # Stands in for a size that is known only at run time. A slice that ends there ends with its axis.
 UNKNOWN = 1 << 30
@@ -38,6 +39,8 @@ def is_right(operator: Operator, view: GraphView) -> bool:
     # TVM rescales in float, which does not give LiteRT's numbers.
     if len(distinct) > 1 or (distinct and operator.name in _AVERAGING):
         return False
+    if _computes_on_bools(operator, view):
+        return False
     shapes = [view.dynamic[i] for i in operator.inputs if i in view.dynamic]
     if not shapes or operator.name in _MOVING:
         return True
@@ -46,6 +49,14 @@ def is_right(operator: Operator, view: GraphView) -> bool:
     if operator.name in _FOR_ANY_BATCH:
         return not any(UNKNOWN in shape[1:] for shape in shapes)
     return operator.name in _COMPUTING
+
+
+def _computes_on_bools(operator: Operator, view: GraphView) -> bool:
+    """TVM's entries accept bools for arithmetic, which then fails much later, with no operator's name."""
+    ours = registry.find(operator)
+    if not ours or not ours.types or "bool" in ours.types:
+        return False
+    return view.graph.tensors[operator.inputs[ours.typed_input]].type == "bool"
 
 
 def _has_ignored_option(operator: Operator) -> bool:
