@@ -5,6 +5,8 @@ import mmap
 
 import numpy as np
 
+from tvm_tflite_ext import dtypes
+
 PAGE = mmap.PAGESIZE
 
 
@@ -34,6 +36,6 @@ def run_guarded(package, inputs, folder):
         assert library.model_run(*tables, ctypes.c_void_p(workspace.ctypes.data)) == 0
         assert [buffer.tobytes() for buffer in sides[0]] == [array.tobytes() for array in inputs]
         yield [
-            np.frombuffer(buffer.tobytes(), info.dtype).reshape(info.shape)
+            np.frombuffer(buffer.tobytes(), dtypes.numpy_type(info.dtype)).reshape(info.shape)
             for buffer, info in zip(sides[1], package.outputs, strict=True)
         ]

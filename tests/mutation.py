@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import test_control
 from audit import CASES, model_for
 from founding_cases import shape_chain
+from guarded import run_guarded
 from make_model import example_model
 
 import tvm_tflite_ext as ext
@@ -79,6 +81,14 @@ def mutant(seed):
     return bytes(content)
 
 
+def _run_between_guard_pages(package, executor):
+    """On the heap, a stray write would show much later, if at all."""
+    if package.manifest.executor == "static" and sum(info.bytes for info in package.inputs + package.outputs) < 1 << 24:
+        inputs = [executor.get_input(index).numpy() for index in range(len(package.inputs))]
+        with tempfile.TemporaryDirectory() as folder:
+            list(run_guarded(package, inputs, Path(folder)))
+
+
 def attempt(seed, compiles):
     """Whether it worked. Anything but `ext.Error` escapes."""
     with warnings.catch_warnings():
@@ -92,7 +102,10 @@ def attempt(seed, compiles):
                 if info.bytes < 1 << 24:
                     executor.set_input(index, varied_input(info, np.random.default_rng(0)))
             # A WHILE may rightly never end.
-            return seed % 10 == 0 or executor.run() is None
+            if seed % 10:
+                executor.run()
+                _run_between_guard_pages(package, executor)
+            return True
         except ext.Error as error:
             if str(error).startswith("the model could not be compiled"):
                 raise AssertionError(f"seed {seed} got past the converters") from error

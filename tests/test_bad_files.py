@@ -131,6 +131,14 @@ def test_arithmetic_on_bools_is_refused_by_name(name):
         ext.compile(m.output(m.op(name, [m.x((3,), "bool")], m.y(F32))).content())
 
 
+def test_a_kernel_of_tvms_never_writes_a_wider_type_than_its_output():
+    """Relax gives this result its first operand's type, and computes it in the second's."""
+    m = RandomModel()
+    m.output(m.op("STABLEHLO_MAXIMUM", [m.x((3, 37), "bool"), m.x((3, 37), "uint16")]))
+    with pytest.raises(ext.UnsupportedModelError, match=r"STABLEHLO_MAXIMUM \(operator 0\).*uint16"):
+        ext.compile(m.content())
+
+
 @pytest.mark.parametrize(
     ("first", "count", "compiles"), [(0, 250, False), (250, 250, False), (0, 60, True), (60, 60, True)]
 )

@@ -10,7 +10,8 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from tvm_tflite_ext.errors import UnsupportedModelError
+from tvm_tflite_ext import dtypes
+from tvm_tflite_ext.errors import UnsupportedModelError, printable
 from tvm_tflite_ext.kernels import vectors as v
 from tvm_tflite_ext.kernels.code import Code, Kernel
 from tvm_tflite_ext.primitives.program import Buffer
@@ -37,7 +38,21 @@ def _scheduled(function: Any) -> Any:
         return function
 
 
-def foreign_kernel(function: Any, arguments: Sequence[Buffer], target: Any) -> Kernel:
+def _check_fit(function: Any, arguments: Sequence[Buffer], tag: str) -> None:
+    """TVM would check this at each call, and these calls go without its checks."""
+    for parameter, buffer in zip(function.params, arguments, strict=True):
+        item_size = tvm.DataType(str(parameter.dtype)).itemsize
+        size = math.prod(int(extent) for extent in parameter.shape if isinstance(extent, tirx.IntImm))
+        if item_size != dtypes.item_size(buffer.dtype) or size > buffer.size:
+            name, _, index = printable(tag).rpartition("#")
+            raise UnsupportedModelError(
+                f"{name} (operator {index}): its kernel takes {size} {parameter.dtype} values "
+                f"for a tensor of {buffer.size} {buffer.dtype} values"
+            )
+
+
+def foreign_kernel(function: Any, arguments: Sequence[Buffer], target: Any, tag: str) -> Kernel:
+    _check_fit(function, arguments, tag)
     prepared = _scheduled(function).with_attr({"global_symbol": "kernel", "target": target.with_host(target)})
     with target, tvm.transform.PassContext(disabled_pass=_PACKED_API_PASSES):
         module = tirx.get_tir_pipeline("s_tir")[0](tvm.IRModule({"kernel": prepared}))

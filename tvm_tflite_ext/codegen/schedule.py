@@ -115,7 +115,8 @@ class _Plan:
 
     def _kernel(self, step: Step, room: int) -> Kernel:
         if isinstance(step.primitive, Foreign):
-            return foreign_kernel(step.primitive.function, [*step.operands, *step.results], self._schedule.target)
+            arguments = [*step.operands, *step.results]
+            return foreign_kernel(step.primitive.function, arguments, self._schedule.target, step.sources[0])
         return select.build(step, self._schedule.isa, room)
 
     def _address(self, buffer: Buffer) -> str:
