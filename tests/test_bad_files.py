@@ -124,19 +124,20 @@ def test_limits(tmp_path):
         ext.compile(m.output(m.op("NEG", [filled])).content())
 
 
-@pytest.mark.parametrize("name", ["RELU_0_TO_1", "RELU6", "EXP"])
-def test_arithmetic_on_bools_is_refused_by_name(name):
+@pytest.mark.parametrize(
+    ("name", "types"),
+    [
+        ("RELU_0_TO_1", ["bool"]),
+        ("ATAN2", [I32, I32]),
+        ("LOGICAL_AND", [F32, F32]),
+        ("STABLEHLO_MAXIMUM", ["bool", "uint16"]),
+        ("EQUAL", ["bfloat16", I32]),
+    ],
+)
+def test_types_that_tvm_accepts_but_cannot_compile_are_refused_by_name(name, types):
     m = RandomModel()
-    with pytest.raises(ext.UnsupportedModelError, match=f"{name} .*is bool"):
-        ext.compile(m.output(m.op(name, [m.x((3,), "bool")], m.y(F32))).content())
-
-
-def test_a_kernel_of_tvms_never_writes_a_wider_type_than_its_output():
-    """Relax gives this result its first operand's type, and computes it in the second's."""
-    m = RandomModel()
-    m.output(m.op("STABLEHLO_MAXIMUM", [m.x((3, 37), "bool"), m.x((3, 37), "uint16")]))
-    with pytest.raises(ext.UnsupportedModelError, match=r"STABLEHLO_MAXIMUM \(operator 0\).*uint16"):
-        ext.compile(m.content())
+    with pytest.raises(ext.Error, match=f"{name} .*{types[0]}"):
+        ext.compile(m.output(m.op(name, [m.x((3, 37), dtype) for dtype in types])).content())
 
 
 @pytest.mark.parametrize(

@@ -222,3 +222,12 @@ def test_verify_names_a_wrong_converter(converter):
     assert not result
     assert (result.first_departure.operator, result.first_departure.operator_index) == ("SUB", 1)
     assert result.first_departure.error >= 1
+
+
+def test_tvms_bfloat16_arithmetic_runs_on_the_vm():
+    m = RandomModel()
+    m.output(m.op("DIV", [m.x((3, 37), "bfloat16"), m.x((3, 37), "bfloat16", bounds=(1, 4))]))
+    with pytest.warns(UserWarning, match="DIV .*TVM's VM"):
+        executor = ext.compile(m.content()).executor()
+    a, b = m.feed()
+    np.testing.assert_allclose(run(executor, [a, b])[0].astype(F32), a.astype(F32) / b.astype(F32), rtol=2**-7)

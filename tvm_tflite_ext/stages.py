@@ -83,6 +83,10 @@ class Job:
                 with hook.lock:
                     files = link_for_vm(module, self.target, isa, states, self.toolchain)
                 return Package(dataclasses.replace(manifest, executor="vm"), files, self._dumps(imported, None))
+        for info, buffer in zip(manifest.outputs, program.outputs, strict=False):
+            # Callers size their buffers by the manifest, and TVM's legalization can widen a type.
+            if buffer.bytes != info.bytes:
+                raise UnsupportedModelError(f"TVM computes output {info.name!r} as {buffer.dtype}, not {info.dtype}")
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
         library = Library.plan(
             self.module_name, self.target, isa, program, states, (manifest.inputs, manifest.outputs), budget

@@ -11,7 +11,7 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 
 from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.errors import UnsupportedModelError, printable
+from tvm_tflite_ext.errors import UnsupportedModelError, last_line, printable
 from tvm_tflite_ext.kernels import vectors as v
 from tvm_tflite_ext.kernels.code import Code, Kernel
 from tvm_tflite_ext.primitives.program import Buffer
@@ -38,21 +38,28 @@ def _scheduled(function: Any) -> Any:
         return function
 
 
-def _check_fit(function: Any, arguments: Sequence[Buffer], tag: str) -> None:
+def _check_fit(function: Any, arguments: Sequence[Buffer]) -> None:
     """TVM would check this at each call, and these calls go without its checks."""
     for parameter, buffer in zip(function.params, arguments, strict=True):
         item_size = tvm.DataType(str(parameter.dtype)).itemsize
         size = math.prod(int(extent) for extent in parameter.shape if isinstance(extent, tirx.IntImm))
         if item_size != dtypes.item_size(buffer.dtype) or size > buffer.size:
-            name, _, index = printable(tag).rpartition("#")
             raise UnsupportedModelError(
-                f"{name} (operator {index}): its kernel takes {size} {parameter.dtype} values "
-                f"for a tensor of {buffer.size} {buffer.dtype} values"
+                f"its kernel takes {size} {parameter.dtype} values for a tensor of {buffer.size} {buffer.dtype} values"
             )
 
 
 def foreign_kernel(function: Any, arguments: Sequence[Buffer], target: Any, tag: str) -> Kernel:
-    _check_fit(function, arguments, tag)
+    try:
+        _check_fit(function, arguments)
+        return _lowered(function, arguments, target)
+    except (UnsupportedModelError, RuntimeError) as error:
+        name, _, index = printable(tag).rpartition("#")
+        cause = error if isinstance(error, UnsupportedModelError) else f"TVM cannot compile it: {last_line(error)}"
+        raise UnsupportedModelError(f"{name} (operator {index}): {cause}") from error
+
+
+def _lowered(function: Any, arguments: Sequence[Buffer], target: Any) -> Kernel:
     prepared = _scheduled(function).with_attr({"global_symbol": "kernel", "target": target.with_host(target)})
     with target, tvm.transform.PassContext(disabled_pass=_PACKED_API_PASSES):
         module = tirx.get_tir_pipeline("s_tir")[0](tvm.IRModule({"kernel": prepared}))

@@ -11,7 +11,7 @@ import numpy as np
 
 from tvm_tflite_ext import dtypes
 from tvm_tflite_ext.errors import Error, InvalidModelError, UnsupportedModelError, last_line, raise_all
-from tvm_tflite_ext.frontend import refusals
+from tvm_tflite_ext.frontend import fallback, refusals
 from tvm_tflite_ext.frontend.backend import Backend
 from tvm_tflite_ext.frontend.views import GraphView, ModelView, Outcome
 from tvm_tflite_ext.model.check import check_shape
@@ -231,6 +231,7 @@ class Conversion:
 
     def _convert_by_tvm(self, entry: Any, operator: Operator, op: Any) -> None:
         self._used, table = "tvm", self.host.exp_tab
+        fallback.check_operands(operator, self.view)
         for index in operator.inputs:
             if index in self.values and self.values[index].data is None:
                 table.set_expr(self.view.names[index], self.values[index].expr, force_override=True)

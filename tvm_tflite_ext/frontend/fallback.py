@@ -4,12 +4,20 @@ from tvm_tflite_ext import dtypes
 from tvm_tflite_ext.frontend.views import GraphView
 from tvm_tflite_ext.model.graph import Operator
 from tvm_tflite_ext.ops import registry
+from tvm_tflite_ext.ops.node import require
 
 # Stands in for a size that is known only at run time. A slice that ends there ends with its axis.
 UNKNOWN = 1 << 30
 
 # These compute even where their input and output share their quantization.
 _AVERAGING = ("AVERAGE_POOL_2D", "MEAN", "SUM", "RESIZE_BILINEAR", "ADD", "SUB", "MUL", "DIV")
+
+_PAIRWISE = (
+    "ADD", "ADD_N", "AND", "ATAN2", "BITWISE_XOR", "COMPARE", "DIV", "DIVIDE", "EQUAL", "FLOOR_DIV", "FLOOR_MOD",
+    "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGICAL_AND", "LOGICAL_OR", "MAXIMUM", "MINIMUM", "MUL",
+    "MULTIPLY", "NOT_EQUAL", "OR", "POW", "POWER", "REMAINDER", "RIGHT_SHIFT", "SHIFT_LEFT", "SQUARED_DIFFERENCE",
+    "SUB", "SUBTRACT",
+)  # fmt: skip
 
 # With a run-time shape, an entry that is not listed here builds on the file's sizes, ignores an option, or reads
 # outside a tensor. The first group is also right on quantized tensors.
@@ -39,7 +47,7 @@ def is_right(operator: Operator, view: GraphView) -> bool:
     # TVM rescales in float, which does not give LiteRT's numbers.
     if len(distinct) > 1 or (distinct and operator.name in _AVERAGING):
         return False
-    if _computes_on_bools(operator, view):
+    if _has_another_kind(operator, view):
         return False
     shapes = [view.dynamic[i] for i in operator.inputs if i in view.dynamic]
     if not shapes or operator.name in _MOVING:
@@ -51,12 +59,24 @@ def is_right(operator: Operator, view: GraphView) -> bool:
     return operator.name in _COMPUTING
 
 
-def _computes_on_bools(operator: Operator, view: GraphView) -> bool:
-    """TVM's entries accept bools for arithmetic, which then fails much later, with no operator's name."""
+def check_operands(operator: Operator, view: GraphView) -> None:
+    """Relax accepts some pairs of types, and then gives their result one type and computes it in another."""
+    if operator.name.removeprefix("STABLEHLO_") in _PAIRWISE:
+        values = [view.values.get(i) or view.graph.tensors[i] for i in operator.inputs if i >= 0]
+        types = list(dict.fromkeys(value.type for value in values))
+        require(len(types) <= 1, f"its operands must have one type, but are {' and '.join(types)}")
+
+
+def _kind(dtype: str) -> str:
+    return "float" if "float" in dtype else "int" if "int" in dtype else dtype
+
+
+def _has_another_kind(operator: Operator, view: GraphView) -> bool:
+    """TVM's entries accept such as bools for arithmetic, which then fails much later, with no operator's name."""
     ours = registry.find(operator)
-    if not ours or not ours.types or "bool" in ours.types:
+    if not ours or not ours.types:
         return False
-    return view.graph.tensors[operator.inputs[ours.typed_input]].type == "bool"
+    return _kind(view.graph.tensors[operator.inputs[ours.typed_input]].type) not in map(_kind, ours.types)
 
 
 def _has_ignored_option(operator: Operator) -> bool:

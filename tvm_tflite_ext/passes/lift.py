@@ -61,6 +61,11 @@ def _calls_runtime(function: Any) -> bool:
     return any(name.startswith(_RUNTIME_CALLS) for name in names)
 
 
+def _has_emulated_type(function: Any) -> bool:
+    """TVM rewrites these as integers only along with its own calling form. Without that, its code generator crashes."""
+    return any(str(parameter.dtype).startswith(("bfloat", "float8", "float4")) for parameter in function.params)
+
+
 class _Lifter:
     def __init__(self, module: Any) -> None:
         self._module, self._known = module, dict[Any, list[Buffer]]()
@@ -112,7 +117,8 @@ class _Lifter:
                 return Step(primitive, operands[: int(function.attrs[serial.OPERANDS])], [])
             is_static = all(static_shape(field) is not None for field in _fields(value.args[1].ty))
             is_whole = is_static and len(function.params) == len(operands) + len(_fields(value.ty))
-            return Step(Foreign(function), operands, []) if is_whole and not _calls_runtime(function) else None
+            stands_alone = is_whole and not _calls_runtime(function) and not _has_emulated_type(function)
+            return Step(Foreign(function), operands, []) if stands_alone else None
         if isinstance(value, ir.Call) and isinstance(value.op, ir.GlobalVar):
             control = (
                 None if isinstance(self._module[value.op], tirx.PrimFunc) else marked_primitive(self._module[value.op])
