@@ -128,6 +128,8 @@ def test_limits(tmp_path):
     ("name", "types"),
     [
         ("RELU_0_TO_1", ["bool"]),
+        ("RELU6", ["bool"]),
+        ("EXP", ["bool"]),
         ("ATAN2", [I32, I32]),
         ("LOGICAL_AND", [F32, F32]),
         ("STABLEHLO_MAXIMUM", ["bool", "uint16"]),

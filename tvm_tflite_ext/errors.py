@@ -47,6 +47,12 @@ def last_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {printable(lines[-1].strip()[:300])}" if lines else type(error).__name__
 
 
+def operator_label(tag: str) -> str:
+    """How messages name the operator of a step's tag, which is NAME#INDEX."""
+    name, _, index = printable(tag).rpartition("#")
+    return f"{name} (operator {index})"
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that text from a file cannot steer a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -9,7 +9,7 @@ from typing import Any
 from tvm_tflite_ext import limits
 from tvm_tflite_ext.codegen.library import Library, Progress
 from tvm_tflite_ext.codegen.vm import link_for_vm
-from tvm_tflite_ext.errors import Error, PackageError, TargetError, UnsupportedModelError, last_line, printable
+from tvm_tflite_ext.errors import Error, PackageError, TargetError, UnsupportedModelError, last_line, operator_label
 from tvm_tflite_ext.frontend import hook, summary
 from tvm_tflite_ext.frontend.views import ModelView
 from tvm_tflite_ext.kernels import functions
@@ -127,8 +127,7 @@ class Job:
         )
 
     def _announce_vm(self, tag: str, reason: str) -> None:
-        name, _, index = printable(tag).rpartition("#")
-        cause = f"{name} (operator {index}) needs {reason}"
+        cause = f"{operator_label(tag)} needs {reason}"
         if self.target.is_bare_metal or self.static_library or self.runner:
             raise UnsupportedModelError(f"{cause}, so the model can only be a package for TVM's VM")
         warnings.warn(f"{cause}, so the model is packaged for TVM's VM and has no C interface", stacklevel=5)

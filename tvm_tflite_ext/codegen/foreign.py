@@ -11,7 +11,7 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 
 from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.errors import UnsupportedModelError, last_line, printable
+from tvm_tflite_ext.errors import UnsupportedModelError, last_line, operator_label
 from tvm_tflite_ext.kernels import vectors as v
 from tvm_tflite_ext.kernels.code import Code, Kernel
 from tvm_tflite_ext.primitives.program import Buffer
@@ -54,9 +54,8 @@ def foreign_kernel(function: Any, arguments: Sequence[Buffer], target: Any, tag:
         _check_fit(function, arguments)
         return _lowered(function, arguments, target)
     except (UnsupportedModelError, RuntimeError) as error:
-        name, _, index = printable(tag).rpartition("#")
         cause = error if isinstance(error, UnsupportedModelError) else f"TVM cannot compile it: {last_line(error)}"
-        raise UnsupportedModelError(f"{name} (operator {index}): {cause}") from error
+        raise UnsupportedModelError(f"{operator_label(tag)}: {cause}") from error
 
 
 def _lowered(function: Any, arguments: Sequence[Buffer], target: Any) -> Kernel:

@@ -72,7 +72,7 @@ def _kind(dtype: str) -> str:
 
 
 def _has_another_kind(operator: Operator, view: GraphView) -> bool:
-    """TVM's entries accept such as bools for arithmetic, which then fails much later, with no operator's name."""
+    """TVM accepts bools for arithmetic and floats for logic, then fails much later, with no operator's name."""
     ours = registry.find(operator)
     if not ours or not ours.types:
         return False
