@@ -13,7 +13,9 @@ from common import chosen_models, model_parser
 import tvm_tflite_ext as ext
 
 COLUMNS = "Target", "Loops", "Spills", "Cycles over bound: median", "Worst", "Largest loop (bytes)"
-INNERMOST_LOOP = re.compile(r"^(\.LBB\w+):.*\n((?:[\t ].*\n)+?)\t(?:b\.?\w\w|cbn?z)\t.*\1$", re.MULTILINE)
+INNERMOST_LOOP = re.compile(
+    r"^(\.LBB\w+):.*\n((?:[\t ].*\n)+?)\t(?:b\.?\w\w|cbn?z)\t.*\1$", re.MULTILINE
+)
 PRODUCT = re.compile(r"\t(fmla|sdot|smmla|smlal|smull)\b")
 SPILL = re.compile(r"\tst\w+\t[qd]\d.*\[sp")
 DEBUG_LINE = re.compile(r"^(\.Ltmp|\t\.).*\n", re.MULTILINE)
@@ -30,7 +32,10 @@ def slowdown(body, manifest, program):
     cpu = SCHEDULING_MODELS.get(manifest.cpu, manifest.cpu)
     command = [program, f"-mtriple={manifest.triple}", f"-mcpu={cpu}", f"-iterations={ITERATIONS}"]
     report = subprocess.run(command, input=body, capture_output=True, text=True, check=True).stdout
-    cycles, bound = (float(re.search(rf"{label}: +(\S+)", report)[1]) for label in ("Total Cycles", "RThroughput"))
+    cycles, bound = (
+        float(re.search(rf"{label}: +(\S+)", report)[1])
+        for label in ("Total Cycles", "RThroughput")
+    )
     return cycles / ITERATIONS / bound
 
 
@@ -45,7 +50,10 @@ def main():
         bodies = {body for package in packages for body in innermost_loops(package)}
         loops = list(filter(PRODUCT.search, bodies))
         slowdowns = [slowdown(body, packages[0].manifest, options.mca) for body in loops]
-        lengths, spills = [body.count("\n") for body in loops], sum(len(SPILL.findall(body)) for body in loops)
+        lengths, spills = (
+            [body.count("\n") for body in loops],
+            sum(len(SPILL.findall(body)) for body in loops),
+        )
         print(
             f"| {target} | {len(loops)} | {spills / sum(lengths):.1%} | {statistics.median(slowdowns):.2f} "
             f"| {max(slowdowns):.2f} | {4 * max(lengths):,} |",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tvm_tflite_ext.reference import varied_input
+from tvm_tflite_ext.verification.reference import varied_input
 
 CORE = (
     "anomaly_f32", "anomaly_int8", "kws_int8", "resnet8_f32", "resnet8_int8", "vww_f32", "vww_int8",
@@ -18,14 +18,19 @@ def model_parser(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, help="a folder of .tflite files")
     parser.add_argument(
-        "--only", nargs="+", metavar="NAME", help='some of its models; "core" stands for the core models'
+        "--only",
+        nargs="+",
+        metavar="NAME",
+        help='some of its models; "core" stands for the core models',
     )
     return parser
 
 
 def chosen_models(options):
     names = [name for word in options.only or () for name in (CORE if word == "core" else [word])]
-    return [options.folder / f"{name}.tflite" for name in names] or sorted(options.folder.glob("*.tflite"))
+    return [options.folder / f"{name}.tflite" for name in names] or sorted(
+        options.folder.glob("*.tflite")
+    )
 
 
 def fed_executor(package, threads=1):

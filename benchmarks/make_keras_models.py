@@ -30,8 +30,12 @@ def transformer():
     x = inputs = keras.Input((48, 64))
     for _ in range(2):
         x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 16)(x, x))
-        x = layers.LayerNormalization()(x + layers.Dense(64)(layers.Dense(256, activation="gelu")(x)))
-    return keras.Model(inputs, layers.Dense(10, activation="softmax")(layers.GlobalAveragePooling1D()(x)))
+        x = layers.LayerNormalization()(
+            x + layers.Dense(64)(layers.Dense(256, activation="gelu")(x))
+        )
+    return keras.Model(
+        inputs, layers.Dense(10, activation="softmax")(layers.GlobalAveragePooling1D()(x))
+    )
 
 
 NETWORKS = {
@@ -50,7 +54,9 @@ def main():
     for name, build in NETWORKS.items():
         keras.utils.set_random_seed(0)
         model = build()
-        samples = np.random.default_rng(0).uniform(-1, 1, (4, *model.input_shape[1:])).astype(np.float32)
+        samples = (
+            np.random.default_rng(0).uniform(-1, 1, (4, *model.input_shape[1:])).astype(np.float32)
+        )
         # Random weights let the signal die out, unless batch normalization learns its size.
         for layer in model.layers:
             if isinstance(layer, layers.BatchNormalization):
@@ -66,7 +72,9 @@ def main():
                 converter = tf.lite.TFLiteConverter.from_saved_model(saved)
                 converter.optimizations = [] if form == "f32" else [tf.lite.Optimize.DEFAULT]
                 if form == "int8":
-                    converter.representative_dataset = lambda: ([sample[None]] for sample in samples)
+                    converter.representative_dataset = lambda: (
+                        [sample[None]] for sample in samples
+                    )
                     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
                     converter.inference_input_type = converter.inference_output_type = tf.int8
                 (folder / f"{name}_{form}.tflite").write_bytes(converter.convert())

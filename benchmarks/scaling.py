@@ -23,9 +23,13 @@ def chain(widths, side):
     w, rng = ModelWriter(), np.random.default_rng(0)
     x = w.input((1, side, side, widths[0]), "int8", SCALE)
     for before, after in itertools.pairwise(widths):
-        weights = w.constant(rng.integers(-127, 128, (after, 1, 1, before), np.int8), "int8", (0.001, 0))
+        weights = w.constant(
+            rng.integers(-127, 128, (after, 1, 1, before), np.int8), "int8", (0.001, 0)
+        )
         bias = w.constant(np.zeros(after), "int32", (0.001 * SCALE[0], 0))
-        x = w.op("CONV_2D", [x, weights, bias], stride_h=1, stride_w=1, fused_activation_function=RELU)
+        x = w.op(
+            "CONV_2D", [x, weights, bias], stride_h=1, stride_w=1, fused_activation_function=RELU
+        )
     return w.output(x).content()
 
 
@@ -50,7 +54,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="*", help="real models to measure too")
     models = parser.parse_args().models
-    graphs = [(f"{count} operator{'s' * (count > 1)}", many_operators, count) for count in (1, 30, 300)]
+    graphs = [
+        (f"{count} operator{'s' * (count > 1)}", many_operators, count) for count in (1, 30, 300)
+    ]
     graphs += [(f"{size} MB of weights", many_weights, size) for size in (10, 100)]
     print("| Model | Compile (s) | Peak memory (MB) |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as temporary:

@@ -10,9 +10,18 @@ from common import CORE, chosen_models, fed_executor, model_parser, summarize
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.reader import read_model
-from tvm_tflite_ext.reference import Reference
+from tvm_tflite_ext.verification.reference import Reference
 
-COLUMNS = "Model", "Ours (µs)", "LiteRT (µs)", "Ratio", "Stock TVM (µs)", "Compile (s)", "Workspace (KB)", "Over live"
+COLUMNS = (
+    "Model",
+    "Ours (µs)",
+    "LiteRT (µs)",
+    "Ratio",
+    "Stock TVM (µs)",
+    "Compile (s)",
+    "Workspace (KB)",
+    "Over live",
+)
 BURST_SECONDS = 0.02
 # A burst of LiteRT's threads leaves them spinning for a while, as does one of ours.
 SETTLE_SECONDS = 0.03
@@ -58,7 +67,9 @@ def measure(path, options):
     reference = Reference(choose_entry(read_model(path)), "default", options.threads)
     reference.run(inputs)
     ours, litert = least_times(
-        [executor.run, reference.interpreter.invoke], options.seconds, SETTLE_SECONDS * (options.threads > 1)
+        [executor.run, reference.interpreter.invoke],
+        options.seconds,
+        SETTLE_SECONDS * (options.threads > 1),
     )
     return {
         "model": path.stem,
@@ -78,11 +89,17 @@ def draw(rows, path):
     ratios = [row["ours"] / row["litert"] for row in rows]
     figure = Figure(figsize=(7, 1 + 0.22 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([row["model"] for row in rows], ratios, color=["#c8553d" if r > 1 else "#2a7f9e" for r in ratios])
+    bars = axes.barh(
+        [row["model"] for row in rows],
+        ratios,
+        color=["#c8553d" if r > 1 else "#2a7f9e" for r in ratios],
+    )
     axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
     axes.axvline(1, color="black", linewidth=1)
     axes.set(
-        xlabel="our time over LiteRT's (lower is better)", ylim=(-0.7, len(rows) - 0.3), xlim=(0, max(1, *ratios) + 0.1)
+        xlabel="our time over LiteRT's (lower is better)",
+        ylim=(-0.7, len(rows) - 0.3),
+        xlim=(0, max(1, *ratios) + 0.1),
     )
     axes.tick_params(axis="y", labelsize=8)
     figure.savefig(path, dpi=110)
@@ -112,7 +129,10 @@ def main():
             f"{row['workspace'] / row['live']:.2f}",
         )
         print(f"| {' | '.join(cells)} |", flush=True)
-    for label, chosen in (("Core models", [row for row in rows if row["model"] in CORE]), ("All", rows)):
+    for label, chosen in (
+        ("Core models", [row for row in rows if row["model"] in CORE]),
+        ("All", rows),
+    ):
         if chosen:
             summarize(label, [row["ours"] / row["litert"] for row in chosen])
     if options.chart:

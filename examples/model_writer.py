@@ -4,7 +4,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tvm_tflite_ext import dtypes
+from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.model.options import table_name
 
 SAME, VALID = 0, 1
@@ -24,7 +24,9 @@ def _packed(array, dtype):
     bits = dtypes.SUB_BYTE_BITS.get(dtype)
     if bits is None:
         return np.frombuffer(array.tobytes(), np.uint8)
-    return np.packbits(np.unpackbits(array.reshape(-1, 1).view(np.uint8), 1, bits, "little"), bitorder="little")
+    return np.packbits(
+        np.unpackbits(array.reshape(-1, 1).view(np.uint8), 1, bits, "little"), bitorder="little"
+    )
 
 
 class ModelWriter:
@@ -36,7 +38,12 @@ class ModelWriter:
             self.model.version, self.model.buffers = 3, [schema.BufferT()]
             self.model.operatorCodes, self.model.subgraphs, self.model.signatureDefs = [], [], []
         self.index, self.graph = len(self.model.subgraphs), schema.SubGraphT()
-        self.graph.tensors, self.graph.operators, self.graph.inputs, self.graph.outputs = [], [], [], []
+        self.graph.tensors, self.graph.operators, self.graph.inputs, self.graph.outputs = (
+            [],
+            [],
+            [],
+            [],
+        )
         self.model.subgraphs.append(self.graph)
 
     def subgraph(self):
@@ -68,15 +75,31 @@ class ModelWriter:
     def like(self, index, shape=()):
         """A new tensor with the type and quantization of another."""
         other, new = self.graph.tensors[index], self.tensor(shape=shape)
-        self.graph.tensors[new].type, self.graph.tensors[new].quantization = other.type, other.quantization
+        self.graph.tensors[new].type, self.graph.tensors[new].quantization = (
+            other.type,
+            other.quantization,
+        )
         return new
 
-    def op(self, name, inputs, outputs=None, *, custom=None, version=1, intermediates=None, table=None, **options):
+    def op(
+        self,
+        name,
+        inputs,
+        outputs=None,
+        *,
+        custom=None,
+        version=1,
+        intermediates=None,
+        table=None,
+        **options,
+    ):
         """Without `outputs` there is one, like the first input. `table=False` leaves the options table out."""
         outputs = self.like(inputs[0]) if outputs is None else outputs
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = (
-            schema.BuiltinOperator.CUSTOM if custom is not None else getattr(schema.BuiltinOperator, name)
+            schema.BuiltinOperator.CUSTOM
+            if custom is not None
+            else getattr(schema.BuiltinOperator, name)
         )
         code.deprecatedBuiltinCode, code.version = min(code.builtinCode, 127), version
         operator.opcodeIndex, operator.inputs, operator.intermediates = (
@@ -93,15 +116,23 @@ class ModelWriter:
                 getattr(fields, _camel(key))  # A misspelt option is an error.
                 setattr(fields, _camel(key), value)
             if hasattr(schema.BuiltinOptions, table):
-                operator.builtinOptionsType, operator.builtinOptions = getattr(schema.BuiltinOptions, table), fields
+                operator.builtinOptionsType, operator.builtinOptions = (
+                    getattr(schema.BuiltinOptions, table),
+                    fields,
+                )
             else:
-                operator.builtinOptions2Type, operator.builtinOptions2 = getattr(schema.BuiltinOptions2, table), fields
+                operator.builtinOptions2Type, operator.builtinOptions2 = (
+                    getattr(schema.BuiltinOptions2, table),
+                    fields,
+                )
         self.model.operatorCodes.append(code)
         self.graph.operators.append(operator)
         return outputs
 
     def output(self, *tensors):
-        self.graph.outputs += [i for each in tensors for i in (each if isinstance(each, list | tuple) else [each])]
+        self.graph.outputs += [
+            i for each in tensors for i in (each if isinstance(each, list | tuple) else [each])
+        ]
         return self
 
     def signature(self, key, inputs, outputs):

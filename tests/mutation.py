@@ -8,34 +8,39 @@ import tempfile
 import warnings
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
+ROOT = Path(__file__).resolve().parent.parent
+sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests" / "helpers")]
 
+import control_cases
 import numpy as np
-import test_control
 from audit import CASES, model_for
 from founding_cases import shape_chain
 from guarded import run_guarded
 from make_model import example_model
 
 import tvm_tflite_ext as ext
-from tvm_tflite_ext.reference import varied_input
+from tvm_tflite_ext.verification.reference import varied_input
 
 ODD_NUMBERS = (0, 1, -1, 2, 3, 5, 17, 255, 65536, 2**31 - 1, -(2**31))
 ODD_SCALES = (0, -1, np.inf, np.nan, 1e-40, 1e30)
 KEYS = sorted(CASES)
 OTHERS = (
     shape_chain,
-    test_control.branch,
-    test_control.composite,
-    test_control.variable_in_a_loop,
-    test_control.list_written_in_a_loop,
+    control_cases.branch,
+    control_cases.composite,
+    control_cases.variable_in_a_loop,
+    control_cases.list_written_in_a_loop,
 )
 
 
 def change_a_field(model, rng):
     """Leaves the flatbuffer sound, so that the damage reaches the converters."""
     graph = rng.choice([graph for graph in model.subgraphs if graph.operators])
-    tensor, operator, number = rng.choice(graph.tensors), rng.choice(graph.operators), int(rng.choice(ODD_NUMBERS))
+    tensor, operator, number = (
+        rng.choice(graph.tensors),
+        rng.choice(graph.operators),
+        int(rng.choice(ODD_NUMBERS)),
+    )
     buffer, kind = model.buffers[tensor.buffer], rng.integers(9)
     if kind == 0 and tensor.shape:
         tensor.shape[rng.integers(len(tensor.shape))] = number
@@ -44,18 +49,26 @@ def change_a_field(model, rng):
     elif kind == 2:
         tensor.type = int(rng.integers(24))
     elif kind == 3 and operator.inputs:
-        operator.inputs[rng.integers(len(operator.inputs))] = int(rng.integers(-1, len(graph.tensors)))
+        operator.inputs[rng.integers(len(operator.inputs))] = int(
+            rng.integers(-1, len(graph.tensors))
+        )
     elif kind == 4 and (
-        fields := [k for k, x in getattr(operator.builtinOptions, "__dict__", {}).items() if type(x) is int]
+        fields := [
+            k for k, x in getattr(operator.builtinOptions, "__dict__", {}).items() if type(x) is int
+        ]
     ):
         field = rng.choice(fields)
         setattr(
             operator.builtinOptions,
             field,
-            number if field.startswith(("stride", "dilation", "filter", "axis", "block")) else number % 7,
+            number
+            if field.startswith(("stride", "dilation", "filter", "axis", "block"))
+            else number % 7,
         )
     elif kind == 5 and tensor.quantization:
-        field, value = ("scale", rng.choice(ODD_SCALES)) if rng.random() < 0.6 else ("zeroPoint", number)
+        field, value = (
+            ("scale", rng.choice(ODD_SCALES)) if rng.random() < 0.6 else ("zeroPoint", number)
+        )
         getattr(tensor.quantization, field)[0] = value
     elif kind == 6 and buffer.data is not None and buffer.data.size >= 4:
         buffer.data = np.concatenate([np.int32([number]).view(np.uint8), buffer.data[4:]])
@@ -68,7 +81,11 @@ def change_a_field(model, rng):
 
 def mutant(seed):
     rng = np.random.default_rng(seed)
-    writer = OTHERS[seed // 10 % len(OTHERS)]() if seed % 10 == 0 else model_for(*KEYS[rng.integers(len(KEYS))])
+    writer = (
+        OTHERS[seed // 10 % len(OTHERS)]()
+        if seed % 10 == 0
+        else model_for(*KEYS[rng.integers(len(KEYS))])
+    )
     if seed % 3:
         for _ in range(rng.integers(1, 4)):
             change_a_field(writer.model, rng)
@@ -83,7 +100,10 @@ def mutant(seed):
 
 def _run_between_guard_pages(package, executor):
     """On the heap, a stray write would show much later, if at all."""
-    if package.manifest.executor == "static" and sum(info.bytes for info in package.inputs + package.outputs) < 1 << 24:
+    if (
+        package.manifest.executor == "static"
+        and sum(info.bytes for info in package.inputs + package.outputs) < 1 << 24
+    ):
         inputs = [executor.get_input(index).numpy() for index in range(len(package.inputs))]
         with tempfile.TemporaryDirectory() as folder:
             list(run_guarded(package, inputs, Path(folder)))
@@ -143,4 +163,6 @@ def in_capped_children(seeds, compiles):
 if __name__ == "__main__":
     ext.from_tflite(example_model())
     imports, compiles = map(int, sys.argv[1:3])
-    sys.exit(bool(in_capped_children(range(imports), False) + in_capped_children(range(compiles), True)))
+    sys.exit(
+        bool(in_capped_children(range(imports), False) + in_capped_children(range(compiles), True))
+    )

@@ -6,21 +6,26 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT / "examples"))
+sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests" / "helpers")]
 
 from ai_edge_litert import schema_py_generated as schema
 from audit import CASES, DYNAMIC
 from founding_cases import FOUNDING
 from tvm.relax.frontend.tflite.tflite_frontend import OperatorConverter
 
-from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.ops.registry import our_converters
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.convert.registry import our_converters
 
 PAGE = ROOT / "docs" / "operators.md"
 NO_OPERATORS = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
-INTEGER_RESULTS = re.compile(r"ARG_M..|(NOT_)?EQUAL|(LESS|GREATER)(_EQUAL)?|BUCKETIZE|MULTINOMIAL|RANK|SHAPE")
+INTEGER_RESULTS = re.compile(
+    r"ARG_M..|(NOT_)?EQUAL|(LESS|GREATER)(_EQUAL)?|BUCKETIZE|MULTINOMIAL|RANK|SHAPE"
+)
 # These tests have the operators that need subgraphs, special weights or custom options.
-BEYOND_THE_AUDIT = "".join((ROOT / "tests" / name).read_text() for name in ("test_control.py", "test_formats.py"))
+BEYOND_THE_AUDIT = "".join(
+    (ROOT / "tests" / name).read_text()
+    for name in ("helpers/control_cases.py", "convert/test_control.py", "model/test_formats.py")
+)
 TEXT = """\
 # Operators
 
@@ -53,7 +58,11 @@ Nobody converts these; [add a converter](converters.md) if you need one: {missin
 
 def row(name, converter):
     types = [dtype for other, dtype in CASES if other == name]
-    types += [key.partition("_")[2] for key in FOUNDING if key.startswith(f"{name.lower()}_") and name != "SHAPE"]
+    types += [
+        key.partition("_")[2]
+        for key in FOUNDING
+        if key.startswith(f"{name.lower()}_") and name != "SHAPE"
+    ]
     types = list(dict.fromkeys(types))
     is_float = [dtypes.is_float(dtype) or dtype.startswith("complex") for dtype in types]
     result = (
@@ -66,12 +75,16 @@ def row(name, converter):
     notes = [" ".join((inspect.getdoc(converter.function) or "").split())] if converter else []
     notes += ["Its shape depends on the data, so the model runs on TVM's VM."] * (name in DYNAMIC)
     who, relay = ("plugin", "yes" * converter.relay) if converter else ("TVM", "")
-    return f"| {' | '.join((name, who, ', '.join(types), result, relay, ' '.join(notes).strip()))} |"
+    return (
+        f"| {' | '.join((name, who, ', '.join(types), result, relay, ' '.join(notes).strip()))} |"
+    )
 
 
 def page():
     builtins = {name for name in vars(schema.BuiltinOperator) if name.isupper()} - NO_OPERATORS
-    tvms = builtins.intersection(re.findall(r'"(\w+)":', inspect.getsource(OperatorConverter.__init__)))
+    tvms = builtins.intersection(
+        re.findall(r'"(\w+)":', inspect.getsource(OperatorConverter.__init__))
+    )
     ours = our_converters()
     listed = {*ours, *(name for name, _ in CASES)}
     return TEXT.format(

@@ -6,7 +6,7 @@ Importing this package changes nothing and loads no compiler; each name is impor
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tvm_tflite_ext.errors import (
+from tvm_tflite_ext.base.errors import (
     Error,
     ExecutionError,
     InvalidModelError,
@@ -14,33 +14,35 @@ from tvm_tflite_ext.errors import (
     TargetError,
     UnsupportedModelError,
 )
-from tvm_tflite_ext.version import VERSION as __version__
+from tvm_tflite_ext.base.version import VERSION as __version__
+from tvm_tflite_ext.compat import former_paths
 
 if TYPE_CHECKING:
+    from tvm_tflite_ext.bridge.hook import from_tflite, register, unregister
+    from tvm_tflite_ext.compat import tvmc as tvmc
+    from tvm_tflite_ext.convert.builder import Builder
+    from tvm_tflite_ext.convert.node import Node
+    from tvm_tflite_ext.convert.registry import converter, remove_converter
+    from tvm_tflite_ext.convert.value import Value
     from tvm_tflite_ext.driver import compile, get_pipeline
-    from tvm_tflite_ext.frontend.hook import from_tflite, register, unregister
-    from tvm_tflite_ext.inspection import inspect
-    from tvm_tflite_ext.ops.builder import Builder
-    from tvm_tflite_ext.ops.node import Node
-    from tvm_tflite_ext.ops.registry import converter, remove_converter
-    from tvm_tflite_ext.ops.value import Value
-    from tvm_tflite_ext.primitives.formula import maximum, minimum, where
+    from tvm_tflite_ext.ir.formula import maximum, minimum, where
     from tvm_tflite_ext.runtime.executor import Executor
     from tvm_tflite_ext.runtime.package import Package, load
-    from tvm_tflite_ext.verification import verify
+    from tvm_tflite_ext.verification.comparison import verify
+    from tvm_tflite_ext.verification.inspection import inspect
 
 _HOMES = {
     "driver": "compile get_pipeline",
-    "frontend.hook": "from_tflite register unregister",
-    "inspection": "inspect",
-    "ops.builder": "Builder",
-    "ops.node": "Node",
-    "ops.registry": "converter remove_converter",
-    "ops.value": "Value",
-    "primitives.formula": "maximum minimum where",
+    "bridge.hook": "from_tflite register unregister",
+    "verification.inspection": "inspect",
+    "convert.builder": "Builder",
+    "convert.node": "Node",
+    "convert.registry": "converter remove_converter",
+    "convert.value": "Value",
+    "ir.formula": "maximum minimum where",
     "runtime.executor": "Executor",
     "runtime.package": "Package load",
-    "verification": "verify",
+    "verification.comparison": "verify",
 }
 __all__ = [
     "Builder", "Error", "ExecutionError", "Executor", "InvalidModelError", "Node", "Package", "PackageError",
@@ -49,11 +51,15 @@ __all__ = [
     "where",
 ]  # fmt: skip
 
+former_paths.install()
+
 
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names.split():
             return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    if name in former_paths.MOVED:
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

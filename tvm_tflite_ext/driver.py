@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from tvm_tflite_ext import generation
-from tvm_tflite_ext.errors import TargetError
+from tvm_tflite_ext.base import generation
+from tvm_tflite_ext.base.errors import TargetError
 from tvm_tflite_ext.model.entry import InputShapes, choose_entry
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.runtime.package import Package
@@ -34,12 +34,18 @@ def compile(
 ) -> Package:
     """Compile a model into a package. docs/api.md describes the arguments."""
     generation.require_relax("compile")
-    if not isinstance(module_name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", module_name):
-        raise TargetError(f"the module name must be a letter, then up to 63 letters, digits or _, not {module_name!r}")
+    if not isinstance(module_name, str) or not re.fullmatch(
+        r"[A-Za-z][A-Za-z0-9_]{0,63}", module_name
+    ):
+        raise TargetError(
+            f"the module name must be a letter, then up to 63 letters, digits or _, not {module_name!r}"
+        )
     if rounding not in ROUNDINGS:
         raise TargetError(f"rounding must be one of {', '.join(ROUNDINGS)}, not {rounding!r}")
     if unknown := [kind for kind in dump_code if kind not in DUMP_KINDS]:
-        raise TargetError(f"cannot dump {unknown[0]!r}; the kinds of code are {', '.join(DUMP_KINDS)}")
+        raise TargetError(
+            f"cannot dump {unknown[0]!r}; the kinds of code are {', '.join(DUMP_KINDS)}"
+        )
     entry = choose_entry(read_model(model), signature, input_shapes)
 
     from tvm_tflite_ext import stages
@@ -49,7 +55,14 @@ def compile(
         checked, os.fspath(cross_compiler) if cross_compiler else None, cross_compiler_options
     )
     job = stages.Job(
-        checked, toolchain, module_name, rounding, static_library, runner, dump_code, progress or (lambda *_: None)
+        checked,
+        toolchain,
+        module_name,
+        rounding,
+        static_library,
+        runner,
+        dump_code,
+        progress or (lambda *_: None),
     )
     return job.build(entry, strict)
 

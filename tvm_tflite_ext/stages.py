@@ -6,20 +6,28 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tvm_tflite_ext import limits
-from tvm_tflite_ext.codegen.library import Library, Progress
-from tvm_tflite_ext.codegen.vm import link_for_vm
-from tvm_tflite_ext.errors import Error, PackageError, TargetError, UnsupportedModelError, last_line, operator_label
-from tvm_tflite_ext.frontend import hook, summary
-from tvm_tflite_ext.frontend.views import ModelView
-from tvm_tflite_ext.kernels import functions
+from tvm_tflite_ext.base import limits
+from tvm_tflite_ext.base.errors import (
+    Error,
+    PackageError,
+    TargetError,
+    UnsupportedModelError,
+    last_line,
+    operator_label,
+)
+from tvm_tflite_ext.base.locks import tvm_lock
+from tvm_tflite_ext.bridge import hook, summary
+from tvm_tflite_ext.bridge.state import expose_states
+from tvm_tflite_ext.bridge.views import ModelView
+from tvm_tflite_ext.emit.library import Library, Progress
+from tvm_tflite_ext.emit.vm import link_for_vm
+from tvm_tflite_ext.ir.primitives import STATUS
+from tvm_tflite_ext.ir.program import Opaque
 from tvm_tflite_ext.kernels import isa as instruction_sets
 from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.passes.pipeline import relax_pipeline, static_program
-from tvm_tflite_ext.passes.state import expose_states
-from tvm_tflite_ext.primitives.program import Opaque
-from tvm_tflite_ext.primitives.tensor import STATUS
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest
 from tvm_tflite_ext.runtime.package import Package
@@ -35,7 +43,8 @@ _WORKSPACE_ALLOWANCE = 1.2
 
 def instruction_set(target: Target, rounding: str = "exact") -> Isa:
     return dataclasses.replace(
-        instruction_sets.pick(target.architecture, target.features), rounds_in_float=rounding == "fast"
+        instruction_sets.pick(target.architecture, target.features),
+        rounds_in_float=rounding == "fast",
     )
 
 
@@ -48,7 +57,9 @@ def _as_our_errors() -> Iterator[None]:
     except OSError as error:
         raise PackageError(f"cannot write temporary files: {error.strerror}") from error
     except Exception as error:
-        raise UnsupportedModelError(f"the model could not be compiled: {last_line(error)}") from error
+        raise UnsupportedModelError(
+            f"the model could not be compiled: {last_line(error)}"
+        ) from error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,14 +75,16 @@ class Job:
 
     def build(self, entry: Entry, strict: bool) -> Package:
         if self.runner and self.target.is_bare_metal:
-            raise TargetError("a runner needs Linux; on a microcontroller, link the library into your firmware")
+            raise TargetError(
+                "a runner needs Linux; on a microcontroller, link the library into your firmware"
+            )
         with _as_our_errors():
             return self._build(ModelView(entry, strict))
 
     def _build(self, view: ModelView) -> Package:
         self.progress("Importing", 0, 1)
         isa = instruction_set(self.target, self.rounding)
-        with hook.lock, self.target.tvm:
+        with tvm_lock, self.target.tvm:
             imported = hook.import_view(view)
             module, states = expose_states(imported)
             manifest = self._manifest(view, isa, states)
@@ -80,16 +93,26 @@ class Job:
         for step in program.walk():
             if isinstance(step.primitive, Opaque):
                 self._announce_vm(step.sources[0], step.primitive.reason)
-                with hook.lock:
+                with tvm_lock:
                     files = link_for_vm(module, self.target, isa, states, self.toolchain)
-                return Package(dataclasses.replace(manifest, executor="vm"), files, self._dumps(imported, None))
+                return Package(
+                    dataclasses.replace(manifest, executor="vm"), files, self._dumps(imported, None)
+                )
         for info, buffer in zip(manifest.outputs, program.outputs, strict=False):
             # Callers size their buffers by the manifest, and TVM's legalization can widen a type.
             if buffer.bytes != info.bytes:
-                raise UnsupportedModelError(f"TVM computes output {info.name!r} as {buffer.dtype}, not {info.dtype}")
+                raise UnsupportedModelError(
+                    f"TVM computes output {info.name!r} as {buffer.dtype}, not {info.dtype}"
+                )
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
         library = Library.plan(
-            self.module_name, self.target, isa, program, states, (manifest.inputs, manifest.outputs), budget
+            self.module_name,
+            self.target,
+            isa,
+            program,
+            states,
+            (manifest.inputs, manifest.outputs),
+            budget,
         )
         files = library.link(self.toolchain, self._wanted_files(), self.progress)
         manifest = dataclasses.replace(
@@ -101,7 +124,11 @@ class Job:
         return Package(manifest, files, self._dumps(imported, library))
 
     def _manifest(self, view: ModelView, isa: Isa, states: list[Any]) -> Manifest:
-        live, target, keys = summary.live_tensor_bytes(view), self.target, [state.key for state in states]
+        live, target, keys = (
+            summary.live_tensor_bytes(view),
+            self.target,
+            [state.key for state in states],
+        )
         if live > limits.WORKSPACE_BYTES:
             raise UnsupportedModelError(
                 f"the model keeps {live} bytes of tensors alive; the workspace limit is {limits.WORKSPACE_BYTES}"
@@ -114,7 +141,9 @@ class Job:
             triple=target.triple,
             cpu=target.cpu,
             cpu_flags=tuple(
-                f.flag for name, f in CHECKED.get(target.architecture, {}).items() if name in target.features
+                f.flag
+                for name, f in CHECKED.get(target.architecture, {}).items()
+                if name in target.features
             ),
             instruction_set=isa.name,
             rounding=self.rounding,
@@ -130,7 +159,9 @@ class Job:
         cause = f"{operator_label(tag)} needs {reason}"
         if self.target.is_bare_metal or self.static_library or self.runner:
             raise UnsupportedModelError(f"{cause}, so the model can only be a package for TVM's VM")
-        warnings.warn(f"{cause}, so the model is packaged for TVM's VM and has no C interface", stacklevel=5)
+        warnings.warn(
+            f"{cause}, so the model is packaged for TVM's VM and has no C interface", stacklevel=5
+        )
 
     def _wanted_files(self) -> list[str]:
         target = self.target
@@ -149,7 +180,11 @@ class Job:
                 raise UnsupportedModelError(f"a model for TVM's VM has no {kind} code to dump")
             kernels = library.schedule.kernels.functions
             if kind in ("c", "tir"):
-                code[kind] = library.source if kind == "c" else functions.as_module(kernels, self.target.tvm).script()
+                code[kind] = (
+                    library.source
+                    if kind == "c"
+                    else functions.as_module(kernels, self.target.tvm).script()
+                )
             else:
                 code[kind] = functions.to_llvm(kernels, self.target.tvm).inspect_source(kind)
         return code

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import tflite
 import tvm
-from conftest import MODELS
 from founding_cases import FOUNDING, shape_chain
 from make_model import example_model
 from model_writer import type_code
 from pages import ROOT, code_of
+from settings import MODELS
 from support import F32, I8, I32, I64, RandomModel, assert_equal, litert
 from tvm import relay
 from tvm.contrib import graph_executor
@@ -58,7 +58,11 @@ def build(imported, target=HOST):
 
 def execute(imported, inputs):
     executor = graph_executor.GraphModule(build(imported)["default"](tvm.cpu()))
-    names = [parameter for parameter in imported[0]["main"].params if parameter.name_hint not in imported[1]]
+    names = [
+        parameter
+        for parameter in imported[0]["main"].params
+        if parameter.name_hint not in imported[1]
+    ]
     for parameter, array in zip(names, inputs, strict=False):
         executor.set_input(parameter.name_hint, array)
     executor.run()
@@ -71,7 +75,9 @@ def tvms_import(content, shapes=None):
 
 def command(*words, module="tvm_tflite_ext", python=sys.executable):
     start = ["-c", MENDED_RPC.format(module)] if python == sys.executable else ["-m", module]
-    return subprocess.run([python, *start, *map(str, words)], capture_output=True, text=True, check=False)
+    return subprocess.run(
+        [python, *start, *map(str, words)], capture_output=True, text=True, check=False
+    )
 
 
 if conformance.CASES:
@@ -80,8 +86,13 @@ if conformance.CASES:
     def test_conformance(name, registered):
         case, content = conformance.CASES[name], conformance.content(name)
         graph = tflite.Model.GetRootAs(content, 0).Subgraphs(0)
-        shapes = {graph.Tensors(graph.Inputs(i)).Name().decode(): s for i, s in conformance.input_shapes(name).items()}
-        if case.get("stage") == "import" or (any(word in name for word in UNHELD) and "const" not in name):
+        shapes = {
+            graph.Tensors(graph.Inputs(i)).Name().decode(): s
+            for i, s in conformance.input_shapes(name).items()
+        }
+        if case.get("stage") == "import" or (
+            any(word in name for word in UNHELD) and "const" not in name
+        ):
             with pytest.raises(ext.Error):
                 tvms_import(content, shapes)
             return
@@ -110,7 +121,9 @@ if MODELS:
 def test_graph_executor_equals_litert(name):
     model = FOUNDING[name]()
     inputs = model.feed()
-    assert_equal(execute(ext.from_tflite(model.content()), inputs), litert(model.content()).run(inputs))
+    assert_equal(
+        execute(ext.from_tflite(model.content()), inputs), litert(model.content()).run(inputs)
+    )
 
 
 @pytest.mark.parametrize("architecture", ARM)
@@ -120,7 +133,9 @@ def test_builds_and_links_for_arm(name, architecture, tmp_path):
     build(ext.from_tflite(FOUNDING[name]().content()), target).export_library(
         str(tmp_path / "model.so"), cc=f"{prefix}-g++"
     )
-    header = subprocess.check_output([f"{prefix}-readelf", "-h", "-A", tmp_path / "model.so"], text=True)
+    header = subprocess.check_output(
+        [f"{prefix}-readelf", "-h", "-A", tmp_path / "model.so"], text=True
+    )
     assert [mark for mark in marks if mark not in header] == []
 
 
@@ -138,7 +153,9 @@ def test_arm_kernel_runs_under_qemu(operator, architecture, tmp_path):
     (kernel,) = [name for name in library.function_metadata if name != "__tvm_main__"]
     source = Path(__file__).with_name("call_packed.c")
     subprocess.run(
-        [f"{prefix}-gcc", f"-DKERNEL={kernel}", source, "./model.so", "-o", "call"], cwd=tmp_path, check=True
+        [f"{prefix}-gcc", f"-DKERNEL={kernel}", source, "./model.so", "-o", "call"],
+        cwd=tmp_path,
+        check=True,
     )
     inputs = model.feed()
     kinds = ["int" if array.dtype == np.int32 else "float" for array in inputs]
@@ -160,7 +177,10 @@ def test_the_migration_pages_example(tmp_path):
 def test_shapes_follow_input_shapes():
     model, shapes = shape_chain(), {0: (3, 4, 6)}
     inputs = [model.values((3, 4, 6), F32)]
-    assert_equal(execute(ext.from_tflite(model.content(), shapes), inputs), litert(model.content(), shapes).run(inputs))
+    assert_equal(
+        execute(ext.from_tflite(model.content(), shapes), inputs),
+        litert(model.content(), shapes).run(inputs),
+    )
 
 
 def test_users_converter_and_unregister(registered):
@@ -188,12 +208,21 @@ def test_refusals_name_their_remedies():
 
 def test_command_hands_over_to_the_original_tvmc(tmp_path):
     model, path = RandomModel(), tmp_path / "shape.tflite"
-    path.write_bytes(model.output(model.op("SHAPE", [model.x((2, 3, 5))], model.y(I64), table=False)).content())
-    assert command("compile", path, "--target", HOST, "-o", tmp_path / "stock.tar", module="tvm.driver.tvmc").returncode
+    path.write_bytes(
+        model.output(model.op("SHAPE", [model.x((2, 3, 5))], model.y(I64), table=False)).content()
+    )
+    assert command(
+        "compile", path, "--target", HOST, "-o", tmp_path / "stock.tar", module="tvm.driver.tvmc"
+    ).returncode
     cross = "--target", ARM["aarch64"][0], "--cross-compiler", "aarch64-linux-gnu-g++"
     assert command("compile", path, *cross, "-o", tmp_path / "arm.tar").returncode == 0
     assert command("compile", path, "--target", HOST, "-o", tmp_path / "host.tar").returncode == 0
-    assert command("run", tmp_path / "host.tar", "-o", tmp_path / "out.npz", module="tvm.driver.tvmc").returncode == 0
+    assert (
+        command(
+            "run", tmp_path / "host.tar", "-o", tmp_path / "out.npz", module="tvm.driver.tvmc"
+        ).returncode
+        == 0
+    )
     assert_equal([np.load(tmp_path / "out.npz")["output_0"]], [np.int64([2, 3, 5])])
 
 
@@ -213,7 +242,14 @@ def test_the_same_command_lines_serve_both_generations(tmp_path):
             "3",
         )
         compiled = command(
-            "compile", *flags, "--input-shapes", "t0:[3,4,6]", "-o", tmp_path / "m.tar", path, python=python
+            "compile",
+            *flags,
+            "--input-shapes",
+            "t0:[3,4,6]",
+            "-o",
+            tmp_path / "m.tar",
+            path,
+            python=python,
         )
         ran = command(
             "run",

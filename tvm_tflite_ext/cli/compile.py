@@ -4,10 +4,11 @@ import argparse
 import os
 from pathlib import Path
 
-from tvm_tflite_ext import driver, tvmc
+from tvm_tflite_ext import driver
+from tvm_tflite_ext.base.errors import PackageError, TargetError
 from tvm_tflite_ext.cli import arguments, output
 from tvm_tflite_ext.cli.retired import add_retired
-from tvm_tflite_ext.errors import PackageError, TargetError
+from tvm_tflite_ext.compat import tvmc
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.files import check_writable, write_atomically
 from tvm_tflite_ext.runtime.package import Package
@@ -22,16 +23,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="module.tar",
         help=".tar (the default) for a package; .so or .a for a library and header",
     )
-    parser.add_argument("--module-name", default="model", metavar="NAME", help="the prefix of the C names")
     parser.add_argument(
-        "--runner", type=Path, metavar="PATH", help="also write a program that runs and times the model"
+        "--module-name", default="model", metavar="NAME", help="the prefix of the C names"
     )
-    parser.add_argument("--strict", action="store_true", help="make warnings about the model errors")
     parser.add_argument(
-        "--dump-code", metavar="KINDS", help=f"write OUTPUT.KIND for each of: {','.join(driver.DUMP_KINDS)}"
+        "--runner",
+        type=Path,
+        metavar="PATH",
+        help="also write a program that runs and times the model",
+    )
+    parser.add_argument(
+        "--strict", action="store_true", help="make warnings about the model errors"
+    )
+    parser.add_argument(
+        "--dump-code",
+        metavar="KINDS",
+        help=f"write OUTPUT.KIND for each of: {','.join(driver.DUMP_KINDS)}",
     )
     arguments.add_target(parser)
-    parser.add_argument("-O", "--opt-level", type=int, choices=range(4), default=3, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "-O", "--opt-level", type=int, choices=range(4), default=3, help=argparse.SUPPRESS
+    )
     parser.add_argument("-f", "--output-format", default="so", help=argparse.SUPPRESS)
     parser.add_argument("--model-format", help=argparse.SUPPRESS)
     add_retired(parser, "compile")
@@ -84,6 +96,9 @@ def _summarize(package: Package, files: dict[Path, bytes]) -> None:
         buffers = sum(info.bytes for info in (*package.inputs, *package.outputs))
         rows.append(("flash", f"{manifest.flash_bytes:,} bytes of code and weights"))
         rows.append(
-            ("RAM", f"{manifest.workspace_bytes + buffers:,} bytes of workspace, inputs and outputs, beside the stack")
+            (
+                "RAM",
+                f"{manifest.workspace_bytes + buffers:,} bytes of workspace, inputs and outputs, beside the stack",
+            )
         )
     output.table(rows)

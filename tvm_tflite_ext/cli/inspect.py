@@ -3,7 +3,7 @@
 import argparse
 
 from tvm_tflite_ext.cli import arguments, output
-from tvm_tflite_ext.inspection import inspect
+from tvm_tflite_ext.verification.inspection import inspect
 
 _CONVERTERS = {"plugin": "this plugin", "user": "your converter", "tvm": "TVM", None: "nobody"}
 
@@ -19,7 +19,11 @@ def execute(options: argparse.Namespace) -> None:
         return output.as_json(found)
     signatures = [("signatures", ", ".join(found.signatures))] if found.signatures else []
     output.table(
-        [*signatures, *output.tensor_rows("input", found.inputs), *output.tensor_rows("output", found.outputs)]
+        [
+            *signatures,
+            *output.tensor_rows("input", found.inputs),
+            *output.tensor_rows("output", found.outputs),
+        ]
     )
     print()
     output.table(

@@ -7,27 +7,42 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from tvm_tflite_ext import generation, tvmc
+from tvm_tflite_ext.base import generation
+from tvm_tflite_ext.base.errors import Error, TargetError
+from tvm_tflite_ext.base.version import VERSION
 from tvm_tflite_ext.cli import compile, inspect, output, run, targets, verify
-from tvm_tflite_ext.errors import Error, TargetError
-from tvm_tflite_ext.version import VERSION
+from tvm_tflite_ext.compat import tvmc
 
 # The original tvmc's exit codes. argparse gives 2 for bad usage.
 NO_COMMAND, FAILED, MISSING_PACKAGE, INTERRUPTED, BROKEN_PIPE = 1, 4, 5, 130, 141
-_COMMANDS = {"compile": compile, "run": run, "verify": verify, "inspect": inspect, "targets": targets}
+_COMMANDS = {
+    "compile": compile,
+    "run": run,
+    "verify": verify,
+    "inspect": inspect,
+    "targets": targets,
+}
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description="Compile .tflite models through Apache TVM, and run them.")
+    parser = argparse.ArgumentParser(
+        description="Compile .tflite models through Apache TVM, and run them."
+    )
     parser.add_argument("--version", action="version", version=VERSION)
-    parser.add_argument("-v", "--verbose", action="count", default=0, help="show where an error arose")
+    parser.add_argument(
+        "-v", "--verbose", action="count", default=0, help="show where an error arose"
+    )
     parser.add_argument("--config", help=argparse.SUPPRESS)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.add_argument(
-            "-v", "--verbose", action="count", default=argparse.SUPPRESS, help="show where an error arose"
+            "-v",
+            "--verbose",
+            action="count",
+            default=argparse.SUPPRESS,
+            help="show where an error arose",
         )
     return parser
 
@@ -36,7 +51,7 @@ def _hand_over(arguments: Sequence[str]) -> int:
     """To TVM's own tvmc, with our converters registered."""
     from tvm.driver.tvmc import main as original
 
-    from tvm_tflite_ext.frontend.hook import register
+    from tvm_tflite_ext.bridge.hook import register
 
     register()
     return original._main(list(arguments))
@@ -51,7 +66,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
     parser = _parser()
     options, unknown = parser.parse_known_args(arguments)
     if other_kinds := [
-        word for word in unknown if word.startswith("--target-") and not word.startswith("--target-llvm-")
+        word
+        for word in unknown
+        if word.startswith("--target-") and not word.startswith("--target-llvm-")
     ]:
         raise TargetError(
             f"{other_kinds[0].partition('=')[0]} belongs to another kind of target; only llvm is supported"

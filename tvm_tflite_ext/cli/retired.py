@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
-from tvm_tflite_ext import tvmc
+from tvm_tflite_ext.base.errors import TargetError
 from tvm_tflite_ext.cli import output
-from tvm_tflite_ext.errors import TargetError
+from tvm_tflite_ext.compat import tvmc
 
 _FIXED_PASSES = "the passes are fixed; --dump-code shows their results"
 _ONE_EXECUTOR = "there is one static executor; `-o model.so` or `-o model.a` gives its C interface"
@@ -19,7 +19,13 @@ _POOL_SETTINGS = (
     "write-latency-cycles",
     "target-burst-bytes",
 )
-_AOT_SETTINGS = ("link-params", "unpacked-api", "interface-api", "workspace-byte-alignment", "constant-byte-alignment")
+_AOT_SETTINGS = (
+    "link-params",
+    "unpacked-api",
+    "interface-api",
+    "workspace-byte-alignment",
+    "constant-byte-alignment",
+)
 # Flags, how many values each takes, and why it is ignored.
 _IGNORED: dict[str, list[tuple[str, Any, str]]] = {
     "compile": [
@@ -32,7 +38,11 @@ _IGNORED: dict[str, list[tuple[str, Any, str]]] = {
             "+",
             "kernels choose their own layout and keep the model's types",
         ),
-        ("--mixed-precision-calculation-type --mixed-precision-acc-type", None, "kernels keep the model's types"),
+        (
+            "--mixed-precision-calculation-type --mixed-precision-acc-type",
+            None,
+            "kernels keep the model's types",
+        ),
         (
             "--executor --runtime --executor-graph-link-params --runtime-cpp-system-lib --runtime-crt-system-lib",
             None,
@@ -40,11 +50,17 @@ _IGNORED: dict[str, list[tuple[str, Any, str]]] = {
         ),
         (" ".join(f"--executor-aot-{name}" for name in _AOT_SETTINGS), None, _ONE_EXECUTOR),
         (
-            " ".join(["--workspace-pools", *(f"--workspace-pools-{name}" for name in _POOL_SETTINGS)]),
+            " ".join(
+                ["--workspace-pools", *(f"--workspace-pools-{name}" for name in _POOL_SETTINGS)]
+            ),
             None,
             "there is one workspace",
         ),
-        ("--dump-offloads", None, "nothing is offloaded; `inspect` shows who converts each operator"),
+        (
+            "--dump-offloads",
+            None,
+            "nothing is offloaded; `inspect` shows who converts each operator",
+        ),
     ],
     "run": [],
 }
@@ -69,4 +85,6 @@ def add_retired(parser: argparse.ArgumentParser, command: str) -> None:
     for action, table in ((_Ignore, _IGNORED), (_Refuse, _REFUSED)):
         for flags, count, reason in table[command]:
             for flag in flags.split():
-                parser.add_argument(flag, action=action, nargs=count, const=reason, help=argparse.SUPPRESS)
+                parser.add_argument(
+                    flag, action=action, nargs=count, const=reason, help=argparse.SUPPRESS
+                )

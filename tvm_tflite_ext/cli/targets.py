@@ -13,7 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     if options.json:
         return output.as_json({name: preset._asdict() for name, preset in PRESETS.items()})
-    host = [("native", "This machine (the default)"), ("llvm", "Any CPU of this machine's architecture")]
+    host = [
+        ("native", "This machine (the default)"),
+        ("llvm", "Any CPU of this machine's architecture"),
+    ]
     output.table(
-        [*host, *((name, *preset[:3]) for name, preset in PRESETS.items())], ("target", "for", "triple", "CPU")
+        [*host, *((name, *preset[:3]) for name, preset in PRESETS.items())],
+        ("target", "for", "triple", "CPU"),
     )

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from tvm_tflite_ext import limits
-from tvm_tflite_ext.errors import Error, InvalidModelError, UnsupportedModelError
+from tvm_tflite_ext.base import limits
+from tvm_tflite_ext.base.errors import Error, InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.model.graph import Graph, Model
 
 
@@ -14,16 +14,24 @@ def check_shape(shape: Sequence[int]) -> None:
     if any(size < 0 for size in shape):
         raise InvalidModelError(f"shape {list(shape)} has a negative size")
     if math.prod(size or 1 for size in shape) > limits.TENSOR_ELEMENTS:
-        raise UnsupportedModelError(f"shape {list(shape)} is above the limit of {limits.TENSOR_ELEMENTS} elements")
+        raise UnsupportedModelError(
+            f"shape {list(shape)} is above the limit of {limits.TENSOR_ELEMENTS} elements"
+        )
 
 
 def structural_problems(model: Model) -> list[Error]:
     if not model.graphs:
         return [InvalidModelError("the model has no subgraph")]
-    messages = [message for graph in model.graphs for message in _dataflow_problems(graph, len(model.graphs))]
+    messages = [
+        message
+        for graph in model.graphs
+        for message in _dataflow_problems(graph, len(model.graphs))
+    ]
     for signature in model.signatures:
         if signature.graph >= len(model.graphs):
-            messages.append(f"signature {signature.key!r} names subgraph {signature.graph}, which does not exist")
+            messages.append(
+                f"signature {signature.key!r} names subgraph {signature.graph}, which does not exist"
+            )
     return [InvalidModelError(message) for message in messages] or _nesting_problems(model)
 
 
@@ -38,7 +46,11 @@ def _dataflow_problems(graph: Graph, graph_count: int) -> Iterator[str]:
     written = set(graph.inputs)
     for operator in graph.operators:
         label = graph.describe(operator)
-        operands = (*(i for i in operator.inputs if i != -1), *operator.outputs, *operator.intermediates)
+        operands = (
+            *(i for i in operator.inputs if i != -1),
+            *operator.outputs,
+            *operator.intermediates,
+        )
         if strays := [i for i in operands if not 0 <= i < count]:
             yield f"{label}: it names tensor {strays[0]}, but the subgraph holds {count}"
             written.update(operator.outputs)
@@ -60,16 +72,29 @@ def _dataflow_problems(graph: Graph, graph_count: int) -> Iterator[str]:
 
 def _nesting_problems(model: Model) -> list[Error]:
     """Peel off, level by level, the subgraphs whose callees are all known to be finite."""
-    calls = {graph.index: [i for op in graph.operators for i in op.called_graphs] for graph in model.graphs}
+    calls = {
+        graph.index: [i for op in graph.operators for i in op.called_graphs]
+        for graph in model.graphs
+    }
     expanded: dict[int, int] = {}
     for _ in range(limits.NESTING + 1):
         ready = [index for index, called in calls.items() if all(i in expanded for i in called)]
         if calls and not ready:
-            return [InvalidModelError(f"subgraphs call each other in a cycle, reached from subgraph {min(calls)}")]
+            return [
+                InvalidModelError(
+                    f"subgraphs call each other in a cycle, reached from subgraph {min(calls)}"
+                )
+            ]
         for index in ready:
-            expanded[index] = len(model.graphs[index].operators) + sum(expanded[i] for i in calls.pop(index))
+            expanded[index] = len(model.graphs[index].operators) + sum(
+                expanded[i] for i in calls.pop(index)
+            )
     if calls:
         return [UnsupportedModelError(f"subgraphs nest deeper than the limit of {limits.NESTING}")]
     if max(expanded.values()) > limits.OPERATORS:
-        return [UnsupportedModelError(f"subgraph calls expand to more than the limit of {limits.OPERATORS} operators")]
+        return [
+            UnsupportedModelError(
+                f"subgraph calls expand to more than the limit of {limits.OPERATORS} operators"
+            )
+        ]
     return []

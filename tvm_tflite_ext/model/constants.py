@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tflite
 
-from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.dtypes import Array, Shape
-from tvm_tflite_ext.errors import InvalidModelError
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.errors import InvalidModelError
 
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
 
@@ -27,7 +27,9 @@ def _elements(raw: Array, type_name: str, count: int) -> Array:
     bits = dtypes.SUB_BYTE_BITS.get(type_name) or 8 * dtypes.item_size(type_name)
     needed = -(-count * bits // 8)
     if raw.size < needed:
-        raise InvalidModelError(f"its buffer holds {raw.size} bytes, but {count} {type_name} values need {needed}")
+        raise InvalidModelError(
+            f"its buffer holds {raw.size} bytes, but {count} {type_name} values need {needed}"
+        )
     raw = raw[:needed]
     if type_name == "bool":
         return raw != 0
@@ -44,7 +46,11 @@ def _sparse_positions(sparsity: Any, shape: Shape) -> Array:
     blocked = [sparsity.BlockMap(i) for i in range(sparsity.BlockMapLength())]
     rank = len(shape)
     consistent = len(order) == sparsity.DimMetadataLength() == rank + len(blocked)
-    if not consistent or sorted(order) != list(range(len(order))) or not all(0 <= axis < rank for axis in blocked):
+    if (
+        not consistent
+        or sorted(order) != list(range(len(order)))
+        or not all(0 <= axis < rank for axis in blocked)
+    ):
         raise InvalidModelError("its sparsity parameters do not match its rank")
     levels = [sparsity.DimMetadata(i) for i in range(len(order))]
     extents, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]
@@ -64,7 +70,12 @@ def _sparse_positions(sparsity: Any, shape: Shape) -> Array:
         counts = np.diff(_index_vector(level.ArraySegmentsType(), level.ArraySegments()))
         indices = _index_vector(level.ArrayIndicesType(), level.ArrayIndices())
         inside = (indices >= 0).all() and (indices < extents[axis]).all()
-        if counts.size != positions.size or (counts < 0).any() or counts.sum() != indices.size or not inside:
+        if (
+            counts.size != positions.size
+            or (counts < 0).any()
+            or counts.sum() != indices.size
+            or not inside
+        ):
             raise InvalidModelError("its sparse indices are inconsistent or leave the tensor")
         positions = np.repeat(positions, counts) + indices * strides[axis]
     return positions
@@ -75,4 +86,6 @@ def _index_vector(kind: int, table: Any) -> Array:
         raise InvalidModelError("a sparse axis lacks its indices")
     vector = _INDEX_VECTORS[kind]()
     vector.Init(table.Bytes, table.Pos)
-    return vector.ValuesAsNumpy().astype(np.int64) if vector.ValuesLength() else np.zeros(0, np.int64)
+    return (
+        vector.ValuesAsNumpy().astype(np.int64) if vector.ValuesLength() else np.zeros(0, np.int64)
+    )

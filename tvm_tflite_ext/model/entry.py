@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from tvm_tflite_ext.dtypes import Shape
-from tvm_tflite_ext.errors import Error, InvalidModelError
+from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.errors import Error, InvalidModelError
 from tvm_tflite_ext.model.check import check_shape
 from tvm_tflite_ext.model.graph import Graph, Model, Signature
 
@@ -47,7 +47,9 @@ class Entry:
         return [name for name, index in names.items() if index == tensor]
 
 
-def choose_entry(model: Model, signature: str | None = None, input_shapes: InputShapes | None = None) -> Entry:
+def choose_entry(
+    model: Model, signature: str | None = None, input_shapes: InputShapes | None = None
+) -> Entry:
     if signature is None:
         chosen = next((s for s in model.signatures if s.graph == 0), None)
     else:
@@ -63,13 +65,23 @@ def choose_entry(model: Model, signature: str | None = None, input_shapes: Input
         raise InvalidModelError("input_shapes must map input names or indices to shapes")
     all_names = tensor_names(graph)
     names = [all_names[i] for i in graph.inputs]
-    aliases = {key: graph.inputs.index(i) for key, i in (chosen.inputs if chosen else {}).items() if i in graph.inputs}
+    aliases = {
+        key: graph.inputs.index(i)
+        for key, i in (chosen.inputs if chosen else {}).items()
+        if i in graph.inputs
+    }
     numbers = {str(i): i for i in range(len(names))}  # As a command line gives them.
-    positions: dict[Any, int] = {**numbers, **aliases, **{key: i for i, name in enumerate(names) for key in (name, i)}}
+    positions: dict[Any, int] = {
+        **numbers,
+        **aliases,
+        **{key: i for i, name in enumerate(names) for key in (name, i)},
+    }
     shapes = [graph.tensors[i].shape for i in graph.inputs]
     for key, shape in (input_shapes or {}).items():
         if key not in positions:
-            raise InvalidModelError(f"input_shapes names {key!r}, but the model's inputs are {names}")
+            raise InvalidModelError(
+                f"input_shapes names {key!r}, but the model's inputs are {names}"
+            )
         shapes[positions[key]] = _resized(shapes[positions[key]], shape, names[positions[key]])
     for name, shape in zip(names, shapes, strict=True):
         try:
@@ -84,7 +96,11 @@ def _resized(default: Shape, wanted: Sequence[int | None], name: str) -> Shape:
     try:
         sizes = [-1 if size is None else operator.index(size) for size in wanted]
     except TypeError:
-        raise InvalidModelError(f"the shape of input {name!r} must be a list of integers, not {wanted!r}") from None
+        raise InvalidModelError(
+            f"the shape of input {name!r} must be a list of integers, not {wanted!r}"
+        ) from None
     if min(sizes, default=0) < 0 and len(sizes) != len(default):
-        raise InvalidModelError(f"shape {sizes} leaves a size open, but input {name!r} has rank {len(default)}")
+        raise InvalidModelError(
+            f"shape {sizes} leaves a size open, but input {name!r} has rank {len(default)}"
+        )
     return tuple(default[axis] if size < 0 else size for axis, size in enumerate(sizes))

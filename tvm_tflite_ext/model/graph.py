@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tvm_tflite_ext.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,11 @@ class Operator:
 
     @property
     def called_graphs(self) -> list[int]:
-        single = [value for key, value in self.options.items() if key.endswith(("subgraph_index", "subgraph"))]
+        single = [
+            value
+            for key, value in self.options.items()
+            if key.endswith(("subgraph_index", "subgraph"))
+        ]
         return [*single, *self.options.get("branch_subgraph_indices", ())]
 
 

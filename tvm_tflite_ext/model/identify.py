@@ -27,14 +27,24 @@ def foreign_kind(content: bytes) -> str | None:
     for start, kind in _FOREIGN_STARTS.items():
         if content.startswith(start):
             return kind
-    if content[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
+    if (
+        content[:512]
+        .lstrip(b"\xef\xbb\xbf \t\r\n")
+        .lower()
+        .startswith((b"<!doctype", b"<html", b"<?xml", b"<head"))
+    ):
         return "an HTML or XML page; download the raw file instead"
     if b"PK\x03\x04" in content[:8]:
         return _archive_kind(content)
     if content[257:262] == b"ustar":
         return "a tar archive; if it is a compiled package, open it with `run` or `load`"
     # An ONNX protobuf opens with its IR version, then a producer name, domain, model version or graph.
-    if len(content) > 2 and content[0] == 0x08 and 0 < content[1] < 32 and content[2] in b"\x12\x1a\x22\x28\x3a":
+    if (
+        len(content) > 2
+        and content[0] == 0x08
+        and 0 < content[1] < 32
+        and content[2] in b"\x12\x1a\x22\x28\x3a"
+    ):
         return "an ONNX model; convert it to TFLite, or use TVM's ONNX frontend"
     return _FOREIGN_IDENTIFIERS.get(content[4:8])
 

@@ -23,7 +23,11 @@ _TABLE_OF = {operator: table for table, users in _TABLE_USERS.items() for operat
 
 
 def enum_names(enum: type) -> dict[int, str]:
-    return {code: name for name, code in vars(enum).items() if isinstance(code, int) and not name.startswith("_")}
+    return {
+        code: name
+        for name, code in vars(enum).items()
+        if isinstance(code, int) and not name.startswith("_")
+    }
 
 
 _FIRST_UNION, _SECOND_UNION = enum_names(tflite.BuiltinOptions), enum_names(tflite.BuiltinOptions2)
@@ -44,7 +48,9 @@ def decode(operator: Any, operator_name: str) -> dict[str, Any]:
     """A missing table, or one that belongs to another operator, gives an empty dictionary."""
     name = table_name(operator_name)
     if name is None:
-        is_case = operator_name == "STABLEHLO_CASE" and operator.BuiltinOptions2Type() == _CASE_OPTIONS
+        is_case = (
+            operator_name == "STABLEHLO_CASE" and operator.BuiltinOptions2Type() == _CASE_OPTIONS
+        )
         return _case_options(operator.BuiltinOptions2()) if is_case else {}
     if _FIRST_UNION.get(operator.BuiltinOptionsType()) == name:
         table = operator.BuiltinOptions()
@@ -69,7 +75,11 @@ def decode(operator: Any, operator_name: str) -> dict[str, Any]:
 def _case_options(table: Any) -> dict[str, Any]:
     """This table is newer than the tflite package's schema."""
     offset = table and table.Offset(4)
-    return {"branch_subgraph_indices": tuple(table.GetVectorAsNumpy(Int32Flags, offset).tolist())} if offset else {}
+    return (
+        {"branch_subgraph_indices": tuple(table.GetVectorAsNumpy(Int32Flags, offset).tolist())}
+        if offset
+        else {}
+    )
 
 
 @functools.cache

@@ -12,15 +12,17 @@ import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
 
-from tvm_tflite_ext import dtypes, limits
-from tvm_tflite_ext.dtypes import Array, Shape
-from tvm_tflite_ext.errors import Error, InvalidModelError, UnsupportedModelError, raise_all
+from tvm_tflite_ext.base import dtypes, limits
+from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.errors import Error, InvalidModelError, UnsupportedModelError, raise_all
 from tvm_tflite_ext.model import constants, options
 from tvm_tflite_ext.model.check import check_shape, structural_problems
 from tvm_tflite_ext.model.graph import Graph, Model, Operator, Quantization, Signature, Tensor
 from tvm_tflite_ext.model.identify import foreign_kind
 
-ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | tflite.Model | Model"
+ModelSource: TypeAlias = (
+    "str | os.PathLike[str] | bytes | bytearray | memoryview | tflite.Model | Model"
+)
 
 _BUILTIN_NAMES = {**options.enum_names(tflite.BuiltinOperator), 209: "STABLEHLO_CASE"}
 # What the flatbuffers package raises when an offset or length leaves the file.
@@ -38,7 +40,9 @@ def read_model(source: ModelSource) -> Model:
     if isinstance(source, tflite.Model):
         source = source._tab.Bytes
     if not isinstance(source, bytes | bytearray | memoryview):
-        raise InvalidModelError(f"a model is a path, bytes or a tflite.Model, not {type(source).__name__}")
+        raise InvalidModelError(
+            f"a model is a path, bytes or a tflite.Model, not {type(source).__name__}"
+        )
     return _parse(bytes(source), "the model")
 
 
@@ -46,14 +50,20 @@ def _read_file(path: Path) -> bytes:
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
-            hint = "convert the SavedModel first" if (path / "saved_model.pb").exists() else "name the .tflite file"
+            hint = (
+                "convert the SavedModel first"
+                if (path / "saved_model.pb").exists()
+                else "name the .tflite file"
+            )
             raise InvalidModelError(f"{str(path)!r} is a folder; {hint}")
         if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
             raise InvalidModelError(f"{str(path)!r} is a device; name a .tflite file")
         _check_file_size(status.st_size)
         return path.read_bytes()
     except (OSError, ValueError) as error:
-        raise InvalidModelError(f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}") from None
+        raise InvalidModelError(
+            f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}"
+        ) from None
 
 
 def _check_file_size(size: int) -> None:
@@ -69,11 +79,19 @@ def _parse(content: bytes, label: str) -> Model:
     try:
         root = tflite.Model.GetRootAs(content, 0)
         if root.Version() != 3:
-            fault = f"has schema version {root.Version()}, not 3" if identified else "is not a TFLite model"
+            fault = (
+                f"has schema version {root.Version()}, not 3"
+                if identified
+                else "is not a TFLite model"
+            )
             raise InvalidModelError(f"{label} {fault}")
         model = _Reader(content, root).model()
     except _OUT_OF_BOUNDS:
-        fault = "is cut short or damaged: an offset points outside the file" if identified else "is not a TFLite model"
+        fault = (
+            "is cut short or damaged: an offset points outside the file"
+            if identified
+            else "is not a TFLite model"
+        )
         raise InvalidModelError(f"{label} {fault}") from None
     raise_all(structural_problems(model))
     return model
@@ -97,21 +115,29 @@ class _Reader:
         self._content, self._root = content, root
         self._problems: list[Error] = []
         # Tables may share vectors, so a small file could otherwise decode to any size.
-        self._left = {"tensors": limits.TENSORS, "operators": limits.OPERATORS, "decoded bytes": limits.FILE_BYTES}
+        self._left = {
+            "tensors": limits.TENSORS,
+            "operators": limits.OPERATORS,
+            "decoded bytes": limits.FILE_BYTES,
+        }
         self._left["operands"] = 8 * limits.TENSORS
         self._limits = dict(self._left)
 
     def model(self) -> Model:
         root = self._root
         graphs = tuple(self._graph(i) for i in self._range(root.SubgraphsLength(), "operands"))
-        signatures = tuple(self._signature(i) for i in self._range(root.SignatureDefsLength(), "operands"))
+        signatures = tuple(
+            self._signature(i) for i in self._range(root.SignatureDefsLength(), "operands")
+        )
         raise_all(self._problems)
         return Model(self._content, graphs, signatures)
 
     def _spend(self, amount: int, what: str) -> None:
         self._left[what] -= amount
         if self._left[what] < 0:
-            raise UnsupportedModelError(f"the model has more than {self._limits[what]} {what}, which is the limit")
+            raise UnsupportedModelError(
+                f"the model has more than {self._limits[what]} {what}, which is the limit"
+            )
 
     def _range(self, length: int, what: str) -> range:
         if 4 * length > len(self._content):
@@ -132,9 +158,14 @@ class _Reader:
         operator_range = self._range(graph.OperatorsLength(), "operators")
         tables = [graph.Tensors(i) for i in self._range(graph.TensorsLength(), "tensors")]
         tensors = [self._tensor(i, table) for i, table in enumerate(tables)]
-        tensors = [self._with_block_scales(*pair, tensors) for pair in zip(tensors, tables, strict=True)]
+        tensors = [
+            self._with_block_scales(*pair, tensors) for pair in zip(tensors, tables, strict=True)
+        ]
         operators = tuple(self._operator(i, graph.Operators(i)) for i in operator_range)
-        inputs, outputs = self._integers(graph.InputsAsNumpy()), self._integers(graph.OutputsAsNumpy())
+        inputs, outputs = (
+            self._integers(graph.InputsAsNumpy()),
+            self._integers(graph.OutputsAsNumpy()),
+        )
         return Graph(index, tuple(tensors), operators, inputs, outputs)
 
     def _tensor(self, index: int, table: Any) -> Tensor:
@@ -154,7 +185,9 @@ class _Reader:
 
     def _data(self, table: Any, type_name: str, shape: Shape) -> Array | None:
         if _int_field(table._tab, _EXTERNAL_BUFFER):
-            raise UnsupportedModelError("its data is in another file; convert the model with its weights inside")
+            raise UnsupportedModelError(
+                "its data is in another file; convert the model with its weights inside"
+            )
         index, count = table.Buffer(), self._root.BuffersLength()
         if index >= count:
             if index:
@@ -181,42 +214,63 @@ class _Reader:
         scales, zero_points = table.ScaleAsNumpy(), _vector(table.ZeroPointAsNumpy())
         self._spend(scales.nbytes, "decoded bytes")
         if zero_points.size not in (0, 1, scales.size):
-            raise InvalidModelError(f"it has {scales.size} scales but {zero_points.size} zero points")
+            raise InvalidModelError(
+                f"it has {scales.size} scales but {zero_points.size} zero points"
+            )
         if (zero_points != zero_points.astype(np.int32)).any():
             raise InvalidModelError("it has a zero point that does not fit 32 bits")
-        zero_points = np.broadcast_to(zero_points if zero_points.size else 0, scales.shape).astype(np.int64)
+        zero_points = np.broadcast_to(zero_points if zero_points.size else 0, scales.shape).astype(
+            np.int64
+        )
         # Old converters gave a bias the axis of its weights.
         axis = table.QuantizedDimension() if len(shape) > 1 and scales.size > 1 else 0
         if scales.size > 1 and not (0 <= axis < len(shape) and shape[axis] == scales.size):
-            raise InvalidModelError(f"it has {scales.size} scales along axis {axis} of shape {list(shape)}")
+            raise InvalidModelError(
+                f"it has {scales.size} scales along axis {axis} of shape {list(shape)}"
+            )
         return Quantization(scales, zero_points, axis)
 
     def _with_block_scales(self, tensor: Tensor, table: Any, tensors: list[Tensor]) -> Tensor:
         parameters = table.Quantization()
-        if parameters is None or parameters.DetailsType() != _BLOCKWISE or parameters.Details() is None:
+        if (
+            parameters is None
+            or parameters.DetailsType() != _BLOCKWISE
+            or parameters.Details() is None
+        ):
             return tensor
         index, zero_index, size = (
-            _int_field(parameters.Details(), slot) for slot in (_BLOCK_SCALES, _BLOCK_ZERO_POINTS, _BLOCK_SIZE)
+            _int_field(parameters.Details(), slot)
+            for slot in (_BLOCK_SCALES, _BLOCK_ZERO_POINTS, _BLOCK_SIZE)
         )
         scales = tensors[index].data if 0 <= index < len(tensors) else None
         zeros = tensors[zero_index].data if 0 < zero_index < len(tensors) else None
         whole_blocks = bool(tensor.shape) and size > 0 and tensor.shape[-1] % size == 0
         if scales is None or not whole_blocks or scales.size * size != math.prod(tensor.shape):
-            raise InvalidModelError(f"tensor {tensor.index} ({tensor.name!r}): its block scales do not fit its shape")
+            raise InvalidModelError(
+                f"tensor {tensor.index} ({tensor.name!r}): its block scales do not fit its shape"
+            )
         scales = scales.astype(np.float32).reshape(*tensor.shape[:-1], -1)
         zero_points = np.zeros(scales.shape, np.int64) if zeros is None else zeros.astype(np.int64)
-        quantization = Quantization(scales, zero_points.reshape(scales.shape), len(tensor.shape) - 1, size)
+        quantization = Quantization(
+            scales, zero_points.reshape(scales.shape), len(tensor.shape) - 1, size
+        )
         return dataclasses.replace(tensor, quantization=quantization)
 
     def _operator(self, index: int, table: Any) -> Operator:
         code_index, count = table.OpcodeIndex(), self._root.OperatorCodesLength()
         if code_index >= count:
-            raise InvalidModelError(f"operator {index} names operator code {code_index}, but the file has {count}")
+            raise InvalidModelError(
+                f"operator {index} names operator code {code_index}, but the file has {count}"
+            )
         code = self._root.OperatorCodes(code_index)
         # The tflite package patches BuiltinCode() to prefer the old field, which new writers may leave at zero.
         builtin = max(code.DeprecatedBuiltinCode(), _int_field(code._tab, 10))
         is_custom = builtin == tflite.BuiltinOperator.CUSTOM
-        name = self._name(code.CustomCode()) if is_custom else _BUILTIN_NAMES.get(builtin, f"BUILTIN_{builtin}")
+        name = (
+            self._name(code.CustomCode())
+            if is_custom
+            else _BUILTIN_NAMES.get(builtin, f"BUILTIN_{builtin}")
+        )
         custom = _vector(table.CustomOptionsAsNumpy())
         if table.LargeCustomOptionsOffset() > 1:
             size, offset = table.LargeCustomOptionsSize(), table.LargeCustomOptionsOffset()
@@ -237,5 +291,8 @@ class _Reader:
         table = self._root.SignatureDefs(index)
         inputs = [table.Inputs(i) for i in self._range(table.InputsLength(), "operands")]
         outputs = [table.Outputs(i) for i in self._range(table.OutputsLength(), "operands")]
-        names = [{self._name(entry.Name()): entry.TensorIndex() for entry in side} for side in (inputs, outputs)]
+        names = [
+            {self._name(entry.Name()): entry.TensorIndex() for entry in side}
+            for side in (inputs, outputs)
+        ]
         return Signature(self._name(table.SignatureKey()), table.SubgraphIndex(), *names)

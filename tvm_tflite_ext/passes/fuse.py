@@ -4,14 +4,14 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
-from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.dtypes import Shape
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.ir.access import Access, coalesce, compose, dense_strides, regroup, split_like
+from tvm_tflite_ext.ir.evaluate import evaluate, every_value
+from tvm_tflite_ext.ir.formula import Element, Formula
+from tvm_tflite_ext.ir.primitives import Map, Reduce
+from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
 from tvm_tflite_ext.passes.graph import Uses
-from tvm_tflite_ext.primitives.access import Access, coalesce, compose, dense_strides, regroup, split_like
-from tvm_tflite_ext.primitives.evaluate import evaluate, every_value
-from tvm_tflite_ext.primitives.formula import Element, Formula
-from tvm_tflite_ext.primitives.program import Buffer, Step, result_grid
-from tvm_tflite_ext.primitives.tensor import Map, Reduce
 
 Read = tuple[Buffer, Access]
 _MOST_INSTRUCTIONS, _MOST_OPERANDS = 256, 16
@@ -19,14 +19,23 @@ _MOST_INSTRUCTIONS, _MOST_OPERANDS = 256, 16
 _MOST_EPILOGUE_INSTRUCTIONS = 96
 # A function of one byte becomes a table when it costs more than this. Most instructions cost one.
 _TABLE_COST = 14
-_COSTS = {"input": 0, "literal": 0, "rescale": 9, "multiply_high": 6, "lookup": _TABLE_COST, "div": 8}
+_COSTS = {
+    "input": 0,
+    "literal": 0,
+    "rescale": 9,
+    "multiply_high": 6,
+    "lookup": _TABLE_COST,
+    "div": 8,
+}
 
 
 def _sources(*steps: Step) -> tuple[str, ...]:
     return tuple(dict.fromkeys(source for step in steps for source in step.sources))
 
 
-def _map_step(shape: Shape, function: Callable[..., Element], reads: Sequence[Read], like: Step) -> Step:
+def _map_step(
+    shape: Shape, function: Callable[..., Element], reads: Sequence[Read], like: Step
+) -> Step:
     """`function` takes one element for each read. Equal reads are made once, and unused ones never."""
 
     def trace(distinct: list[Read]) -> Formula:
@@ -45,7 +54,9 @@ def _map_step(shape: Shape, function: Callable[..., Element], reads: Sequence[Re
 def _inlined(consumer: Step, outer: Map, producer: Step, inner: Map) -> Step | None:
     """One map that computes the producer's elements where the consumer reads them."""
     middle, shape, accesses = producer.results[0], outer.shape, list(outer.accesses)
-    positions = [position for position, operand in enumerate(consumer.operands) if operand is middle]
+    positions = [
+        position for position, operand in enumerate(consumer.operands) if operand is middle
+    ]
     if all(accesses[position].is_identity(shape, middle.size) for position in positions):
         inner_shape, inner_accesses = coalesce(inner.shape, inner.accesses)
         split = split_like(shape, accesses, inner_shape)
@@ -56,7 +67,9 @@ def _inlined(consumer: Step, outer: Map, producer: Step, inner: Map) -> Step | N
     elif inner.formula.is_copy or len(positions) * math.prod(shape) <= middle.size:
         through = {
             position: [
-                found for access in inner.accesses if (found := compose(shape, accesses[position], inner.shape, access))
+                found
+                for access in inner.accesses
+                if (found := compose(shape, accesses[position], inner.shape, access))
             ]
             for position in positions
         }
@@ -65,7 +78,11 @@ def _inlined(consumer: Step, outer: Map, producer: Step, inner: Map) -> Step | N
     else:
         return None
     reads = list(zip(consumer.operands, accesses, strict=True))
-    reads += [read for position in positions for read in zip(producer.operands, through[position], strict=True)]
+    reads += [
+        read
+        for position in positions
+        for read in zip(producer.operands, through[position], strict=True)
+    ]
 
     def fused(*elements: Element) -> Element:
         inputs, rest = list(elements[: len(accesses)]), iter(elements[len(accesses) :])
@@ -73,9 +90,14 @@ def _inlined(consumer: Step, outer: Map, producer: Step, inner: Map) -> Step | N
             inputs[position] = inner.formula(*(next(rest) for _ in producer.operands))
         return outer.formula(*inputs)
 
-    step = _map_step(shape, fused, reads, dataclasses.replace(consumer, sources=_sources(producer, consumer)))
+    step = _map_step(
+        shape, fused, reads, dataclasses.replace(consumer, sources=_sources(producer, consumer))
+    )
     assert isinstance(step.primitive, Map)
-    fits = len(step.primitive.formula.instructions) <= _MOST_INSTRUCTIONS and len(step.operands) <= _MOST_OPERANDS
+    fits = (
+        len(step.primitive.formula.instructions) <= _MOST_INSTRUCTIONS
+        and len(step.operands) <= _MOST_OPERANDS
+    )
     return step if fits else None
 
 
@@ -112,11 +134,15 @@ def tabulate(uses: Uses, step: Step) -> None:
     cost = sum(_COSTS.get(instruction.op, 1) for instruction in formula.instructions)
     if {dtype, formula.dtype} <= set(dtypes.BYTES) and cost > _TABLE_COST:
         table = evaluate(formula, every_value(dtype))
-        step.primitive = dataclasses.replace(function, formula=Formula.trace(lambda x: x.lookup(table), [dtype]))
+        step.primitive = dataclasses.replace(
+            function, formula=Formula.trace(lambda x: x.lookup(table), [dtype])
+        )
 
 
 def _on_grid(function: Map, grid: Shape) -> list[Access] | None:
-    accesses = [found for access in function.accesses if (found := regroup(function.shape, access, grid))]
+    accesses = [
+        found for access in function.accesses if (found := regroup(function.shape, access, grid))
+    ]
     return accesses if len(accesses) == len(function.accesses) else None
 
 
@@ -137,20 +163,29 @@ def absorb_map(uses: Uses, step: Step, own_only: bool = False) -> None:
             continue
         pairs = zip(step.operands, function.accesses, strict=True)
         is_aligned = all(
-            access.is_identity(function.shape, middle.size) for operand, access in pairs if operand is middle
+            access.is_identity(function.shape, middle.size)
+            for operand, access in pairs
+            if operand is middle
         )
         accesses = _on_grid(function, grid) if is_aligned else None
         if accesses is None or any(access.strides[-1] not in (0, 1) for access in accesses):
             continue
-        others = [read for read in zip(step.operands, accesses, strict=True) if read[0] is not middle]
+        others = [
+            read for read in zip(step.operands, accesses, strict=True) if read[0] is not middle
+        ]
         first = producer.epilogue or Map(
             grid, Formula.trace(lambda x: x, [middle.dtype]), (Access(dense_strides(grid)),)
         )
         extras = [*producer.extras, *(buffer for buffer, _ in others)]
 
         def chained(*elements: Element) -> Element:
-            result, rest = first.formula(*elements[: len(first.accesses)]), iter(elements[len(first.accesses) :])
-            return function.formula(*(result if operand is middle else next(rest) for operand in step.operands))
+            result, rest = (
+                first.formula(*elements[: len(first.accesses)]),
+                iter(elements[len(first.accesses) :]),
+            )
+            return function.formula(
+                *(result if operand is middle else next(rest) for operand in step.operands)
+            )
 
         own_type = first.formula.input_types.get(0, middle.dtype)
         formula = Formula.trace(chained, [own_type, *(extra.dtype for extra in extras)])
@@ -168,16 +203,28 @@ def absorb_map(uses: Uses, step: Step, own_only: bool = False) -> None:
 
 def absorb_prologue(uses: Uses, step: Step, widening_only: bool = False) -> None:
     reduction = step.primitive
-    if not isinstance(reduction, Reduce) or step.prologue or uses.only_reader(step.operands[0]) is not step:
+    if (
+        not isinstance(reduction, Reduce)
+        or step.prologue
+        or uses.only_reader(step.operands[0]) is not step
+    ):
         return
-    producer, grid = uses.writer.get(step.operands[0]), (reduction.outer, reduction.extent, reduction.inner)
+    producer, grid = (
+        uses.writer.get(step.operands[0]),
+        (reduction.outer, reduction.extent, reduction.inner),
+    )
     if producer and isinstance(producer.primitive, Map) and step.operands[0] not in step.extras:
         widens = bool(producer.operands) and step.operands[0].bytes > producer.operands[0].bytes
-        if (widens or not widening_only) and (accesses := _on_grid(producer.primitive, grid)) is not None:
+        if (widens or not widening_only) and (
+            accesses := _on_grid(producer.primitive, grid)
+        ) is not None:
             prologue = Map(grid, producer.primitive.formula, tuple(accesses))
             uses.replace(
                 step,
                 dataclasses.replace(
-                    step, prologue=prologue, operands=producer.operands, sources=_sources(producer, step)
+                    step,
+                    prologue=prologue,
+                    operands=producer.operands,
+                    sources=_sources(producer, step),
                 ),
             )

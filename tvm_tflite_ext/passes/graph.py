@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from tvm_tflite_ext.primitives.program import Buffer, Program, Step
+from tvm_tflite_ext.ir.program import Buffer, Program, Step
 
 
 class Uses:

@@ -7,15 +7,16 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from tvm_tflite_ext.frontend.relax_builder import constant_expr
-from tvm_tflite_ext.kernels import functions, select
+from tvm_tflite_ext.bridge.lift import lift
+from tvm_tflite_ext.bridge.relax_builder import constant_expr
+from tvm_tflite_ext.ir.control import Control
+from tvm_tflite_ext.ir.program import Foreign, Opaque, Program, Step
+from tvm_tflite_ext.kernels import select
 from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.passes import fuse
 from tvm_tflite_ext.passes.graph import Uses
-from tvm_tflite_ext.passes.lift import lift
 from tvm_tflite_ext.passes.padding import fold_padding
-from tvm_tflite_ext.primitives.control import Control
-from tvm_tflite_ext.primitives.program import Foreign, Opaque, Program, Step
 
 _REWRITES = (
     # Wide intermediate values disappear into their own kernels before a neighbouring map can draw them away.
@@ -53,7 +54,12 @@ def static_program(module: Any) -> Program:
     program = optimize(lift(module, module["main"]))
     if any(isinstance(step.primitive, Opaque) for step in program.walk()):
         return program
-    fusion = [passes.AnnotateTIROpPattern(), passes.FuseOps(), passes.FuseTIR(), passes.DeadCodeElimination()]
+    fusion = [
+        passes.AnnotateTIROpPattern(),
+        passes.FuseOps(),
+        passes.FuseTIR(),
+        passes.DeadCodeElimination(),
+    ]
     module = tvm.transform.Sequential(fusion)(module)
     return optimize(lift(module, module["main"]))
 
@@ -67,11 +73,15 @@ def with_tuned_kernels(module: Any, isa: Isa, target: Any) -> Any:
         kernel, (result,) = select.build(step, isa), step.results
         arguments = [buffer for buffer in kernel.arguments if buffer is not result]
         callee = blocks.add_func(
-            functions.compiled_for_relax(kernel, [*arguments, result], f"tflite_ext_kernel_{next(numbers)}", target),
+            functions.compiled_for_relax(
+                kernel, [*arguments, result], f"tflite_ext_kernel_{next(numbers)}", target
+            ),
             "tuned",
         )
         exprs = [
-            constant_expr(buffer.data) if buffer.expr is None and buffer.data is not None else buffer.expr
+            constant_expr(buffer.data)
+            if buffer.expr is None and buffer.data is not None
+            else buffer.expr
             for buffer in arguments
         ]
         return relax.call_tir(callee, exprs, result.expr.ty)
@@ -86,18 +96,24 @@ def with_tuned_kernels(module: Any, isa: Isa, target: Any) -> Any:
             }
             rewritten = [
                 relax.BindingBlock(
-                    [relax.VarBinding(b.var, tuned(ours[b.var])) if b.var in ours else b for b in block.bindings]
+                    [
+                        relax.VarBinding(b.var, tuned(ours[b.var])) if b.var in ours else b
+                        for b in block.bindings
+                    ]
                 )
                 for block in function.body.blocks
             ]
             body = relax.SeqExpr(rewritten, function.body.body)
             blocks.update_func(
-                name, relax.Function(function.params, body, function.ret_ty, function.is_pure, function.attrs)
+                name,
+                relax.Function(
+                    function.params, body, function.ret_ty, function.is_pure, function.attrs
+                ),
             )
     passes = relax.transform
-    return tvm.transform.Sequential([passes.Normalize(), passes.ConvertToDataflow(), passes.DeadCodeElimination()])(
-        blocks.get()
-    )
+    return tvm.transform.Sequential(
+        [passes.Normalize(), passes.ConvertToDataflow(), passes.DeadCodeElimination()]
+    )(blocks.get())
 
 
 def relax_pipeline(isa: Isa, target: Any) -> Any:

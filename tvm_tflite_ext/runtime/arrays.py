@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.dtypes import Array, Shape
-from tvm_tflite_ext.errors import ExecutionError
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.errors import ExecutionError
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 
 _ALIGNMENT = 64
@@ -37,27 +37,47 @@ def as_input(value: Any, info: TensorInfo) -> Array:
         return array.view(wanted)  # How .npy files hold it.
     kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
     if array.size and kind not in (
-        "biufc" if wanted.kind == "c" else "biuf" if dtypes.is_float(info.dtype) or not info.scales else "biu"
+        "biufc"
+        if wanted.kind == "c"
+        else "biuf"
+        if dtypes.is_float(info.dtype) or not info.scales
+        else "biu"
     ):
         remedy = "; quantize it as round(x / scale) + zero point" if kind == "f" else ""
         raise ExecutionError(f"{label}, but is {array.dtype.name}{remedy}")
     if array.size and wanted.kind in "biu":
         low, high = dtypes.finite_range(info.dtype)
         if kind == "f" and not (np.floor(array) == array).all():
-            raise ExecutionError(f"{label}, but holds {array.dtype.name} values that are not whole numbers")
+            raise ExecutionError(
+                f"{label}, but holds {array.dtype.name} values that are not whole numbers"
+            )
         if array.min().item() < low or array.max().item() > high:
-            raise ExecutionError(f"{label}, within {low} to {high}, but holds {array.min()} to {array.max()}")
+            raise ExecutionError(
+                f"{label}, within {low} to {high}, but holds {array.min()} to {array.max()}"
+            )
     with np.errstate(over="ignore"):
         return array.astype(wanted)
 
 
 def as_shared(value: Any, info: TensorInfo, writable: bool) -> Array:
     """The very memory of `value`."""
-    array = value._array if isinstance(value, Tensor) else value if isinstance(value, np.ndarray) else None
+    array = (
+        value._array
+        if isinstance(value, Tensor)
+        else value
+        if isinstance(value, np.ndarray)
+        else None
+    )
     array = np.from_dlpack(value) if array is None and hasattr(value, "__dlpack__") else array
-    fits = array is not None and (array.shape, array.dtype) == (info.shape, dtypes.numpy_type(info.dtype))
+    fits = array is not None and (array.shape, array.dtype) == (
+        info.shape,
+        dtypes.numpy_type(info.dtype),
+    )
     if array is None or not (
-        fits and array.flags.c_contiguous and array.flags.aligned and (array.flags.writeable or not writable)
+        fits
+        and array.flags.c_contiguous
+        and array.flags.aligned
+        and (array.flags.writeable or not writable)
     ):
         raise ExecutionError(
             f"to share its memory, {info.name!r} must be a contiguous{', writable' * writable} array of {info}"

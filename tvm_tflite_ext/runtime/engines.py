@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.dtypes import Array
-from tvm_tflite_ext.errors import ExecutionError, PackageError, last_line, printable
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.errors import ExecutionError, PackageError, last_line, printable
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.arrays import aligned_zeros
 from tvm_tflite_ext.runtime.emulator import emulator_command
@@ -46,14 +46,22 @@ class Engine(ABC):
 
 
 def start(
-    manifest: Manifest, files: Mapping[str, bytes], threads: int, inputs: list[Array], outputs: list[Array]
+    manifest: Manifest,
+    files: Mapping[str, bytes],
+    threads: int,
+    inputs: list[Array],
+    outputs: list[Array],
 ) -> Engine:
     if names.SHARED_LIBRARY not in files:
-        raise PackageError(f"a package for {manifest.triple} cannot run here; link its library into your firmware")
+        raise PackageError(
+            f"a package for {manifest.triple} cannot run here; link its library into your firmware"
+        )
     is_host = platform.system() == "Linux" and platform.machine().startswith(manifest.architecture)
     if manifest.executor != "static":
         if not is_host:
-            raise PackageError(f"this package needs TVM's VM on {manifest.triple}, which cannot be emulated here")
+            raise PackageError(
+                f"this package needs TVM's VM on {manifest.triple}, which cannot be emulated here"
+            )
         return _Vm(manifest, files, inputs, outputs)
     return (_Native if is_host else _Emulated)(manifest, files, threads, inputs, outputs)
 
@@ -78,14 +86,26 @@ def _unload(handle: int, destroy: Any, pool: ctypes.c_void_p) -> None:
 
 class _Native(Engine):
     def __init__(
-        self, manifest: Manifest, files: Mapping[str, bytes], threads: int, inputs: list[Array], outputs: list[Array]
+        self,
+        manifest: Manifest,
+        files: Mapping[str, bytes],
+        threads: int,
+        inputs: list[Array],
+        outputs: list[Array],
     ) -> None:
         super().__init__(manifest, inputs, outputs)
         with _unpacked(files, names.SHARED_LIBRARY) as folder:
             library = ctypes.CDLL(str(folder / names.SHARED_LIBRARY))
             self._init, self._run, self._profile, self._error, create, destroy = (
                 library[f"{manifest.module_name}_{name}"]
-                for name in ("init", "run_parallel", "profile", "error", "pool_create", "pool_destroy")
+                for name in (
+                    "init",
+                    "run_parallel",
+                    "profile",
+                    "error",
+                    "pool_create",
+                    "pool_destroy",
+                )
             )
         create.restype, self._error.restype = ctypes.c_void_p, ctypes.c_char_p
         self._pool = ctypes.c_void_p(create(threads))
@@ -129,7 +149,12 @@ class _Emulated(Engine):
     is_emulated = True
 
     def __init__(
-        self, manifest: Manifest, files: Mapping[str, bytes], threads: int, inputs: list[Array], outputs: list[Array]
+        self,
+        manifest: Manifest,
+        files: Mapping[str, bytes],
+        threads: int,
+        inputs: list[Array],
+        outputs: list[Array],
     ) -> None:
         super().__init__(manifest, inputs, outputs)
         command, pipe = emulator_command(manifest), subprocess.PIPE
@@ -164,10 +189,16 @@ class _Emulated(Engine):
 
 class _Vm(Engine):
     def __init__(
-        self, manifest: Manifest, files: Mapping[str, bytes], inputs: list[Array], outputs: list[Array]
+        self,
+        manifest: Manifest,
+        files: Mapping[str, bytes],
+        inputs: list[Array],
+        outputs: list[Array],
     ) -> None:
         super().__init__(manifest, inputs, outputs)
-        if missing := sorted(set(manifest.cpu_flags) - set(Path("/proc/cpuinfo").read_text().split())):
+        if missing := sorted(
+            set(manifest.cpu_flags) - set(Path("/proc/cpuinfo").read_text().split())
+        ):
             raise PackageError(
                 f"this CPU lacks {', '.join(missing)}, which the model was compiled for; compile it again"
             )
@@ -176,12 +207,18 @@ class _Vm(Engine):
             from tvm import relax
 
             with _unpacked(files, names.SHARED_LIBRARY) as folder:
-                machine = relax.VirtualMachine(tvm.runtime.load_module(str(folder / names.SHARED_LIBRARY)), tvm.cpu())
+                machine = relax.VirtualMachine(
+                    tvm.runtime.load_module(str(folder / names.SHARED_LIBRARY)), tvm.cpu()
+                )
         except (ImportError, RuntimeError) as error:
-            raise PackageError(f"this package needs the VM of apache-tvm 0.27: {last_line(error)}") from None
+            raise PackageError(
+                f"this package needs the VM of apache-tvm 0.27: {last_line(error)}"
+            ) from None
         self._main, self._tensor = machine["main"], tvm.runtime.tensor
         self._initial = [
-            np.load(io.BytesIO(files[name])) for name in map(names.state_file, range(len(files))) if name in files
+            np.load(io.BytesIO(files[name]))
+            for name in map(names.state_file, range(len(files)))
+            if name in files
         ]
         self.reset()
 
@@ -196,7 +233,11 @@ class _Vm(Engine):
             raise ExecutionError(f"TVM's VM failed: {last_line(error)}") from None
         for index, info in enumerate(self.manifest.outputs):
             array = results[index].numpy()
-            array = array.view(dtypes.numpy_type(info.dtype))[..., 0] if info.dtype.startswith("complex") else array
+            array = (
+                array.view(dtypes.numpy_type(info.dtype))[..., 0]
+                if info.dtype.startswith("complex")
+                else array
+            )
             if self.outputs[index].shape == array.shape:
                 self.outputs[index][...] = array
             else:
@@ -204,7 +245,10 @@ class _Vm(Engine):
         self._states, which = results[len(self.outputs) :], self.manifest.status_state
         if which is None:
             return 0
-        status, self._states[which] = int(self._states[which].numpy()), self._tensor(self._initial[which])
+        status, self._states[which] = (
+            int(self._states[which].numpy()),
+            self._tensor(self._initial[which]),
+        )
         return status
 
     def profile(self, seconds: Array) -> int:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tvm_tflite_ext import limits
-from tvm_tflite_ext.errors import ExecutionError
+from tvm_tflite_ext.base import limits
+from tvm_tflite_ext.base.errors import ExecutionError
 from tvm_tflite_ext.runtime import engines
 from tvm_tflite_ext.runtime.arrays import Tensor, aligned_zeros, as_input, as_shared
 from tvm_tflite_ext.runtime.manifest import Manifest, TensorInfo
@@ -23,7 +23,10 @@ _FUNCTIONS = (
 
 def _pairs(key: Key | None, value: Any, params: Mapping[str, Any]) -> list[tuple[Key, Any]]:
     """A value without a key is an input that is itself named "value"."""
-    return [*([] if key is None and value is None else [("value" if key is None else key, value)]), *params.items()]
+    return [
+        *([] if key is None and value is None else [("value" if key is None else key, value)]),
+        *params.items(),
+    ]
 
 
 class _Side:
@@ -31,7 +34,9 @@ class _Side:
 
     def __init__(self, kind: str, infos: Sequence[TensorInfo]) -> None:
         self._kind, self.infos = kind, infos
-        self.arrays = [aligned_zeros(tuple(max(size, 0) for size in info.shape), info.dtype) for info in infos]
+        self.arrays = [
+            aligned_zeros(tuple(max(size, 0) for size in info.shape), info.dtype) for info in infos
+        ]
         self.names = {alias: index for index, info in enumerate(infos) for alias in info.aliases}
         self.names.update((info.name, index) for index, info in reversed(list(enumerate(infos))))
 
@@ -44,7 +49,9 @@ class _Side:
             f"{index}: {' or '.join(map(repr, (info.name, *info.aliases)))}, {info}"
             for index, info in enumerate(self.infos)
         )
-        raise ExecutionError(f"there is no {self._kind} {key!r}; the {self._kind}s are {listed or 'none'}")
+        raise ExecutionError(
+            f"there is no {self._kind} {key!r}; the {self._kind}s are {listed or 'none'}"
+        )
 
 
 class Executor:
@@ -52,11 +59,18 @@ class Executor:
 
     def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int = 1) -> None:
         if not isinstance(threads, int | np.integer) or not 1 <= threads <= limits.THREADS:
-            raise ExecutionError(f"threads must be a whole number from 1 to {limits.THREADS}, not {threads!r}")
+            raise ExecutionError(
+                f"threads must be a whole number from 1 to {limits.THREADS}, not {threads!r}"
+            )
         self._manifest, self._lock = manifest, threading.Lock()
-        self._inputs, self._outputs = _Side("input", manifest.inputs), _Side("output", manifest.outputs)
+        self._inputs, self._outputs = (
+            _Side("input", manifest.inputs),
+            _Side("output", manifest.outputs),
+        )
         self._own_inputs = list(self._inputs.arrays)
-        self._engine = engines.start(manifest, files, int(threads), self._inputs.arrays, self._outputs.arrays)
+        self._engine = engines.start(
+            manifest, files, int(threads), self._inputs.arrays, self._outputs.arrays
+        )
 
     @property
     def is_emulated(self) -> bool:
@@ -73,14 +87,22 @@ class Executor:
         """Runs read this array itself, until the input is set again."""
         for name, array in _pairs(key, value, params):
             index = self._inputs.index(name)
-            self._bind(self._inputs, index, as_shared(array, self._inputs.infos[index], writable=False))
+            self._bind(
+                self._inputs, index, as_shared(array, self._inputs.infos[index], writable=False)
+            )
 
     def set_output_zero_copy(self, key: Key, value: Any) -> None:
         index = self._outputs.index(key)
-        self._bind(self._outputs, index, as_shared(value, self._outputs.infos[index], writable=True))
+        self._bind(
+            self._outputs, index, as_shared(value, self._outputs.infos[index], writable=True)
+        )
 
     def _bind(self, side: _Side, index: int, array: Any) -> None:
-        outputs = [other for i, other in enumerate(self._outputs.arrays) if side is self._inputs or i != index]
+        outputs = [
+            other
+            for i, other in enumerate(self._outputs.arrays)
+            if side is self._inputs or i != index
+        ]
         inputs = self._inputs.arrays if side is self._outputs else []
         if any(np.may_share_memory(array, other) for other in outputs + inputs):
             raise ExecutionError("an output must not share its memory with another input or output")
@@ -135,14 +157,18 @@ class Executor:
         """The weights are linked into the library, so only an empty dictionary of parameters fits."""
         # TVM's format has two words of header, then the number of entries.
         if any(bytes(params_bytes)[16:24]):
-            raise ExecutionError("the weights are linked into the library; to change them, compile the model again")
+            raise ExecutionError(
+                "the weights are linked into the library; to change them, compile the model again"
+            )
 
     def share_params(self, other: "Executor", params_bytes: bytes) -> None:
         self.load_params(params_bytes)
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         if name not in _FUNCTIONS:
-            raise ExecutionError(f"there is no function {name!r}; there are {', '.join(_FUNCTIONS)}")
+            raise ExecutionError(
+                f"there is no function {name!r}; there are {', '.join(_FUNCTIONS)}"
+            )
         return getattr(self, name)
 
     def benchmark(

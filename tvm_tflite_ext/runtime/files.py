@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from tvm_tflite_ext.errors import PackageError
+from tvm_tflite_ext.base.errors import PackageError
 
 
 def check_writable(path: Path) -> None:
@@ -28,14 +28,18 @@ def write_atomically(contents: Mapping[Path, bytes], executable: Collection[Path
                 continue
             drafts[path] = path.resolve().with_name(f".{secrets.token_hex(8)}.part")
             mode = 0o777 if path in executable else 0o666
-            with open(drafts[path], "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            with open(
+                drafts[path], "xb", opener=lambda name, flags: os.open(name, flags, mode)
+            ) as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
         for path, draft in drafts.items():
             draft.replace(path.resolve())
     except (OSError, ValueError) as error:
-        raise PackageError(f"cannot write {str(path)!r}: {getattr(error, 'strerror', error)}") from None
+        raise PackageError(
+            f"cannot write {str(path)!r}: {getattr(error, 'strerror', error)}"
+        ) from None
     finally:
         for draft in drafts.values():
             with contextlib.suppress(OSError):

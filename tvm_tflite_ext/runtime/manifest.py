@@ -7,10 +7,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.dtypes import Shape
-from tvm_tflite_ext.errors import PackageError, last_line
-from tvm_tflite_ext.version import VERSION
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.errors import PackageError, last_line
+from tvm_tflite_ext.base.version import VERSION
 
 FORMAT, FORMAT_VERSION = "tvm-tflite-ext", 1
 MANIFEST, HEADER, SHARED_LIBRARY, STATIC_LIBRARY = "manifest.json", "model.h", "model.so", "model.a"
@@ -38,7 +38,11 @@ class TensorInfo:
         return math.prod(self.shape) * dtypes.item_size(self.dtype)
 
     def __str__(self) -> str:
-        quantized = f", scale {self.scales[0]:.6g}, zero point {self.zero_points[0]}" if len(self.scales) == 1 else ""
+        quantized = (
+            f", scale {self.scales[0]:.6g}, zero point {self.zero_points[0]}"
+            if len(self.scales) == 1
+            else ""
+        )
         return f"{self.dtype} {list(self.shape)}{quantized}"
 
 
@@ -67,7 +71,12 @@ class Manifest:
     written_by: str = VERSION
 
     def dumps(self, checksums: dict[str, str]) -> bytes:
-        fields = {"format": FORMAT, "format_version": FORMAT_VERSION, **dataclasses.asdict(self), "files": checksums}
+        fields = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            **dataclasses.asdict(self),
+            "files": checksums,
+        }
         return json.dumps({**fields, "checksum": _checksum(fields)}, indent=1).encode()
 
     @staticmethod
@@ -101,4 +110,6 @@ def _checksum(fields: dict[str, Any]) -> str:
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
+    }

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tvm_tflite_ext import limits
-from tvm_tflite_ext.errors import PackageError
+from tvm_tflite_ext.base import limits
+from tvm_tflite_ext.base.errors import PackageError
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.runtime.files import write_atomically
@@ -52,18 +52,34 @@ class Package:
         if library is None:
             return {path: self.archive()}
         if self.manifest.executor != "static":
-            raise PackageError("this model needs TVM's VM, so it has no C interface; save it as a .tar")
+            raise PackageError(
+                "this model needs TVM's VM, so it has no C interface; save it as a .tar"
+            )
         if library not in self.files:
-            remedy = "compile it with static_library=True" if library == names.STATIC_LIBRARY else "save it as a .a"
+            remedy = (
+                "compile it with static_library=True"
+                if library == names.STATIC_LIBRARY
+                else "save it as a .a"
+            )
             raise PackageError(f"this package has no {path.suffix} library; {remedy}")
         return {path: self.files[library], path.with_suffix(".h"): self.files[names.HEADER]}
 
     def archive(self) -> bytes:
-        checksums = {name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()}
-        with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w", format=tarfile.USTAR_FORMAT) as archive:
-            for name, content in {names.MANIFEST: self.manifest.dumps(checksums), **self.files}.items():
+        checksums = {
+            name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()
+        }
+        with tarfile.open(
+            fileobj=(stream := io.BytesIO()), mode="w", format=tarfile.USTAR_FORMAT
+        ) as archive:
+            for name, content in {
+                names.MANIFEST: self.manifest.dumps(checksums),
+                **self.files,
+            }.items():
                 member = tarfile.TarInfo(name)
-                member.size, member.mode = len(content), 0o755 if name in (names.RUNNER, names.SERVER) else 0o644
+                member.size, member.mode = (
+                    len(content),
+                    0o755 if name in (names.RUNNER, names.SERVER) else 0o644,
+                )
                 archive.addfile(member, io.BytesIO(content))
         return stream.getvalue()
 
@@ -76,7 +92,9 @@ def load(path: str | os.PathLike[str]) -> Package:
         members = _members(Path(path))
         if names.MANIFEST not in members:
             if members.keys() & {"mod.so", "mod.tar", "mod.json", "lib.so", "lib.tar"}:
-                raise PackageError("it comes from TVM's original tvmc; compile the .tflite file again")
+                raise PackageError(
+                    "it comes from TVM's original tvmc; compile the .tflite file again"
+                )
             raise PackageError("it has no manifest, so it is no package")
         manifest, checksums = Manifest.loads(members[names.MANIFEST])
         for name, checksum in checksums.items():
@@ -97,7 +115,9 @@ def _members(path: Path) -> dict[str, bytes]:
             start = file.read(8)
             if start[4:] == b"TFL3" or start.startswith(b"\x7fELF"):
                 kind = (
-                    "a .tflite model; compile it first" if start[4:] == b"TFL3" else "a bare library; compile to a .tar"
+                    "a .tflite model; compile it first"
+                    if start[4:] == b"TFL3"
+                    else "a bare library; compile to a .tar"
                 )
                 raise PackageError(f"it is {kind}")
             file.seek(0)

@@ -28,9 +28,7 @@ class BenchmarkResult:
         )
 
     def __repr__(self) -> str:
-        return (
-            f"BenchmarkResult(min={self.min}, mean={self.mean}, median={self.median}, max={self.max}, std={self.std})"
-        )
+        return f"BenchmarkResult(min={self.min}, mean={self.mean}, median={self.median}, max={self.max}, std={self.std})"
 
 
 @dataclass(frozen=True)

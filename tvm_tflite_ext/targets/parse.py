@@ -10,7 +10,7 @@ from typing import Any
 
 import tvm
 
-from tvm_tflite_ext.errors import TargetError, last_line
+from tvm_tflite_ext.base.errors import TargetError, last_line
 from tvm_tflite_ext.targets.presets import PRESETS
 
 NATIVE = "native"
@@ -63,12 +63,19 @@ def _as_dictionary(target: Any) -> Mapping[str, Any]:
     if isinstance(target, Mapping):
         return target
     if not isinstance(target, str | os.PathLike):
-        raise TargetError(f"a target is a string, a dictionary or a tvm.target.Target, not {type(target).__name__}")
+        raise TargetError(
+            f"a target is a string, a dictionary or a tvm.target.Target, not {type(target).__name__}"
+        )
     text = str(target).strip()
     if text.lower() == NATIVE:
         return {"kind": "llvm", "mcpu": NATIVE}
     if preset := PRESETS.get(text.lower()):
-        return {"kind": "llvm", "mtriple": preset.triple, "mcpu": preset.cpu, "mattr": preset.features}
+        return {
+            "kind": "llvm",
+            "mtriple": preset.triple,
+            "mcpu": preset.cpu,
+            "mattr": preset.features,
+        }
     try:
         if text.split()[:1] == ["llvm"]:
             pairs = (word.lstrip("-").partition("=") for word in shlex.split(text)[1:])

@@ -10,11 +10,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tvm_tflite_ext.errors import TargetError, printable
+from tvm_tflite_ext.base.errors import TargetError, printable
 from tvm_tflite_ext.targets.target import Target
 
 _OLDEST_GLIBC = {"riscv64": "2.27"}
-_GNU_PREFIXES = {"aarch64": "aarch64-linux-gnu", "arm": "arm-linux-gnueabihf", "x86_64": "x86_64-linux-gnu"}
+_GNU_PREFIXES = {
+    "aarch64": "aarch64-linux-gnu",
+    "arm": "arm-linux-gnueabihf",
+    "x86_64": "x86_64-linux-gnu",
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,13 @@ class Toolchain:
 def _run(command: Sequence[str], folder: Path) -> None:
     try:
         done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
         )
     except OSError as error:
         raise TargetError(f"cannot run {command[0]!r}: {error.strerror}") from None
@@ -47,13 +57,17 @@ def find_toolchain(
     extra = tuple(shlex.split(options) if isinstance(options, str) else options or ())
     if cross_compiler:
         return _named(os.fspath(cross_compiler), extra, target)
-    if target.is_host and (found := shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")):
+    if target.is_host and (
+        found := shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
+    ):
         return Toolchain((found, *extra), ("ar",))
     if target.is_android:
         raise TargetError("an Android library needs the NDK's clang; name it with --cross-compiler")
     if importlib.util.find_spec("ziglang") is None:
         example = (
-            "arm-none-eabi" if target.is_bare_metal else _GNU_PREFIXES.get(target.architecture, target.architecture)
+            "arm-none-eabi"
+            if target.is_bare_metal
+            else _GNU_PREFIXES.get(target.architecture, target.architecture)
         )
         raise TargetError(
             f"linking for {target.triple} needs a C compiler: install the `cross` extra (pip install ziglang), "
@@ -66,8 +80,16 @@ def find_toolchain(
 def _zig_target(target: Target) -> list[str]:
     environment = target.triple.split("-")[-1]
     if target.is_bare_metal:
-        return ["-target", f"thumb-freestanding-{environment}", f"-mcpu={target.cpu.replace('-', '_')}"]
-    version = f".{_OLDEST_GLIBC.get(target.architecture, '2.17')}" if environment.startswith("gnu") else ""
+        return [
+            "-target",
+            f"thumb-freestanding-{environment}",
+            f"-mcpu={target.cpu.replace('-', '_')}",
+        ]
+    version = (
+        f".{_OLDEST_GLIBC.get(target.architecture, '2.17')}"
+        if environment.startswith("gnu")
+        else ""
+    )
     return ["-target", f"{target.architecture}-linux-{environment}{version}"]
 
 

@@ -16,7 +16,11 @@ _FUSED = {"converts_halves": True, "has_fma": True}
 _VNNI = X86("AVX-512 VNNI", 16, 32, has_vnni=True, **_FUSED)
 # The first row whose architecture and features a target has.
 TABLE: tuple[tuple[str, Set[str], Isa], ...] = (
-    ("x86_64", {*_AVX512, "avx512vnni", "avx512vbmi", "sse4a"}, replace(_VNNI, has_vbmi=True, splits_vectors=True)),
+    (
+        "x86_64",
+        {*_AVX512, "avx512vnni", "avx512vbmi", "sse4a"},
+        replace(_VNNI, has_vbmi=True, splits_vectors=True),
+    ),
     ("x86_64", {*_AVX512, "avx512vnni", "avx512vbmi"}, replace(_VNNI, has_vbmi=True)),
     ("x86_64", {*_AVX512, "avx512vnni"}, _VNNI),
     ("x86_64", _AVX512, X86("AVX-512", 16, 32, **_FUSED)),
@@ -32,4 +36,6 @@ TABLE: tuple[tuple[str, Set[str], Isa], ...] = (
 
 
 def pick(architecture: str, features: Set[str]) -> Isa:
-    return next((isa for name, needs, isa in TABLE if name == architecture and needs <= features), PORTABLE)
+    return next(
+        (isa for name, needs, isa in TABLE if name == architecture and needs <= features), PORTABLE
+    )

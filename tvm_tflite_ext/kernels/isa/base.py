@@ -7,12 +7,12 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 from tvm import tirx
 
-from tvm_tflite_ext import dtypes
-from tvm_tflite_ext.dtypes import Array
-from tvm_tflite_ext.kernels import vectors as v
-from tvm_tflite_ext.kernels.code import Code
-from tvm_tflite_ext.kernels.vectors import Bundle, Expr
-from tvm_tflite_ext.primitives.formula import Instruction
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.ir.formula import Instruction
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.vectors import Bundle, Expr
 
 # A table with one column per channel, and the function that rescales a vector given its vectors from the rows.
 Rescaling: TypeAlias = tuple[list[Array], Callable[[Code, Expr, Sequence[Expr]], Expr]]
@@ -50,7 +50,9 @@ class Dot:
         """One unit of `inputs` in every lane."""
         if self.depth == 1:
             return v.splat(v.part(inputs, unit, 1), self.lanes)
-        return v.bits(v.splat(v.part(v.bits(inputs, "int32"), unit, 1), self.lanes), self.input_type)
+        return v.bits(
+            v.splat(v.part(v.bits(inputs, "int32"), unit, 1), self.lanes), self.input_type
+        )
 
     def interleave(self, rows: Bundle) -> Expr:
         """`depth` vectors as one whose units each hold one lane of all of them."""
@@ -62,14 +64,23 @@ class Dot:
     def add(self, total: Expr, inputs: Expr, weights: Expr) -> Expr:
         if dtypes.is_float(self.sum_type):
             return add_product(total, inputs, weights, self.in_order)
-        return tirx.Add(total, tirx.Mul(v.cast(inputs, self.sum_type), v.cast(weights, self.sum_type)))
+        return tirx.Add(
+            total, tirx.Mul(v.cast(inputs, self.sum_type), v.cast(weights, self.sum_type))
+        )
 
-    def step(self, code: Code, sums: list[Bundle], inputs: Bundle, unit: int, weights: Bundle) -> list[Bundle]:
+    def step(
+        self, code: Code, sums: list[Bundle], inputs: Bundle, unit: int, weights: Bundle
+    ) -> list[Bundle]:
         """One unit for a whole tile: `sums` has a row per input and a column per weight vector."""
         rows = []
         for row, loaded in zip(sums, inputs, strict=True):
             spread = code.let(self.spread(loaded, unit))
-            rows.append([code.let(self.add(total, spread, w)) for total, w in zip(row, weights, strict=True)])
+            rows.append(
+                [
+                    code.let(self.add(total, spread, w))
+                    for total, w in zip(row, weights, strict=True)
+                ]
+            )
         return rows
 
     def exchange(self, code: Code, sums: list[Bundle]) -> list[Bundle]:
@@ -98,7 +109,11 @@ class Isa:
         return Dot(self.lanes, "float32", "float32", "float32", temporaries=1)
 
     def real_dot(self, in_order: bool) -> Dot:
-        return replace(self.float_dot(), in_order=True, temporaries=1) if in_order else self.float_dot()
+        return (
+            replace(self.float_dot(), in_order=True, temporaries=1)
+            if in_order
+            else self.float_dot()
+        )
 
     def short_dot(self) -> Dot:
         """For 16-bit inputs and weights."""
@@ -122,7 +137,9 @@ class Isa:
         if op == "multiply_add" and dtypes.is_float(instruction.dtype):
             return each(code, lambda *vectors: v.lanewise("llvm.fmuladd", *vectors), args)
         if op == "rescale" and v.lanes_of(first) == self.lanes:
-            multipliers, shifts = (np.full(self.lanes, number, np.int32) for number in instruction.params)
+            multipliers, shifts = (
+                np.full(self.lanes, number, np.int32) for number in instruction.params
+            )
             if found := self.rescaling(multipliers, shifts, False):
                 rows = [code.let(v.const_vector(row)) for row in found[0]]
                 return each(code, lambda x: found[1](code, x, rows), args)
@@ -130,14 +147,20 @@ class Isa:
 
 
 def add_product(total: Expr, a: Expr, b: Expr, in_order: bool) -> Expr:
-    return tirx.Add(total, v.rounded_product(a, b)) if in_order else v.lanewise("llvm.fmuladd", a, b, total)
+    return (
+        tirx.Add(total, v.rounded_product(a, b))
+        if in_order
+        else v.lanewise("llvm.fmuladd", a, b, total)
+    )
 
 
 def each(code: Code, function: Callable[..., Expr], args: Sequence[Bundle]) -> Bundle:
     return [code.let(function(*vectors)) for vectors in zip(*args, strict=True)]
 
 
-def by_register(code: Code, bundle: Bundle, count: int, function: Callable[[Bundle], Expr]) -> Bundle:
+def by_register(
+    code: Code, bundle: Bundle, count: int, function: Callable[[Bundle], Expr]
+) -> Bundle:
     """Apply a function from `count` vectors to one with as many lanes as they have together."""
     results: Bundle = []
     for start in range(0, len(bundle), count):
@@ -155,7 +178,11 @@ def within(vector: Expr, low: int, high: int) -> Expr:
 
 
 def is_byte_table(instruction: Instruction, args: list[Bundle]) -> bool:
-    return instruction.op == "lookup" and instruction.dtype in dtypes.BYTES and v.element_of(args[0][0]) in dtypes.BYTES
+    return (
+        instruction.op == "lookup"
+        and instruction.dtype in dtypes.BYTES
+        and v.element_of(args[0][0]) in dtypes.BYTES
+    )
 
 
 def narrows_to_bytes(instruction: Instruction, args: list[Bundle], lanes: int) -> bool:

@@ -7,9 +7,8 @@ from typing import ClassVar
 import numpy as np
 from tvm import tirx
 
-from tvm_tflite_ext.dtypes import Array
-from tvm_tflite_ext.kernels import vectors as v
-from tvm_tflite_ext.kernels.code import Code
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.ir.formula import Instruction
 from tvm_tflite_ext.kernels.isa.base import (
     Dot,
     Isa,
@@ -20,10 +19,16 @@ from tvm_tflite_ext.kernels.isa.base import (
     narrows_to_bytes,
     within,
 )
-from tvm_tflite_ext.kernels.vectors import Bundle, Expr
-from tvm_tflite_ext.primitives.formula import Instruction
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.vectors import Bundle, Expr
 
-_ARMV7_NAMES = {"sqrdmulh": "vqrdmulh", "srshl": "vrshifts", "sqxtn": "vqmovns", "sqxtun": "vqmovnsu"}
+_ARMV7_NAMES = {
+    "sqrdmulh": "vqrdmulh",
+    "srshl": "vrshifts",
+    "sqxtn": "vqmovns",
+    "sqxtun": "vqmovnsu",
+}
 
 
 @dataclass(frozen=True)
@@ -38,20 +43,29 @@ class _WideningDot(Dot):
     def arrange(self, weights: Array) -> Array:
         return weights.reshape(*weights.shape[:-1], 2, 2).swapaxes(-2, -3).reshape(weights.shape)
 
-    def step(self, code: Code, sums: list[Bundle], inputs: Bundle, unit: int, weights: Bundle) -> list[Bundle]:
+    def step(
+        self, code: Code, sums: list[Bundle], inputs: Bundle, unit: int, weights: Bundle
+    ) -> list[Bundle]:
         halves = [[code.let(v.cast(half, "int16")) for half in v.split(w, 8)] for w in weights]
         rows = []
         for row, loaded in zip(sums, inputs, strict=True):
             pairs = [v.part(v.bits(loaded, "int16"), 2 * unit + which, 1) for which in (0, 1)]
             spread = [code.let(v.cast(v.bits(v.splat(pair, 4), "int8"), "int16")) for pair in pairs]
-            rows.append([code.let(self._add(total, spread, w)) for total, w in zip(row, halves, strict=True)])
+            rows.append(
+                [
+                    code.let(self._add(total, spread, w))
+                    for total, w in zip(row, halves, strict=True)
+                ]
+            )
         return rows
 
     def _add(self, total: Expr, inputs: Bundle, weights: Bundle) -> Expr:
         products = list(map(tirx.Mul, inputs, weights))
         for product in [tirx.Add(*products)] if self.products_fit else products:
             if self.is_64_bit:
-                total = tirx.Add(total, v.intrinsic("llvm.aarch64.neon.saddlp", "int32", 4, product))
+                total = tirx.Add(
+                    total, v.intrinsic("llvm.aarch64.neon.saddlp", "int32", 4, product)
+                )
             else:
                 total = v.lanewise("llvm.arm.neon.vpadals", total, product)
         return total
@@ -68,15 +82,21 @@ class _MatrixDot(Dot):
 
     row_multiple: ClassVar[int] = 2
 
-    def step(self, code: Code, sums: list[Bundle], inputs: Bundle, unit: int, weights: Bundle) -> list[Bundle]:
+    def step(
+        self, code: Code, sums: list[Bundle], inputs: Bundle, unit: int, weights: Bundle
+    ) -> list[Bundle]:
         rows = []
         for first in range(0, len(sums), 2):
-            both = code.let(v.join([v.part(loaded, 8 * unit, 8) for loaded in inputs[first : first + 2]]))
+            both = code.let(
+                v.join([v.part(loaded, 8 * unit, 8) for loaded in inputs[first : first + 2]])
+            )
             for half in (0, 1):
                 pairs = zip(sums[first + half], weights, strict=True)
                 rows.append(
                     [
-                        code.let(v.lanewise("llvm.aarch64.neon.smmla", s, both, v.part(w, 16 * half, 16)))
+                        code.let(
+                            v.lanewise("llvm.aarch64.neon.smmla", s, both, v.part(w, 16 * half, 16))
+                        )
                         for s, w in pairs
                     ]
                 )
@@ -101,7 +121,15 @@ class Neon(Isa):
         return 16 if self.is_64_bit else 8
 
     def float_dot(self) -> Dot:
-        return Dot(4, "float32", "float32", "float32", 1, self._bytes_per_load // 4, side_by_side=1 + self.is_64_bit)
+        return Dot(
+            4,
+            "float32",
+            "float32",
+            "float32",
+            1,
+            self._bytes_per_load // 4,
+            side_by_side=1 + self.is_64_bit,
+        )
 
     def short_dot(self) -> Dot:
         return Dot(4, "int16", "int16", "int32", 1, 4, cost=1, side_by_side=2)
@@ -115,40 +143,67 @@ class Neon(Isa):
         fit = not (lowest[..., 2:] & lowest[..., :-2]).any()
         units, temporaries = self._bytes_per_load // 4, 4 if self.is_64_bit else 2
         return _WideningDot(
-            4, "int8", "int8", "int32", 4, units, temporaries, 2, is_64_bit=self.is_64_bit, products_fit=fit
+            4,
+            "int8",
+            "int8",
+            "int32",
+            4,
+            units,
+            temporaries,
+            2,
+            is_64_bit=self.is_64_bit,
+            products_fit=fit,
         )
 
     def depthwise_dot(self) -> Dot | None:
-        return _SignedDot(4, "int8", "int8", "int32", 4, 4, side_by_side=2) if self.has_dot else None
+        return (
+            _SignedDot(4, "int8", "int8", "int32", 4, 4, side_by_side=2) if self.has_dot else None
+        )
 
     def _instruction(self, name: str, dtype: str, *args: Expr) -> Expr:
-        full_name = f"llvm.aarch64.neon.{name}" if self.is_64_bit else f"llvm.arm.neon.{_ARMV7_NAMES[name]}"
+        full_name = (
+            f"llvm.aarch64.neon.{name}" if self.is_64_bit else f"llvm.arm.neon.{_ARMV7_NAMES[name]}"
+        )
         return v.intrinsic(full_name, dtype, v.lanes_of(args[0]), *args)
 
     def rescaling(self, multipliers: Array, shifts: Array, rectified: bool) -> Rescaling | None:
         grows = shifts.max() > 0
 
         def apply(code: Code, x: Expr, found: Sequence[Expr]) -> Expr:
-            x = code.let(self._instruction("sqrdmulh", "int32", tirx.LShift(x, found[2]) if grows else x, found[0]))
+            x = code.let(
+                self._instruction(
+                    "sqrdmulh", "int32", tirx.LShift(x, found[2]) if grows else x, found[0]
+                )
+            )
             if not rectified:
                 # The shift rounds halves up, so negative numbers first lose one. The product is above the lowest int32.
                 sign = x if shifts.max() < 0 else tirx.BitwiseAnd(x, found[1])
                 x = tirx.Add(x, tirx.RShift(sign, v.like(x, 31)))
             return self._instruction("srshl", "int32", x, found[1])
 
-        return [multipliers, np.minimum(shifts, 0), *([np.maximum(shifts, 0)] if grows else [])], apply
+        return [
+            multipliers,
+            np.minimum(shifts, 0),
+            *([np.maximum(shifts, 0)] if grows else []),
+        ], apply
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         op, first = instruction.op, args[0][0]
         if narrows_to_bytes(instruction, args, 4):
             count = 4 if len(args[0]) > 2 else 2
             return by_register(
-                code, args[0], count, lambda group: self._saturate(group, instruction.dtype, *instruction.params)
+                code,
+                args[0],
+                count,
+                lambda group: self._saturate(group, instruction.dtype, *instruction.params),
             )
         if is_byte_table(instruction, args) and self.is_64_bit:
             table = np.array(instruction.params, instruction.dtype)
             return by_register(
-                code, args[0], 16 // v.lanes_of(first), lambda group: _look_up(code, v.join(group), table)
+                code,
+                args[0],
+                16 // v.lanes_of(first),
+                lambda group: _look_up(code, v.join(group), table),
             )
         if op == "multiply_high" and v.lanes_of(first) == 4:
             return each(code, lambda a, b: self._instruction("sqrdmulh", "int32", a, b), args)
@@ -161,9 +216,13 @@ class Neon(Isa):
     def _saturate(self, group: Bundle, dtype: str, zero: int, low: int, high: int) -> Expr:
         halves = []
         for first in range(0, len(group), 2):
-            shorts = v.join([self._instruction("sqxtn", "int16", x) for x in group[first : first + 2]])
+            shorts = v.join(
+                [self._instruction("sqxtn", "int16", x) for x in group[first : first + 2]]
+            )
             shorts = v.lanewise("llvm.sadd.sat", shorts, v.like(shorts, zero)) if zero else shorts
-            halves.append(self._instruction("sqxtn" if dtype == "int8" else "sqxtun", dtype, shorts))
+            halves.append(
+                self._instruction("sqxtn" if dtype == "int8" else "sqxtun", dtype, shorts)
+            )
         return within(v.join(halves), low, high)
 
 
@@ -180,5 +239,7 @@ def _look_up(code: Code, indices: Expr, table: Array) -> Expr:
         index = tirx.BitwiseXor(indices, v.like(indices, start))
         kept: Bundle = [] if result is None else [result]
         name = "tbx4" if kept else "tbl4"
-        result = code.let(v.intrinsic(f"llvm.aarch64.neon.{name}", table.dtype.name, 16, *kept, *quarter, index))
+        result = code.let(
+            v.intrinsic(f"llvm.aarch64.neon.{name}", table.dtype.name, 16, *kept, *quarter, index)
+        )
     return result

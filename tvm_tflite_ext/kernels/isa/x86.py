@@ -7,12 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from tvm_tflite_ext.dtypes import Array
-from tvm_tflite_ext.kernels import vectors as v
-from tvm_tflite_ext.kernels.code import Code
-from tvm_tflite_ext.kernels.isa.base import Dot, Isa, Rescaling, by_register, is_byte_table, narrows_to_bytes, within
-from tvm_tflite_ext.kernels.vectors import Bundle, Expr
-from tvm_tflite_ext.primitives.formula import Instruction
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.ir.formula import Instruction
+from tvm_tflite_ext.kernels.isa.base import (
+    Dot,
+    Isa,
+    Rescaling,
+    by_register,
+    is_byte_table,
+    narrows_to_bytes,
+    within,
+)
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.vectors import Bundle, Expr
 
 # The intrinsics for vectors of 4, 8 and 16 lanes.
 _NAMES = {
@@ -55,7 +63,9 @@ class X86(Isa):
         return dataclasses.replace(self, lanes=8) if self.lanes == 16 and half_empty else self
 
     def float_dot(self) -> Dot:
-        return Dot(self.lanes, "float32", "float32", "float32", temporaries=0 if self.has_fma else 1)
+        return Dot(
+            self.lanes, "float32", "float32", "float32", temporaries=0 if self.has_fma else 1
+        )
 
     def short_dot(self) -> Dot:
         return _ShortDot(self.lanes, "int16", "int16", "int32", depth=2, temporaries=1, latency=1)
@@ -80,9 +90,13 @@ class X86(Isa):
                 factor, up, *down = (v.bits(vector, "int64") for vector in found[odd:-1:2])
                 lanes = v.shuffle([x], (lane | 1 for lane in range(self.lanes))) if odd else x
                 product = code.let(tirx.Mul(_low_half(v.bits(lanes, "int64")), _low_half(factor)))
-                addend = tirx.Select(tirx.LT(product, v.like(product, 0)), down[0], up) if down else up
+                addend = (
+                    tirx.Select(tirx.LT(product, v.like(product, 0)), down[0], up) if down else up
+                )
                 halves.append(v.bits(tirx.Add(product, addend), "int32"))
-            high = v.shuffle(halves, ((lane | 1) + lane % 2 * self.lanes for lane in range(self.lanes)))
+            high = v.shuffle(
+                halves, ((lane | 1) + lane % 2 * self.lanes for lane in range(self.lanes))
+            )
             return tirx.RShift(high, found[-1])
 
         return [*rows, (-shifts - 1).astype(np.int32)], apply
@@ -90,21 +104,30 @@ class X86(Isa):
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         if narrows_to_bytes(instruction, args, self.lanes):
             return by_register(
-                code, args[0], 4, lambda group: self._saturate(group, instruction.dtype, *instruction.params)
+                code,
+                args[0],
+                4,
+                lambda group: self._saturate(group, instruction.dtype, *instruction.params),
             )
         if is_byte_table(instruction, args) and self.lanes >= 8:
             count = 4 * self.lanes // v.lanes_of(args[0][0])
             table = np.array(instruction.params, instruction.dtype)
             look_up = _permute if self.has_vbmi else _look_up
-            return by_register(code, args[0], count, lambda group: look_up(code, v.join(group), table))
+            return by_register(
+                code, args[0], count, lambda group: look_up(code, v.join(group), table)
+            )
         return super().lower(code, instruction, args)
 
     def _saturate(self, group: Bundle, dtype: str, zero: int, low: int, high: int) -> Expr:
         shorts = [instruction("packssdw", "int16", *group[first : first + 2]) for first in (0, 2)]
         shorts = [v.lanewise("llvm.sadd.sat", x, v.like(x, zero)) if zero else x for x in shorts]
-        packed = v.bits(instruction("packsswb" if dtype == "int8" else "packuswb", dtype, *shorts), "int32")
+        packed = v.bits(
+            instruction("packsswb" if dtype == "int8" else "packuswb", dtype, *shorts), "int32"
+        )
         parts = self.lanes // 4
-        ordered = v.shuffle([packed], (lane % parts * 4 + lane // parts for lane in range(self.lanes)))
+        ordered = v.shuffle(
+            [packed], (lane % parts * 4 + lane // parts for lane in range(self.lanes))
+        )
         return within(v.bits(ordered, dtype), low, high)
 
 
@@ -117,7 +140,12 @@ def _permute(code: Code, indices: Expr, table: Array) -> Expr:
     memory, count = code.constant(table.view(np.int8)), v.lanes_of(indices)
     indices = code.let(v.repeat_to(code.let(v.bits(indices, "int8")), 64))
     low, high = (
-        v.lanewise("llvm.x86.avx512.vpermi2var.qi.512", memory.load(start, 64), indices, memory.load(start + 64, 64))
+        v.lanewise(
+            "llvm.x86.avx512.vpermi2var.qi.512",
+            memory.load(start, 64),
+            indices,
+            memory.load(start + 64, 64),
+        )
         for start in (0, 128)
     )
     chosen = tirx.Select(tirx.LT(indices, v.like(indices, 0)), high, low)
@@ -137,6 +165,8 @@ def _look_up(code: Code, indices: Expr, table: Array) -> Expr:
         index = code.let(tirx.BitwiseXor(indices, v.like(indices, -128 * half)))
         for row in range(8):
             entries = code.load(memory, (half * 8 + row) * 16, 16, v.lanes_of(indices))
-            result = code.let(tirx.BitwiseXor(result, instruction("pshufb", "int8", entries, index)))
+            result = code.let(
+                tirx.BitwiseXor(result, instruction("pshufb", "int8", entries, index))
+            )
             index = code.let(v.lanewise("llvm.ssub.sat", index, v.like(index, 16)))
     return v.bits(result, table.dtype.name)

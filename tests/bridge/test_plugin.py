@@ -1,0 +1,266 @@
+"""The hook into TVM's frontend, and users' converters."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tflite
+import tvm
+from founding_cases import repeated_names
+from kernel_cases import kernel_model
+from support import F32, I8, I32, RandomModel, assert_equal, litert, run, run_on_vm
+from tvm import relax, te, topi
+from tvm.relax.frontend.tflite import tflite_frontend as frontend
+
+import tvm_tflite_ext as ext
+
+
+def tvms_import(model, **options):
+    return frontend.from_tflite(tflite.Model.GetRootAs(model.content(), 0), **options)
+
+
+def custom_model(name="Mine", outputs=1):
+    model = RandomModel()
+    return model.output(
+        model.op(name, [model.x((3, 5))], [model.y() for _ in range(outputs)], custom=b"")
+    )
+
+
+@pytest.fixture
+def converter():
+    names = []
+
+    def register(name, **constraints):
+        names.append(name)
+        return ext.converter(name, **constraints)
+
+    yield register
+    for name in names:
+        ext.remove_converter(name)
+
+
+def test_unregister_restores_tvm_exactly():
+    before = dict(vars(frontend)), dict(vars(frontend.OperatorConverter))
+    ext.register()
+    ext.register()
+    assert vars(frontend) != before[0]
+    ext.from_tflite(repeated_names().content())
+    assert vars(frontend) != before[0]
+    ext.unregister()
+    ext.unregister()
+    ext.from_tflite(repeated_names().content())
+    assert (dict(vars(frontend)), dict(vars(frontend.OperatorConverter))) == before
+
+
+@pytest.mark.parametrize(
+    "code", ["import tvm_tflite_ext", "from tvm_tflite_ext.cli.main import main; main(['targets'])"]
+)
+def test_the_compiler_is_not_loaded_until_needed(code):
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; import sys; assert 'tvm' not in sys.modules"], check=True
+    )
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_tvms_own_entry_points_give_litert_results(registered, tuned):
+    model, target = kernel_model("fused"), tvm.target.Target.from_device(tvm.cpu())
+    module, inputs = tvms_import(model), model.feed()
+    options = {"relax_pipeline": ext.get_pipeline(target)} if tuned else {}
+    assert_equal(
+        run_on_vm(module, inputs, target=target, **options), litert(model.content()).run(inputs)
+    )
+
+
+def test_tvms_converters_see_computed_shapes_and_folded_constants():
+    m = RandomModel()
+    x = m.op("TANH", [m.x((1, 6))], m.tensor(F32, (1, 6)))
+    padded = m.op(
+        "STABLEHLO_PAD",
+        [x, m.op("NEG", [m.constant(2, F32)])],
+        edge_padding_low=[0, 1],
+        edge_padding_high=[0, 1],
+        interior_padding=[0, 0],
+    )
+    content = m.output(
+        m.op("ABS", [m.op("STABLEHLO_MULTIPLY", [m.op("STABLEHLO_ADD", [padded, padded]), padded])])
+    ).content()
+    shapes, inputs = {0: (3, 6)}, [m.values((3, 6), F32)]
+    assert [op.converter for op in ext.inspect(content).operators] == [
+        "plugin",
+        "plugin",
+        "tvm",
+        "tvm",
+        "tvm",
+        "plugin",
+    ]
+    package = ext.compile(content, input_shapes=shapes)
+    assert package.manifest.executor == "static"
+    assert_equal(run(package.executor(), inputs), litert(content, shapes).run(inputs))
+
+
+def test_symbolic_shapes_still_go_to_tvm(registered):
+    model = RandomModel()
+    model.output(model.op("TANH", [model.x((1, 4))]))
+    module, x = (
+        tvms_import(model, shape_dict={"t0": (tvm.tirx.Var("n", "int64"), 4)}),
+        model.values((7, 4), F32),
+    )
+    assert_equal(run_on_vm(module, [x], relax_pipeline=ext.get_pipeline("llvm")), [np.tanh(x)])
+
+
+def test_a_subclass_keeps_its_own_methods(registered):
+    class Mine(frontend.OperatorConverter):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.convert_map["NEG"] = lambda op: relax.op.abs(self.get_expr(op.Inputs(0)))
+
+    model = RandomModel()
+    model.output(model.op("NEG", [model.x((4,))]))
+    inputs = model.feed()
+    assert_equal(run_on_vm(tvms_import(model, op_converter=Mine), inputs), [np.abs(inputs[0])])
+
+
+def running_sum(x):
+    k = te.reduce_axis((0, 5), "k")
+    return te.compute(
+        x.shape, lambda i, j: te.sum(tvm.tirx.if_then_else(k <= j, x[i, k], 0.0), axis=k)
+    )
+
+
+def as_tir(function):
+    x = te.placeholder((3, 5))
+    return te.create_prim_func([x, function(x)])
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        (
+            lambda b, x: b.map(lambda e: ext.where(e > 0, e, e * 0.5), x),
+            lambda x: np.where(x > 0, x, x * 0.5),
+        ),
+        (lambda b, x: b.compute(running_sum, x), lambda x: x.cumsum(1)),
+        (
+            lambda b, x: b.compute(lambda t: topi.nn.softmax(topi.tile(t, (1, 99))), x),
+            lambda x: np.tile(np.exp(x) / np.exp(x).sum(1, keepdims=True) / 99, (1, 99)),
+        ),
+        (lambda b, x: b.compute(lambda t: topi.cumsum(t, 1), x), lambda x: x.cumsum(1)),
+        (lambda b, x: b.kernel(as_tir(running_sum), [x], [((3, 5), F32)]), lambda x: x.cumsum(1)),
+    ],
+)
+def test_users_converter(converter, body, wanted):
+    converter("Mine", inputs=1, types=[F32])(lambda builder, node: body(builder, node.input(0)))
+    model = custom_model()
+    package, inputs = ext.compile(model.content()), model.feed()
+    assert package.manifest.executor == "static"
+    assert_equal(run(package.executor(2), inputs), [wanted(inputs[0])])
+
+
+def test_users_state_and_check(converter):
+    @converter("Mine")
+    def total(builder, node):
+        x = node.input(0)
+        builder.check(builder.map(lambda e: e >= 0, x), "it must not be negative")
+        builder.set_state(
+            "sum", builder.map(lambda a, b: a + b, builder.state("sum", np.ones(x.shape, F32)), x)
+        )
+        return builder.state("sum")
+
+    executor = ext.compile(custom_model().content()).executor()
+    assert [run(executor, [np.full((3, 5), 2)])[0].mean() for _ in range(2)] == [3, 5]
+    with pytest.raises(ext.ExecutionError, match=r"'Mine' \(operator 0.*must not be negative"):
+        run(executor, [np.full((3, 5), -2)])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda b, n: 1 / 0, "ZeroDivisionError"),
+        (lambda b, n: None, "must return values"),
+        (lambda b, n: n.input(0), "1 of 2 outputs"),
+    ],
+)
+def test_a_broken_converter_is_named(converter, function, message):
+    converter("Mine")(function)
+    with pytest.raises(ext.Error, match=f"'Mine'.*{message}"):
+        ext.compile(custom_model(outputs=2).content())
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("Mine", "@tvm_tflite_ext.converter"),
+        ("ADD", "no converter"),
+        ("FlexErf", "SELECT_TF_OPS"),
+        ("edgetpu-custom-op", "Edge TPU"),
+        ("ethos-u", "Ethos-U"),
+    ],
+)
+def test_custom_operators_are_named_with_a_remedy(name, message, capfd):
+    with pytest.raises(ext.UnsupportedModelError, match=message):
+        ext.compile(custom_model(name).content())
+    assert capfd.readouterr().err == ""
+
+
+def test_all_problems_come_in_one_report():
+    m = RandomModel()
+    unknown = m.op("Mine", [m.x((2,))], m.tensor(F32, (2,)), custom=b"")
+    m.output(
+        m.op("SHAPE", [m.op("NEG", [unknown])], m.y(I8), table=False),
+        m.op("DIV", [m.x((2,)), m.x((2,), I32)]),
+    )
+    with pytest.raises(
+        ext.InvalidModelError,
+        match=r"(?s)3 problems.*'Mine' \(operator 0.*SHAPE \(operator 2.*DIV \(operator 3",
+    ):
+        ext.compile(m.content())
+    assert [op.converter for op in ext.inspect(m.content()).operators] == [
+        None,
+        "plugin",
+        None,
+        None,
+    ]
+
+
+def test_a_run_time_shape_falls_back_to_the_vm(tmp_path):
+    m = RandomModel()
+    quotient = m.op("DIV", [m.x((6,), I32), m.x((6,), I32, bounds=(1, 5))])
+    m.output(m.op("RESHAPE", [quotient, m.x((2,), I32)], m.tensor(I32, (2, 3)), table=False))
+    with pytest.warns(UserWarning, match=r"RESHAPE \(operator 1\).*TVM's VM"):
+        package = ext.compile(m.content())
+    package.save(tmp_path / "vm.tar")
+    executor, inputs = ext.load(tmp_path / "vm.tar").executor(), [*m.feed()[:2], np.int32([3, -1])]
+    with pytest.raises(ext.ExecutionError, match="division by zero"):
+        run(executor, [inputs[0], np.zeros(6, I32), inputs[2]])
+    assert_equal(run(executor, inputs), litert(m.content()).run(inputs))
+    with pytest.raises(ext.PackageError, match="no C interface"):
+        package.save(tmp_path / "vm.so")
+
+
+def test_verify_names_a_wrong_converter(converter):
+    m = RandomModel()
+    m.output(
+        m.op(
+            "RELU",
+            [m.op("SUB", [m.op("RELU", [m.x((40,), I8)], m.y(I8)), m.x((40,), I8)], m.y(I8))],
+            m.y(I8),
+        )
+    )
+    assert ext.verify(m.content())
+    converter("SUB")(lambda builder, node: node.input(1))
+    result = ext.verify(m.content())
+    assert not result
+    assert (result.first_departure.operator, result.first_departure.operator_index) == ("SUB", 1)
+    assert result.first_departure.error >= 1
+
+
+def test_tvms_bfloat16_arithmetic_runs_on_the_vm():
+    m = RandomModel()
+    m.output(m.op("DIV", [m.x((3, 37), "bfloat16"), m.x((3, 37), "bfloat16", bounds=(1, 4))]))
+    with pytest.warns(UserWarning, match="DIV .*TVM's VM"):
+        executor = ext.compile(m.content()).executor()
+    a, b = m.feed()
+    np.testing.assert_allclose(
+        run(executor, [a, b])[0].astype(F32), a.astype(F32) / b.astype(F32), rtol=2**-7
+    )

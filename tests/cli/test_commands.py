@@ -1,0 +1,193 @@
+"""The command line, and the Python interface for old tvmc scripts."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from make_model import example_model
+from support import F32, RandomModel, assert_equal, litert
+
+import tvm_tflite_ext as ext
+from tvm_tflite_ext.cli.arguments import input_shapes
+from tvm_tflite_ext.cli.main import main
+from tvm_tflite_ext.compat import tvmc
+
+IMAGE = np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), np.uint8)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.tflite").write_bytes(example_model())
+    small = RandomModel()
+    (tmp_path / "small.tflite").write_bytes(
+        small.output(small.op("NEG", [small.input((1, 4), name="a/b-c:0")])).content()
+    )
+    np.savez("in.npz", image=IMAGE)
+
+    def call(line, *more, status=0):
+        try:
+            found = main([*line.split(), *more])
+        except SystemExit as stop:
+            found = stop.code
+        printed = capfd.readouterr()
+        assert found == status, printed
+        return printed
+
+    return call
+
+
+def test_compile_then_run(command):
+    summary = command("compile model.tflite").out
+    assert all(
+        word in summary
+        for word in ("llvm", "image: uint8 [1, 32, 32, 3]", "scores", "module.tar", "workspace")
+    )
+    printed = command(
+        "run module.tar -i in.npz -o out --print-top 2 --print-time --repeat 2 --profile --threads 2"
+    )
+    wanted = litert(example_model()).run([IMAGE])
+    assert_equal([np.load("out.npz")["output_0"]], wanted)
+    assert all(
+        word in printed.out
+        for word in ("mean (ms)", "CONV_2D#3", "GMAC/s", "##", f"[[{wanted[0].argmax()}.")
+    )
+    report = json.loads(command("run module.tar --profile --print-time --json").out)
+    assert sum(kernel["share"] for kernel in report["kernels"]) == pytest.approx(1)
+    assert report["seconds"]["min"] > 0
+
+
+def test_inputs_by_npy_and_by_filling(command):
+    command("compile small.tflite --input-shapes a/b-c:0:[2,-1]")
+    np.save("in.npy", np.arange(8.0).reshape(2, 4))
+    assert command("run module.tar -i in.npy -o out.npz").err == ""
+    assert np.load("out.npz")["output_0"][1, 3] == -7
+    assert "'a/b-c:0' was not given" in command("run module.tar --fill-mode ones -o out.npz").err
+    assert (np.load("out.npz")["output_0"] == -1).all()
+    np.savez("pickled.npz", **{"a/b-c:0": np.array([None])})
+    for name, message in (
+        ("in.npz", "no input 'image'"),
+        ("pickled.npz", "pickle"),
+        ("small.tflite", "no .npz"),
+        ("none", "No such"),
+    ):
+        assert message in command(f"run module.tar -i {name}", status=4).err
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        (
+            "serving_default_x:0:[1,2] my-input:[3]",
+            {"serving_default_x:0": [1, 2], "my-input": [3]},
+        ),
+        (" a/b/c: [1, 0, -1] , two words:[] ", {"a/b/c": [1, -1, -1], "two words": []}),
+    ],
+)
+def test_input_shapes_take_any_name(text, shapes):
+    assert input_shapes(text) == shapes
+
+
+def test_old_flags(command, tmp_path):
+    flags = "--target llvm --target-llvm-mtriple aarch64-linux-gnu --target-llvm-mcpu cortex-a76 --target-llvm-mattr +neon"
+    retired = "-O 2 --tuning-records none.json --executor aot --pass-config a=1 -f so --model-format tflite -v"
+    printed = command(
+        f"compile model.tflite {flags} {retired} --cross-compiler aarch64-linux-gnu-g++ --dump-code asm,ll,tir,relay,c"
+    )
+    assert printed.err.count("is ignored") == 4
+    assert "sdot" in (tmp_path / "module.tar.asm").read_text()
+    assert all(
+        (tmp_path / f"module.tar.{kind}").stat().st_size for kind in ("ll", "tir", "relay", "c")
+    )
+    assert "emulated" in command("run module.tar --device cpu --print-time -i in.npz").out
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("", 1, "usage"),
+        ("compile", 2, "MODEL"),
+        ("compile small.tflite --input-shapes a[1]", 2, "cannot read"),
+        ("compile none.tflite", 4, "No such file"),
+        ("compile small.tflite -o none/model.tar", 4, "folder does not exist"),
+        ("compile small.tflite -o small.tflite", 4, "different files"),
+        ("compile small.tflite --target cuda", 4, "cuda"),
+        ("compile small.tflite --target raspberry-pi4", 4, "raspberry-pi-4"),
+        ("compile small.tflite --target-cuda-arch=sm_80", 4, "only llvm"),
+        ("compile small.tflite --mixed-precision", 4, "float16 weights"),
+        ("compile small.tflite -f mlf", 4, "model.a"),
+        ("compile small.tflite --module-name a;b", 4, "module name"),
+        ("compile small.tflite --dump-code pdf", 4, "asm"),
+        ("compile small.tflite --cross-compiler no-such-cc", 4, "not found"),
+        ("run small.tflite", 4, "compile it first"),
+        ("run x.tar --rpc-key pi", 4, "--runner"),
+        ("run x.tar --device cuda", 4, "cpu"),
+        ("tune small.tflite", 4, "no tuning"),
+    ],
+)
+def test_failures(command, line, status, message, tmp_path):
+    before = sorted(tmp_path.iterdir())
+    printed = command(line, status=status)
+    assert message in printed.err
+    assert "Traceback" not in printed.err
+    assert sorted(tmp_path.iterdir()) == before
+
+
+def test_verify_inspect_and_targets(command):
+    assert "Equals LiteRT" in command("verify model.tflite --inputs in.npz").out
+    report = json.loads(command("verify model.tflite --target raspberry-pi-4 --json").out)
+    assert (report["equal"], report["emulated"], len(report["outputs"])) == (True, True, 2)
+    assert "this plugin" in command("inspect model.tflite").out
+    assert json.loads(command("inspect model.tflite --json").out)["operators"][1]["name"] == "DIV"
+    assert "cortex-m55" in command("targets").out
+    ext.converter("NEG")(lambda builder, node: node.input(0))
+    try:
+        assert "first to depart is NEG (operator 0" in command("verify small.tflite", status=3).out
+    finally:
+        ext.remove_converter("NEG")
+
+
+def test_names_cannot_steer_the_terminal_or_the_header(command, tmp_path):
+    model, name = RandomModel(), '\x1b[2J[bold]*/"\\\n#error é??/'
+    (tmp_path / "odd é.TFLITE").write_bytes(
+        model.output(model.op("NEG", [model.input((2,), name=name)])).content()
+    )
+    printed = (
+        command("compile -o", "lib é.so", "odd é.TFLITE").out
+        + command("inspect", "odd é.TFLITE").out
+    )
+    assert "\x1b" not in printed
+    assert "[bold]" in printed
+    (tmp_path / "show.c").write_text(
+        '#include <stdio.h>\n#include "lib é.h"\nint main() { fputs(MODEL_INPUT_0_NAME, stdout); }'
+    )
+    subprocess.run(["cc", "-std=c99", "show.c", "-o", "show"], check=True)
+    assert subprocess.check_output(["./show"]).decode() == name
+
+
+def test_simultaneous_compiles_give_the_same_bytes(command, tmp_path):
+    line = [sys.executable, "-m", "tvm_tflite_ext", "compile", "model.tflite", "-o"]
+    processes = [
+        subprocess.Popen([*line, f"{seed}.tar"], env={**os.environ, "PYTHONHASHSEED": seed})
+        for seed in "12"
+    ]
+    assert [process.wait() for process in processes] == [0, 0]
+    assert (tmp_path / "1.tar").read_bytes() == (tmp_path / "2.tar").read_bytes()
+
+
+def test_old_scripts_need_only_new_imports(command):
+    model = tvmc.load("small.tflite", shape_dict={"a/b-c:0": [2, 4]})
+    with pytest.warns(UserWarning, match="tuning_records has no effect"):
+        tvmc.compile(model, target="llvm", package_path="p.tar", tuning_records="x", dump_code="ll")
+    x = np.ones((2, 4), F32)
+    for package in (tvmc.TVMCPackage("p.tar"), tvmc.compile(model, "llvm")):
+        result = tvmc.run(package, device="cpu", inputs={"a/b-c:0": x}, benchmark=True)
+        assert_equal([result.get_output("output_0")], [-x])
+    result.save("result.npz")
+    assert (list(np.load("result.npz")), len(result.times.results)) == (["output_0"], 10)
+    assert "median (ms)" in result.format_times()
+    with pytest.raises(tvmc.TVMCException, match="RPC"):
+        tvmc.run(package, "cpu", hostname="board")

@@ -1,0 +1,52 @@
+import itertools
+
+import conformance
+import pytest
+import tflite
+from conformance import CASES
+from settings import CONFORMANCE, TARGETS
+from support import ARM_TARGETS, run, run_on_vm
+from tvm.relax.frontend.tflite import from_tflite
+
+import tvm_tflite_ext as ext
+
+pytestmark = [CONFORMANCE.needed, pytest.mark.filterwarnings("ignore:CAST")]
+BUILDS = [*itertools.product(CASES, TARGETS), *zip(list(CASES)[::3], itertools.cycle(ARM_TARGETS))]
+
+
+def holds_when_compiled(name, target):
+    case, arguments = (
+        CASES[name],
+        (conformance.content(name), target, conformance.input_shapes(name)),
+    )
+    if case["expect"] == "match":
+        conformance.check(name, run(ext.compile(*arguments).executor(), conformance.inputs(name)))
+    elif case["stage"] == "import":
+        with pytest.raises((ext.InvalidModelError, ext.UnsupportedModelError), match=case["op"]):
+            ext.compile(*arguments)
+    else:
+        executor = ext.compile(*arguments).executor()
+        with pytest.raises(ext.ExecutionError, match=case["op"]):
+            run(executor, conformance.inputs(name))
+
+
+@pytest.mark.parametrize(("name", "target"), BUILDS)
+def test_through_compile(name, target):
+    holds_when_compiled(name, target)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_through_tvms_frontend_and_vm(name, registered):
+    case, model = CASES[name], tflite.Model.GetRootAs(conformance.content(name), 0)
+    graph = model.Subgraphs(0)
+    shapes = {
+        graph.Tensors(graph.Inputs(i)).Name().decode(): shape
+        for i, shape in conformance.input_shapes(name).items()
+    }
+    if case["expect"] == "error" and case["stage"] == "import":
+        with pytest.raises(ext.Error, match=case["op"]):
+            from_tflite(model, shapes)
+        return
+    outputs = run_on_vm(from_tflite(model, shapes), conformance.inputs(name))
+    if case["expect"] == "match":
+        conformance.check(name, outputs)

@@ -1,0 +1,143 @@
+"""For each kernel family, a model whose sizes fall below, at and above the tiles of every instruction set."""
+
+from model_writer import RELU, RELU6, SAME, VALID
+from support import F32, I8, I32, U8, RandomModel
+
+
+def pointwise(m, dtype):
+    for width, depth, filters in (
+        (1, 64, 131),
+        (1, 5, 1),
+        (2, 8, 8),
+        (7, 19, 17),
+        (12, 32, 64),
+        (49, 24, 33),
+        (203, 4, 15),
+    ):
+        yield m.conv(
+            m.x((1, 1, width, depth), dtype), depth, filters, activation=RELU * (width % 2)
+        )
+    yield m.dense(m.x((5, 45), dtype), 45, 20)
+
+
+def spatial(m, dtype):
+    yield m.conv(m.x((2, 13, 17, 3), dtype), 3, 32, (3, 3), (2, 2), activation=RELU6)
+    yield m.conv(m.x((1, 4, 2, 16), dtype), 16, 9, (3, 3))
+    yield m.conv(m.x((1, 9, 11, 6), dtype), 6, 18, (2, 3), (1, 2), (2, 1), VALID)
+    yield m.conv(m.x((1, 6, 7, 12), dtype), 12, 10, (3, 2), dilation=(1, 3), groups=2)
+    yield m.conv(m.x((2, 300, 1, 40), dtype), 40, 5, (5, 1))
+    yield m.conv(m.x((1, 15, 18, 32), dtype), 32, 24, (3, 3), activation=RELU)
+    yield m.conv(m.x((2, 9, 11, 17), dtype), 17, 83 if dtype == F32 else 19, (3, 3), padding=VALID)
+
+
+def depthwise(m, dtype):
+    for size, channels, taps, stride, dilation, padding in (
+        ((7, 21), 19, 3, 1, 1, SAME),
+        ((8, 8), 32, 3, 2, 1, SAME),
+        ((2, 2), 3, 3, 1, 1, SAME),
+        ((9, 9), 8, 5, 1, 1, VALID),
+        ((6, 11), 16, 3, 1, 2, SAME),
+        ((19, 1), 9, 7, 2, 1, SAME),
+    ):
+        x = m.x((1, *size, channels), dtype)
+        yield m.conv(
+            x,
+            channels,
+            channels,
+            (taps, min(taps, size[1] * 3 - 2)),
+            (stride,) * 2,
+            (dilation,) * 2,
+            padding,
+            RELU * (stride - 1),
+            None,
+        )
+
+
+def matmul(m, dtype):
+    for rows, depth, columns in (
+        ((1, 1, 1), (5, 7, 9), (6, 16, 16), (140, 10, 35)) if dtype != U8 else ()
+    ):
+        yield m.op(
+            "BATCH_MATMUL",
+            [m.x((2, rows, depth), dtype), m.x((2, depth, columns), dtype)],
+            m.y(dtype, span=50),
+        )
+    yield m.dense(m.x((3, 35)), 35, 18, stored=I8, asymmetric_quantize_inputs=dtype == U8)
+
+
+def elementwise(m, dtype):
+    for shape, other in (
+        ((1,), (1,)),
+        ((31,), (31,)),
+        ((64,), ()),
+        ((4133,), (4133,)),
+        ((37, 3), (3,)),
+        ((9, 21), (9, 1)),
+    ):
+        yield m.op("ADD", [m.x(shape, dtype), m.x(other, dtype)], m.y(dtype))
+    yield m.op("MUL", [m.x((3, 70), dtype), m.x((70,), dtype)], m.y(dtype))
+    yield m.op("HARD_SWISH", [m.x((333,), dtype)], m.y(dtype))
+    yield m.op("QUANTIZE", [m.x((77,), dtype)], m.y(I8))
+    yield m.op("RESIZE_BILINEAR", [m.x((1, 3, 4, 5), dtype), m.constant([7, 9])])
+
+
+def reductions(m, dtype):
+    for shape, axis in (
+        ((3, 1), 1),
+        ((19, 5), 1),
+        ((2, 64), 1),
+        ((3, 131), 1),
+        ((2, 9, 3), 1),
+        ((7, 133), 0),
+    ):
+        x = m.x(shape, dtype)
+        yield m.op("MEAN", [x, m.constant([axis])], m.y(dtype))
+        yield m.op("REDUCE_MAX", [x, m.constant([axis])])
+    yield m.op(
+        "SOFTMAX",
+        [m.x((3, 37), dtype)],
+        m.y(dtype, {I8: (1 / 256, -128), U8: (1 / 256, 0)}.get(dtype)),
+        beta=1,
+    )
+    for name, channels in (("MAX_POOL_2D", 3), ("MAX_POOL_2D", 64), ("AVERAGE_POOL_2D", 37)):
+        yield m.op(
+            name,
+            [m.x((1, 5, 6, channels), dtype)],
+            filter_height=3,
+            filter_width=3,
+            stride_h=2,
+            stride_w=2,
+        )
+
+
+def movement(m, dtype):
+    q = m.q(dtype)
+    for rows, columns in ((3, 1), (8, 8), (17, 35), (48, 32)):
+        x = m.x((rows, columns), dtype, q)
+        yield m.op("TRANSPOSE", [x, m.constant([1, 0])])
+        yield m.op("PAD", [x, m.constant([[1, 0], [2, 33]])])
+        yield m.op("CONCATENATION", [x, m.x((rows, 5), dtype, q)], axis=1)
+        yield m.op("GATHER", [x, m.x((4,), I32, bounds=(0, rows - 1))])
+    x = m.x((2, 33), dtype)
+    yield m.op("TOPK_V2", [x, m.constant(5)], [m.like(x), m.y(I32)])
+
+
+def fused(m, dtype):
+    x = m.x((1, 9, 10, 12), dtype)
+    padded = m.op("PAD", [x, m.constant([[0, 0], [1, 2], [2, 0], [0, 0]])])
+    inner = m.op("HARD_SWISH", [m.conv(padded, 12, 20, (4, 3), padding=VALID)], m.y(dtype))
+    inner = m.op(
+        "PRELU", [m.conv(inner, 20, 20, (3, 3), groups=None), m.c((20,), dtype)], m.y(dtype)
+    )
+    yield m.op("ADD", [m.conv(inner, 20, 12), x], m.y(dtype), fused_activation_function=RELU)
+
+
+FAMILIES = {
+    f.__name__: f
+    for f in (pointwise, spatial, depthwise, matmul, elementwise, reductions, movement, fused)
+}
+
+
+def kernel_model(family, dtypes=(F32, I8, U8)):
+    model = RandomModel(family)
+    return model.output(*(output for dtype in dtypes for output in FAMILIES[family](model, dtype)))

@@ -1,0 +1,14 @@
+"""The examples in the manual."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page, language):
+    """A page's blocks in one language, as one program."""
+    return "\n".join(
+        re.findall(f"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    )

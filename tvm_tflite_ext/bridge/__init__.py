@@ -1,0 +1,1 @@
+"""All that knows TVM's frontends and graph IRs."""

@@ -1,1 +1,0 @@
-"""From a program to a native library: the memory plan, kernel objects, the C entry points and header."""

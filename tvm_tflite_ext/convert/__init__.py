@@ -1,0 +1,1 @@
+"""Converters, and the registry and builder that they work with. Imports no TVM."""

@@ -1,0 +1,125 @@
+"""One operator, decoded for its converter, and the ways in which a converter refuses it."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from flatbuffers import flexbuffers
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
+from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.model.graph import Graph, Tensor
+
+_LARGEST_OPTION_MAP = 1 << 16
+
+
+class DeclinedError(UnsupportedModelError):
+    """This converter does not handle this form, so TVM's own gets a try."""
+
+
+def require(condition: Any, message: str) -> None:
+    if not condition:
+        raise InvalidModelError(message)
+
+
+def require_same_type(*values: Value | Tensor) -> None:
+    listed = " and ".join(dict.fromkeys(f"{value.name!r} is {value.type}" for value in values))
+    require(
+        len({value.type for value in values}) == 1,
+        f"its tensors must have one type, but {listed}; CAST one",
+    )
+
+
+def require_rank(value: Value, *ranks: int) -> None:
+    wanted = " or ".join(map(str, ranks))
+    require(
+        value.rank in ranks,
+        f"{value.name!r} must have rank {wanted}, but has shape {list(value.shape)}",
+    )
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is outside rank {rank}")
+    return axis % rank
+
+
+def constant(value: Value) -> Array:
+    if value.data is None:
+        raise DeclinedError(f"{value.name!r} must be known at compile time; make it a constant")
+    return value.data
+
+
+def integers(value: Value) -> list[int]:
+    require(
+        value.dtype in dtypes.INTEGERS, f"{value.name!r} must hold integers, but is {value.type}"
+    )
+    return constant(value).reshape(-1).tolist()
+
+
+def integer(value: Value) -> int:
+    require(
+        value.size == 1, f"{value.name!r} must hold one number, but has shape {list(value.shape)}"
+    )
+    return integers(value)[0]
+
+
+@dataclass(frozen=True)
+class Node:
+    """`outputs` are declarations: their types and quantization count, but their shapes may be wrong."""
+
+    name: str
+    index: int
+    label: str
+    operands: Sequence[Value | None]
+    outputs: Sequence[Tensor]
+    intermediates: Sequence[Tensor]
+    options: Mapping[str, Any]
+    custom_data: bytes
+    strict: bool
+    graphs: Sequence[Graph] = field(repr=False)
+    # Converts a subgraph in place, from its input values to its output values.
+    call_graph: Callable[[int, Sequence[Value]], list[Value]] = field(repr=False)
+    # Stores a new value in the variable tensor that is the operand at a position.
+    update: Callable[[int, Value], None] = field(repr=False)
+
+    @property
+    def inputs(self) -> list[Value]:
+        """The operands that are present."""
+        return [value for value in self.operands if value is not None]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def custom_options(self) -> Mapping[str, Any]:
+        """A custom operator's options, where they are the usual FlexBuffers map. `custom_data` has the bytes."""
+        if not self.custom_data:
+            return {}
+        root = flexbuffers.GetRoot(self.custom_data)
+        require(
+            root.IsMap and len(root.AsMap) <= _LARGEST_OPTION_MAP,
+            "its custom options are no FlexBuffers map",
+        )
+        return root.Value
+
+    def input(self, position: int) -> Value:
+        value = self.optional(position)
+        if value is None:
+            raise InvalidModelError(f"input {position} is missing")
+        return value
+
+    def optional(self, position: int) -> Value | None:
+        return self.operands[position] if position < len(self.operands) else None
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        """A field of the builtin options. LiteRT reads every field of a missing table as zero."""
+        return self.options.get(name, default)
+
+    def warn(self, message: str) -> None:
+        """Report an oddity that has a clear meaning: a warning, or an error in strict mode."""
+        require(not self.strict, message)
+        warnings.warn(f"{self.label}: {message}", stacklevel=2)

@@ -1,0 +1,1 @@
+"""The converters, by family. The registry imports every module here."""

@@ -1,0 +1,163 @@
+"""Activation functions."""
+
+import math
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.node import Node, require, require_same_type
+from tvm_tflite_ext.convert.ops.elementwise.math import by_table, unary
+from tvm_tflite_ext.convert.quant import fixed_math, scales, tables
+from tvm_tflite_ext.convert.quant.scales import Affine
+from tvm_tflite_ext.convert.quant.tables import libm
+from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.ir import functions
+from tvm_tflite_ext.ir.composite import rounding_shift
+from tvm_tflite_ext.ir.formula import Element, where
+
+_TYPES = ("float32", "float16", *dtypes.QUANTIZED)
+_RELU_BOUNDS: dict[str, scales.Bounds] = {
+    "RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1),
+}  # fmt: skip
+_GELU_GAIN, _GELU_CUBIC = np.float32(math.sqrt(2 / math.pi)), np.float32(0.044715)
+
+
+@builtin(*_RELU_BOUNDS, inputs=1, types=_TYPES)
+def relu(builder: Builder, node: Node) -> Value:
+    bounds = _RELU_BOUNDS[node.name]
+    return unary(
+        builder,
+        node,
+        lambda x: x.clamp(*bounds),
+        lambda e, x, y: y.store(
+            scales.scale_by(x.center(e), scales.ratio(x.scale, over=y.scale)), bounds
+        ),
+    )
+
+
+@builtin("LEAKY_RELU", inputs=1, types=_TYPES)
+def leaky_relu(builder: Builder, node: Node) -> Value:
+    alpha = np.float32(node.option("alpha"))
+
+    def quantized(e: Element, source: Affine, result: Affine) -> Element:
+        x = source.center(e)
+        leak = scales.scale_by(x, scales.ratio(source.scale, abs(alpha), over=result.scale))
+        return result.store(
+            where(
+                x < 0,
+                -leak if alpha < 0 else leak,
+                scales.scale_by(x, scales.ratio(source.scale, over=result.scale)),
+            )
+        )
+
+    return unary(builder, node, lambda x: where(x > 0, x, x * alpha), quantized)
+
+
+@builtin("PRELU", inputs=2, types=_TYPES)
+def prelu(builder: Builder, node: Node) -> Value:
+    x, alpha = node.inputs
+    if x.dtype not in dtypes.QUANTIZED:
+        require_same_type(x, alpha)
+        return builder.map(scales.in_float32(lambda e, a: where(e < 0, e * a, e)), x, alpha)
+    source, slope, result = scales.affine(x), scales.affine(alpha), scales.affine(node.output)
+
+    def quantized(e: Element, a: Element) -> Element:
+        centered = source.center(e)
+        leak = scales.scale_by(
+            centered * slope.center(a), scales.ratio(source.scale, slope.scale, over=result.scale)
+        )
+        return result.store(
+            where(
+                centered < 0,
+                leak,
+                scales.scale_by(centered, scales.ratio(source.scale, over=result.scale)),
+            )
+        )
+
+    return builder.map(quantized, x, alpha)
+
+
+@builtin("LOGISTIC", "TANH", inputs=1, types=_TYPES)
+def sigmoid(builder: Builder, node: Node) -> Value:
+    x, is_tanh = node.input(0), node.name == "TANH"
+    if x.dtype == "int16":
+        return builder.map(lambda e: tables.sigmoid16(e, scales.affine(x).scale, is_tanh), x)
+    if is_tanh:
+        return by_table(builder, node, functions.tanh, libm("tanh"))
+    logistic = _faithful_logistic if builder.is_faithful else functions.logistic
+    return by_table(builder, node, logistic, lambda real: 1 / (1 + libm("exp")(-real)))
+
+
+def _faithful_logistic(x: Element) -> Element:
+    """Below -9, LiteRT takes the exponential itself."""
+    power = functions.rounded_exp(where(x < -9, x, -x))
+    return where(x < -9, power, 1 / (power + 1))
+
+
+@builtin("ELU", inputs=1, types=("float32", "float16", "int8"))
+def elu(builder: Builder, node: Node) -> Value:
+    def real(x: Element) -> Element:
+        near_zero = x + x * x * (
+            x * (1 / 6) + 0.5
+        )  # Subtracting one there would cancel the leading digits.
+        return where(x < 0, where(x > -0.03, near_zero, functions.exp_of_negative(x) - 1), x)
+
+    return by_table(builder, node, real, lambda x: np.where(x < 0, libm("expm1")(x), x))
+
+
+@builtin("GELU", inputs=1, types=_TYPES)
+def gelu(builder: Builder, node: Node) -> Value:
+    def approximate(x: Array) -> Array:
+        return 0.5 * x * (1 + libm("tanh")(_GELU_GAIN * (x + _GELU_CUBIC * x * x * x)))
+
+    def exact(x: Array) -> Array:
+        return 0.5 * x * libm("erfc")(x * np.float32(-math.sqrt(0.5)))
+
+    if node.option("approximate"):
+        return by_table(
+            builder,
+            node,
+            lambda x: x * functions.logistic((x + x * x * x * _GELU_CUBIC) * (2 * _GELU_GAIN)),
+            approximate,
+        )
+    erfc = functions.close_erfc if builder.is_faithful else functions.erfc
+    return by_table(builder, node, lambda x: x * 0.5 * erfc(x * -math.sqrt(0.5)), exact)
+
+
+@builtin("HARD_SWISH", inputs=1, types=("float32", "float16", *dtypes.BYTES))
+def hard_swish(builder: Builder, node: Node) -> Value:
+    def real(x: Element) -> Element:
+        product = x * (x + 3).clamp(0, 6)
+        return product / 6 if builder.is_faithful else product * (1 / 6)
+
+    return unary(builder, node, real, _quantized_hard_swish)
+
+
+def _quantized_hard_swish(e: Element, source: Affine, result: Affine) -> Element:
+    """x and its ramp from 0 to 1, both in 16 bits, multiplied without rounding."""
+    fine_scale = source.scale / np.float32(128)
+    gain, gain_shift = _short_multiplier(fine_scale / result.scale)
+    slope, slope_shift = _short_multiplier(fine_scale / np.float32(3 / 32768))
+    require(
+        gain_shift <= 0,
+        f"its output scale {result.scale} is too small for its input scale {source.scale}",
+    )
+    x = source.center(e) << 7
+    ramp = fixed_math.product(
+        fixed_math.shift_left(x, min(max(slope_shift - 1, 0), 16), 16), slope, 16
+    )
+    ramp = (
+        fixed_math.shift_left(ramp, 1, 16)
+        if slope_shift > 0
+        else rounding_shift(ramp, -slope_shift)
+    )
+    product = ((ramp + (1 << 15)) >> 1) * fixed_math.product(x, gain, 16) / (1 << 15)
+    return result.store(rounding_shift(product, -gain_shift))
+
+
+def _short_multiplier(real: np.float32) -> tuple[int, int]:
+    value, shift = scales.multiplier(real)
+    return min((value + (1 << 15)) >> 16, 32767), shift

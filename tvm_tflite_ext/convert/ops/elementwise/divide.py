@@ -1,0 +1,93 @@
+"""DIV, FLOOR_DIV and FLOOR_MOD."""
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.convert.builder import Builder, broadcast_shape
+from tvm_tflite_ext.convert.node import Node, require_same_type
+from tvm_tflite_ext.convert.quant import fixed_math, scales
+from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.ir.composite import leading_zeros, multiply_high
+from tvm_tflite_ext.ir.formula import Element, maximum, where
+
+
+@builtin("DIV", inputs=2, types=(*dtypes.FLOATS, *dtypes.INTEGERS), relay=True)
+def divide(builder: Builder, node: Node) -> Value:
+    a, b = node.inputs
+    require_same_type(a, b, node.output)
+    broadcast_shape(a.shape, b.shape)
+    bounds = scales.activation_bounds(node)
+    if a.dtype in dtypes.FLOATS:
+        return builder.map(
+            lambda x, y: scales.clamp_finite(scales.in_float32(Element.__truediv__)(x, y), bounds),
+            a,
+            b,
+        )
+    if a.dtype not in dtypes.QUANTIZED:
+        _check_divisor(builder, b, 0)
+        return builder.map(lambda x, y: scales.clamp_finite(_safe_quotient(x, y), bounds), a, b)
+    first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
+    _check_divisor(builder, b, second.zero)
+    multiplier, shift = scales.multiplier(
+        float(first.scale) / (float(second.scale) * float(result.scale))
+    )
+    return builder.map(
+        lambda x, y: result.store(
+            _quantized_quotient(first.center(x), second.center(y), multiplier, shift), bounds
+        ),
+        a,
+        b,
+    )
+
+
+def _check_divisor(builder: Builder, divisor: Value, zero: int) -> None:
+    stored = f" (stored as its zero point, {zero})" if zero else ""
+    message = f"division by zero: an element of the divisor {divisor.name!r} is zero{stored}; keep it away from zero"
+    builder.check(builder.map(lambda y: ~y.equals(zero), divisor), message)
+
+
+def _safe_quotient(x: Element, y: Element) -> Element:
+    """Truncates. Never divides by 0 or -1, on which x86 traps; the lowest number over -1 saturates."""
+    low, high = dtypes.finite_range(x.dtype)
+    if not low:
+        return x / where(y.equals(0), 1, y)
+    return where(y.equals(-1), -maximum(x, -high), x / where(y.equals(0) | y.equals(-1), 1, y))
+
+
+def _quantized_quotient(n: Element, d: Element, multiplier: int, shift: int) -> Element:
+    """The numerator, moved to the top of its word, times a Newton reciprocal of the divisor.
+
+    LiteRT leaves a last shift outside 0 to 31 undefined. Here it rounds to zero or saturates, like the true quotient.
+    """
+    n = where(d < 0, -n, n)
+    reciprocal, divisor_bits = fixed_math.reciprocal(maximum(abs(d), 1))
+    # The appended one makes 0 and -1 count as numbers of no bits.
+    headroom = leading_zeros(((n ^ (n >> 31)) << 1) | 1)
+    product = multiply_high(multiply_high(n << headroom, reciprocal), multiplier).astype("int64")
+    bits = divisor_bits + headroom - shift
+    kept = bits.clamp(0, 31).astype("int64")
+    size = where(bits < 0, abs(product) << 20, (abs(product) + ((1 << kept) >> 1)) >> kept)
+    size = where(bits > 31, 0, size.clamp(None, 1 << 20)).astype("int32")
+    return where(product < 0, -size, size)
+
+
+@builtin("FLOOR_DIV", "FLOOR_MOD", inputs=2, types=("float32", "int8", "int16", *dtypes.INDICES))
+def floor_divide(builder: Builder, node: Node) -> Value:
+    a, b = node.inputs
+    require_same_type(a, b)
+    if a.dtype != "float32":
+        _check_divisor(builder, b, 0)
+
+    def floored(x: Element, y: Element) -> Element:
+        if x.dtype == "float32" and node.name == "FLOOR_DIV":
+            return (x.astype("float64") / y.astype("float64")).call("floor").astype("float32")
+        remainder = (
+            x.call("fmod", y)
+            if x.dtype == "float32"
+            else where(y.equals(-1), 0, x - _safe_quotient(x, y) * y)
+        )
+        overshot = ~remainder.equals(0) & ((remainder < 0) ^ (y < 0))
+        if node.name == "FLOOR_MOD":
+            return where(overshot, remainder + y, remainder)
+        return _safe_quotient(x, y) - overshot.astype(x.dtype)
+
+    return builder.map(floored, a, b)

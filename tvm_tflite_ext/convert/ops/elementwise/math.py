@@ -1,0 +1,134 @@
+"""Elementwise functions of one operand, apart from activations."""
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.node import Node, require_same_type
+from tvm_tflite_ext.convert.quant import fixed_math, scales, tables
+from tvm_tflite_ext.convert.quant.scales import Affine
+from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.ir import functions
+from tvm_tflite_ext.ir.composite import rescale
+from tvm_tflite_ext.ir.formula import Element, maximum, where
+
+Unary = Callable[[Element], Element]
+SIGNED_QUANTIZED = ("int8", "int16")
+_LIBRARY_NAMES = {"SIN": "sin", "COS": "cos", "FLOOR": "floor", "CEIL": "ceil", "ROUND": "rint"}
+
+
+def unary(
+    builder: Builder,
+    node: Node,
+    real: Unary,
+    quantized: Callable[[Element, Affine, Affine], Element],
+) -> Value:
+    """Apply the real or the quantized form of a function, by the operand's type."""
+    x = node.input(0)
+    require_same_type(x, node.output)
+    if x.dtype not in dtypes.QUANTIZED:
+        return builder.map(scales.in_float32(real), x)
+    return builder.map(lambda e: quantized(e, scales.affine(x), scales.affine(node.output)), x)
+
+
+def by_table(builder: Builder, node: Node, real: Unary, sampled: tables.RealFunction) -> Value:
+    return unary(
+        builder, node, real, lambda e, source, result: tables.tabulated(e, sampled, source, result)
+    )
+
+
+def _check_not_negative(builder: Builder, x: Value) -> None:
+    if x.dtype in dtypes.QUANTIZED:
+        builder.check(
+            builder.map(lambda e: e >= scales.affine(x).zero, x),
+            f"quantized {x.name!r} holds a negative number",
+        )
+
+
+@builtin(*_LIBRARY_NAMES, inputs=1, types=dtypes.FLOATS)
+def library_function(builder: Builder, node: Node) -> Value:
+    return builder.map(
+        scales.in_float32(lambda x: x.call(_LIBRARY_NAMES[node.name])), node.input(0)
+    )
+
+
+@builtin("NEG", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES))
+def negate(builder: Builder, node: Node) -> Value:
+    return builder.map(scales.in_float32(operator.neg), node.input(0))
+
+
+@builtin("SQUARE", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES))
+def square(builder: Builder, node: Node) -> Value:
+    return builder.map(scales.in_float32(lambda x: x * x), node.input(0))
+
+
+@builtin("SIGN", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES), relay=True)
+def sign(builder: Builder, node: Node) -> Value:
+    return builder.map(lambda x: where(x > 0, 1, where(x < 0, x.like(-1), 0)), node.input(0))
+
+
+@builtin("ABS", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES, *SIGNED_QUANTIZED))
+def absolute(builder: Builder, node: Node) -> Value:
+    if not scales.is_quantized(node.input(0)):
+        return builder.map(scales.in_float32(abs), node.input(0))
+    return unary(
+        builder,
+        node,
+        abs,
+        lambda e, x, y: y.store(
+            scales.scale_by(abs(x.center(e)), scales.ratio(x.scale, over=y.scale))
+        ),
+    )
+
+
+@builtin("EXP", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
+def exp(builder: Builder, node: Node) -> Value:
+    return by_table(
+        builder,
+        node,
+        functions.rounded_exp if builder.is_faithful else functions.exp,
+        tables.libm("exp"),
+    )
+
+
+@builtin("LOG", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
+def log(builder: Builder, node: Node) -> Value:
+    def sampled(x: dtypes.Array) -> dtypes.Array:
+        result = scales.affine(node.output)
+        lowest = np.float32(dtypes.finite_range(result.dtype)[0] - result.zero) * result.scale
+        return np.where(x <= 0, lowest, tables.libm("log")(x))
+
+    return by_table(builder, node, functions.log, sampled)
+
+
+@builtin("SQRT", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
+def sqrt(builder: Builder, node: Node) -> Value:
+    def quantized(e: Element, source: Affine, result: Affine) -> Element:
+        steps = maximum(source.real(e), 0).call("sqrt") / result.scale
+        return result.store(steps.clamp(None, 2**20).astype("int32"))
+
+    _check_not_negative(builder, node.input(0))
+    return unary(builder, node, lambda x: x.call("sqrt"), quantized)
+
+
+@builtin("RSQRT", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
+def rsqrt(builder: Builder, node: Node) -> Value:
+    def quantized(e: Element, source: Affine, result: Affine) -> Element:
+        if e.dtype == "int16":
+            highest = np.float32(32767) * result.scale
+            return tables.tabulated(
+                e, lambda x: np.where(x <= 0, highest, 1 / np.sqrt(x)), source, result
+            )
+        value, shift = fixed_math.inverse_root(source.center(e))
+        factor, exponent = scales.multiplier(1 / float(np.sqrt(source.scale) * result.scale))
+        stored = result.store(
+            rescale(rescale(value.like(1), value, shift + 20), factor, exponent - 20)
+        )
+        return where(e.equals(source.zero), 127, stored)
+
+    _check_not_negative(builder, node.input(0))
+    return unary(builder, node, lambda x: 1 / x.call("sqrt"), quantized)

@@ -1,0 +1,128 @@
+"""Pooling."""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.node import Node, require_rank, require_same_type
+from tvm_tflite_ext.convert.ops.layers.window import sweeps, tap_ranges
+from tvm_tflite_ext.convert.quant import scales
+from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.ir.access import Access, dense_strides
+from tvm_tflite_ext.ir.composite import saturate
+from tvm_tflite_ext.ir.formula import Element, maximum, where
+from tvm_tflite_ext.ir.primitives import Pool, Sweep, neutral_value
+
+_TYPES = ("float32", *dtypes.QUANTIZED)
+# Windows this small become elementwise operations, which fuse with their neighbours.
+_UNROLLED_TAPS = 4
+
+
+def _sweeps(node: Node) -> tuple[Sweep, Sweep]:
+    require_rank(node.input(0), 4)
+    require_same_type(node.input(0), node.output)
+    return sweeps(
+        node, node.input(0).shape[1:3], (node.option("filter_height"), node.option("filter_width"))
+    )
+
+
+def _pool(builder: Builder, kind: str, x: Value, rows: Sweep, columns: Sweep) -> Value:
+    shape = (x.shape[0], rows.output, columns.output, x.shape[3])
+    dtype = "int32" if kind == "sum" and x.dtype != "float32" else x.dtype
+    if all(axis.output == 1 and axis.taps - axis.before >= axis.size for axis in (rows, columns)):
+        return builder.reduce(kind, builder.map(lambda e: e.astype(dtype), x), (1, 2))
+    if rows.is_padded or columns.is_padded or rows.taps * columns.taps > _UNROLLED_TAPS:
+        return builder.emit(Pool(x.shape[0], rows, columns, x.shape[3], kind), [x], shape, dtype)
+
+    def combine(*taps: Element) -> Element:
+        if kind == "max":
+            return functools.reduce(maximum, taps, taps[0].like(neutral_value(kind, dtype)))
+        return functools.reduce(Element.__add__, (tap.astype(dtype) for tap in taps))
+
+    image, row, pixel, _ = dense_strides(x.shape)
+    strides = (image, row * rows.stride, pixel * columns.stride, 1)
+    taps = itertools.product(range(rows.taps), range(columns.taps))
+    return builder.sample(
+        combine, shape, *((x, Access(strides, i * row + j * pixel)) for i, j in taps)
+    )
+
+
+def _counts(builder: Builder, axis: Sweep, trailing_axes: int) -> Value:
+    """How many taps of each window lie inside the input."""
+    first, stop = tap_ranges(axis)
+    counts = (stop - first).astype(np.int32)
+    return builder.constant(
+        counts[0]
+        if counts.size and (counts == counts[0]).all()
+        else counts.reshape(-1, *[1] * trailing_axes)
+    )
+
+
+def _averaged(
+    builder: Builder, node: Node, x: Value, finish: Callable[[Element, Element], Element]
+) -> Value:
+    rows, columns = _sweeps(node)
+    total = _pool(builder, "sum", x, rows, columns)
+    return builder.map(
+        lambda s, m, n: finish(s, m * n),
+        total,
+        _counts(builder, rows, 2),
+        _counts(builder, columns, 1),
+    )
+
+
+def _bounds(node: Node) -> scales.Bounds:
+    bounds = scales.activation_bounds(node)
+    return (
+        scales.affine(node.output).stored_bounds(bounds)
+        if scales.is_quantized(node.output)
+        else bounds
+    )
+
+
+@builtin("MAX_POOL_2D", inputs=1, types=_TYPES)
+def max_pool(builder: Builder, node: Node) -> Value:
+    return builder.map(
+        lambda e: e.clamp(*_bounds(node)), _pool(builder, "max", node.input(0), *_sweeps(node))
+    )
+
+
+@builtin("AVERAGE_POOL_2D", inputs=1, types=_TYPES)
+def average_pool(builder: Builder, node: Node) -> Value:
+    x = node.input(0)
+    if x.dtype == "float32":
+        return _averaged(
+            builder,
+            node,
+            x,
+            lambda total, count: (total / count.astype("float32")).clamp(*_bounds(node)),
+        )
+    rows, columns = _sweeps(node)
+    # float32 divides whole numbers below 2**24 exactly enough to truncate, and has vector instructions for it.
+    dtype = (
+        "float32" if rows.taps * columns.taps << 8 * dtypes.item_size(x.dtype) < 2**24 else "int32"
+    )
+
+    def rounded(total: Element, count: Element) -> Element:
+        biased = where(total > 0, total + (count >> 1), total - (count >> 1))
+        return saturate(
+            (biased.astype(dtype) / count.astype(dtype)).astype("int32"), x.dtype
+        ).clamp(*_bounds(node))
+
+    return _averaged(builder, node, x, rounded)
+
+
+@builtin("L2_POOL_2D", inputs=1, types=("float32",))
+def l2_pool(builder: Builder, node: Node) -> Value:
+    squares = builder.map(lambda e: e * e, node.input(0))
+    return _averaged(
+        builder,
+        node,
+        squares,
+        lambda total, n: (total / n.astype("float32")).call("sqrt").clamp(*_bounds(node)),
+    )

@@ -1,0 +1,1 @@
+"""Operators that reshape, pick or resample."""

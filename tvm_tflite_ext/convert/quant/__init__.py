@@ -1,0 +1,1 @@
+"""LiteRT's quantized arithmetic, written once."""

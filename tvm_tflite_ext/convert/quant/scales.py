@@ -1,0 +1,199 @@
+"""Quantization parameters and fused activations, derived as LiteRT derives them.
+
+A scale is a NumPy float32, so arithmetic on scales rounds like LiteRT's; `float()` marks where that uses double.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.errors import InvalidModelError
+from tvm_tflite_ext.convert.node import Node, require
+from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.ir import composite, functions
+from tvm_tflite_ext.ir.formula import Element, where
+from tvm_tflite_ext.model.graph import Quantization, Tensor
+
+NONE, RELU, RELU_N1_TO_1, RELU6, TANH, SIGN_BIT = range(6)
+Bounds = tuple[float | None, float | None]
+_ACTIVATION_BOUNDS: dict[int, Bounds] = {RELU: (0, None), RELU_N1_TO_1: (-1, 1), RELU6: (0, 6)}
+
+
+class Affine(NamedTuple):
+    """The one scale and zero point of a tensor."""
+
+    scale: np.float32
+    zero: int
+    dtype: str
+
+    def center(self, stored: Element) -> Element:
+        wide = stored.astype("int32")
+        return wide - self.zero if self.zero else wide
+
+    def real(self, stored: Element) -> Element:
+        return self.center(stored).astype("float32") * self.scale
+
+    def store(self, centered: Element, bounds: Bounds = (None, None)) -> Element:
+        return composite.saturate(centered, self.dtype, self.zero, self.stored_bounds(bounds))
+
+    def stored_bounds(self, bounds: Bounds) -> tuple[int, int]:
+        lowest, highest = dtypes.finite_range(self.dtype)
+        low, high = (
+            limit
+            if bound is None
+            else int(
+                np.clip(
+                    self.zero + round_half_away(np.float32(bound) / self.scale), lowest, highest
+                )
+            )
+            for bound, limit in zip(bounds, (lowest, highest), strict=True)
+        )
+        return low, high
+
+
+def is_quantized(tensor: Value | Tensor) -> bool:
+    return tensor.type in dtypes.QUANTIZED and tensor.quantization is not None
+
+
+def checked_quantization(tensor: Value | Tensor, allow_zero: bool = False) -> Quantization:
+    quantization = tensor.quantization
+    if quantization is None:
+        raise InvalidModelError(
+            f"{tensor.name!r} is {tensor.type} but has no scale; quantize the model again"
+        )
+    scales = quantization.scales
+    sound = np.isfinite(scales) & (scales >= 0 if allow_zero else scales > 0)
+    require(
+        sound.all(),
+        f"the scale of {tensor.name!r} must be positive and finite, but is {scales[~sound][:1]}",
+    )
+    require(
+        tensor.type in (*dtypes.INTEGERS, *dtypes.SUB_BYTE_BITS),
+        f"{tensor.name!r} must hold integers",
+    )
+    low, high = dtypes.finite_range(tensor.type)
+    outside = quantization.zero_points[
+        (quantization.zero_points < low) | (quantization.zero_points > high)
+    ]
+    require(
+        not outside.size,
+        f"the zero point of {tensor.name!r} must fit {tensor.type}, but is {outside[:1]}",
+    )
+    return quantization
+
+
+def affine(tensor: Value | Tensor) -> Affine:
+    quantization = checked_quantization(tensor)
+    require(
+        quantization.per_tensor,
+        f"{tensor.name!r} must have one scale, but has {quantization.scales.size}",
+    )
+    return Affine(
+        quantization.scales[0], int(quantization.zero_points[0]), dtypes.held_as(tensor.type)
+    )
+
+
+def channel_scales(weights: Value, axis: int) -> tuple[Array, int]:
+    """One scale per slice along `axis`, and the zero point that they share. A pruned channel's scale may be zero."""
+    quantization = checked_quantization(
+        weights, allow_zero=weights.quantization is not None and not weights.quantization.per_tensor
+    )
+    along = quantization.per_tensor or (
+        quantization.scales.size == weights.shape[axis] and not quantization.block_size
+    )
+    require(along, f"{weights.name!r} must have one scale, or one per slice along axis {axis}")
+    zero = int(quantization.zero_points[0]) if quantization.per_tensor else 0
+    return np.broadcast_to(quantization.scales, weights.shape[axis]), zero
+
+
+def round_half_away(x: Any) -> Any:
+    whole = np.trunc(x)
+    return (
+        whole + np.trunc((x - whole) * 2).astype(whole.dtype)
+        if np.isfinite(x).all()
+        else round_half_away(np.nan_to_num(x))
+    )
+
+
+def fixed_point(real: Any) -> tuple[Array, Array]:
+    """Multipliers and shifts with real = multiplier * 2**(shift - 31)."""
+    fraction, shift = np.frexp(np.asarray(real, np.float64))
+    multiplier = round_half_away(fraction * 2.0**31).astype(np.int64)
+    carry = multiplier == 1 << 31
+    multiplier, shift = np.where(carry, 1 << 30, multiplier), shift + carry
+    representable = shift >= -31
+    # Real models have dead branches with absurd scales. LiteRT shifts by those, and CPUs count modulo 32.
+    shift = np.where(shift > 0, shift % 32, shift * representable)
+    return (multiplier * representable).astype(np.int32), shift.astype(np.int32)
+
+
+def multiplier(real: Any) -> tuple[int, int]:
+    value, shift = fixed_point(real)
+    return int(value), int(shift)
+
+
+def ratio(*scales: Any, over: Any) -> float:
+    """The product of `scales` over another. LiteRT 2.4 takes it in float64, where 2.2 often took it in float32."""
+    return math.prod(map(float, scales)) / float(over)
+
+
+def scale_by(x: Element, real: Any) -> Element:
+    return composite.rescale(x, *multiplier(real))
+
+
+def rescale_wide(x: Element, value: Element, shift: Element) -> Element:
+    """LiteRT's rescaling of an int64 accumulator: a 16-bit multiplier, and one rounding."""
+    short = where(value < 0x7FFF0000, (value + (1 << 15)) >> 16, 0x7FFF).astype("int64")
+    bits = (15 - shift).clamp(1, 62).astype("int64")
+    return ((x * short + (1 << (bits - 1))) >> bits).astype("int32")
+
+
+def power_of_two(scale: np.float32) -> int | None:
+    """The exponent of a scale that LiteRT takes for a power of two."""
+    exponent = math.log2(scale)
+    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
+
+
+def activation_bounds(node: Node) -> Bounds:
+    """Most kernels only clamp, so TANH and SIGN_BIT do nothing there."""
+    return _ACTIVATION_BOUNDS.get(node.option("fused_activation_function"), (None, None))
+
+
+def clamp_finite(x: Element, bounds: Bounds) -> Element:
+    """The fused activation of an elementwise kernel, which also turns infinities into the largest numbers."""
+    if not dtypes.is_float(x.dtype):
+        return x.clamp(
+            *(None if b is None else max(b, dtypes.finite_range(x.dtype)[0]) for b in bounds)
+        )
+    return x.clamp(
+        *(
+            limit if b is None else b
+            for b, limit in zip(bounds, dtypes.finite_range(x.dtype), strict=True)
+        )
+    )
+
+
+def full_activation(node: Node) -> Callable[[Element], Element]:
+    """The fused activation of the recurrent and dynamic-range kernels, which apply every kind."""
+    kind = node.option("fused_activation_function")
+    if kind == TANH:
+        return functions.tanh
+    if kind == SIGN_BIT:
+        return lambda x: where(x.view("int32") < 0, 1.0, 0.0)
+    return lambda x: x.clamp(*activation_bounds(node))
+
+
+def in_float32(function: Callable[..., Element]) -> Callable[..., Element]:
+    """Compute a function of float16 elements in float32."""
+
+    def wrapper(*elements: Element) -> Element:
+        if elements[0].dtype != "float16":
+            return function(*elements)
+        result = function(*(element.astype("float32") for element in elements))
+        return result.astype("float16") if result.dtype == "float32" else result
+
+    return wrapper

@@ -1,0 +1,44 @@
+"""A tensor, as converters see it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.model.graph import Quantization
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A constant has `data`; any other value has `expr`, its Relax or Relay expression."""
+
+    shape: Shape
+    dtype: str
+    data: Array | None = field(default=None, repr=False)
+    expr: Any = field(default=None, repr=False)
+    # The remaining fields come from the file, so only a node's inputs have them.
+    name: str = ""
+    quantization: Quantization | None = None
+    # The file's type, where it is not `dtype`: int4 is held as int8, complex64 as float32 pairs.
+    file_type: str | None = None
+
+    @property
+    def type(self) -> str:
+        return self.file_type or self.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type.startswith("complex")
+
+    @property
+    def file_shape(self) -> Shape:
+        """The shape without the axis of two that holds a complex number's parts."""
+        return self.shape[:-1] if self.is_complex else self.shape

@@ -1,0 +1,1 @@
+"""Formulas, primitives and programs, as plain data. Imports no TVM."""

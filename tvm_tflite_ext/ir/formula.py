@@ -1,0 +1,205 @@
+"""Elementwise arithmetic, traced from Python once and evaluated by NumPy, TIR or Relay.
+
+Float operations round one by one, as in LiteRT's reference kernels; only `multiply_add` may fuse.
+Integer operations wrap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+
+Operand: TypeAlias = "Element | int | float | np.generic"
+
+
+def _binary(
+    op: str, result: str | None = None, swap: bool = False
+) -> Callable[[Element, Operand], Element]:
+    def method(self: Element, other: Operand) -> Element:
+        args = (self, self.like(other))
+        return Element(op, result or self.dtype, args[::-1] if swap else args)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Element:
+    """One element of a tensor, while a function is being traced."""
+
+    op: str
+    dtype: str
+    args: tuple[Element, ...] = ()
+    params: tuple[Any, ...] = ()
+
+    __array_ufunc__ = None  # NumPy scalars on the left defer to the reflected operators.
+    __add__, __radd__ = _binary("add"), _binary("add", swap=True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", swap=True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", swap=True)
+    # Integer division truncates toward zero, and its divisor must not be zero.
+    __truediv__, __rtruediv__ = _binary("div"), _binary("div", swap=True)
+    __lshift__, __rlshift__ = _binary("shl"), _binary("shl", swap=True)
+    __rshift__, __rrshift__ = _binary("shr"), _binary("shr", swap=True)
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lt__, __gt__ = _binary("lt", "bool"), _binary("lt", "bool", swap=True)
+    __le__, __ge__ = _binary("le", "bool"), _binary("le", "bool", swap=True)
+    equals = _binary("eq", "bool")
+
+    def __neg__(self) -> Element:
+        return self * -1 if dtypes.is_float(self.dtype) else 0 - self
+
+    def __invert__(self) -> Element:
+        return Element("not", "bool", (self,)) if self.dtype == "bool" else self ^ -1
+
+    def __abs__(self) -> Element:
+        return self.call("abs") if dtypes.is_float(self.dtype) else maximum(self, -self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an element has no truth value while it is traced; use where()")
+
+    def like(self, other: Operand) -> Element:
+        if not isinstance(other, Element):
+            return literal(other, self.dtype)
+        if other.dtype != self.dtype:
+            raise TypeError(f"cannot combine {self.dtype} with {other.dtype}; use astype()")
+        return other
+
+    def astype(self, dtype: str) -> Element:
+        """A C cast: a float must be within the range of an integer type."""
+        if dtype == self.dtype:
+            return self
+        if dtype == "bool":
+            return ~self.equals(0)
+        if self.op == "saturate" and dtype == self.args[0].dtype:
+            zero_point, low, high = self.params
+            return self.args[0].clamp(low - zero_point, high - zero_point) + zero_point
+        return Element("cast", dtype, (self,))
+
+    def view(self, dtype: str) -> Element:
+        """The same bits as another type of the same width."""
+        return self if dtype == self.dtype else Element("bitcast", dtype, (self,))
+
+    def clamp(self, low: Any, high: Any) -> Element:
+        """NaN passes through. None leaves a side open."""
+        bounds = tuple(
+            None if bound is None else literal(bound, self.dtype).params[0] for bound in (low, high)
+        )
+        return self if bounds == (None, None) else Element("clamp", self.dtype, (self,), bounds)
+
+    def call(self, function: str, *others: Operand) -> Element:
+        """A function of the C math library, by its NumPy name: floor, ceil, rint, sqrt, sin, power and so on."""
+        return Element("call", self.dtype, (self, *map(self.like, others)), (function,))
+
+    def lookup(self, table: dtypes.Array) -> Element:
+        """table[self]. An int8 index counts by its unsigned bits; any other must be inside the table."""
+        return Element("lookup", table.dtype.name, (self,), tuple(table.tolist()))
+
+
+def literal(value: Any, dtype: str) -> Element:
+    with np.errstate(all="ignore"):
+        return Element("literal", dtype, (), (np.array(value).astype(dtype).item(),))
+
+
+def where(condition: Element, if_true: Operand, if_false: Operand) -> Element:
+    """Two plain numbers give int32, or float32 if either is a float."""
+    typed = next((x for x in (if_true, if_false) if isinstance(x, Element)), None)
+    if typed is None:
+        typed = literal(
+            0, "float32" if isinstance(if_true, float) or isinstance(if_false, float) else "int32"
+        )
+    return Element("select", typed.dtype, (condition, typed.like(if_true), typed.like(if_false)))
+
+
+def minimum(a: Element, b: Operand) -> Element:
+    """Like std::min, which returns `a` when either is NaN."""
+    return where(a.like(b) < a, b, a)
+
+
+def maximum(a: Element, b: Operand) -> Element:
+    return where(a < b, b, a)
+
+
+def multiply_add(a: Element, b: Operand, c: Operand) -> Element:
+    """a * b + c, rounded once or twice, whichever is faster."""
+    return Element("multiply_add", a.dtype, (a, a.like(b), a.like(c)))
+
+
+class Instruction(NamedTuple):
+    op: str
+    dtype: str
+    args: tuple[int, ...]
+    params: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A traced function as straight-line code. The last instruction is the result."""
+
+    instructions: tuple[Instruction, ...]
+
+    @staticmethod
+    def trace(function: Callable[..., Element], input_types: Sequence[str]) -> Formula:
+        result = function(
+            *(Element("input", dtype, (), (i,)) for i, dtype in enumerate(input_types))
+        )
+        if not isinstance(result, Element):
+            raise TypeError(
+                f"an elementwise function must return an element, not {type(result).__name__}"
+            )
+        positions: dict[Element, int] = {}
+        known: dict[str, int] = {}  # Keyed by text, which tells 0.0 from -0.0 and equates NaNs.
+        instructions: list[Instruction] = []
+        pending = [result]
+        while pending:
+            element = pending[-1]
+            if missing := [arg for arg in element.args if arg not in positions]:
+                pending += reversed(missing)
+                continue
+            instruction = Instruction(
+                element.op,
+                element.dtype,
+                tuple(map(positions.__getitem__, element.args)),
+                element.params,
+            )
+            positions[pending.pop()] = position = known.setdefault(
+                repr(instruction), len(instructions)
+            )
+            if position == len(instructions):
+                instructions.append(instruction)
+        return Formula(tuple(instructions))
+
+    def __call__(self, *inputs: Element) -> Element:
+        """Replay the formula inside another trace."""
+
+        def rebuild(instruction: Instruction, args: list[Element]) -> Element:
+            if instruction.op == "cast":
+                return args[0].astype(instruction.dtype)
+            return Element(instruction.op, instruction.dtype, tuple(args), instruction.params)
+
+        return self.run(inputs, rebuild)
+
+    def run(self, inputs: Sequence[Any], execute: Callable[[Instruction, list[Any]], Any]) -> Any:
+        values: list[Any] = []
+        for instruction in self.instructions:
+            if instruction.op == "input":
+                values.append(inputs[instruction.params[0]])
+            else:
+                values.append(execute(instruction, [values[i] for i in instruction.args]))
+        return values[-1]
+
+    @property
+    def dtype(self) -> str:
+        return self.instructions[-1].dtype
+
+    @property
+    def is_copy(self) -> bool:
+        return self.instructions[-1].op == "input"
+
+    @property
+    def input_types(self) -> dict[int, str]:
+        """The inputs that are used, by position."""
+        return {i.params[0]: i.dtype for i in self.instructions if i.op == "input"}

@@ -1,0 +1,118 @@
+"""Transcendental functions in basic operations, which vectorize where the C library's do not.
+
+Each is accurate to a few units in the last place of a float32, except `erfc`, which is within 3e-7.
+"""
+
+import math
+from collections.abc import Sequence
+
+from tvm_tflite_ext.ir.formula import Element, multiply_add, where
+
+# ln 2 in two parts; the first has so few bits that its multiples are exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding this leaves the nearest integer, plus the exponent bias, in the low bits of a float32.
+_ROUNDER, _WIDE_ROUNDER = 1.5 * 2**23 + 127, 1.5 * 2**52 + 1023
+# 2**x from -0.5 to 0.5, interpolated at Chebyshev points. It is within 6e-11.
+_POWER_OF_TWO = (
+    0.9999999999596, 0.6931471805568, 0.240226512135, 0.05550410906318, 0.009618025613598, 0.001333347848089,
+    0.000154697291407, 1.530369900138e-05,
+)  # fmt: skip
+
+
+def _polynomial(x: Element, coefficients: Sequence[float]) -> Element:
+    """Coefficients go from the constant term up."""
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = multiply_add(result, x, coefficient)
+    return result
+
+
+def _reduce(x: Element) -> tuple[Element, Element]:
+    """x = n ln 2 + r. Returns the biased n in the low bits of an int32, and e**r."""
+    rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
+    return rounded.view("int32"), _polynomial(r, [1 / math.factorial(k) for k in range(7)])
+
+
+def exp_of_negative(x: Element) -> Element:
+    """For x <= 0. Results below the smallest normal number become zero."""
+    biased, fraction = _reduce(x)
+    return where(x < -87.3, 0, fraction * (biased << 23).view("float32"))
+
+
+def exp(x: Element) -> Element:
+    if x.dtype != "float32":
+        return x.call("exp")
+    biased, fraction = _reduce(x.clamp(-104, 89))
+    # Two half-sized powers reach both the subnormal numbers and infinity.
+    doubled = biased - (0x4B400000 - 127)
+    half = doubled >> 1
+    return fraction * (half << 23).view("float32") * ((doubled - half) << 23).view("float32")
+
+
+def rounded_exp(x: Element) -> Element:
+    """Computed in float64, so that it is the nearest float32 almost always, as the C library's is."""
+    if x.dtype != "float32":
+        return x.call("exp")
+    wide = x.clamp(-104, 89).astype("float64")
+    rounded = multiply_add(wide, 1 / math.log(2), _WIDE_ROUNDER)
+    rest = multiply_add(wide, 1 / math.log(2), _WIDE_ROUNDER - rounded)
+    # The even and odd terms are summed apart, which halves the chain that each step waits on.
+    even, odd = (_polynomial(rest * rest, _POWER_OF_TWO[first::2]) for first in (0, 1))
+    fraction = multiply_add(odd, rest, even)
+    return (fraction * (rounded.view("int64") << 52).view("float64")).astype("float32")
+
+
+def log(x: Element) -> Element:
+    if x.dtype != "float32":
+        return x.call("log")
+    tiny = x < 2.0**-126
+    bits = where(tiny, x * 2.0**24, x).view("int32")
+    exponent = (bits - 0x3F3504F3) >> 23  # The bits of sqrt(1/2), which centre the mantissa on one.
+    mantissa = (bits - (exponent << 23)).view("float32")
+    s = (mantissa - 1) / (mantissa + 1)
+    n = (exponent - where(tiny, 24, 0)).astype("float32")
+    result = multiply_add(n, math.log(2), s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)]))
+    return where(x > 0, where(x < math.inf, result, x), where(x.equals(0), -math.inf, math.nan))
+
+
+def logistic(x: Element) -> Element:
+    small = exp_of_negative(-abs(x))
+    return where(x < 0, small, 1) / (small + 1)
+
+
+def tanh(x: Element) -> Element:
+    small = exp_of_negative(abs(x) * -2)
+    far = where(x < 0, small - 1, 1 - small) / (small + 1)
+    near = x * _polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
+    return where(abs(x) < 0.3, near, far)
+
+
+def erfc(x: Element) -> Element:
+    """Formula 7.1.26 of Abramowitz and Stegun."""
+    t = 1 / multiply_add(abs(x), 0.3275911, 1)
+    return _erfc_from(
+        x, t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+    )
+
+
+def close_erfc(x: Element) -> Element:
+    """Slower than `erfc`, and mostly the nearest float32. Both series are interpolated at Chebyshev points."""
+    near = _polynomial(
+        x * x,
+        [-1.12837913, 0.376123438, -0.112803167, 0.0267150542, -0.00492176203, 0.000564805987],
+    )
+    t = 1 / (abs(x) + 1)
+    far = _polynomial(
+        t,
+        [0.56434269, 0.561912522, 0.288740753, -0.210215293, -1.36836003, 2.03594671, -0.90501967],
+    )
+    return where(abs(x) < 1, x * near + 1, _erfc_from(x, t * far))
+
+
+def _erfc_from(x: Element, scaled: Element) -> Element:
+    """`scaled` is erfc(|x|) e**(x x)."""
+    tail = scaled * exp_of_negative(-x * x)
+    return where(x < 0, 2 - tail, tail)

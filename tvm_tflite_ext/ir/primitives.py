@@ -1,0 +1,253 @@
+"""Operations on whole tensors. Each carries its own geometry and treats its operands as flat arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.ir.access import Access
+from tvm_tflite_ext.ir.evaluate import evaluate
+from tvm_tflite_ext.ir.formula import Formula
+
+
+class Primitive:
+    def fold(self, arrays: Sequence[Array]) -> Array | None:
+        """The result for constant operands, or None to leave the work for run time."""
+        return None
+
+
+@dataclass(frozen=True)
+class Map(Primitive):
+    """A formula at every position of `shape`. Slices, transposes and broadcasts are maps that copy."""
+
+    shape: Shape
+    formula: Formula
+    accesses: tuple[Access, ...]
+
+    def fold(self, arrays: Sequence[Array]) -> Array:
+        operands = [
+            access.read(array, self.shape)
+            for access, array in zip(self.accesses, arrays, strict=True)
+        ]
+        return np.broadcast_to(evaluate(self.formula, *operands), self.shape)
+
+
+@dataclass(frozen=True)
+class Concatenate(Primitive):
+    """Each of `rows` output rows holds one row of every operand, whose lengths are `widths`."""
+
+    rows: int
+    widths: Shape
+
+    def fold(self, arrays: Sequence[Array]) -> Array:
+        return np.concatenate([array.reshape(self.rows, -1) for array in arrays], 1)
+
+
+@dataclass(frozen=True)
+class Pad(Primitive):
+    shape: Shape
+    before: Shape
+    after: Shape
+    value: float
+
+    def fold(self, arrays: Sequence[Array]) -> Array:
+        widths = list(zip(self.before, self.after, strict=True))
+        return np.pad(arrays[0].reshape(self.shape), widths, constant_values=self.value)
+
+
+@dataclass(frozen=True)
+class Gather(Primitive):
+    """Picks `count` slices along the middle axis of [outer, extent, inner]. The int32 indices are clamped."""
+
+    outer: int
+    extent: int
+    inner: int
+    count: int
+
+    def fold(self, arrays: Sequence[Array]) -> Array:
+        return (
+            arrays[0]
+            .reshape(self.outer, self.extent, self.inner)
+            .take(arrays[1].reshape(-1), 1, mode="clip")
+        )
+
+
+@dataclass(frozen=True)
+class Scatter(Primitive):
+    """Combines `count` updates, in order, into the rows of [extent, inner] that int32 indices name.
+
+    The operands are the initial rows, the indices and the updates. `kind` is a reduction or "set".
+    An index outside the rows is skipped.
+    """
+
+    kind: str
+    extent: int
+    inner: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """The sum, prod, max or min along the middle axis of [outer, extent, inner]. max and min pass over NaN."""
+
+    kind: str
+    outer: int
+    extent: int
+    inner: int
+    # Here and below: float terms are taken one after the other, and each step is rounded.
+    in_order: bool = False
+
+    def fold(self, arrays: Sequence[Array]) -> Array:
+        function = {"sum": np.add, "prod": np.multiply, "max": np.fmax, "min": np.fmin}[self.kind]
+        array = arrays[0].reshape(self.outer, self.extent, self.inner)
+        with np.errstate(all="ignore"):
+            return function.reduce(
+                array, 1, array.dtype, initial=neutral_value(self.kind, array.dtype.name)
+            )
+
+
+def neutral_value(kind: str, dtype: str) -> Any:
+    low, high = dtypes.finite_range(dtype)
+    return {"sum": 0, "prod": 1, "max": low, "min": high}[kind]
+
+
+class Sweep(NamedTuple):
+    """How a window moves along one spatial axis."""
+
+    size: int
+    output: int
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def span(self, outputs: int) -> int:
+        """How many padded input positions that many consecutive outputs cover."""
+        return (outputs - 1) * self.stride + self.reach
+
+    @property
+    def is_padded(self) -> bool:
+        return self.before > 0 or self.span(self.output) > self.size
+
+
+@dataclass(frozen=True)
+class Window(Primitive):
+    """A window sliding over a [batch, y.size, x.size, channels] tensor."""
+
+    batch: int
+    y: Sweep
+    x: Sweep
+    channels: int
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.y.output * self.x.output
+
+
+@dataclass(frozen=True)
+class Pool(Window):
+    """The max of each window in the operand's type, or its sum in float32 or int32. Padding is left out."""
+
+    kind: str
+
+
+@dataclass(frozen=True)
+class Filter(Window):
+    """bias + sum((x - input_zero) * (weights - weight_zero)), in the bias's type.
+
+    The operands are x, weights and bias. If `rescaled`, a multiplier and a shift per channel follow, and the result
+    goes through `rescale`. `rectified` promises that the rounding of negative results cannot show.
+    """
+
+    input_zero: int
+    weight_zero: int
+    rescaled: bool
+    rectified: bool
+    in_order: bool
+
+
+@dataclass(frozen=True)
+class Convolution(Filter):
+    """Weights are [filters, y.taps, x.taps, channels / groups]."""
+
+    filters: int
+    groups: int
+
+
+@dataclass(frozen=True)
+class Depthwise(Filter):
+    """Weights are [y.taps, x.taps, channels]."""
+
+
+@dataclass(frozen=True)
+class MatMul(Primitive):
+    """[batch, rows, depth] less `left_zero` times [batch, depth, columns] less `right_zero`."""
+
+    batch: int
+    rows: int
+    depth: int
+    columns: int
+    left_zero: int
+    right_zero: int
+    in_order: bool = False
+
+
+@dataclass(frozen=True)
+class TopK(Primitive):
+    """The int32 positions of the `count` largest values of each row, in falling order. Ties keep their order."""
+
+    rows: int
+    extent: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Suppress(Primitive):
+    """Non-maximum suppression of float32 [boxes, 4] corners under each row of [rows, boxes] scores.
+
+    Gives the int32 positions of up to `count` boxes per row, best first, then -1.
+    """
+
+    rows: int
+    boxes: int
+    count: int
+    lowest_score: float
+    highest_overlap: float
+
+
+@dataclass(frozen=True)
+class ReadState(Primitive):
+    """A state's value when a run starts. The operand is its initial value, which is all that TVM's VM sees."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class WriteState(Primitive):
+    """A state's value when a run ends. The state STATUS indexes `messages` from one."""
+
+    key: str
+    messages: tuple[str, ...] = ()
+
+
+# The state that holds the number of the first failed run-time check, or zero.
+STATUS = "status"
+
+
+def multiply_accumulates(primitive: Primitive) -> int:
+    if isinstance(primitive, MatMul):
+        return math.prod((primitive.batch, primitive.rows, primitive.depth, primitive.columns))
+    if not isinstance(primitive, Filter):
+        return 0
+    fan_out = primitive.filters // primitive.groups if isinstance(primitive, Convolution) else 1
+    return primitive.pixels * primitive.y.taps * primitive.x.taps * primitive.channels * fan_out

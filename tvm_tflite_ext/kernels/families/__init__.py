@@ -1,0 +1,1 @@
+"""One loop structure for each kind of primitive."""

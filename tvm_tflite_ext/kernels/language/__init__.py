@@ -1,0 +1,1 @@
+"""The small language in which kernels are written."""

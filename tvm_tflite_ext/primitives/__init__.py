@@ -1,1 +1,0 @@
-"""The small vocabulary that converters emit and kernels implement. Imports no TVM."""
