@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tvm_tflite_ext.base import limits
+from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.bridge.state import State
 from tvm_tflite_ext.emit import c_text
@@ -13,7 +14,6 @@ from tvm_tflite_ext.emit.elf import loaded_bytes
 from tvm_tflite_ext.emit.objects import Kernels
 from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.kernels.language.code import ALIGNMENT
 from tvm_tflite_ext.plan.schedule import Schedule
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import TensorInfo

@@ -8,9 +8,10 @@ from typing import Any
 
 import tvm_ffi
 
+from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.kernels.language import functions
-from tvm_tflite_ext.kernels.language.code import Kernel, aligned
+from tvm_tflite_ext.kernels.language.code import Kernel
 
 # Fixed, so that the result does not depend on the number of cores.
 _KERNELS_PER_OBJECT = 6

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.kernels.language.code import aligned
 
 
 @dataclass

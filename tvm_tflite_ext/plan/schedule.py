@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.emit.objects import Kernels, Weights
 from tvm_tflite_ext.ir.control import Branch, Loop, Scan
 from tvm_tflite_ext.ir.primitives import Map, multiply_accumulates
@@ -12,7 +13,7 @@ from tvm_tflite_ext.ir.program import Buffer, Foreign, Program, Step
 from tvm_tflite_ext.kernels import select
 from tvm_tflite_ext.kernels.foreign import foreign_kernel
 from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.kernels.language.code import Kernel, aligned
+from tvm_tflite_ext.kernels.language.code import Kernel
 from tvm_tflite_ext.plan.aliases import Aliases, carry_in_place
 from tvm_tflite_ext.plan.memory import Block, live_bytes, place
 

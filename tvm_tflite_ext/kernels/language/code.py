@@ -10,12 +10,12 @@ import numpy as np
 from tvm import ir, tirx
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.vectors import Expr, Index
 
-ALIGNMENT = 64
 _REINTERPRET = ir.Op.get("tirx.reinterpret")
 _ZERO = v.index_expr(0)
 _ATOMS = (int, ir.Var, tirx.IntImm, tirx.FloatImm)
@@ -24,10 +24,6 @@ _STORED_AS = {"bool": "uint8", "bfloat16": "uint16"}
 
 def stored_type(dtype: str) -> str:
     return _STORED_AS.get(dtype, dtype)
-
-
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 class Memory:
