@@ -22,7 +22,6 @@ from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.views import GraphView, ModelView, Outcome
 from tvm_tflite_ext.convert import registry
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require
-from tvm_tflite_ext.convert.ops.layers.hybrid import quantized_later
 from tvm_tflite_ext.convert.ops.movement.splice import SPLICE, find_splices
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.check import check_shape
@@ -46,7 +45,6 @@ class Conversion:
         }
         self._guessed: set[int] = set()
         self._used = ""
-        self._quantized_later = quantized_later(self.graph)
         for name in registry.all_converters():
             if not self._is_overridden(self._stock.get(name)):
                 host.convert_map[name] = self.convert
@@ -102,14 +100,13 @@ class Conversion:
 
     def _run(self) -> list[Value]:
         problems, is_faithful = [], self.builder.is_faithful
+        faithful = self.model.faithful[self.graph.index]
         for operator in self.graph.operators:
             self.builder.tag, self.builder.label = (
                 f"{operator.name}#{operator.index}",
                 self.graph.describe(operator),
             )
-            self.builder.is_faithful = is_faithful or not self._quantized_later.isdisjoint(
-                operator.outputs
-            )
+            self.builder.is_faithful = not faithful.isdisjoint(operator.outputs)
             try:
                 self._convert_through_table(operator)
                 self.model.outcomes.append(Outcome(self.graph, operator, self._used))

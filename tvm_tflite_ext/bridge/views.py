@@ -8,6 +8,7 @@ import tflite
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.convert.faithful import faithful_tensors
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.entry import Entry, tensor_names
 from tvm_tflite_ext.model.graph import Graph, Operator, Quantization, Tensor
@@ -30,6 +31,7 @@ class ModelView(tflite.Model):
         root = tflite.Model.GetRootAs(entry.model.content, 0)
         self.Init(root._tab.Bytes, root._tab.Pos)
         self.entry, self.strict = entry, strict
+        self.faithful = faithful_tensors(entry.model, entry.graph)
         self.outcomes: list[Outcome] = []
         self.main = self.view_of(entry.graph.index)
 

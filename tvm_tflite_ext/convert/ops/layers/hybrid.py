@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import constant
@@ -16,9 +15,6 @@ from tvm_tflite_ext.ir.access import Access, table_access
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
 from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
 from tvm_tflite_ext.ir.primitives import Sweep
-from tvm_tflite_ext.model.graph import Graph
-
-_WEIGHT_TYPES = (*dtypes.BYTES, *dtypes.SUB_BYTE_BITS)
 
 
 @dataclass(frozen=True)
@@ -28,20 +24,6 @@ class Quantized:
     stored: Value
     scale: Value
     zero: Value | None
-
-
-def quantized_later(graph: Graph) -> set[int]:
-    """The float tensors on which the input of a QUANTIZE, or of a layer with 8-bit weights, depends."""
-    found: set[int] = set()
-    for operator in reversed(graph.operators):
-        operands = [graph.tensors[index] for index in operator.inputs if index >= 0]
-        quantizes = operator.name == "QUANTIZE" or any(
-            tensor.quantization and tensor.data is not None and tensor.type in _WEIGHT_TYPES
-            for tensor in operands
-        )
-        if quantizes or found.intersection(operator.outputs):
-            found.update(tensor.index for tensor in operands if dtypes.is_float(tensor.type))
-    return found
 
 
 def quantize_rows(builder: Builder, x: Value, batch: int, asymmetric: bool) -> Quantized:
