@@ -17,17 +17,17 @@ from tvm_tflite_ext.base.errors import (
 )
 from tvm_tflite_ext.base.locks import tvm_lock
 from tvm_tflite_ext.bridge import hook, summary
+from tvm_tflite_ext.bridge.lift import Opaque
+from tvm_tflite_ext.bridge.pipeline import relax_pipeline, static_program
 from tvm_tflite_ext.bridge.state import expose_states
 from tvm_tflite_ext.bridge.views import ModelView
 from tvm_tflite_ext.emit.library import Library, Progress
 from tvm_tflite_ext.emit.vm import link_for_vm
 from tvm_tflite_ext.ir.primitives import STATUS
-from tvm_tflite_ext.ir.program import Opaque
 from tvm_tflite_ext.kernels import isa as instruction_sets
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.model.entry import Entry
-from tvm_tflite_ext.passes.pipeline import relax_pipeline, static_program
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest
 from tvm_tflite_ext.runtime.package import Package
@@ -88,7 +88,7 @@ class Job:
             imported = hook.import_view(view)
             module, states = expose_states(imported)
             manifest = self._manifest(view, isa, states)
-            program = static_program(module)
+            program, foreign = static_program(module, states)
         self.progress("Generating kernels", 0, 1)
         for step in program.walk():
             if isinstance(step.primitive, Opaque):
@@ -98,7 +98,7 @@ class Job:
                 return Package(
                     dataclasses.replace(manifest, executor="vm"), files, self._dumps(imported, None)
                 )
-        for info, buffer in zip(manifest.outputs, program.outputs, strict=False):
+        for info, buffer in zip(manifest.outputs, program.functions[0].outputs, strict=False):
             # Callers size their buffers by the manifest, and TVM's legalization can widen a type.
             if buffer.bytes != info.bytes:
                 raise UnsupportedModelError(
@@ -110,7 +110,7 @@ class Job:
             self.target,
             isa,
             program,
-            states,
+            foreign,
             (manifest.inputs, manifest.outputs),
             budget,
         )

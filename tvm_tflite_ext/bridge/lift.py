@@ -1,6 +1,7 @@
 """A Relax function as a program."""
 
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import tvm_ffi
@@ -10,9 +11,16 @@ from tvm_tflite_ext.bridge.relax_builder import static_shape
 from tvm_tflite_ext.ir import serial
 from tvm_tflite_ext.ir.control import Control
 from tvm_tflite_ext.ir.primitives import Primitive
-from tvm_tflite_ext.ir.program import Buffer, Foreign, Opaque, Program, Step
+from tvm_tflite_ext.ir.program import Buffer, Foreign, Function, Step
 
 _RUNTIME_CALLS = ("tirx.tvm_call_packed", "tirx.tvm_call_cpacked", "tirx.call_packed")
+
+
+@dataclass(frozen=True)
+class Opaque(Primitive):
+    """Something that only TVM's VM can run."""
+
+    reason: str
 
 
 def marked_primitive(function: Any) -> Primitive | None:
@@ -37,8 +45,9 @@ def bindings_of(function: Any) -> list[Any]:
     return [binding for block in function.body.blocks for binding in block.bindings]
 
 
-def lift(module: Any, function: Any) -> Program:
-    lifter = _Lifter(module)
+def lift(module: Any, name: str, exprs: dict[Buffer, Any]) -> Function:
+    """Notes in `exprs` the Relax expression that holds each buffer."""
+    function, lifter = module[name], _Lifter(module, exprs)
     inputs = [buffer for parameter in function.params for buffer in lifter.define(parameter)]
     bindings = bindings_of(function)
     # What TVM's converters emit has no name of its own, but the operator's result follows it.
@@ -48,7 +57,7 @@ def lift(module: Any, function: Any) -> Program:
         tags.append(tag)
     for binding in bindings:
         lifter.add(binding, tags.pop())
-    return Program(inputs, lifter.buffers(function.body.body), lifter.steps)
+    return Function(name, inputs, lifter.buffers(function.body.body), lifter.steps)
 
 
 def _fields(expr_type: Any) -> list[Any]:
@@ -76,7 +85,8 @@ def _has_emulated_type(function: Any) -> bool:
 
 
 class _Lifter:
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, exprs: dict[Buffer, Any]) -> None:
+        self._exprs = exprs
         self._module, self._known = module, dict[Any, list[Buffer]]()
         self.steps: list[Step] = []
 
@@ -88,9 +98,10 @@ class _Lifter:
             else [variable]
         )
         self._known[variable] = [
-            Buffer(static_shape(field) or (), str(getattr(field, "dtype", "uint8")), expr=expr)
-            for field, expr in zip(fields, exprs, strict=True)
+            Buffer(static_shape(field) or (), str(getattr(field, "dtype", "uint8")))
+            for field in fields
         ]
+        self._exprs.update(zip(self._known[variable], exprs, strict=True))
         return self._known[variable]
 
     def buffers(self, expr: Any) -> list[Buffer]:
@@ -101,7 +112,9 @@ class _Lifter:
             return self.buffers(expr.tuple_value)[sum(sizes[: expr.index]) :][: sizes[expr.index]]
         if isinstance(expr, ir.GenericConst) and isinstance(expr.ty, relax.TensorType):
             data = expr.value.numpy()
-            return [Buffer(data.shape, str(expr.ty.dtype), data, expr)]
+            constant = Buffer(data.shape, str(expr.ty.dtype), data)
+            self._exprs[constant] = expr
+            return [constant]
         return self._known.get(expr, [])
 
     def add(self, binding: Any, tag: str) -> None:
@@ -137,7 +150,7 @@ class _Lifter:
             stands_alone = (
                 is_whole and not _calls_runtime(function) and not _has_emulated_type(function)
             )
-            return Step(Foreign(function), operands, []) if stands_alone else None
+            return Step(Foreign(value.args[0].name_hint), operands, []) if stands_alone else None
         if isinstance(value, ir.Call) and isinstance(value.op, ir.GlobalVar):
             control = (
                 None
@@ -145,6 +158,6 @@ class _Lifter:
                 else marked_primitive(self._module[value.op])
             )
             if isinstance(control, Control):
-                bodies = [lift(self._module, self._module[name]) for name in control.functions]
+                bodies = [lift(self._module, name, self._exprs) for name in control.functions]
                 return Step(control, self.buffers(relax.Tuple(value.args)), [], bodies=bodies)
         return None

@@ -1,20 +1,12 @@
 """States as extra parameters and results of the main function, which an executor carries from run to run."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from tvm import relax
 
-from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.bridge.lift import bindings_of, callee_of, marked_primitive
 from tvm_tflite_ext.ir.primitives import ReadState, WriteState
-
-
-@dataclass(frozen=True)
-class State:
-    key: str
-    initial: Array
-    messages: tuple[str, ...]
+from tvm_tflite_ext.ir.program import State
 
 
 def expose_states(module: Any) -> tuple[Any, list[State]]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 
 from tvm_tflite_ext.base.arithmetic import aligned
-from tvm_tflite_ext.bridge.state import State
 from tvm_tflite_ext.ir.primitives import STATUS
+from tvm_tflite_ext.ir.program import State
 from tvm_tflite_ext.plan.schedule import Schedule
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 from tvm_tflite_ext.targets.features import CHECKED

@@ -1,18 +1,18 @@
 """Linking a program into a library, with the programs that run it."""
 
 import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.errors import UnsupportedModelError
-from tvm_tflite_ext.bridge.state import State
 from tvm_tflite_ext.emit import c_text
 from tvm_tflite_ext.emit.elf import loaded_bytes
 from tvm_tflite_ext.emit.objects import Kernels
-from tvm_tflite_ext.ir.program import Program
+from tvm_tflite_ext.ir.program import Function, Program
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.plan.schedule import Schedule
 from tvm_tflite_ext.runtime import manifest as names
@@ -41,12 +41,15 @@ class Library:
         target: Target,
         isa: Isa,
         program: Program,
-        states: Sequence[State],
+        foreign: Mapping[str, Any],
         tensors: tuple[Sequence[TensorInfo], Sequence[TensorInfo]],
         budget: int,
     ) -> "Library":
-        schedule = Schedule(isa, target.tvm, Kernels(name, target.tvm), budget)
-        main, arena = schedule.add_program(program)
+        schedule = Schedule(isa, target.tvm, Kernels(name, target.tvm), budget, foreign)
+        (entry,), states = program.functions, program.states
+        inputs = [*entry.inputs, *(entry.state_reads[state.key] for state in states)]
+        outputs = [*entry.outputs, *(entry.state_writes[state.key] for state in states)]
+        main, arena = schedule.add_program(Function(entry.name, inputs, outputs, entry.steps))
         workspace = max(c_text.state_bytes(states) + arena, ALIGNMENT)
         if workspace > limits.WORKSPACE_BYTES:
             raise UnsupportedModelError(

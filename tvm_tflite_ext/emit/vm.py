@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tvm
 
-from tvm_tflite_ext.bridge.state import State
+from tvm_tflite_ext.bridge.pipeline import relax_pipeline
+from tvm_tflite_ext.ir.program import State
 from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.passes.pipeline import relax_pipeline
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.targets.target import Target
 from tvm_tflite_ext.targets.toolchain import Toolchain

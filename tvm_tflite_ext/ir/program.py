@@ -1,25 +1,28 @@
-"""A model as a flat list of steps over flat buffers: what passes rewrite and kernels are made from."""
+"""A model as functions of steps over flat buffers: what passes rewrite and kernels are made from.
+
+A function is in single-assignment form. Each buffer is a constant, an input, a state's value at
+the start, or the result of one step. A primitive carries its own geometry, so a reshape is no step:
+the same buffer serves under any shape.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
-from tvm_tflite_ext.ir.primitives import Map, MatMul, Primitive, Reduce, Window
+from tvm_tflite_ext.ir.primitives import Convolution, Map, MatMul, Primitive, Reduce, Window
 
 
 @dataclass(eq=False)
 class Buffer:
-    """`expr` is the Relax expression that holds it, with the type that `shape` and `dtype` give."""
+    """A tensor, which is a constant if it has `data`. Two buffers are equal only if identical."""
 
     shape: Shape
     dtype: str
     data: Array | None = field(default=None, repr=False)
-    expr: Any = field(default=None, repr=False)
 
     @staticmethod
     def constant(data: Array) -> Buffer:
@@ -31,29 +34,27 @@ class Buffer:
 
     @property
     def bytes(self) -> int:
-        return self.size * dtypes.item_size(self.dtype)
+        return self.bytes_of(self.size)
 
-
-@dataclass(frozen=True, eq=False)
-class Foreign(Primitive):
-    """A PrimFunc from one of TVM's converters or a user's."""
-
-    function: Any
+    def bytes_of(self, count: int) -> int:
+        """The memory that `count` of its elements take."""
+        return count * dtypes.item_size(self.dtype)
 
 
 @dataclass(frozen=True)
-class Opaque(Primitive):
-    """Something that only TVM's VM can run."""
+class Foreign(Primitive):
+    """A PrimFunc from one of TVM's converters or a user's, kept by name beside the program."""
 
-    reason: str
+    name: str
 
 
 @dataclass(eq=False)
 class Step:
-    """`sources` name the file's operators.
+    """One primitive, with the maps that are fused into it. It becomes one kernel call.
 
-    A `prologue` maps the operands to the primitive's input. An `epilogue` maps the primitive's result, then the
-    `extras`, to the step's. The shape of the latter is `result_grid`.
+    `sources` name the file's operators. A `prologue` maps the operands to the primitive's input.
+    An `epilogue`, whose shape is `result_grid`, maps the primitive's result and then the `extras`
+    to the step's result. `bodies` are the functions that a control primitive calls.
     """
 
     primitive: Primitive
@@ -63,7 +64,7 @@ class Step:
     prologue: Map | None = None
     epilogue: Map | None = None
     extras: list[Buffer] = field(default_factory=list)
-    bodies: list[Program] = field(default_factory=list)
+    bodies: list[Function] = field(default_factory=list)
 
     @property
     def reads(self) -> list[Buffer]:
@@ -71,10 +72,29 @@ class Step:
 
 
 @dataclass(eq=False)
-class Program:
+class Function:
+    """An entry of a program, or the body of a loop or branch.
+
+    Only an entry has states. By a state's key, `state_reads` has the buffer that holds its value
+    when the function starts, and `state_writes` the one whose value it keeps afterwards.
+    """
+
+    name: str
     inputs: list[Buffer]
     outputs: list[Buffer]
     steps: list[Step]
+    state_reads: dict[str, Buffer] = field(default_factory=dict)
+    state_writes: dict[str, Buffer] = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        """All that it is given."""
+        return [*self.inputs, *self.state_reads.values()]
+
+    @property
+    def results(self) -> list[Buffer]:
+        """All that outlives it."""
+        return [*self.outputs, *self.state_writes.values()]
 
     def walk(self) -> Iterator[Step]:
         """The steps, with those of loop bodies and branches."""
@@ -84,10 +104,31 @@ class Program:
                 yield from body.walk()
 
 
+@dataclass(frozen=True, eq=False)
+class State:
+    """A tensor that outlives a run. The state STATUS indexes `messages` from one."""
+
+    key: str
+    initial: Array = field(repr=False)
+    messages: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class Program:
+    """Entry functions over shared constants and states."""
+
+    functions: list[Function]
+    states: list[State] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Step]:
+        for function in self.functions:
+            yield from function.walk()
+
+
 def result_grid(primitive: Primitive) -> Shape | None:
     """The axes along which a kernel produces results, if it can take an epilogue."""
     if isinstance(primitive, Window):
-        channels = getattr(primitive, "filters", primitive.channels)
+        channels = primitive.filters if isinstance(primitive, Convolution) else primitive.channels
         return primitive.batch, primitive.y.output, primitive.x.output, channels
     if isinstance(primitive, MatMul):
         return primitive.batch, primitive.rows, primitive.columns

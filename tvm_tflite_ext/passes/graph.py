@@ -1,18 +1,18 @@
-"""Who writes and who reads each buffer of a program, kept true while a pass rewrites it."""
+"""Who writes and who reads each buffer of a function, kept true while a pass rewrites it."""
 
 from collections import Counter, defaultdict
 
-from tvm_tflite_ext.ir.program import Buffer, Program, Step
+from tvm_tflite_ext.ir.program import Buffer, Function, Step
 
 
 class Uses:
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self.writer = {result: step for step in program.steps for result in step.results}
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self.writer = {result: step for step in function.steps for result in step.results}
         self._readers: dict[Buffer, Counter[Step | None]] = defaultdict(Counter)
-        for step in program.steps:
+        for step in function.steps:
             self._count(step, step.reads, 1)
-        self._count(None, program.outputs, 1)
+        self._count(None, function.results, 1)
 
     def _count(self, step: Step | None, buffers: list[Buffer], change: int) -> None:
         for buffer in buffers:
@@ -46,4 +46,4 @@ class Uses:
         return any(result in self.writer for result in step.results)
 
     def sweep(self) -> None:
-        self._program.steps = [step for step in self._program.steps if self.is_alive(step)]
+        self._function.steps = [step for step in self._function.steps if self.is_alive(step)]

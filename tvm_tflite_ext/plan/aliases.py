@@ -7,7 +7,7 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.ir.access import Access
 from tvm_tflite_ext.ir.formula import Formula
 from tvm_tflite_ext.ir.primitives import Concatenate, Map, Scatter
-from tvm_tflite_ext.ir.program import Buffer, Program, Step
+from tvm_tflite_ext.ir.program import Buffer, Function, Step
 
 
 def _copy_of(buffer: Buffer, sources: tuple[str, ...]) -> Step:
@@ -15,7 +15,7 @@ def _copy_of(buffer: Buffer, sources: tuple[str, ...]) -> Step:
     return Step(function, [buffer], [Buffer(buffer.shape, buffer.dtype)], sources)
 
 
-def carry_in_place(body: Program) -> list[int]:
+def carry_in_place(body: Function) -> list[int]:
     """Drop the outputs of a loop's body that can stay where its inputs are. Gives the positions of the others."""
     readers = collections.Counter(
         [*body.outputs, *(buffer for step in body.steps for buffer in step.reads)]
@@ -38,7 +38,7 @@ def carry_in_place(body: Program) -> list[int]:
 class Aliases:
     """Rewrites a program so that each output is written by a step of its own, and drops the steps that are free."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Function) -> None:
         self._parents: dict[Buffer, tuple[Buffer, int]] = {}
         self._written = {result for step in program.steps for result in step.results}
         self._placed: set[Buffer] = set()
@@ -65,12 +65,12 @@ class Aliases:
         self._placed.add(buffer)
         return buffer
 
-    def _separate_outputs(self, program: Program) -> None:
+    def _separate_outputs(self, program: Function) -> None:
         program.outputs = [
             self._claim(output, program.steps, ("output",)) for output in program.outputs
         ]
 
-    def _join_parts(self, program: Program) -> None:
+    def _join_parts(self, program: Function) -> None:
         steps: list[Step] = []
         for step in program.steps:
             if not isinstance(step.primitive, Concatenate) or step.primitive.rows > 1:
@@ -91,7 +91,7 @@ class Aliases:
         self._parents[result] = step.operands[0], access.offset * dtypes.item_size(result.dtype)
         return True
 
-    def _reuse_operands(self, program: Program) -> None:
+    def _reuse_operands(self, program: Function) -> None:
         last_read = {self.root(buffer)[0]: step for step in program.steps for buffer in step.reads}
         outputs = set(program.outputs)
         for step in program.steps:

@@ -1,7 +1,7 @@
 """A program as C: one function per step, and one per program that runs its steps in order."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.emit.objects import Kernels, Weights
 from tvm_tflite_ext.ir.control import Branch, Loop, Scan
 from tvm_tflite_ext.ir.primitives import Map, multiply_accumulates
-from tvm_tflite_ext.ir.program import Buffer, Foreign, Program, Step
+from tvm_tflite_ext.ir.program import Buffer, Foreign, Function, Step
 from tvm_tflite_ext.kernels import select
 from tvm_tflite_ext.kernels.foreign import foreign_kernel
 from tvm_tflite_ext.kernels.isa.base import Isa
@@ -29,6 +29,7 @@ class Schedule:
     target: Any
     kernels: Kernels
     budget: int
+    foreign: Mapping[str, Any]
     weights: Weights = field(default_factory=Weights)
     step_functions: list[str] = field(default_factory=list)
     step_table: list[str] = field(default_factory=list)
@@ -36,7 +37,7 @@ class Schedule:
     descriptions: list[dict[str, Any]] = field(default_factory=list)
     scratch_bytes: int = 0
 
-    def add_program(self, program: Program) -> tuple[str, int]:
+    def add_program(self, program: Function) -> tuple[str, int]:
         """The name of the program's function, and the size of its arena."""
         return _Plan(self, program).emit()
 
@@ -74,7 +75,7 @@ def _spares(step: Step) -> list[Buffer]:
 
 
 class _Plan:
-    def __init__(self, schedule: Schedule, program: Program) -> None:
+    def __init__(self, schedule: Schedule, program: Function) -> None:
         self._schedule, self._program, self._aliases = schedule, program, Aliases(program)
         self._outside = {buffer: f"scope->outputs[{i}]" for i, buffer in enumerate(program.outputs)}
         self._outside.update(
@@ -136,7 +137,10 @@ class _Plan:
         if isinstance(step.primitive, Foreign):
             arguments = [*step.operands, *step.results]
             return foreign_kernel(
-                step.primitive.function, arguments, self._schedule.target, step.sources[0]
+                self._schedule.foreign[step.primitive.name],
+                arguments,
+                self._schedule.target,
+                step.sources[0],
             )
         return select.build(step, self._schedule.isa, room)
 
