@@ -11,7 +11,7 @@ from tvm_tflite_ext.runtime.manifest import TensorInfo
 
 @dataclass(frozen=True)
 class OperatorInfo:
-    """`converter` is "plugin", "user" or "tvm". If nobody can convert it, that is None and `problem` says why."""
+    """`converter` is "plugin", "user" or "tvm"; or None, and then `problem` says why."""
 
     subgraph: int
     index: int
@@ -41,33 +41,31 @@ def inspect(
     from tvm_tflite_ext.bridge import hook, summary
     from tvm_tflite_ext.bridge.views import ModelView
 
-    view, problem = ModelView(entry, strict=False), None
+    view = ModelView(entry, strict=False)
+    problem = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
             hook.import_view(view)
         except Error as error:
             problem = str(error)
-    operators = {
-        (entry.graph.index, op.index): OperatorInfo(
-            entry.graph.index, op.index, op.name, None, problem
-        )
-        for op in entry.graph.operators
-    }
+    messages = [str(warning.message) for warning in caught if warning.category is UserWarning]
+
+    # An operator that the import did not reach has the model's problem.
+    operators = {}
+    for operator in entry.graph.operators:
+        place = entry.graph.index, operator.index
+        operators[place] = OperatorInfo(*place, operator.name, None, problem)
     for outcome in view.outcomes:
-        place = outcome.graph.index, outcome.operator.index
-        operators[place] = OperatorInfo(
-            *place, outcome.operator.name, outcome.converter, outcome.problem
-        )
+        operator = outcome.operator
+        place = outcome.graph.index, operator.index
+        operators[place] = OperatorInfo(*place, operator.name, outcome.converter, outcome.problem)
+
     return Inspection(
-        summary.tensor_infos(view, is_input=True),
-        summary.tensor_infos(view, is_input=False),
-        tuple(signature.key for signature in entry.model.signatures),
-        tuple(operators[place] for place in sorted(operators)),
-        tuple(
-            dict.fromkeys(
-                str(warning.message) for warning in caught if warning.category is UserWarning
-            )
-        ),
-        problem,
+        inputs=summary.tensor_infos(view, is_input=True),
+        outputs=summary.tensor_infos(view, is_input=False),
+        signatures=tuple(signature.key for signature in entry.model.signatures),
+        operators=tuple(operators[place] for place in sorted(operators)),
+        warnings=tuple(dict.fromkeys(messages)),
+        problem=problem,
     )

@@ -1,164 +1,168 @@
-"""LiteRT as the reference: running it, and what it means to equal it. Nothing that is compiled depends on this."""
+"""LiteRT as the reference: running it, and what it means to equal it.
+
+Nothing that is compiled depends on this.
+"""
 
 import faulthandler
+import importlib
 import multiprocessing
 import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from multiprocessing.process import BaseProcess
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
-import tflite
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.cleanup import owned
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import Error, ExecutionError, last_line
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 
-_RELATIVE, _ABSOLUTE = 1e-4, 1e-6
+if TYPE_CHECKING:
+    from ai_edge_litert.interpreter import OpResolverType
+
+Kernels: TypeAlias = Literal["reference", "default"]
+Feed: TypeAlias = Sequence[Array]  # The inputs of one run.
+
+_RELATIVE_TOLERANCE = 1e-4
+_ABSOLUTE_TOLERANCE = 1e-6
+# Times the distance between LiteRT's default and reference kernels, where that is larger.
 _LEEWAY = 4
-_QUANTIZED_DIMENSION = 16  # The field's offset in its table's vtable.
+_STDERR = 2
+
+
+def require_litert() -> None:
+    try:
+        importlib.import_module("tvm_tflite_ext.verification.litert_file")
+    except ImportError:
+        raise Error(
+            "comparing needs LiteRT: install the `verify` extra (pip install ai-edge-litert==2.4.1)"
+        ) from None
 
 
 class Reference:
-    """`kernels` is "reference" or "default" (XNNPACK). Optimized kernels stand in for missing reference ones."""
+    """The "default" kernels are XNNPACK's. Others stand in for missing "reference" ones.
+
+    Only `interpreter._interpreter` takes a subgraph's index. LiteRT refuses to run while that
+    object is referred to from elsewhere, so it is looked up at each use.
+    """
 
     def __init__(
-        self, entry: Entry, kernels: str = "reference", threads: int = 1, keep_tensors: bool = False
+        self,
+        entry: Entry,
+        kernels: Kernels = "reference",
+        threads: int = 1,
+        keep_tensors: bool = False,
     ) -> None:
-        try:
-            from ai_edge_litert import interpreter as litert
-        except ImportError:
-            raise Error(
-                "comparing needs LiteRT: install the `verify` extra (pip install ai-edge-litert==2.4.1)"
-            ) from None
-        self._entry, self._graph = entry, entry.graph.index
-        kinds = litert.OpResolverType
-        resolvers = (
-            (kinds.BUILTIN_REF, kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES, kinds.AUTO)
-            if kernels == "reference"
-            else (kinds.AUTO,)
-        )
+        require_litert()
+        from tvm_tflite_ext.verification import litert_file
+
+        self._entry = entry
+        self._graph = entry.graph.index
+        if kernels == "reference":
+            resolvers = litert_file.reference_resolvers(entry)
+        else:
+            resolvers = [litert_file.XNNPACK]
+        content = litert_file.mended(entry)
         failures = []
         for resolver in resolvers:
             try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    self.interpreter = litert.Interpreter(
-                        model_content=_mended(entry),
-                        experimental_op_resolver_type=resolver,
-                        num_threads=threads,
-                        experimental_preserve_all_tensors=keep_tensors,
-                    )
-                for index, shape in zip(entry.graph.inputs, entry.input_shapes, strict=True):
-                    if shape != entry.graph.tensors[index].shape:
-                        self._native.ResizeInputTensor(
-                            index, np.array(shape, np.int32), False, self._graph
-                        )
-                self._native.AllocateTensors(self._graph)
+                self._load(content, resolver, threads, keep_tensors)
                 return
             except (ValueError, RuntimeError) as error:
                 failures.append(error)
-                if not _lacks_reference_kernel(entry):
-                    break
         raise ExecutionError(f"LiteRT cannot load the model: {last_line(failures[0])}")
 
-    @property
-    def _native(self) -> Any:
-        """Only this layer takes a subgraph's index. LiteRT refuses to run while a reference to it is kept."""
-        return self.interpreter._interpreter
+    def _load(
+        self, content: bytes, resolver: "OpResolverType", threads: int, keep_tensors: bool
+    ) -> None:
+        from ai_edge_litert.interpreter import Interpreter
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.interpreter = Interpreter(
+                model_content=content,
+                experimental_op_resolver_type=resolver,
+                num_threads=threads,
+                experimental_preserve_all_tensors=keep_tensors,
+            )
+        native = self.interpreter._interpreter
+        graph = self._entry.graph
+        for index, shape in zip(graph.inputs, self._entry.input_shapes, strict=True):
+            if shape != graph.tensors[index].shape:
+                native.ResizeInputTensor(index, np.array(shape, np.int32), False, self._graph)
+        native.AllocateTensors(self._graph)
+
+    def run(self, inputs: Feed) -> list[Array]:
         try:
             for index, array in zip(self._entry.graph.inputs, inputs, strict=True):
-                self._native.SetTensor(index, array, self._graph)
-            self._native.Invoke(self._graph)
+                self.interpreter._interpreter.SetTensor(index, array, self._graph)
+            self.interpreter._interpreter.Invoke(self._graph)
         except (ValueError, RuntimeError) as error:
             raise ExecutionError(f"LiteRT cannot run the model: {last_line(error)}") from None
         return [self.tensor(index) for index in self._entry.graph.outputs]
 
     def tensor(self, index: int) -> Array:
-        shape = tuple(self._native.TensorSize(index, self._graph))
+        native = self.interpreter._interpreter
+        shape = tuple(native.TensorSize(index, self._graph))
         if 0 in shape:
-            return np.zeros(shape, self._native.TensorType(index, self._graph))
-        return np.asarray(self._native.GetTensor(index, self._graph))
+            return np.zeros(shape, native.TensorType(index, self._graph))
+        return np.asarray(native.GetTensor(index, self._graph))
 
 
 def reference_tensors(
-    entry: Entry,
-    kernels: str,
-    tensors: Sequence[int],
-    feeds: Sequence[Sequence[Array]],
-    is_inner: bool,
+    entry: Entry, kernels: Kernels, tensors: Sequence[int], feeds: Sequence[Feed], is_inner: bool
 ) -> list[list[Array]]:
-    """The tensors after each run. LiteRT runs in a child process, since its reference kernels abort on some inputs."""
+    """The tensors after each run, from a child process, since LiteRT aborts on some inputs."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
 
     def work() -> None:
         faulthandler.disable()
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # LiteRT logs what it delegates.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), _STDERR)  # LiteRT logs what it delegates.
         try:
-            reference, runs = Reference(entry, kernels, keep_tensors=is_inner), []
+            reference = Reference(entry, kernels, keep_tensors=is_inner)
+            runs = []
             for feed in feeds:
                 reference.run(feed)
-                runs.append(list(map(reference.tensor, tensors)))
+                runs.append([reference.tensor(index) for index in tensors])
             sender.send(runs)
-        except (Error, ValueError) as error:
-            sender.send(
-                error
-                if isinstance(error, Error)
-                else ExecutionError(f"LiteRT failed: {last_line(error)}")
-            )
+        except Error as error:
+            sender.send(error)
+        except ValueError as error:
+            sender.send(ExecutionError(f"LiteRT failed: {last_line(error)}"))
 
-    child = context.Process(target=work)
-    with receiver:
+    def start() -> BaseProcess:
+        child = context.Process(target=work)
         with sender:
             child.start()
+        return child
+
+    with receiver, owned(start, _stop):
         try:
             result = receiver.recv()
         except EOFError:
-            result = ExecutionError(
-                f"LiteRT's {kernels} kernels crashed, so there is nothing to compare with. They do that on an 8-bit "
-                "SOFTMAX of over 512 almost equal logits, for one; try other inputs"
-            )
-        finally:
-            child.kill()
-            child.join()
+            raise ExecutionError(
+                f"LiteRT's {kernels} kernels crashed, so there is nothing to compare with. "
+                "They do that on an 8-bit SOFTMAX of over 512 almost equal logits, for one; "
+                "try other inputs"
+            ) from None
     if isinstance(result, Error):
         raise result
     return result
 
 
-def _lacks_reference_kernel(entry: Entry) -> bool:
-    return any(
-        any(operator.is_custom for operator in graph.operators)
-        or any(tensor.quantization and tensor.quantization.block_size for tensor in graph.tensors)
-        for graph in entry.model.graphs
-    )
-
-
-def _mended(entry: Entry) -> bytes:
-    """Old converters gave a bias the quantized axis of its weights, which today's LiteRT refuses."""
-    content = bytearray(entry.model.content)
-    content[4:8] = (
-        b"TFL3"
-        if int.from_bytes(content[:4], "little") >= 8 and not any(content[4:8])
-        else content[4:8]
-    )
-    graph = tflite.Model.GetRootAs(entry.model.content, 0).Subgraphs(entry.graph.index)
-    for tensor in entry.graph.tensors:
-        if tensor.quantization and len(tensor.shape) == 1:
-            table = graph.Tensors(tensor.index).Quantization()._tab
-            if offset := table.Offset(_QUANTIZED_DIMENSION):
-                content[table.Pos + offset : table.Pos + offset + 4] = bytes(4)
-    return bytes(content)
+def _stop(child: BaseProcess) -> None:
+    child.kill()
+    child.join()
 
 
 def varied_input(info: TensorInfo, generator: np.random.Generator, run: int = 0) -> Array:
-    """Noise on even runs. On odd ones it is smooth, which drives a network further from its average answer."""
+    """Noise on even runs. Odd ones are smooth, which drives a network further from its average."""
     noise: Array = generator.uniform(-1, 1, info.shape)
     if run % 2 and noise.size > 1:
         for axis in range(noise.ndim):
@@ -167,9 +171,11 @@ def varied_input(info: TensorInfo, generator: np.random.Generator, run: int = 0)
     if info.dtype in dtypes.QUANTIZED or info.dtype in dtypes.SUB_BYTE_BITS:
         low, high = dtypes.finite_range(info.dtype)
         noise = np.rint(low + (noise + 1) / 2 * (high - low))
-    elif info.dtype in (*dtypes.INTEGERS, "bool"):
-        # Wider integers are mostly indices or divisors, for which 1 is safest.
-        noise = noise > 0 if info.dtype == "bool" else np.rint(1.5 + noise / 2)
+    elif info.dtype == "bool":
+        noise = noise > 0
+    elif info.dtype in dtypes.INTEGERS:
+        # Wider integers are mostly indices or divisors, for which 1 and 2 are safest.
+        noise = np.rint(1.5 + noise / 2)
     elif info.dtype.startswith("complex"):
         noise = noise + 1j * generator.uniform(-1, 1, info.shape)
     return np.asarray(noise).astype(dtypes.numpy_type(info.dtype))
@@ -177,7 +183,7 @@ def varied_input(info: TensorInfo, generator: np.random.Generator, run: int = 0)
 
 @dataclass(frozen=True)
 class Difference:
-    """`error` is the largest, in steps for integers. It is infinite where shapes, types or NaNs differ."""
+    """`error` is the largest, in steps for integers; infinite if shapes, types or NaNs differ."""
 
     error: float
     tolerance: float
@@ -188,31 +194,43 @@ class Difference:
         return self.error <= self.tolerance
 
 
-def _errors(found: Array, wanted: Array) -> Array:
-    if found.dtype.kind in "iub":
-        return np.where(
-            found == wanted, 0, np.maximum(np.abs(found.astype(np.float64) - wanted), 1)
-        )
-    found, wanted = (
-        array.astype(np.result_type(np.float64 if array.dtype.kind != "c" else array.dtype))
-        for array in (found, wanted)
-    )
-    with np.errstate(all="ignore"):
-        agree = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
-        return np.where(agree, 0, np.nan_to_num(np.abs(found - wanted), nan=np.inf, posinf=np.inf))
-
-
-def difference(found: Array, wanted: Array, default: Any = None) -> Difference:
+def difference(found: Array, wanted: Array, default: Array | None = None) -> Difference:
     """`default` is what LiteRT's default kernels give, for a model that computes in float."""
     if found.shape != wanted.shape or found.dtype != wanted.dtype:
         return Difference(np.inf, 0, wanted.size)
-    tolerance = 0.0
-    if wanted.dtype.kind not in "iub":
-        sizes = np.abs(wanted.astype(np.complex128))
-        tolerance = max(_RELATIVE * float(sizes[np.isfinite(sizes)].max(initial=0)), _ABSOLUTE)
-        if default is not None and default.shape == wanted.shape:
-            own = _errors(default, wanted)
-            own_error = float(own[np.isfinite(own)].max(initial=0))
-            tolerance = _LEEWAY * own_error if own_error > tolerance else tolerance
+    tolerance = _tolerance(wanted, default)
     errors = _errors(found, wanted)
     return Difference(float(errors.max(initial=0)), tolerance, int((errors > tolerance).sum()))
+
+
+def _tolerance(wanted: Array, default: Array | None) -> float:
+    if _is_exact(wanted):
+        return 0.0
+    magnitude = _largest_finite(np.abs(_widened(wanted)))
+    tolerance = max(_RELATIVE_TOLERANCE * magnitude, _ABSOLUTE_TOLERANCE)
+    if default is None or default.shape != wanted.shape:
+        return tolerance
+    own_error = _largest_finite(_errors(default, wanted))
+    return _LEEWAY * own_error if own_error > tolerance else tolerance
+
+
+def _errors(found: Array, wanted: Array) -> Array:
+    with np.errstate(all="ignore"):
+        distance = np.abs(_widened(found) - _widened(wanted))
+        if _is_exact(found):
+            # Large integers that differ may be the same float.
+            return np.where(found == wanted, 0, np.maximum(distance, 1))
+        agree = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
+    return np.where(agree, 0, np.nan_to_num(distance, nan=np.inf, posinf=np.inf))
+
+
+def _is_exact(array: Array) -> bool:
+    return array.dtype.kind in "iub"
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def _largest_finite(values: Array) -> float:
+    return float(values[np.isfinite(values)].max(initial=0))
