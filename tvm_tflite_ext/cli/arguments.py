@@ -2,23 +2,30 @@
 
 import argparse
 import re
-from typing import Any
+from typing import TypedDict
 
 from tvm_tflite_ext.driver import ROUNDINGS
 
-_SHAPE = re.compile(r"[\s,;]*(.+?)\s*:\s*\[([-\d\s,?]*)\][\s,;]*", re.DOTALL)
-_LLVM_OPTIONS = ("mtriple", "mcpu", "mattr", "mfloat-abi", "mabi")
-_RARE_LLVM_OPTIONS = (
-    "device",
-    "keys",
-    "model",
-    "tag",
-    "libs",
-    "cl-opt",
-    "jit",
-    "num-cores",
-    "opt-level",
-)
+_NAME_AND_SHAPE = re.compile(r"[\s,;]*(.+?)\s*:\s*\[([-\d\s,?]*)\][\s,;]*", re.DOTALL)
+_SIZE = re.compile(r"-?\d+")
+_OPEN_SIZE = -1
+_SHOWN_LLVM_OPTIONS = ("mtriple", "mcpu", "mattr", "mfloat-abi", "mabi")
+_LLVM_OPTIONS = (
+    *_SHOWN_LLVM_OPTIONS,
+    "device", "keys", "model", "tag", "libs", "cl-opt", "jit", "num-cores", "opt-level",
+)  # fmt: skip
+
+
+class CompileOptions(TypedDict):
+    """The keywords that `compile` and `verify` share."""
+
+    target: str
+    target_options: dict[str, str]
+    input_shapes: dict[str, list[int]] | None
+    signature: str | None
+    cross_compiler: str | None
+    cross_compiler_options: str | None
+    rounding: str
 
 
 def positive(text: str) -> int:
@@ -29,15 +36,15 @@ def positive(text: str) -> int:
 
 def input_shapes(text: str) -> dict[str, list[int]]:
     """A name is all that stands before `:[`. A size of zero or less is left open."""
-    shapes, position = {}, 0
-    while match := _SHAPE.match(text, position):
+    shapes: dict[str, list[int]] = {}
+    position = 0
+    while match := _NAME_AND_SHAPE.match(text, position):
+        name = match[1]
         sizes = match[2].replace("?", "-1").replace(",", " ").split()
-        if match[1] in shapes or not all(re.fullmatch(r"-?\d+", size) for size in sizes):
+        if name in shapes or not all(map(_SIZE.fullmatch, sizes)):
             break
-        shapes[match[1]], position = (
-            [int(size) if int(size) > 0 else -1 for size in sizes],
-            match.end(),
-        )
+        shapes[name] = [size if size > 0 else _OPEN_SIZE for size in map(int, sizes)]
+        position = match.end()
     if position < len(text) or not shapes:
         raise argparse.ArgumentTypeError(
             f'cannot read {text[position:]!r}; write "name:[1,224,224,3] other:[1]", each name once'
@@ -46,56 +53,38 @@ def input_shapes(text: str) -> dict[str, list[int]]:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="the .tflite file")
-    parser.add_argument(
-        "--input-shapes",
-        type=input_shapes,
-        metavar="SHAPES",
-        help='such as "image:[1,224,224,3] mask:[1]"',
-    )
-    parser.add_argument(
-        "--signature", metavar="KEY", help="which signature, in a file with several"
-    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="the .tflite file")
+    example = 'such as "image:[1,224,224,3] mask:[1]"'
+    add("--input-shapes", type=input_shapes, metavar="SHAPES", help=example)
+    add("--signature", metavar="KEY", help="which signature, in a file with several")
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("target")
-    group.add_argument(
-        "--target",
-        help='native (the default), a preset from `targets`, "llvm -mtriple=...", JSON or a TVM tag',
-    )
-    for name in (*_LLVM_OPTIONS, *_RARE_LLVM_OPTIONS):
-        text = f"the target's -{name}" if name in _LLVM_OPTIONS else argparse.SUPPRESS
-        group.add_argument(
-            f"--target-llvm-{name}", dest=f"llvm {name}", metavar=name[1:].upper(), help=text
-        )
-    group.add_argument(
-        "--cross-compiler", metavar="PROGRAM", help="a GNU or Android NDK compiler, in place of zig"
-    )
-    group.add_argument(
-        "--cross-compiler-options", metavar="OPTIONS", help="extra options for that compiler"
-    )
-    group.add_argument(
-        "--rounding",
-        choices=ROUNDINGS,
-        default="exact",
-        help="fast gives up bit-exact convolutions",
-    )
+    add = parser.add_argument_group("target").add_argument
+    forms = 'native (the default), a preset from `targets`, "llvm -mtriple=...", JSON or a TVM tag'
+    add("--target", help=forms)
+    for name in _LLVM_OPTIONS:
+        text = f"the target's -{name}" if name in _SHOWN_LLVM_OPTIONS else argparse.SUPPRESS
+        add(f"--target-llvm-{name}", dest=f"llvm {name}", metavar=name[1:].upper(), help=text)
+    compilers = "a GNU or Android NDK compiler, in place of zig"
+    add("--cross-compiler", metavar="PROGRAM", help=compilers)
+    add("--cross-compiler-options", metavar="OPTIONS", help="extra options for that compiler")
+    rounding = "fast gives up bit-exact convolutions"
+    add("--rounding", choices=ROUNDINGS, default="exact", help=rounding)
 
 
-def compile_options(options: argparse.Namespace) -> dict[str, Any]:
-    """The keywords for `compile`, from the arguments of `add_model` and `add_target`."""
-    overrides = {
-        key.split()[1]: value
-        for key, value in vars(options).items()
-        if key.startswith("llvm ") and value
-    }
-    return {
-        "target": options.target or ("llvm" if overrides else "native"),
-        "target_options": overrides,
-        "input_shapes": options.input_shapes,
-        "signature": options.signature,
-        "cross_compiler": options.cross_compiler,
-        "cross_compiler_options": options.cross_compiler_options,
-        "rounding": options.rounding,
-    }
+def compile_options(options: argparse.Namespace) -> CompileOptions:
+    """From the arguments of `add_model` and `add_target`."""
+    llvm_options = {name: getattr(options, f"llvm {name}") for name in _LLVM_OPTIONS}
+    overrides = {name: value for name, value in llvm_options.items() if value}
+    default_target = "llvm" if overrides else "native"
+    return CompileOptions(
+        target=options.target or default_target,
+        target_options=overrides,
+        input_shapes=options.input_shapes,
+        signature=options.signature,
+        cross_compiler=options.cross_compiler,
+        cross_compiler_options=options.cross_compiler_options,
+        rounding=options.rounding,
+    )

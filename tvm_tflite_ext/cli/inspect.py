@@ -3,9 +3,10 @@
 import argparse
 
 from tvm_tflite_ext.cli import arguments, output
-from tvm_tflite_ext.verification.inspection import inspect
+from tvm_tflite_ext.verification.inspection import Inspection, OperatorInfo, inspect
 
 _CONVERTERS = {"plugin": "this plugin", "user": "your converter", "tvm": "TVM", None: "nobody"}
+_OPERATOR_HEADER = (">index", "operator", "converted by", "")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,29 +17,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     found = inspect(options.model, options.input_shapes, signature=options.signature)
     if options.json:
-        return output.as_json(found)
-    signatures = [("signatures", ", ".join(found.signatures))] if found.signatures else []
-    output.table(
-        [
-            *signatures,
-            *output.tensor_rows("input", found.inputs),
-            *output.tensor_rows("output", found.outputs),
-        ]
-    )
+        output.as_json(found)
+        return
+    output.table(_interface_rows(found))
     print()
-    output.table(
-        (
-            (
-                f"{op.subgraph}.{op.index}" if op.subgraph else op.index,
-                op.name,
-                _CONVERTERS[op.converter],
-                op.problem or "",
-            )
-            for op in found.operators
-        ),
-        (">index", "operator", "converted by", ""),
-    )
+    output.table(map(_operator_row, found.operators), _OPERATOR_HEADER)
     for warning in found.warnings:
         output.notice(warning, "warning")
     if found.problem:
         output.notice(f"the model cannot be compiled: {found.problem}")
+
+
+def _interface_rows(found: Inspection) -> list[tuple[str, str]]:
+    rows = []
+    if found.signatures:
+        rows.append(("signatures", ", ".join(found.signatures)))
+    rows += output.tensor_rows("input", found.inputs)
+    rows += output.tensor_rows("output", found.outputs)
+    return rows
+
+
+def _operator_row(operator: OperatorInfo) -> output.Row:
+    place = f"{operator.subgraph}.{operator.index}" if operator.subgraph else operator.index
+    return place, operator.name, _CONVERTERS[operator.converter], operator.problem or ""

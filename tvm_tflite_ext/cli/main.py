@@ -9,12 +9,17 @@ from collections.abc import Sequence
 
 from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.errors import Error, TargetError
+from tvm_tflite_ext.base.retired import TUNING
 from tvm_tflite_ext.base.version import VERSION
 from tvm_tflite_ext.cli import compile, inspect, output, run, targets, verify
-from tvm_tflite_ext.compat import tvmc
 
 # The original tvmc's exit codes. argparse gives 2 for bad usage.
-NO_COMMAND, FAILED, MISSING_PACKAGE, INTERRUPTED, BROKEN_PIPE = 1, 4, 5, 130, 141
+NO_COMMAND = 1
+FAILED = 4
+MISSING_PACKAGE = 5
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
 _COMMANDS = {
     "compile": compile,
     "run": run,
@@ -22,29 +27,33 @@ _COMMANDS = {
     "inspect": inspect,
     "targets": targets,
 }
+_VERBOSE_FLAGS = {"-v", "-vv", "-vvv", "--verbose"}
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description="Compile .tflite models through Apache TVM, and run them."
-    )
+    description = "Compile .tflite models through Apache TVM, and run them."
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--version", action="version", version=VERSION)
-    parser.add_argument(
-        "-v", "--verbose", action="count", default=0, help="show where an error arose"
-    )
     parser.add_argument("--config", help=argparse.SUPPRESS)
+    _add_verbose(parser)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.add_argument(
-            "-v",
-            "--verbose",
-            action="count",
-            default=argparse.SUPPRESS,
-            help="show where an error arose",
-        )
+        _add_verbose(command)
     return parser
+
+
+def _add_verbose(parser: argparse.ArgumentParser) -> None:
+    """`main` looks for the flag itself, since parsing too may end in an error."""
+    parser.add_argument("-v", "--verbose", action="count", help="show where an error arose")
+
+
+def _refuse_other_targets(unknown: Sequence[str]) -> None:
+    for word in unknown:
+        if word.startswith("--target-") and not word.startswith("--target-llvm-"):
+            flag = word.partition("=")[0]
+            raise TargetError(f"{flag} belongs to another kind of target; only llvm is supported")
 
 
 def _hand_over(arguments: Sequence[str]) -> int:
@@ -62,17 +71,10 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if command in ("compile", "run", "tune") and generation.is_relay():
         return _hand_over(arguments)
     if command == "tune":
-        raise TargetError(tvmc.TUNING)
+        raise TargetError(TUNING)
     parser = _parser()
     options, unknown = parser.parse_known_args(arguments)
-    if other_kinds := [
-        word
-        for word in unknown
-        if word.startswith("--target-") and not word.startswith("--target-llvm-")
-    ]:
-        raise TargetError(
-            f"{other_kinds[0].partition('=')[0]} belongs to another kind of target; only llvm is supported"
-        )
+    _refuse_other_targets(unknown)
     if unknown:
         parser.error(f"unrecognized arguments: {' '.join(map(ascii, unknown))}")
     if options.config:
@@ -83,21 +85,26 @@ def _dispatch(arguments: Sequence[str]) -> int:
     return _COMMANDS[options.command].execute(options) or 0
 
 
+def _show_warning(message: Warning | str, *origin: object, **destination: object) -> None:
+    output.notice(str(message), "warning")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: output.notice(str(message), "warning")
+        warnings.showwarning = _show_warning
         try:
             status = _dispatch(arguments)
             sys.stdout.flush()
             return status
         except (Error, ImportError, MemoryError) as error:
-            if {"-v", "-vv", "-vvv", "--verbose"}.intersection(arguments):
+            if _VERBOSE_FLAGS.intersection(arguments):
                 traceback.print_exc()
             output.notice(str(error) or "there is not enough memory", "error")
             return MISSING_PACKAGE if isinstance(error, ImportError) else FAILED
         except KeyboardInterrupt:
             return INTERRUPTED
         except BrokenPipeError:
+            # Python flushes once more on its way out, which must not fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return BROKEN_PIPE

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeAlias
 
 from rich.console import Console
 from rich.progress import Progress
@@ -15,6 +15,8 @@ from rich.text import Text
 from tvm_tflite_ext.base.errors import printable
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 
+Row: TypeAlias = Sequence[object]
+
 _PIPED_WIDTH = 1000
 
 
@@ -22,50 +24,53 @@ def notice(message: str, kind: str = "note") -> None:
     print(f"{kind}: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
-def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+def table(rows: Iterable[Row], header: Sequence[str] = ()) -> None:
     """A heading that starts with > is that of a column of numbers."""
-    grid, encoding = (
-        Table(box=None, pad_edge=False, show_header=bool(header)),
-        sys.stdout.encoding or "utf-8",
-    )
+    grid = Table(box=None, pad_edge=False, show_header=bool(header))
     for heading in header:
-        grid.add_column(
-            heading.lstrip(">"),
-            justify="right" if heading.startswith(">") else "left",
-            overflow="fold",
-        )
+        if heading.startswith(">"):
+            grid.add_column(heading[1:], justify="right", overflow="fold")
+        else:
+            grid.add_column(heading, overflow="fold")
     for row in rows:
-        grid.add_row(
-            *(
-                Text(printable(str(cell)).encode(encoding, "backslashreplace").decode(encoding))
-                for cell in row
-            )
-        )
+        grid.add_row(*map(_cell, row))
     console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
     with console.capture() as capture:
         console.print(grid)
     print("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 
+def _cell(value: object) -> Text:
+    encoding = sys.stdout.encoding or "utf-8"
+    encoded = printable(str(value)).encode(encoding, "backslashreplace")
+    return Text(encoded.decode(encoding))
+
+
 def tensor_rows(kind: str, infos: Sequence[TensorInfo]) -> list[tuple[str, str]]:
-    return [
-        (f"{kind} {index}", f"{' or '.join((info.name, *info.aliases))}: {info}")
-        for index, info in enumerate(infos)
-    ]
+    rows = []
+    for index, info in enumerate(infos):
+        names = " or ".join((info.name, *info.aliases))
+        rows.append((f"{kind} {index}", f"{names}: {info}"))
+    return rows
 
 
-def as_json(value: Any) -> None:
+def as_json(value: object) -> None:
     """An infinite error becomes null, since JSON has no such number."""
     text = json.dumps(value, default=dataclasses.asdict)
-    print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=1))
+    finite = json.loads(text, parse_constant=lambda _: None)
+    print(json.dumps(finite, indent=1))
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
-    with Progress(
-        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
+    console = Console(stderr=True)
+    is_shown = sys.stderr.isatty()
+    with Progress(console=console, transient=True, disable=not is_shown) as bar:
+        if is_shown:
+            console.show_cursor()  # A signal that ends the process would leave it hidden.
         task = bar.add_task("Starting", total=None)
-        yield lambda stage, done, total: bar.update(
-            task, description=stage, completed=done, total=total
-        )
+
+        def report(stage: str, done: int, total: int) -> None:
+            bar.update(task, description=stage, completed=done, total=total)
+
+        yield report

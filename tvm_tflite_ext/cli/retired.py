@@ -1,90 +1,67 @@
 """Flags of the original tvmc that no longer have a meaning."""
 
 import argparse
-from typing import Any
+from typing import NamedTuple
 
 from tvm_tflite_ext.base.errors import TargetError
+from tvm_tflite_ext.base.retired import MIXED_PRECISION, REMOTE
 from tvm_tflite_ext.cli import output
-from tvm_tflite_ext.compat import tvmc
+
+
+class _Flags(NamedTuple):
+    names: str
+    reason: str
+    values: int | str = 1  # How many each takes, as argparse's `nargs`.
+    is_refused: bool = False  # Because ignoring it would change the result.
+
 
 _FIXED_PASSES = "the passes are fixed; --dump-code shows their results"
+_OWN_LAYOUT = "kernels choose their own layout"
+_SAME_TYPES = "kernels keep the model's types"
 _ONE_EXECUTOR = "there is one static executor; `-o model.so` or `-o model.a` gives its C interface"
-_POOL_SETTINGS = (
-    "targets",
-    "size-hint-bytes",
-    "clock-frequency-hz",
-    "read-bandwidth-bytes-per-cycle",
-    "write-bandwidth-bytes-per-cycle",
-    "read-latency-cycles",
-    "write-latency-cycles",
-    "target-burst-bytes",
-)
-_AOT_SETTINGS = (
-    "link-params",
-    "unpacked-api",
-    "interface-api",
-    "workspace-byte-alignment",
-    "constant-byte-alignment",
-)
-# Flags, how many values each takes, and why it is ignored.
-_IGNORED: dict[str, list[tuple[str, Any, str]]] = {
+_EXECUTOR_FLAGS = """
+    --executor --executor-graph-link-params
+    --executor-aot-link-params --executor-aot-unpacked-api --executor-aot-interface-api
+    --executor-aot-workspace-byte-alignment --executor-aot-constant-byte-alignment
+    --runtime --runtime-cpp-system-lib --runtime-crt-system-lib
+"""
+_POOL_FLAGS = """
+    --workspace-pools --workspace-pools-targets --workspace-pools-size-hint-bytes
+    --workspace-pools-clock-frequency-hz --workspace-pools-target-burst-bytes
+    --workspace-pools-read-bandwidth-bytes-per-cycle --workspace-pools-read-latency-cycles
+    --workspace-pools-write-bandwidth-bytes-per-cycle --workspace-pools-write-latency-cycles
+"""
+_RETIRED = {
     "compile": [
-        ("--tuning-records", None, "kernels need no tuning"),
-        ("--pass-config --disabled-pass --print-ir-before --print-ir-after", None, _FIXED_PASSES),
-        ("--print-pass-times", 0, _FIXED_PASSES),
-        ("--desired-layout", "+", "kernels choose their own layout"),
-        (
-            "--desired-layout-ops --mixed-precision-ops",
-            "+",
-            "kernels choose their own layout and keep the model's types",
-        ),
-        (
-            "--mixed-precision-calculation-type --mixed-precision-acc-type",
-            None,
-            "kernels keep the model's types",
-        ),
-        (
-            "--executor --runtime --executor-graph-link-params --runtime-cpp-system-lib --runtime-crt-system-lib",
-            None,
-            _ONE_EXECUTOR,
-        ),
-        (" ".join(f"--executor-aot-{name}" for name in _AOT_SETTINGS), None, _ONE_EXECUTOR),
-        (
-            " ".join(
-                ["--workspace-pools", *(f"--workspace-pools-{name}" for name in _POOL_SETTINGS)]
-            ),
-            None,
-            "there is one workspace",
-        ),
-        (
-            "--dump-offloads",
-            None,
-            "nothing is offloaded; `inspect` shows who converts each operator",
-        ),
+        _Flags("--tuning-records", "kernels need no tuning"),
+        _Flags("--pass-config --disabled-pass --print-ir-before --print-ir-after", _FIXED_PASSES),
+        _Flags("--print-pass-times", _FIXED_PASSES, values=0),
+        _Flags("--desired-layout --desired-layout-ops", _OWN_LAYOUT, values="+"),
+        _Flags("--mixed-precision", MIXED_PRECISION, values=0, is_refused=True),
+        _Flags("--mixed-precision-ops", _SAME_TYPES, values="+"),
+        _Flags("--mixed-precision-calculation-type --mixed-precision-acc-type", _SAME_TYPES),
+        _Flags(_EXECUTOR_FLAGS, _ONE_EXECUTOR),
+        _Flags(_POOL_FLAGS, "there is one workspace"),
+        _Flags("--dump-offloads", "nothing is offloaded; `inspect` shows who converts what"),
     ],
-    "run": [],
-}
-# Ignoring these would change the result.
-_REFUSED: dict[str, list[tuple[str, Any, str]]] = {
-    "compile": [("--mixed-precision", 0, tvmc.MIXED_PRECISION)],
-    "run": [("--rpc-tracker --rpc-key", None, tvmc.REMOTE)],
+    "run": [_Flags("--rpc-tracker --rpc-key", REMOTE, is_refused=True)],
 }
 
 
-class _Ignore(argparse.Action):
-    def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
-        output.notice(f"{flag} is ignored: {self.const}")
+class _Announce(argparse.Action):
+    const: _Flags
 
-
-class _Refuse(argparse.Action):
-    def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
-        raise TargetError(f"{flag} is not supported: {self.const}")
+    def __call__(
+        self, parser: object, namespace: object, values: object, flag: str | None = None
+    ) -> None:
+        if self.const.is_refused:
+            raise TargetError(f"{flag} is not supported: {self.const.reason}")
+        output.notice(f"{flag} is ignored: {self.const.reason}")
 
 
 def add_retired(parser: argparse.ArgumentParser, command: str) -> None:
-    for action, table in ((_Ignore, _IGNORED), (_Refuse, _REFUSED)):
-        for flags, count, reason in table[command]:
-            for flag in flags.split():
-                parser.add_argument(
-                    flag, action=action, nargs=count, const=reason, help=argparse.SUPPRESS
-                )
+    for flags in _RETIRED[command]:
+        for name in flags.names.split():
+            parser.add_argument(
+                name, action=_Announce, nargs=flags.values, const=flags, help=argparse.SUPPRESS
+            )

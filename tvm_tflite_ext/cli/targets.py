@@ -12,12 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     if options.json:
-        return output.as_json({name: preset._asdict() for name, preset in PRESETS.items()})
-    host = [
+        output.as_json({name: preset._asdict() for name, preset in PRESETS.items()})
+        return
+    rows: list[output.Row] = [
         ("native", "This machine (the default)"),
         ("llvm", "Any CPU of this machine's architecture"),
     ]
-    output.table(
-        [*host, *((name, *preset[:3]) for name, preset in PRESETS.items())],
-        ("target", "for", "triple", "CPU"),
-    )
+    for name, preset in PRESETS.items():
+        rows.append((name, preset.description, preset.triple, preset.cpu))
+    output.table(rows, ("target", "for", "triple", "CPU"))

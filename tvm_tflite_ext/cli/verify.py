@@ -1,6 +1,7 @@
 """Compile a model, run it, and compare it with LiteRT."""
 
 import argparse
+import math
 from pathlib import Path
 
 from tvm_tflite_ext.base.errors import printable
@@ -8,61 +9,51 @@ from tvm_tflite_ext.cli import arguments, output
 from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.reader import read_model
 from tvm_tflite_ext.runtime import npz
-from tvm_tflite_ext.verification.comparison import TensorCheck, verify
+from tvm_tflite_ext.verification.comparison import TensorCheck, Verification, verify
 
 DIFFERS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
-    parser.add_argument(
-        "-i",
-        "--inputs",
-        type=Path,
-        metavar="FILE",
-        help="an .npz or .npy; inputs that it lacks are random",
-    )
-    parser.add_argument(
-        "--runs", type=arguments.positive, default=3, metavar="N", help="how many runs in a row"
-    )
-    parser.add_argument("--json", action="store_true")
+    add = parser.add_argument
+    inputs = "an .npz or .npy; inputs that it lacks are random"
+    add("-i", "--inputs", type=Path, metavar="FILE", help=inputs)
+    add("--runs", type=arguments.positive, default=3, metavar="N", help="how many runs in a row")
+    add("--json", action="store_true")
     arguments.add_target(parser)
-
-
-def _size(check: TensorCheck) -> str:
-    if check.error == float("inf"):
-        return "another shape or type, or NaN"
-    return f"largest error {check.error:.3g}" + (
-        f", allowed {check.tolerance:.3g}" if check.tolerance else ""
-    )
 
 
 def execute(options: argparse.Namespace) -> int:
     model = read_model(options.model)
-    count = len(choose_entry(model, options.signature).graph.inputs)
-    inputs = npz.read_inputs(options.inputs, count) if options.inputs else None
+    input_count = len(choose_entry(model, options.signature).graph.inputs)
+    inputs = npz.read_inputs(options.inputs, input_count) if options.inputs else None
+    keywords = arguments.compile_options(options)
     with output.progress() as progress:
-        result = verify(
-            model,
-            inputs=inputs,
-            runs=options.runs,
-            progress=progress,
-            **arguments.compile_options(options),
-        )
+        result = verify(model, inputs=inputs, runs=options.runs, progress=progress, **keywords)
     if options.json:
         output.as_json(result)
-        return 0 if result else DIFFERS
+    else:
+        _print_text(result)
+    return 0 if result.equal else DIFFERS
+
+
+def _print_text(result: Verification) -> None:
     output.table(
-        (check.name, check.dtype, "equal" if check.equal else "DIFFERS", _size(check))
+        (check.name, check.dtype, "equal" if check.equal else "DIFFERS", _describe_error(check))
         for check in result.outputs
     )
-    where = f"{result.runs} runs on {result.target}{', emulated' * result.emulated}"
-    print(f"{'Equals' if result else 'Differs from'} LiteRT over {where}.")
+    verdict = "Equals" if result.equal else "Differs from"
+    emulated = ", emulated" if result.emulated else ""
+    print(f"{verdict} LiteRT over {result.runs} runs on {result.target}{emulated}.")
     if first := result.first_departure:
         operator = f"{first.operator} (operator {first.operator_index}, output {first.name!r})"
-        print(
-            printable(
-                f"The first to depart is {operator}: {first.differing} values differ, {_size(first)}."
-            )
-        )
-    return 0 if result else DIFFERS
+        extent = f"{first.differing} values differ, {_describe_error(first)}"
+        print(printable(f"The first to depart is {operator}: {extent}."))
+
+
+def _describe_error(check: TensorCheck) -> str:
+    if math.isinf(check.error):
+        return "another shape or type, or NaN"
+    allowance = f", allowed {check.tolerance:.3g}" if check.tolerance else ""
+    return f"largest error {check.error:.3g}{allowance}"
