@@ -10,10 +10,12 @@ from tvm_tflite_ext.base.errors import (
     Error,
     ExecutionError,
     InvalidModelError,
+    OutOfMemoryError,
     PackageError,
     TargetError,
     UnsupportedModelError,
 )
+from tvm_tflite_ext.base.locks import no_fork as _no_fork
 from tvm_tflite_ext.base.version import VERSION as __version__
 from tvm_tflite_ext.compat import former_paths
 
@@ -45,15 +47,16 @@ _HOMES = {
     "verification.comparison": "verify",
 }
 __all__ = [
-    "Builder", "Error", "ExecutionError", "Executor", "InvalidModelError", "Node", "Package", "PackageError",
-    "TargetError", "UnsupportedModelError", "Value", "__version__", "compile", "converter", "from_tflite",
-    "get_pipeline", "inspect", "load", "maximum", "minimum", "register", "remove_converter", "unregister", "verify",
-    "where",
+    "Builder", "Error", "ExecutionError", "Executor", "InvalidModelError", "Node",
+    "OutOfMemoryError", "Package", "PackageError", "TargetError", "UnsupportedModelError", "Value",
+    "__version__", "compile", "converter", "from_tflite", "get_pipeline", "inspect", "load",
+    "maximum", "minimum", "register", "remove_converter", "unregister", "verify", "where",
 ]  # fmt: skip
 
 former_paths.install()
 
 
+@_no_fork()
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names.split():

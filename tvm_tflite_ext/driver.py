@@ -1,12 +1,13 @@
 """The public entry points of the compiler. They check their arguments before they load it."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from tvm_tflite_ext.base import generation
-from tvm_tflite_ext.base.errors import TargetError
+from tvm_tflite_ext.base.errors import TargetError, naming_lack_of_memory
+from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.emit.module_name import check_module_name
 from tvm_tflite_ext.model.entry import InputShapes, choose_entry
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.runtime.package import Package
@@ -15,6 +16,7 @@ ROUNDINGS = ("exact", "fast")
 DUMP_KINDS = ("asm", "ll", "tir", "relax", "relay", "c")
 
 
+@naming_lack_of_memory()
 def compile(
     model: ModelSource,
     target: Any = "native",
@@ -34,12 +36,7 @@ def compile(
 ) -> Package:
     """Compile a model into a package. docs/api.md describes the arguments."""
     generation.require_relax("compile")
-    if not isinstance(module_name, str) or not re.fullmatch(
-        r"[A-Za-z][A-Za-z0-9_]{0,63}", module_name
-    ):
-        raise TargetError(
-            f"the module name must be a letter, then up to 63 letters, digits or _, not {module_name!r}"
-        )
+    check_module_name(module_name)
     if rounding not in ROUNDINGS:
         raise TargetError(f"rounding must be one of {', '.join(ROUNDINGS)}, not {rounding!r}")
     if unknown := [kind for kind in dump_code if kind not in DUMP_KINDS]:
@@ -48,7 +45,8 @@ def compile(
         )
     entry = choose_entry(read_model(model), signature, input_shapes)
 
-    from tvm_tflite_ext import stages
+    with no_fork():
+        from tvm_tflite_ext import stages
 
     checked = stages.resolve(target, target_options)
     toolchain = stages.find_toolchain(
@@ -71,7 +69,8 @@ def get_pipeline(target: Any = "native") -> Any:
     """The pass to give `tvm.compile` as `relax_pipeline`, so that TVM's VM runs our kernels."""
     generation.require_relax("get_pipeline")
 
-    from tvm_tflite_ext import stages
+    with no_fork():
+        from tvm_tflite_ext import stages
 
     checked = stages.resolve(target)
     return stages.relax_pipeline(stages.instruction_set(checked), checked.tvm)

@@ -2,17 +2,14 @@
 
 import dataclasses
 import warnings
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Any
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import (
-    Error,
-    PackageError,
     TargetError,
     UnsupportedModelError,
-    last_line,
+    as_our_errors,
     operator_label,
 )
 from tvm_tflite_ext.base.locks import tvm_lock
@@ -48,20 +45,6 @@ def instruction_set(target: Target, rounding: str = "exact") -> Isa:
     )
 
 
-@contextmanager
-def _as_our_errors() -> Iterator[None]:
-    try:
-        yield
-    except (Error, Warning):
-        raise
-    except OSError as error:
-        raise PackageError(f"cannot write temporary files: {error.strerror}") from error
-    except Exception as error:
-        raise UnsupportedModelError(
-            f"the model could not be compiled: {last_line(error)}"
-        ) from error
-
-
 @dataclasses.dataclass(frozen=True)
 class Job:
     target: Target
@@ -78,7 +61,7 @@ class Job:
             raise TargetError(
                 "a runner needs Linux; on a microcontroller, link the library into your firmware"
             )
-        with _as_our_errors():
+        with as_our_errors():
             return self._build(ModelView(entry, strict))
 
     def _build(self, view: ModelView) -> Package:

@@ -21,6 +21,8 @@ from pathlib import Path
 from types import FrameType
 from typing import TypeVar
 
+from tvm_tflite_ext.base.locks import no_fork
+
 Resource = TypeVar("Resource")
 
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP)
@@ -53,14 +55,16 @@ def owned(
 ) -> Iterator[Resource]:
     """A resource that is released however the block ends. `release` may be called twice."""
     acquired: list[Resource] = []
+    owner = os.getpid()
 
     def release_if_acquired() -> None:
-        for resource in acquired:
-            release(resource)
+        if acquired and os.getpid() == owner:
+            release(acquired[0])
 
     with on_termination(release_if_acquired):
         try:
-            with _signals_postponed():
+            # A child forked now would hold a new program's pipes open, or `tempfile`'s lock.
+            with no_fork(), _signals_postponed():
                 acquired.append(acquire())
             yield acquired[0]
         finally:

@@ -1,8 +1,21 @@
 """Every failure that a user can cause is one of these."""
 
-from collections.abc import Sequence
+import errno
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 _MOST_PROBLEMS_SHOWN = 50
+_LONGEST_QUOTE = 300
+# C++ code, the dynamic loader, Python's threads and compilers report a lack of memory only as text.
+_OUT_OF_MEMORY_TEXTS = (
+    "bad_alloc",
+    "cannot allocate memory",
+    "failed to map segment",
+    "can't start new thread",
+    "out of memory",
+    "outofmemory",
+    "memory exhausted",
+)
 
 
 class Error(Exception):
@@ -29,29 +42,74 @@ class ExecutionError(Error):
     """An input is wrong, or a run-time check of the model failed."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """This machine has too little memory to compile the model. The model is not at fault."""
+
+
 def raise_all(problems: Sequence[Error]) -> None:
     """Raise a model's problems, if there are any, as one error."""
+    if not problems:
+        return
     if len(problems) == 1:
         raise problems[0]
-    if problems:
-        invalid = any(isinstance(problem, InvalidModelError) for problem in problems)
-        lines = [
-            f"the model has {len(problems)} problems:",
-            *map(str, problems[:_MOST_PROBLEMS_SHOWN]),
-        ]
-        if len(problems) > _MOST_PROBLEMS_SHOWN:
-            lines.append(f"and {len(problems) - _MOST_PROBLEMS_SHOWN} more")
-        raise (InvalidModelError if invalid else UnsupportedModelError)("\n- ".join(lines))
+    lines = [f"the model has {len(problems)} problems:"]
+    lines += map(str, problems[:_MOST_PROBLEMS_SHOWN])
+    if len(problems) > _MOST_PROBLEMS_SHOWN:
+        lines.append(f"and {len(problems) - _MOST_PROBLEMS_SHOWN} more")
+    report = "\n- ".join(lines)
+    if any(isinstance(problem, InvalidModelError) for problem in problems):
+        raise InvalidModelError(report)
+    raise UnsupportedModelError(report)
+
+
+def tells_of_no_memory(text: str) -> bool:
+    """Whether another library's or program's message says that an allocation failed."""
+    return any(sign in text.lower() for sign in _OUT_OF_MEMORY_TEXTS)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError):
+        return True
+    if isinstance(error, OSError) and error.errno is not None:
+        return error.errno == errno.ENOMEM
+    # Our own messages quote the model's names, which may say anything.
+    return not isinstance(error, Error) and tells_of_no_memory(last_line(error))
+
+
+@contextmanager
+def naming_lack_of_memory() -> Iterator[None]:
+    """Raise any failed allocation of a compilation as an OutOfMemoryError."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, Error | Warning) or not is_out_of_memory(error):
+            raise
+        cause = last_line(error)
+        raise OutOfMemoryError(f"there is not enough memory to compile ({cause})") from error
+
+
+@contextmanager
+def as_our_errors() -> Iterator[None]:
+    """Raise whatever a stage of the compiler fails with as an Error that names the cause."""
+    try:
+        with naming_lack_of_memory():
+            yield
+    except (Error, Warning):
+        raise
+    except OSError as error:
+        raise PackageError(f"cannot write temporary files: {error.strerror}") from error
+    except Exception as error:
+        cause = last_line(error)
+        raise UnsupportedModelError(f"the model could not be compiled: {cause}") from error
 
 
 def last_line(error: BaseException) -> str:
     """The gist of another library's exception, whose message may hold a whole stack trace."""
+    kind = type(error).__name__
     lines = str(error).strip().splitlines()
-    return (
-        f"{type(error).__name__}: {printable(lines[-1].strip()[:300])}"
-        if lines
-        else type(error).__name__
-    )
+    if not lines:
+        return kind
+    return f"{kind}: {printable(lines[-1].strip()[:_LONGEST_QUOTE])}"
 
 
 def operator_label(tag: str) -> str:
