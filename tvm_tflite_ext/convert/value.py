@@ -2,20 +2,23 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.model.graph import Quantization
 
+# What a builder keeps for a computed value: a Relax or Relay expression, or a program's buffer.
+Handle: TypeAlias = Any
+
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A constant has `data`; any other value has `expr`, its Relax or Relay expression."""
+    """A constant has `data`; any other value has `expr`, which only its builder reads."""
 
     shape: Shape
     dtype: str
     data: Array | None = field(default=None, repr=False)
-    expr: Any = field(default=None, repr=False)
+    expr: Handle = field(default=None, repr=False)
     # The remaining fields come from the file, so only a node's inputs have them.
     name: str = ""
     quantization: Quantization | None = None

@@ -163,20 +163,6 @@ def activation_bounds(node: Node) -> Bounds:
     return _ACTIVATION_BOUNDS.get(node.option("fused_activation_function"), (None, None))
 
 
-def clamp_finite(x: Element, bounds: Bounds) -> Element:
-    """The fused activation of an elementwise kernel, which also turns infinities into the largest numbers."""
-    if not dtypes.is_float(x.dtype):
-        return x.clamp(
-            *(None if b is None else max(b, dtypes.finite_range(x.dtype)[0]) for b in bounds)
-        )
-    return x.clamp(
-        *(
-            limit if b is None else b
-            for b, limit in zip(bounds, dtypes.finite_range(x.dtype), strict=True)
-        )
-    )
-
-
 def full_activation(node: Node) -> Callable[[Element], Element]:
     """The fused activation of the recurrent and dynamic-range kernels, which apply every kind."""
     kind = node.option("fused_activation_function")

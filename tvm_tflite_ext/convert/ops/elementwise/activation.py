@@ -1,5 +1,6 @@
 """Activation functions."""
 
+import functools
 import math
 
 import numpy as np
@@ -13,6 +14,8 @@ from tvm_tflite_ext.convert.quant import fixed_math, scales, tables
 from tvm_tflite_ext.convert.quant.scales import Affine
 from tvm_tflite_ext.convert.quant.tables import libm
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.standard import elementwise
+from tvm_tflite_ext.convert.standard.elementwise import GELU_CUBIC, GELU_GAIN
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir import functions
 from tvm_tflite_ext.ir.composite import rounding_shift
@@ -22,7 +25,6 @@ _TYPES = ("float32", "float16", *dtypes.QUANTIZED)
 _RELU_BOUNDS: dict[str, scales.Bounds] = {
     "RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1),
 }  # fmt: skip
-_GELU_GAIN, _GELU_CUBIC = np.float32(math.sqrt(2 / math.pi)), np.float32(0.044715)
 
 
 @builtin(*_RELU_BOUNDS, inputs=1, types=_TYPES)
@@ -31,7 +33,7 @@ def relu(builder: Builder, node: Node) -> Value:
     return unary(
         builder,
         node,
-        lambda x: x.clamp(*bounds),
+        lambda builder, x: elementwise.clamp(builder, x, *bounds),
         lambda e, x, y: y.store(
             scales.scale_by(x.center(e), scales.ratio(x.scale, over=y.scale)), bounds
         ),
@@ -53,7 +55,8 @@ def leaky_relu(builder: Builder, node: Node) -> Value:
             )
         )
 
-    return unary(builder, node, lambda x: where(x > 0, x, x * alpha), quantized)
+    real = functools.partial(elementwise.leaky_relu, alpha=float(alpha))
+    return unary(builder, node, real, quantized)
 
 
 @builtin("PRELU", inputs=2, types=_TYPES)
@@ -61,7 +64,8 @@ def prelu(builder: Builder, node: Node) -> Value:
     x, alpha = node.inputs
     if x.dtype not in dtypes.QUANTIZED:
         require_same_type(x, alpha)
-        return builder.map(scales.in_float32(lambda e, a: where(e < 0, e * a, e)), x, alpha)
+        is_negative = elementwise.less(builder, x, builder.constant(0, x.dtype))
+        return elementwise.where(builder, is_negative, elementwise.multiply(builder, x, alpha), x)
     source, slope, result = scales.affine(x), scales.affine(alpha), scales.affine(node.output)
 
     def quantized(e: Element, a: Element) -> Element:
@@ -86,15 +90,8 @@ def sigmoid(builder: Builder, node: Node) -> Value:
     if x.dtype == "int16":
         return builder.map(lambda e: tables.sigmoid16(e, scales.affine(x).scale, is_tanh), x)
     if is_tanh:
-        return by_table(builder, node, functions.tanh, libm("tanh"))
-    logistic = _faithful_logistic if builder.is_faithful else functions.logistic
-    return by_table(builder, node, logistic, lambda real: 1 / (1 + libm("exp")(-real)))
-
-
-def _faithful_logistic(x: Element) -> Element:
-    """Below -9, LiteRT takes the exponential itself."""
-    power = functions.rounded_exp(where(x < -9, x, -x))
-    return where(x < -9, power, 1 / (power + 1))
+        return by_table(builder, node, elementwise.tanh, libm("tanh"))
+    return by_table(builder, node, elementwise.sigmoid, lambda real: 1 / (1 + libm("exp")(-real)))
 
 
 @builtin("ELU", inputs=1, types=("float32", "float16", "int8"))
@@ -105,35 +102,40 @@ def elu(builder: Builder, node: Node) -> Value:
         )  # Subtracting one there would cancel the leading digits.
         return where(x < 0, where(x > -0.03, near_zero, functions.exp_of_negative(x) - 1), x)
 
-    return by_table(builder, node, real, lambda x: np.where(x < 0, libm("expm1")(x), x))
+    def plain(builder: Builder, x: Value) -> Value:
+        return builder.map(scales.in_float32(real), x)
+
+    return by_table(builder, node, plain, lambda x: np.where(x < 0, libm("expm1")(x), x))
 
 
 @builtin("GELU", inputs=1, types=_TYPES)
 def gelu(builder: Builder, node: Node) -> Value:
     def approximate(x: Array) -> Array:
-        return 0.5 * x * (1 + libm("tanh")(_GELU_GAIN * (x + _GELU_CUBIC * x * x * x)))
+        return 0.5 * x * (1 + libm("tanh")(GELU_GAIN * (x + GELU_CUBIC * x * x * x)))
 
     def exact(x: Array) -> Array:
         return 0.5 * x * libm("erfc")(x * np.float32(-math.sqrt(0.5)))
 
     if node.option("approximate"):
-        return by_table(
-            builder,
-            node,
-            lambda x: x * functions.logistic((x + x * x * x * _GELU_CUBIC) * (2 * _GELU_GAIN)),
-            approximate,
-        )
-    erfc = functions.close_erfc if builder.is_faithful else functions.erfc
-    return by_table(builder, node, lambda x: x * 0.5 * erfc(x * -math.sqrt(0.5)), exact)
+        return by_table(builder, node, elementwise.gelu_tanh, approximate)
+    return by_table(builder, node, elementwise.gelu, exact)
 
 
 @builtin("HARD_SWISH", inputs=1, types=("float32", "float16", *dtypes.BYTES))
 def hard_swish(builder: Builder, node: Node) -> Value:
-    def real(x: Element) -> Element:
-        product = x * (x + 3).clamp(0, 6)
-        return product / 6 if builder.is_faithful else product * (1 / 6)
+    return unary(builder, node, _real_hard_swish, _quantized_hard_swish)
 
-    return unary(builder, node, real, _quantized_hard_swish)
+
+def _real_hard_swish(builder: Builder, x: Value) -> Value:
+    wide = elementwise.astype(builder, x, dtype="float32")
+    three, six, sixth = (builder.constant(number, "float32") for number in (3, 6, 1 / 6))
+    ramp = elementwise.clip(builder, elementwise.add(builder, wide, three), 0, 6)
+    product = elementwise.multiply(builder, wide, ramp)
+    if builder.is_faithful:
+        result = elementwise.divide(builder, product, six)
+    else:
+        result = elementwise.multiply(builder, product, sixth)
+    return elementwise.astype(builder, result, dtype=x.dtype)
 
 
 def _quantized_hard_swish(e: Element, source: Affine, result: Affine) -> Element:

@@ -14,6 +14,8 @@ from tvm_tflite_ext.convert.ops.elementwise.complex import each_part, part
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.quant.scales import Affine, Bounds
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.standard import elementwise
+from tvm_tflite_ext.convert.standard.table import Standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import rounding_shift
 from tvm_tflite_ext.ir.evaluate import evaluate, every_value
@@ -23,11 +25,9 @@ Binary = Callable[[Element, Element], Element]
 NUMBERS = (*dtypes.FLOATS, *dtypes.INTEGERS)
 
 
-def _plain(builder: Builder, node: Node, function: Binary) -> Value:
-    bounds = scales.activation_bounds(node)
-    return builder.map(
-        lambda x, y: scales.clamp_finite(scales.in_float32(function)(x, y), bounds), *node.inputs
-    )
+def _plain(builder: Builder, node: Node, operation: Standard) -> Value:
+    result = operation(builder, *node.inputs)
+    return elementwise.clamp_finite(builder, result, scales.activation_bounds(node))
 
 
 def _is_plain(value: Value) -> bool:
@@ -41,7 +41,9 @@ def add(builder: Builder, node: Node) -> Value:
     require_same_type(a, b)
     combine = operator.add if node.name == "ADD" else operator.sub
     if _is_plain(a):
-        return _plain(builder, node, combine)
+        return _plain(
+            builder, node, elementwise.add if node.name == "ADD" else elementwise.subtract
+        )
     require_same_type(a, node.output)
     first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
     bounds = scales.activation_bounds(node)
@@ -117,7 +119,7 @@ def multiply(builder: Builder, node: Node) -> Value:
             [real, builder.map(lambda p, q, r, s: p * s + q * r, *parts)], real.rank
         )
     if _is_plain(a):
-        return _plain(builder, node, operator.mul)
+        return _plain(builder, node, elementwise.multiply)
     first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
     if a.dtype == "int16" and result.dtype != "int16":
         # The gate product of LiteRT's first LSTM cell, whose scales are fixed.
@@ -144,8 +146,10 @@ def multiply(builder: Builder, node: Node) -> Value:
 def squared_difference(builder: Builder, node: Node) -> Value:
     a, b = node.inputs
     require_same_type(a, b, node.output)
-    if a.dtype != "int8":
+    if a.dtype == "float16":
         return builder.map(scales.in_float32(lambda x, y: (x - y) * (x - y)), a, b)
+    if a.dtype != "int8":
+        return elementwise.square(builder, elementwise.subtract(builder, a, b))
     first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
     common = 2 * float(max(first.scale, second.scale))
 
@@ -161,14 +165,14 @@ def squared_difference(builder: Builder, node: Node) -> Value:
 @builtin("MAXIMUM", "MINIMUM", inputs=2, types=NUMBERS)
 def extremum(builder: Builder, node: Node) -> Value:
     require_same_type(*node.inputs)
-    prefers = operator.gt if node.name == "MAXIMUM" else operator.lt
-    return builder.map(lambda x, y: where(prefers(x, y), x, y), *node.inputs)
+    operation = elementwise.maximum if node.name == "MAXIMUM" else elementwise.minimum
+    return operation(builder, *node.inputs)
 
 
 @builtin("ADD_N", inputs=(1, None), types=("float32", *dtypes.INDICES))
 def add_n(builder: Builder, node: Node) -> Value:
     require_same_type(*node.inputs)
-    return functools.reduce(lambda a, b: builder.map(operator.add, a, b), node.inputs)
+    return functools.reduce(lambda a, b: elementwise.add(builder, a, b), node.inputs)
 
 
 @builtin("POW", inputs=2, types=("float32", "int32"))
@@ -189,7 +193,7 @@ def power(builder: Builder, node: Node) -> Value:
         return builder.map(
             lambda x, _: functools.reduce(operator.mul, [x] * int(count)), base, exponent
         )
-    return builder.map(lambda x, y: x.call("power", y), base, exponent)
+    return elementwise.power(builder, base, exponent)
 
 
 def _integer_power(base: Element, exponent: Element) -> Element:

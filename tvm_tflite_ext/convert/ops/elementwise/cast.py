@@ -6,6 +6,7 @@ from tvm_tflite_ext.convert.builder import Builder, positions
 from tvm_tflite_ext.convert.node import Node, require
 from tvm_tflite_ext.convert.ops.elementwise.complex import COMPLEX, part
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.formula import Element, maximum, where
 
@@ -28,6 +29,8 @@ def cast(builder: Builder, node: Node) -> Value:
             )
     if x.type == target:
         return x
+    if _is_plain(x.type, target):
+        return elementwise.astype(builder, x, dtype=target)
     real = builder.map(
         lambda e: convert(e, "float32" if target == "complex64" else target),
         part(builder, x, 0) if x.is_complex else x,
@@ -37,6 +40,14 @@ def cast(builder: Builder, node: Node) -> Value:
     return builder.pad(
         builder.reshape(real, (*real.shape, 1)), (0,) * (real.rank + 1), (*[0] * real.rank, 1)
     )
+
+
+def _is_plain(source: str, target: str) -> bool:
+    """Whether LiteRT's cast is C's. It saturates floats, and reaches float16 through float32."""
+    if source in dtypes.FLOATS:
+        return target in ("float32", "float64") or (source, target) == ("float32", "float16")
+    exact_types = ("bool", *dtypes.INTEGERS)
+    return source in exact_types and target in (*exact_types, "float32", "float64")
 
 
 def convert(x: Element, target: str) -> Element:

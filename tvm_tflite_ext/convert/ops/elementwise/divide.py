@@ -1,10 +1,12 @@
 """DIV, FLOOR_DIV and FLOOR_MOD."""
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.convert.builder import Builder, broadcast_shape
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require_same_type
 from tvm_tflite_ext.convert.quant import fixed_math, scales
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.shapes import broadcast_shape
+from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import leading_zeros, multiply_high
 from tvm_tflite_ext.ir.formula import Element, maximum, where
@@ -17,14 +19,10 @@ def divide(builder: Builder, node: Node) -> Value:
     broadcast_shape(a.shape, b.shape)
     bounds = scales.activation_bounds(node)
     if a.dtype in dtypes.FLOATS:
-        return builder.map(
-            lambda x, y: scales.clamp_finite(scales.in_float32(Element.__truediv__)(x, y), bounds),
-            a,
-            b,
-        )
+        return elementwise.clamp_finite(builder, elementwise.divide(builder, a, b), bounds)
     if a.dtype not in dtypes.QUANTIZED:
         _check_divisor(builder, b, 0)
-        return builder.map(lambda x, y: scales.clamp_finite(_safe_quotient(x, y), bounds), a, b)
+        return elementwise.clamp_finite(builder, builder.map(_safe_quotient, a, b), bounds)
     first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
     _check_divisor(builder, b, second.zero)
     multiplier, shift = scales.multiplier(

@@ -1,6 +1,5 @@
 """Elementwise functions of one operand, apart from activations."""
 
-import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -11,31 +10,38 @@ from tvm_tflite_ext.convert.node import Node, require_same_type
 from tvm_tflite_ext.convert.quant import fixed_math, scales, tables
 from tvm_tflite_ext.convert.quant.scales import Affine
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.ir import functions
 from tvm_tflite_ext.ir.composite import rescale
 from tvm_tflite_ext.ir.formula import Element, maximum, where
 
-Unary = Callable[[Element], Element]
+# A function on unquantized tensors, such as a standard operator.
+PlainForm = Callable[[Builder, Value], Value]
 SIGNED_QUANTIZED = ("int8", "int16")
-_LIBRARY_NAMES = {"SIN": "sin", "COS": "cos", "FLOOR": "floor", "CEIL": "ceil", "ROUND": "rint"}
+_FLOAT_FUNCTIONS = {
+    "SIN": elementwise.sin,
+    "COS": elementwise.cos,
+    "FLOOR": elementwise.floor,
+    "CEIL": elementwise.ceil,
+    "ROUND": elementwise.round_to_even,
+}
 
 
 def unary(
     builder: Builder,
     node: Node,
-    real: Unary,
+    real: PlainForm,
     quantized: Callable[[Element, Affine, Affine], Element],
 ) -> Value:
     """Apply the real or the quantized form of a function, by the operand's type."""
     x = node.input(0)
     require_same_type(x, node.output)
     if x.dtype not in dtypes.QUANTIZED:
-        return builder.map(scales.in_float32(real), x)
+        return real(builder, x)
     return builder.map(lambda e: quantized(e, scales.affine(x), scales.affine(node.output)), x)
 
 
-def by_table(builder: Builder, node: Node, real: Unary, sampled: tables.RealFunction) -> Value:
+def by_table(builder: Builder, node: Node, real: PlainForm, sampled: tables.RealFunction) -> Value:
     return unary(
         builder, node, real, lambda e, source, result: tables.tabulated(e, sampled, source, result)
     )
@@ -49,21 +55,19 @@ def _check_not_negative(builder: Builder, x: Value) -> None:
         )
 
 
-@builtin(*_LIBRARY_NAMES, inputs=1, types=dtypes.FLOATS)
-def library_function(builder: Builder, node: Node) -> Value:
-    return builder.map(
-        scales.in_float32(lambda x: x.call(_LIBRARY_NAMES[node.name])), node.input(0)
-    )
+@builtin(*_FLOAT_FUNCTIONS, inputs=1, types=dtypes.FLOATS)
+def float_function(builder: Builder, node: Node) -> Value:
+    return _FLOAT_FUNCTIONS[node.name](builder, node.input(0))
 
 
 @builtin("NEG", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES))
 def negate(builder: Builder, node: Node) -> Value:
-    return builder.map(scales.in_float32(operator.neg), node.input(0))
+    return elementwise.negative(builder, node.input(0))
 
 
 @builtin("SQUARE", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES))
 def square(builder: Builder, node: Node) -> Value:
-    return builder.map(scales.in_float32(lambda x: x * x), node.input(0))
+    return elementwise.square(builder, node.input(0))
 
 
 @builtin("SIGN", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES), relay=True)
@@ -74,11 +78,11 @@ def sign(builder: Builder, node: Node) -> Value:
 @builtin("ABS", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES, *SIGNED_QUANTIZED))
 def absolute(builder: Builder, node: Node) -> Value:
     if not scales.is_quantized(node.input(0)):
-        return builder.map(scales.in_float32(abs), node.input(0))
+        return elementwise.absolute(builder, node.input(0))
     return unary(
         builder,
         node,
-        abs,
+        elementwise.absolute,
         lambda e, x, y: y.store(
             scales.scale_by(abs(x.center(e)), scales.ratio(x.scale, over=y.scale))
         ),
@@ -87,12 +91,7 @@ def absolute(builder: Builder, node: Node) -> Value:
 
 @builtin("EXP", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
 def exp(builder: Builder, node: Node) -> Value:
-    return by_table(
-        builder,
-        node,
-        functions.rounded_exp if builder.is_faithful else functions.exp,
-        tables.libm("exp"),
-    )
+    return by_table(builder, node, elementwise.exp, tables.libm("exp"))
 
 
 @builtin("LOG", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
@@ -102,7 +101,7 @@ def log(builder: Builder, node: Node) -> Value:
         lowest = np.float32(dtypes.finite_range(result.dtype)[0] - result.zero) * result.scale
         return np.where(x <= 0, lowest, tables.libm("log")(x))
 
-    return by_table(builder, node, functions.log, sampled)
+    return by_table(builder, node, elementwise.log, sampled)
 
 
 @builtin("SQRT", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
@@ -112,7 +111,7 @@ def sqrt(builder: Builder, node: Node) -> Value:
         return result.store(steps.clamp(None, 2**20).astype("int32"))
 
     _check_not_negative(builder, node.input(0))
-    return unary(builder, node, lambda x: x.call("sqrt"), quantized)
+    return unary(builder, node, elementwise.sqrt, quantized)
 
 
 @builtin("RSQRT", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
@@ -131,4 +130,4 @@ def rsqrt(builder: Builder, node: Node) -> Value:
         return where(e.equals(source.zero), 127, stored)
 
     _check_not_negative(builder, node.input(0))
-    return unary(builder, node, lambda x: 1 / x.call("sqrt"), quantized)
+    return unary(builder, node, elementwise.rsqrt, quantized)

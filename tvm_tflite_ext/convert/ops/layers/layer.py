@@ -11,6 +11,7 @@ from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require
 from tvm_tflite_ext.convert.quant import scales
+from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import rescale
 from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, Sweep
@@ -112,7 +113,9 @@ def is_hybrid(x: Value, weights: Value) -> bool:
 
 def widened(builder: Builder, value: Value) -> Value:
     """Weights or a bias in float32, where the file holds float16."""
-    return builder.map(lambda e: e.astype("float32"), value) if value.dtype == "float16" else value
+    if value.dtype != "float16":
+        return value
+    return elementwise.astype(builder, value, dtype="float32")
 
 
 def float_bias(builder: Builder, bias: Value | None) -> Value | None:
@@ -121,16 +124,28 @@ def float_bias(builder: Builder, bias: Value | None) -> Value | None:
     return bias
 
 
+def float_weights(builder: Builder, node: Node, weights: Value) -> Value:
+    wide, output = widened(builder, weights), node.output.type
+    message = f"float32 input does not go with {weights.type} weights and {output} output"
+    require(wide.dtype == output == "float32", message)
+    return wide
+
+
+def finish_float_layer(builder: Builder, node: Node, sums: Value, bias: Value | None) -> Value:
+    """Add the bias along the last axis, and apply the fused activation."""
+    bias, filters = float_bias(builder, bias), sums.shape[-1]
+    if bias is not None:
+        message = f"bias {bias.name!r} must hold {filters} values, but has {bias.size}"
+        require(bias.size == filters, message)
+        sums = elementwise.add(builder, sums, builder.reshape(bias, (filters,)))
+    return elementwise.activate(builder, sums, scales.activation_bounds(node))
+
+
 def float_layer(
     builder: Builder, node: Node, layer: Layer, x: Value, weights: Value, bias: Value | None
 ) -> Value:
-    weights = widened(builder, weights)
-    require(
-        weights.dtype == node.output.type == "float32",
-        f"float32 input does not go with {weights.type} weights and {node.output.type} output",
-    )
-    sums = layer.accumulate(builder, x, weights, float_bias(builder, bias))
-    return builder.map(lambda e: e.clamp(*scales.activation_bounds(node)), sums)
+    sums = layer.accumulate(builder, x, float_weights(builder, node, weights))
+    return finish_float_layer(builder, node, sums, bias)
 
 
 def integer_bias(

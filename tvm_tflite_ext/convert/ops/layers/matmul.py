@@ -5,19 +5,22 @@ import math
 import numpy as np
 
 from tvm_tflite_ext.base.errors import UnsupportedModelError
-from tvm_tflite_ext.convert.builder import Builder, broadcast_shape
-from tvm_tflite_ext.convert.node import Node, constant, require, require_rank
+from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.node import DeclinedError, Node, constant, require, require_rank
 from tvm_tflite_ext.convert.ops.layers import hybrid
 from tvm_tflite_ext.convert.ops.layers.layer import (
     ACTIVATION_TYPES,
     Layer,
+    finish_float_layer,
     float_bias,
-    float_layer,
+    float_weights,
     integer_bias,
     is_hybrid,
 )
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.shapes import broadcast_shape
+from tvm_tflite_ext.convert.standard.table import standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import round_to_int
 from tvm_tflite_ext.ir.formula import Element
@@ -51,18 +54,10 @@ def fully_connected(builder: Builder, node: Node) -> Value:
         )
     elif x.dtype != "float32":
         result = _quantized(builder, node, layer)
-    elif weights.data is None and weights.dtype == "float32":
-        sums = _product(
-            builder, builder.reshape(x, (layer.batch, depth)), builder.transpose(weights, (1, 0))
-        )
-        result = hybrid.add_bias(
-            builder,
-            sums,
-            float_bias(builder, bias),
-            lambda e: e.clamp(*scales.activation_bounds(node)),
-        )
     else:
-        result = float_layer(builder, node, layer, x, weights, bias)
+        rows = builder.reshape(x, (layer.batch, depth))
+        sums = _linear(builder, rows, float_weights(builder, node, weights))
+        result = finish_float_layer(builder, node, sums, bias)
     return builder.reshape(result, shape)
 
 
@@ -151,6 +146,19 @@ def _product(builder: Builder, a: Value, b: Value, zeros: tuple[int, int] = (0, 
     )
 
 
+@standard("matmul")
+def _matmul(builder: Builder, a: Value, b: Value, *, out_dtype: str | None = None) -> Value:
+    if min(a.rank, b.rank) < 2 or out_dtype not in (None, "float16", "float32"):
+        raise DeclinedError("only products of matrices in float32 are supported")
+    return _product(builder, a, b)
+
+
+@standard("linear")
+def _linear(builder: Builder, x: Value, weights: Value) -> Value:
+    """Relax spells this as a `matmul` with a `permute_dims`, so the weights keep their order."""
+    return _product(builder, x, _swapped(builder, weights))
+
+
 @builtin("BATCH_MATMUL", inputs=2, types=("float32", "int8", "int16"))
 def batch_matmul(builder: Builder, node: Node) -> Value:
     left, right = node.inputs
@@ -169,7 +177,7 @@ def batch_matmul(builder: Builder, node: Node) -> Value:
         f"it cannot multiply {left.type} by {right.type}",
     )
     if a.dtype == "float32":
-        return _product(builder, a, b)
+        return _matmul(builder, a, b)
     first, second = scales.affine(left), scales.affine(right)
     sums = _product(builder, a, b, (first.zero, second.zero))
     if node.output.type == "int32":

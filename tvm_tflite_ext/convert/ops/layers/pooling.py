@@ -2,16 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import Node, require_rank, require_same_type
+from tvm_tflite_ext.convert.node import DeclinedError, Node, require_rank, require_same_type
+from tvm_tflite_ext.convert.ops.layers import images
 from tvm_tflite_ext.convert.ops.layers.window import sweeps, tap_ranges
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.standard import elementwise
+from tvm_tflite_ext.convert.standard.table import Standard, standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.composite import saturate
@@ -64,16 +67,54 @@ def _counts(builder: Builder, axis: Sweep, trailing_axes: int) -> Value:
 
 
 def _averaged(
-    builder: Builder, node: Node, x: Value, finish: Callable[[Element, Element], Element]
+    builder: Builder,
+    x: Value,
+    rows: Sweep,
+    columns: Sweep,
+    finish: Callable[[Element, Element], Element],
 ) -> Value:
-    rows, columns = _sweeps(node)
+    """`finish` takes a window's sum, and the number of its taps that lie inside the input."""
     total = _pool(builder, "sum", x, rows, columns)
-    return builder.map(
-        lambda s, m, n: finish(s, m * n),
-        total,
-        _counts(builder, rows, 2),
-        _counts(builder, columns, 1),
-    )
+    heights, widths = _counts(builder, rows, 2), _counts(builder, columns, 1)
+    return builder.map(lambda s, height, width: finish(s, height * width), total, heights, widths)
+
+
+def _float_pool(
+    kind: str,
+    builder: Builder,
+    x: Value,
+    *,
+    pool_size: Sequence[int],
+    strides: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    layout: str,
+    out_layout: str | None = None,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+) -> Value:
+    has_empty_windows = any(margin >= pool_size[side % 2] for side, margin in enumerate(padding))
+    if ceil_mode or max(dilation) > 1 or has_empty_windows or (count_include_pad and any(padding)):
+        raise DeclinedError("LiteRT has no such pooling")
+    x = images.to_layout(builder, x, layout, "NHWC")
+    rows, columns = images.padded_sweeps(x, pool_size, strides, dilation, padding)
+    if kind == "max":
+        result = _pool(builder, "max", x, rows, columns)
+    else:
+        result = _averaged(builder, x, rows, columns, lambda s, n: s / n.astype("float32"))
+    return images.to_layout(builder, result, "NHWC", out_layout or layout)
+
+
+_FLOAT_MAX = standard("nn.max_pool2d")(functools.partial(_float_pool, "max"))
+_FLOAT_AVERAGE = standard("nn.avg_pool2d")(functools.partial(_float_pool, "average"))
+
+
+def _pooled(builder: Builder, node: Node, operation: Standard) -> Value:
+    rows, columns = _sweeps(node)
+    window = images.window_attributes(rows, columns)
+    taps = rows.taps, columns.taps
+    result = operation(builder, node.input(0), pool_size=taps, layout="NHWC", **window)
+    return elementwise.activate(builder, result, _bounds(node))
 
 
 def _bounds(node: Node) -> scales.Bounds:
@@ -87,21 +128,17 @@ def _bounds(node: Node) -> scales.Bounds:
 
 @builtin("MAX_POOL_2D", inputs=1, types=_TYPES)
 def max_pool(builder: Builder, node: Node) -> Value:
-    return builder.map(
-        lambda e: e.clamp(*_bounds(node)), _pool(builder, "max", node.input(0), *_sweeps(node))
-    )
+    if node.input(0).dtype == "float32":
+        return _pooled(builder, node, _FLOAT_MAX)
+    largest = _pool(builder, "max", node.input(0), *_sweeps(node))
+    return builder.map(lambda e: e.clamp(*_bounds(node)), largest)
 
 
 @builtin("AVERAGE_POOL_2D", inputs=1, types=_TYPES)
 def average_pool(builder: Builder, node: Node) -> Value:
     x = node.input(0)
     if x.dtype == "float32":
-        return _averaged(
-            builder,
-            node,
-            x,
-            lambda total, count: (total / count.astype("float32")).clamp(*_bounds(node)),
-        )
+        return _pooled(builder, node, _FLOAT_AVERAGE)
     rows, columns = _sweeps(node)
     # float32 divides whole numbers below 2**24 exactly enough to truncate, and has vector instructions for it.
     dtype = (
@@ -114,7 +151,7 @@ def average_pool(builder: Builder, node: Node) -> Value:
             (biased.astype(dtype) / count.astype(dtype)).astype("int32"), x.dtype
         ).clamp(*_bounds(node))
 
-    return _averaged(builder, node, x, rounded)
+    return _averaged(builder, x, rows, columns, rounded)
 
 
 @builtin("L2_POOL_2D", inputs=1, types=("float32",))
@@ -122,7 +159,7 @@ def l2_pool(builder: Builder, node: Node) -> Value:
     squares = builder.map(lambda e: e * e, node.input(0))
     return _averaged(
         builder,
-        node,
         squares,
+        *_sweeps(node),
         lambda total, n: (total / n.astype("float32")).call("sqrt").clamp(*_bounds(node)),
     )

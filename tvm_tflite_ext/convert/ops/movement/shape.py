@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.convert.builder import Builder, broadcast_shape
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import (
     Node,
     checked_axis,
@@ -17,6 +17,7 @@ from tvm_tflite_ext.convert.node import (
 )
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.shapes import broadcast_shape
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.check import check_shape
 

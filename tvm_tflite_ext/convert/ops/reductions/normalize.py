@@ -7,9 +7,11 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import Node, require, require_rank, require_same_type
+from tvm_tflite_ext.convert.node import Node, checked_axis, require, require_rank, require_same_type
 from tvm_tflite_ext.convert.quant import fixed_math, scales, tables
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.standard import elementwise
+from tvm_tflite_ext.convert.standard.table import standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir import functions
 from tvm_tflite_ext.ir.composite import (
@@ -41,22 +43,37 @@ def softmax(builder: Builder, node: Node) -> Value:
         )
         require(0 < beta < np.inf, f"beta must be positive, but is {beta}")
         return (_softmax16 if x.dtype == "int16" else _softmax8)(builder, x, beta, node.output.type)
-    exp = (
-        functions.rounded_exp
-        if builder.is_faithful
-        else functions.exp_of_negative
-        if beta >= 0
-        else functions.exp
-    )
-    powers = builder.map(
-        lambda e, top: exp(e - top if beta == 1 else (e - top) * beta),
-        x,
-        _last_axis(builder, "max", x),
-    )
-    total = _last_axis(builder, "sum", powers)
+    if beta == 1:
+        return _plain_softmax(builder, x, axis=-1)
+    return _float_softmax(builder, x, -1, beta)
+
+
+@standard("nn.softmax")
+def _plain_softmax(builder: Builder, x: Value, *, axis: int) -> Value:
+    return _float_softmax(builder, x, axis, np.float32(1))
+
+
+def _float_softmax(builder: Builder, x: Value, axis: int, beta: np.float32) -> Value:
+    def power(e: Element, top: Element) -> Element:
+        exponent = e - top if beta == 1 else (e - top) * beta
+        if builder.is_faithful:
+            return functions.rounded_exp(exponent)
+        return functions.exp_of_negative(exponent) if beta >= 0 else functions.exp(exponent)
+
+    axes = [checked_axis(axis, x.rank)]
+    powers = builder.map(power, x, builder.reduce("max", x, axes))
+    total = builder.reduce("sum", powers, axes)
     if builder.is_faithful:
         return builder.map(operator.truediv, powers, total)
     return builder.map(operator.mul, powers, builder.map(lambda e: 1 / e, total))
+
+
+@standard("nn.log_softmax")
+def _plain_log_softmax(builder: Builder, x: Value, *, axis: int) -> Value:
+    axes = [checked_axis(axis, x.rank)]
+    shifted = builder.map(operator.sub, x, builder.reduce("max", x, axes))
+    total = builder.reduce("sum", builder.map(functions.exp_of_negative, shifted), axes)
+    return builder.map(operator.sub, shifted, elementwise.log(builder, total))
 
 
 class _Exponentials:
@@ -135,9 +152,7 @@ def log_softmax(builder: Builder, node: Node) -> Value:
     x = node.input(0)
     require_same_type(x, node.output)
     if x.dtype == "float32":
-        shifted = builder.map(operator.sub, x, _last_axis(builder, "max", x))
-        total = _last_axis(builder, "sum", builder.map(functions.exp_of_negative, shifted))
-        return builder.map(operator.sub, shifted, builder.map(functions.log, total))
+        return _plain_log_softmax(builder, x, axis=-1)
     exponentials = _Exponentials(builder, x, np.float32(1))
     low, high = dtypes.finite_range(x.dtype)
     to_steps = 2 ** (31 - exponentials.shift) / exponentials.multiplier

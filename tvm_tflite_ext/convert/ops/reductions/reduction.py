@@ -17,6 +17,7 @@ from tvm_tflite_ext.convert.node import (
 )
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.standard import reductions
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import rescale
 from tvm_tflite_ext.ir.formula import Element, where
@@ -60,7 +61,8 @@ def mean_or_sum(builder: Builder, node: Node) -> Value:
     if not is_mean:
         return _reduce(builder, node, "sum", x)
     if x.dtype == "float32":
-        return builder.map(lambda s: s / count, _reduce(builder, node, "sum", x))
+        keeps_axes = bool(node.option("keep_dims"))
+        return reductions.mean(builder, x, axis=tuple(_axes(node)), keepdims=keeps_axes)
     total = _reduce(builder, node, "sum", builder.map(lambda e: e.astype("int64"), x))
     return builder.map(lambda s: (s / max(count, 1)).astype(x.dtype), total)
 

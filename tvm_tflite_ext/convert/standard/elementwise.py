@@ -1,0 +1,165 @@
+"""Standard operators that work on each element alone, with NumPy's broadcasting."""
+
+import math
+import operator
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.node import DeclinedError
+from tvm_tflite_ext.convert.quant import scales
+from tvm_tflite_ext.convert.standard.table import ANY_NUMBER, FLOAT32, Standard, standard
+from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.ir import formula, functions
+from tvm_tflite_ext.ir.formula import Element
+
+Function = Callable[..., Element]
+GELU_GAIN, GELU_CUBIC = np.float32(math.sqrt(2 / math.pi)), np.float32(0.044715)
+_ARITHMETIC = (*FLOAT32, *dtypes.INDICES)
+_ORDERED = (*_ARITHMETIC, *dtypes.QUANTIZED)
+
+
+def _rounding(
+    name: str,
+    function: Function,
+    faithful: Function | None = None,
+    types: Collection[str] = FLOAT32,
+) -> Standard:
+    """`faithful` is a slower form of `function` that comes closer to LiteRT's last bit."""
+
+    @standard(name, types)
+    def expand(builder: Builder, *operands: Value) -> Value:
+        chosen = faithful if faithful and builder.is_faithful else function
+        return builder.map(scales.in_float32(chosen), *operands)
+
+    return expand
+
+
+def _exact(name: str, function: Function, types: Collection[str] = FLOAT32) -> Standard:
+    @standard(name, types, rounds=False)
+    def expand(builder: Builder, *operands: Value) -> Value:
+        return builder.map(scales.in_float32(function), *operands)
+
+    return expand
+
+
+def _faithful_logistic(x: Element) -> Element:
+    """Below -9, LiteRT takes the exponential itself."""
+    power = functions.rounded_exp(formula.where(x < -9, x, -x))
+    return formula.where(x < -9, power, 1 / (power + 1))
+
+
+def _gelu_by(erfc: Function) -> Function:
+    return lambda x: x * 0.5 * erfc(x * -math.sqrt(0.5))
+
+
+def _gelu_tanh(x: Element) -> Element:
+    cubic = x + x * x * x * GELU_CUBIC
+    return x * functions.logistic(cubic * (2 * GELU_GAIN))
+
+
+add = _rounding("add", operator.add, types=_ARITHMETIC)
+subtract = _rounding("subtract", operator.sub, types=_ARITHMETIC)
+multiply = _rounding("multiply", operator.mul, types=_ARITHMETIC)
+square = _rounding("square", lambda x: x * x, types=_ARITHMETIC)
+divide = _rounding("divide", operator.truediv)
+power = _rounding("power", lambda x, y: x.call("power", y))
+sqrt = _rounding("sqrt", lambda x: x.call("sqrt"))
+rsqrt = _rounding("rsqrt", lambda x: 1 / x.call("sqrt"))
+sin = _rounding("sin", lambda x: x.call("sin"))
+cos = _rounding("cos", lambda x: x.call("cos"))
+exp = _rounding("exp", functions.exp, functions.rounded_exp)
+log = _rounding("log", functions.log)
+tanh = _rounding("tanh", functions.tanh)
+sigmoid = _rounding("sigmoid", functions.logistic, _faithful_logistic)
+gelu = _rounding("nn.gelu", _gelu_by(functions.erfc), _gelu_by(functions.close_erfc))
+gelu_tanh = _rounding("nn.gelu_tanh", _gelu_tanh)
+
+negative = _exact("negative", operator.neg, _ARITHMETIC)
+absolute = _exact("abs", abs, _ARITHMETIC)
+floor = _exact("floor", lambda x: x.call("floor"))
+ceil = _exact("ceil", lambda x: x.call("ceil"))
+round_to_even = _exact("round", lambda x: x.call("rint"))
+
+less = _exact("less", operator.lt, _ORDERED)
+less_equal = _exact("less_equal", operator.le, _ORDERED)
+greater = _exact("greater", operator.gt, _ORDERED)
+greater_equal = _exact("greater_equal", operator.ge, _ORDERED)
+logical_and = _exact("logical_and", operator.and_, ["bool"])
+logical_or = _exact("logical_or", operator.or_, ["bool"])
+logical_not = _exact("logical_not", operator.invert, ["bool"])
+where = _exact("where", formula.where, ANY_NUMBER)
+
+
+@standard("astype", ANY_NUMBER, rounds=False)
+def astype(builder: Builder, x: Value, *, dtype: str) -> Value:
+    """Floats stay floats: what a NaN or a huge number becomes otherwise is LiteRT's own rule."""
+    if dtype not in ANY_NUMBER or (dtypes.is_float(x.dtype) and not dtypes.is_float(dtype)):
+        raise DeclinedError(f"{x.dtype} to {dtype} is no plain cast")
+    return builder.map(lambda e: e.astype(dtype), x)
+
+
+def _bound(value: Value) -> float | None:
+    """The number in a constant that holds just one, unless it is a NaN."""
+    if value.data is None or value.size != 1 or math.isnan(value.data.item()):
+        return None
+    return value.data.item()
+
+
+@standard("maximum", _ORDERED, rounds=False)
+def maximum(builder: Builder, a: Value, b: Value) -> Value:
+    """`b` wins where either is NaN, in LiteRT and in TVM."""
+    low = _bound(a)
+    if low is not None:
+        return builder.map(lambda _, y: y.clamp(low, None), a, b)
+    return builder.map(lambda x, y: formula.where(x > y, x, y), a, b)
+
+
+@standard("minimum", _ORDERED, rounds=False)
+def minimum(builder: Builder, a: Value, b: Value) -> Value:
+    high = _bound(a)
+    if high is not None:
+        return builder.map(lambda _, y: y.clamp(None, high), a, b)
+    return builder.map(lambda x, y: formula.where(x < y, x, y), a, b)
+
+
+def clamp(builder: Builder, x: Value, low: float | None, high: float | None) -> Value:
+    """A NaN passes through, as in LiteRT. Under TVM's own `clip` it would not."""
+    if low is not None:
+        x = maximum(builder, builder.constant(low, x.dtype), x)
+    if high is not None:
+        x = minimum(builder, builder.constant(high, x.dtype), x)
+    return x
+
+
+def clamp_finite(builder: Builder, x: Value, bounds: scales.Bounds) -> Value:
+    """The activation of an elementwise kernel, which turns infinities into the largest numbers."""
+    low, high = bounds
+    lowest, highest = dtypes.finite_range(x.dtype)
+    if not dtypes.is_float(x.dtype):
+        return clamp(builder, x, None if low is None else max(low, lowest), high)
+    return clamp(builder, x, lowest if low is None else low, highest if high is None else high)
+
+
+relu = _exact("nn.relu", lambda x: x.clamp(0, None))
+
+
+@standard("clip", rounds=False)
+def clip(builder: Builder, x: Value, low: float, high: float) -> Value:
+    return builder.map(lambda e: e.clamp(low, high), x)
+
+
+def activate(builder: Builder, x: Value, bounds: scales.Bounds) -> Value:
+    """A layer's fused activation, as the operators that TVM's backends match with their layer."""
+    if bounds == (None, None):
+        return x
+    if bounds == (0, None):
+        return relu(builder, x)
+    return clip(builder, x, *bounds)
+
+
+@standard("nn.leakyrelu")
+def leaky_relu(builder: Builder, x: Value, *, alpha: float) -> Value:
+    return builder.map(scales.in_float32(lambda e: formula.where(e > 0, e, e * alpha)), x)
