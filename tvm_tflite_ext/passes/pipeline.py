@@ -4,10 +4,12 @@ import functools
 
 from tvm_tflite_ext.ir.program import Function, Program
 from tvm_tflite_ext.passes import fuse
+from tvm_tflite_ext.passes.bias import fold_bias
 from tvm_tflite_ext.passes.graph import Uses
 from tvm_tflite_ext.passes.padding import fold_padding
 
 _REWRITES = (
+    fold_bias,
     # Wide intermediate values disappear into their own kernels before a neighbouring map can draw them away.
     functools.partial(fuse.absorb_map, own_only=True),
     functools.partial(fuse.absorb_prologue, widening_only=True),
