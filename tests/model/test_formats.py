@@ -2,65 +2,25 @@
 
 import struct
 
-import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 from support import F32, I8, U8, RandomModel, assert_equal, assert_like_litert, litert, run
+from weight_formats import blockwise, sparse_matrix
 
 import tvm_tflite_ext as ext
 
 
-def dimension(size=0, segments=None, indices=None):
-    found = schema.DimensionMetadataT()
-    found.denseSize = size
-    if segments is not None:
-        found.format, found.arraySegments, found.arrayIndices = (
-            1,
-            schema.Int32VectorT(),
-            schema.Int32VectorT(),
-        )
-        found.arraySegmentsType = found.arrayIndicesType = schema.SparseIndexVector.Int32Vector
-        found.arraySegments.values, found.arrayIndices.values = segments, indices
-    return found
-
-
-@pytest.mark.parametrize("block", [1, 4])
-def test_sparse_weights(block):
+def test_sparse_weights():
     m = RandomModel()
-    kept = m.rng.random((5, 8 // block)) < 0.5
-    weights, fields = m.c((kept.sum() * block,)), schema.SparsityParametersT()
-    fields.dimMetadata = [
-        dimension(5),
-        dimension(0, [0, *kept.sum(1).cumsum()], list(np.nonzero(kept)[1])),
-    ]
-    fields.traversalOrder = [0, 1]
-    if block > 1:
-        fields.traversalOrder, fields.blockMap, fields.dimMetadata = (
-            [0, 1, 2],
-            [1],
-            [*fields.dimMetadata, dimension(block)],
-        )
-    m.graph.tensors[weights].shape, m.graph.tensors[weights].sparsity = [5, 8], fields
-    assert_like_litert(
-        m.output(
-            m.op(
-                "FULLY_CONNECTED", [m.x((2, 8)), m.op("DENSIFY", [weights], m.tensor(F32, (5, 8)))]
-            )
-        )
-    )
+    for block in (1, 4):
+        weights = m.op("DENSIFY", [sparse_matrix(m, 5, 8, block)], m.tensor(F32, (5, 8)))
+        m.output(m.op("FULLY_CONNECTED", [m.x((2, 8)), weights]))
+    assert_like_litert(m)
 
 
 def test_blockwise_weights():
     m = RandomModel()
-    weights, details = m.c((6, 64), "int4", None), schema.BlockwiseQuantizationT()
-    details.scales, details.zeroPoints, details.blockSize = (
-        m.c((6, 2), "float16", bounds=(0.01, 0.1)),
-        -1,
-        32,
-    )
-    fields = m.graph.tensors[weights].quantization = schema.QuantizationParametersT()
-    fields.detailsType, fields.details = schema.QuantizationDetails.BlockwiseQuantization, details
+    weights = blockwise(m, (6, 64), "int4", 32)
     assert_like_litert(m.output(m.op("FULLY_CONNECTED", [m.x((3, 64)), weights, m.c((6,))])))
 
 

@@ -11,9 +11,9 @@ Shape = tuple[int, ...]
 
 # In the order of the schema's TensorType.
 TYPE_NAMES = (
-    "float32", "float16", "int32", "uint8", "int64", "string", "bool", "int16", "complex64", "int8", "float64",
-    "complex128", "uint64", "resource", "variant", "uint32", "uint16", "int4", "bfloat16", "int2", "uint4",
-    "float8_e4m3fn", "float8_e5m2",
+    "float32", "float16", "int32", "uint8", "int64", "string", "bool", "int16", "complex64", "int8",
+    "float64", "complex128", "uint64", "resource", "variant", "uint32", "uint16", "int4",
+    "bfloat16", "int2", "uint4", "float8_e4m3fn", "float8_e5m2",
 )  # fmt: skip
 SUB_BYTE_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 NON_NUMERIC = ("string", "resource", "variant")
@@ -37,14 +37,19 @@ def type_name(code: int) -> str:
 
 
 def held_as(name: str) -> str:
-    """The element type inside an IRModule: sub-byte values take a byte each, complex ones a last axis of two."""
+    """The element type inside an IRModule.
+
+    Sub-byte values take a byte each, and complex ones a last axis of two.
+    """
     return _HELD_AS.get(name, name)
 
 
 def numpy_type(name: str) -> np.dtype[Any]:
     if name in SUB_BYTE_BITS:
         return np.dtype(held_as(name))
-    return np.dtype(getattr(ml_dtypes, name) if name.startswith(("bfloat", "float8")) else name)
+    if name.startswith(("bfloat", "float8")):
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
 
 
 def item_size(name: str) -> int:

@@ -156,6 +156,8 @@ class Conversion:
         return is_about_shape and bool(self._guessed.intersection(operator.inputs))
 
     def _convert_through_table(self, operator: Operator) -> None:
+        if operator.unsupported:
+            raise UnsupportedModelError(operator.unsupported)
         entry, op = self.host.convert_map.get(operator.name), self.view.Operators(operator.index)
         if operator in self._splices:
             self._used = "plugin"

@@ -1,19 +1,27 @@
 """Decode constant buffers: plain, packed below a byte, or sparse."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import tflite
 
-from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base import dtypes, limits
+from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.errors import InvalidModelError
+from tvm_tflite_ext.model.table import Table
 
-_INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
+_DENSE = 0
+_INDEX_VECTORS = {1: "Int32Vector", 2: "Uint16Vector", 3: "Uint8Vector"}
 
 
-def decode(raw: Array, type_name: str, shape: Shape, sparsity: Any) -> Array:
+class _Axis(NamedTuple):
+    extent: int
+    stride: int
+
+
+def decode(raw: Array, type_name: str, shape: Shape, sparsity: Table | None) -> Array:
     if sparsity is None:
         return _elements(raw, type_name, math.prod(shape)).reshape(shape)
     positions = _sparse_positions(sparsity, shape)
@@ -25,7 +33,7 @@ def decode(raw: Array, type_name: str, shape: Shape, sparsity: Any) -> Array:
 
 def _elements(raw: Array, type_name: str, count: int) -> Array:
     bits = dtypes.SUB_BYTE_BITS.get(type_name) or 8 * dtypes.item_size(type_name)
-    needed = -(-count * bits // 8)
+    needed = ceil_div(count * bits, 8)
     if raw.size < needed:
         raise InvalidModelError(
             f"its buffer holds {raw.size} bytes, but {count} {type_name} values need {needed}"
@@ -36,56 +44,72 @@ def _elements(raw: Array, type_name: str, count: int) -> Array:
     if bits >= 8:
         return raw.view(dtypes.numpy_type(type_name))
     # Move each field to the top of its byte, so that shifting back extends the sign.
-    fields = raw[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-    return (fields.view(dtypes.held_as(type_name)) >> (8 - bits)).reshape(-1)[:count]
+    spare_bits = 8 - bits
+    raised = raw[:, None] << np.arange(spare_bits, -1, -bits, dtype=np.uint8)
+    fields = raised.view(dtypes.held_as(type_name)) >> spare_bits
+    return fields.reshape(-1)[:count]
 
 
-def _sparse_positions(sparsity: Any, shape: Shape) -> Array:
-    """The flat position of each stored value. Levels are the tensor's axes, then the axes inside a block."""
-    order = [sparsity.TraversalOrder(i) for i in range(sparsity.TraversalOrderLength())]
-    blocked = [sparsity.BlockMap(i) for i in range(sparsity.BlockMapLength())]
-    rank = len(shape)
-    consistent = len(order) == sparsity.DimMetadataLength() == rank + len(blocked)
-    if (
-        not consistent
-        or sorted(order) != list(range(len(order)))
-        or not all(0 <= axis < rank for axis in blocked)
-    ):
-        raise InvalidModelError("its sparsity parameters do not match its rank")
-    levels = [sparsity.DimMetadata(i) for i in range(len(order))]
-    extents, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]
-    for i, axis in enumerate(blocked):
-        block = levels[order.index(rank + i)].DenseSize()
-        if block < 1 or extents[axis] % block:
-            raise InvalidModelError(f"its sparse block size {block} does not divide axis {axis}")
-        extents.append(block)
-        strides.append(strides[axis])
-        extents[axis] //= block
-        strides[axis] *= block
+def _sparse_positions(sparsity: Table, shape: Shape) -> Array:
+    """The flat position of each stored value.
+
+    The tensor is stored as nested levels, each dense or compressed. A level walks one of the
+    tensor's axes, or one of the axes inside a block, which are numbered after those.
+    """
+    sparsity.refuse_unknown()
+    order, blocked_axes = _checked_order(sparsity, len(shape))
+    levels = [sparsity.element("dim_metadata", index) for index in range(len(order))]
+    inner_levels = [levels[order.index(axis)] for axis in range(len(shape), len(order))]
+    block_sizes = [level.integer("dense_size") for level in inner_levels]
+    axes = _split_axes(shape, blocked_axes, block_sizes)
     positions = np.zeros(1, np.int64)
-    for axis, level in zip(order, levels, strict=True):
-        if level.Format() == tflite.DimensionType.DENSE:
-            positions = (positions[:, None] + np.arange(extents[axis]) * strides[axis]).reshape(-1)
-            continue
-        counts = np.diff(_index_vector(level.ArraySegmentsType(), level.ArraySegments()))
-        indices = _index_vector(level.ArrayIndicesType(), level.ArrayIndices())
-        inside = (indices >= 0).all() and (indices < extents[axis]).all()
-        if (
-            counts.size != positions.size
-            or (counts < 0).any()
-            or counts.sum() != indices.size
-            or not inside
-        ):
-            raise InvalidModelError("its sparse indices are inconsistent or leave the tensor")
-        positions = np.repeat(positions, counts) + indices * strides[axis]
+    for index, level in zip(order, levels, strict=True):
+        level.refuse_unknown()
+        positions = _descend(positions, level, axes[index])
     return positions
 
 
-def _index_vector(kind: int, table: Any) -> Array:
-    if kind not in _INDEX_VECTORS or table is None:
+def _checked_order(sparsity: Table, rank: int) -> tuple[list[int], list[int]]:
+    """The axis of each level, and the axes that are cut into blocks."""
+    order = sparsity.vector("traversal_order")
+    blocked_axes = sparsity.vector("block_map")
+    levels = rank + blocked_axes.size
+    has_every_level = order.size == sparsity.length("dim_metadata") == levels <= 2 * limits.RANK
+    is_permutation = has_every_level and sorted(order) == list(range(levels))
+    if not is_permutation or not all(0 <= axis < rank for axis in blocked_axes):
+        raise InvalidModelError("its sparsity parameters do not match its rank")
+    return order.tolist(), blocked_axes.tolist()
+
+
+def _split_axes(shape: Shape, blocked: Sequence[int], block_sizes: Sequence[int]) -> list[_Axis]:
+    """The tensor's axes, counted in blocks, and then the axes inside a block."""
+    axes = [_Axis(extent, math.prod(shape[index + 1 :])) for index, extent in enumerate(shape)]
+    for index, size in zip(blocked, block_sizes, strict=True):
+        extent, stride = axes[index]
+        if size < 1 or extent % size:
+            raise InvalidModelError(f"its sparse block size {size} does not divide axis {index}")
+        axes[index] = _Axis(extent // size, stride * size)
+        axes.append(_Axis(size, stride))
+    return axes
+
+
+def _descend(parents: Array, level: Table, axis: _Axis) -> Array:
+    """The positions that a level holds below each of `parents`."""
+    if level.integer("format") == _DENSE:
+        return (parents[:, None] + np.arange(axis.extent) * axis.stride).reshape(-1)
+    counts = np.diff(_index_vector(level, "array_segments"))
+    indices = _index_vector(level, "array_indices")
+    counts_fit = counts.size == parents.size and (counts >= 0).all()
+    inside = (indices >= 0).all() and (indices < axis.extent).all()
+    if not counts_fit or not inside or counts.sum() != indices.size:
+        raise InvalidModelError("its sparse indices are inconsistent or leave the tensor")
+    return np.repeat(parents, counts) + indices * axis.stride
+
+
+def _index_vector(level: Table, union: str) -> Array:
+    member = _INDEX_VECTORS.get(level.integer(f"{union}_type"))
+    table = level.table(union, member) if member else None
+    if table is None:
         raise InvalidModelError("a sparse axis lacks its indices")
-    vector = _INDEX_VECTORS[kind]()
-    vector.Init(table.Bytes, table.Pos)
-    return (
-        vector.ValuesAsNumpy().astype(np.int64) if vector.ValuesLength() else np.zeros(0, np.int64)
-    )
+    table.refuse_unknown()
+    return table.vector("values").astype(np.int64)

@@ -10,13 +10,15 @@ from tvm_tflite_ext.base.errors import Error, InvalidModelError
 from tvm_tflite_ext.model.check import check_shape
 from tvm_tflite_ext.model.graph import Graph, Model, Signature
 
+# A key is a name or a position. Mapping does not let a dict of only one of them pass as both.
 InputShapes: TypeAlias = Mapping[Any, Sequence[int]]
 
 
 def unique_names(names: Sequence[str], first: Sequence[int]) -> list[str]:
     """A distinct name for each tensor. Those listed in `first` have first claim to their own."""
     unique: dict[int, str] = {}
-    claimed, declared = set(), set(names)
+    declared = set(names)
+    claimed: set[str] = set()
     for index in dict.fromkeys([*first, *range(len(names))]):
         name = names[index]
         if not name or name in claimed:
@@ -50,45 +52,61 @@ class Entry:
 def choose_entry(
     model: Model, signature: str | None = None, input_shapes: InputShapes | None = None
 ) -> Entry:
-    if signature is None:
-        chosen = next((s for s in model.signatures if s.graph == 0), None)
-    else:
-        chosen = next((s for s in model.signatures if s.key == signature), None)
-        if chosen is None:
-            raise InvalidModelError(
-                f"no signature is named {signature!r}; there are {[s.key for s in model.signatures]}"
-            )
+    chosen = _find_signature(model, signature)
     graph = model.graphs[chosen.graph if chosen else 0]
     if not graph.outputs:
         raise InvalidModelError("the model has no outputs")
     if not isinstance(input_shapes, Mapping | None):
         raise InvalidModelError("input_shapes must map input names or indices to shapes")
+    return Entry(model, graph, chosen, _input_shapes(graph, chosen, input_shapes or {}))
+
+
+def _find_signature(model: Model, key: str | None) -> Signature | None:
+    """Without a key, the first subgraph's, if it has one."""
+    if key is None:
+        return next((signature for signature in model.signatures if signature.graph == 0), None)
+    keys = [signature.key for signature in model.signatures]
+    if key not in keys:
+        raise InvalidModelError(f"no signature is named {key!r}; there are {keys}")
+    return model.signatures[keys.index(key)]
+
+
+def _input_shapes(
+    graph: Graph, signature: Signature | None, wanted: InputShapes
+) -> tuple[Shape, ...]:
     all_names = tensor_names(graph)
-    names = [all_names[i] for i in graph.inputs]
-    aliases = {
-        key: graph.inputs.index(i)
-        for key, i in (chosen.inputs if chosen else {}).items()
-        if i in graph.inputs
-    }
-    numbers = {str(i): i for i in range(len(names))}  # As a command line gives them.
-    positions: dict[Any, int] = {
-        **numbers,
-        **aliases,
-        **{key: i for i, name in enumerate(names) for key in (name, i)},
-    }
-    shapes = [graph.tensors[i].shape for i in graph.inputs]
-    for key, shape in (input_shapes or {}).items():
+    names = [all_names[index] for index in graph.inputs]
+    positions = _input_positions(graph, signature, names)
+    shapes = [graph.tensors[index].shape for index in graph.inputs]
+    for key, shape in wanted.items():
         if key not in positions:
-            raise InvalidModelError(
-                f"input_shapes names {key!r}, but the model's inputs are {names}"
-            )
-        shapes[positions[key]] = _resized(shapes[positions[key]], shape, names[positions[key]])
+            message = f"input_shapes names {key!r}, but the model's inputs are {names}"
+            raise InvalidModelError(message)
+        position = positions[key]
+        shapes[position] = _resized(shapes[position], shape, names[position])
     for name, shape in zip(names, shapes, strict=True):
         try:
             check_shape(shape)
         except Error as error:
             raise type(error)(f"input {name!r}: {error}; set its shape with input_shapes") from None
-    return Entry(model, graph, chosen, tuple(shapes))
+    return tuple(shapes)
+
+
+def _input_positions(
+    graph: Graph, signature: Signature | None, names: Sequence[str]
+) -> dict[str | int, int]:
+    """Every key for an input. A tensor's name wins over an alias, and that over a numeral."""
+    positions: dict[str | int, int] = {}
+    for position in range(len(names)):
+        positions[position] = position
+        positions[str(position)] = position  # As a command line gives it.
+    aliases = signature.inputs if signature else {}
+    for alias, index in aliases.items():
+        if index in graph.inputs:
+            positions[alias] = graph.inputs.index(index)
+    for position, name in enumerate(names):
+        positions[name] = position
+    return positions
 
 
 def _resized(default: Shape, wanted: Sequence[int | None], name: str) -> Shape:
@@ -96,11 +114,9 @@ def _resized(default: Shape, wanted: Sequence[int | None], name: str) -> Shape:
     try:
         sizes = [-1 if size is None else operator.index(size) for size in wanted]
     except TypeError:
-        raise InvalidModelError(
-            f"the shape of input {name!r} must be a list of integers, not {wanted!r}"
-        ) from None
+        message = f"the shape of input {name!r} must be a list of integers, not {wanted!r}"
+        raise InvalidModelError(message) from None
     if min(sizes, default=0) < 0 and len(sizes) != len(default):
-        raise InvalidModelError(
-            f"shape {sizes} leaves a size open, but input {name!r} has rank {len(default)}"
-        )
+        message = f"shape {sizes} leaves a size open, but input {name!r} has rank {len(default)}"
+        raise InvalidModelError(message)
     return tuple(default[axis] if size < 0 else size for axis, size in enumerate(sizes))

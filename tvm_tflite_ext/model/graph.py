@@ -6,24 +6,36 @@ from typing import Any
 
 from tvm_tflite_ext.base.dtypes import Array, Shape
 
+# In place of a tensor's index, for an optional input that an operator lacks.
+OMITTED = -1
+
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
-    """real = scale * (stored - zero_point), per tensor, per slice along `axis`, or per block of the last axis."""
+    """real = scale * (stored - zero_point), per tensor, per slice along `axis`, or per block.
+
+    With a `block_shape`, both arrays are float32 and have the tensor's rank, with one entry for
+    each block; the last block of an axis may be short. `block_size` is set as well where the file
+    gives only the length of a block along the last axis, for which LiteRT has other kernels.
+    """
 
     scales: Array
     zero_points: Array
     axis: int = 0
     block_size: int = 0
+    block_shape: Shape = ()
 
     @property
     def per_tensor(self) -> bool:
-        return self.scales.size == 1 and not self.block_size
+        return self.scales.size == 1 and not self.block_shape
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """A tensor as the file declares it. The shape of a computed tensor may be wrong or empty."""
+    """A tensor as the file declares it. The shape of a computed tensor may be wrong or empty.
+
+    `unsupported` says why no operator can use it. Its data or quantization are then missing.
+    """
 
     index: int
     name: str
@@ -32,11 +44,21 @@ class Tensor:
     quantization: Quantization | None = None
     data: Array | None = None
     is_variable: bool = False
+    unsupported: str | None = None
+
+    @property
+    def label(self) -> str:
+        """How messages name a tensor."""
+        return f"tensor {self.index} ({self.name!r})"
 
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """`name` is the builtin's name or the custom code. An omitted input is -1."""
+    """`name` is the builtin's name or the custom code.
+
+    `unsupported` says why it must not be converted, by anyone: the file says something about it
+    that is unknown here, or about one of its tensors. Its options may then be missing.
+    """
 
     index: int
     name: str
@@ -46,15 +68,19 @@ class Operator:
     intermediates: tuple[int, ...]
     options: Mapping[str, Any]
     custom_options: bytes
+    unsupported: str | None = None
+
+    @property
+    def tensors(self) -> list[int]:
+        """Every tensor that it names."""
+        present = [index for index in self.inputs if index != OMITTED]
+        return [*present, *self.outputs, *self.intermediates]
 
     @property
     def called_graphs(self) -> list[int]:
-        single = [
-            value
-            for key, value in self.options.items()
-            if key.endswith(("subgraph_index", "subgraph"))
-        ]
-        return [*single, *self.options.get("branch_subgraph_indices", ())]
+        keys = [key for key in self.options if key.endswith(("subgraph_index", "subgraph"))]
+        branches = self.options.get("branch_subgraph_indices", ())
+        return [*(self.options[key] for key in keys), *branches]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +94,12 @@ class Graph:
     def describe(self, operator: Operator) -> str:
         """How messages name an operator."""
         name = repr(operator.name) if operator.is_custom else operator.name
-        where = f" of subgraph {self.index}" if self.index else ""
-        outputs = [self.tensors[i].name for i in operator.outputs[:1] if 0 <= i < len(self.tensors)]
-        return f"{name} (operator {operator.index}{where}{''.join(f', output {text!r}' for text in outputs)})"
+        place = f"operator {operator.index}"
+        if self.index:
+            place += f" of subgraph {self.index}"
+        if operator.outputs and 0 <= operator.outputs[0] < len(self.tensors):
+            place += f", output {self.tensors[operator.outputs[0]].name!r}"
+        return f"{name} ({place})"
 
 
 @dataclass(frozen=True)

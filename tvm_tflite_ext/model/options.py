@@ -1,13 +1,12 @@
 """Decode an operator's options table into a dictionary with the schema's field names."""
 
-import functools
-import inspect
-import re
-from typing import Any
+from typing import TypeAlias
 
-import numpy as np
-import tflite
-from flatbuffers.number_types import Int32Flags
+from tvm_tflite_ext.model import schema
+from tvm_tflite_ext.model.budget import Budget
+from tvm_tflite_ext.model.table import Table
+
+Option: TypeAlias = bool | int | float | bytes | tuple[float, ...] | None
 
 # Operators whose table is not named after them.
 _TABLE_USERS = {
@@ -17,77 +16,47 @@ _TABLE_USERS = {
     "SequenceRNN": "UNIDIRECTIONAL_SEQUENCE_RNN",
     "Conv3D": "CONV_3D_TRANSPOSE",
     "Random": "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL",
+    "MaximumMinimum": "MAXIMUM MINIMUM",
 }
-_CASE_OPTIONS = 23
-_TABLE_OF = {operator: table for table, users in _TABLE_USERS.items() for operator in users.split()}
-
-
-def enum_names(enum: type) -> dict[int, str]:
-    return {
-        code: name
-        for name, code in vars(enum).items()
-        if isinstance(code, int) and not name.startswith("_")
-    }
-
-
-_FIRST_UNION, _SECOND_UNION = enum_names(tflite.BuiltinOptions), enum_names(tflite.BuiltinOptions2)
+_TABLE_OF = {user: table for table, users in _TABLE_USERS.items() for user in users.split()}
+_TABLES_BY_LOWER_NAME = {
+    name.lower(): name for members in schema.OPTIONS_UNIONS.values() for name in members.values()
+}
 
 
 def table_name(operator_name: str) -> str | None:
     """The options table that belongs to a builtin operator."""
-    wanted = _TABLE_OF.get(operator_name, operator_name).replace("_", "").lower() + "options"
-    return _tables_by_lower_name().get(wanted)
+    stem = _TABLE_OF.get(operator_name, operator_name)
+    return _TABLES_BY_LOWER_NAME.get(stem.replace("_", "").lower() + "options")
 
 
-@functools.cache
-def _tables_by_lower_name() -> dict[str, str]:
-    return {name.lower(): name for name in (*_FIRST_UNION.values(), *_SECOND_UNION.values())}
+def decode(operator: Table, operator_name: str, budget: Budget) -> dict[str, Option]:
+    """A missing table gives no options. So does another operator's, which LiteRT passes over."""
+    wanted = table_name(operator_name)
+    for union, members in schema.OPTIONS_UNIONS.items():
+        if members[operator.integer(f"{union}_type")] != wanted:
+            continue
+        table = operator.table(union, wanted)
+        if table is not None:
+            table.refuse_unknown()
+            return _values(table, budget)
+    return {}
 
 
-def decode(operator: Any, operator_name: str) -> dict[str, Any]:
-    """A missing table, or one that belongs to another operator, gives an empty dictionary."""
-    name = table_name(operator_name)
-    if name is None:
-        is_case = (
-            operator_name == "STABLEHLO_CASE" and operator.BuiltinOptions2Type() == _CASE_OPTIONS
-        )
-        return _case_options(operator.BuiltinOptions2()) if is_case else {}
-    if _FIRST_UNION.get(operator.BuiltinOptionsType()) == name:
-        table = operator.BuiltinOptions()
-    elif _SECOND_UNION.get(operator.BuiltinOptions2Type()) == name:
-        table = operator.BuiltinOptions2()
-    else:
-        table = None
-    if table is None:
-        return {}
-    options = getattr(tflite, name)()
-    options.Init(table.Bytes, table.Pos)
-    fields = {}
-    for field, getter in _getters(name).items():
-        value = getattr(options, getter)()
-        if not getter.endswith("AsNumpy"):
-            fields[field] = value
-        elif isinstance(value, np.ndarray):
-            fields[field] = tuple(value.tolist())
-    return fields
-
-
-def _case_options(table: Any) -> dict[str, Any]:
-    """This table is newer than the tflite package's schema."""
-    offset = table and table.Offset(4)
-    return (
-        {"branch_subgraph_indices": tuple(table.GetVectorAsNumpy(Int32Flags, offset).tolist())}
-        if offset
-        else {}
-    )
-
-
-@functools.cache
-def _getters(name: str) -> dict[str, str]:
-    return {
-        re.sub(r"(?<=.)(?=[A-Z])", "_", getter.removesuffix("AsNumpy")).lower(): getter
-        for getter, function in vars(getattr(tflite, name)).items()
-        if inspect.isfunction(function)
-        and function.__code__.co_argcount == 1
-        and not getter.endswith(("Length", "IsNone"))
-    }
+def _values(table: Table, budget: Budget) -> dict[str, Option]:
+    """An absent vector is left out, and an absent string is None."""
+    values: dict[str, Option] = {}
+    for name, field in table.fields.items():
+        if field.kind == "string":
+            text = table.string(name)
+            budget.spend(len(text), "decoded bytes")
+            values[name] = text if table.has(name) else None
+        elif field.kind.startswith("["):
+            vector = table.vector(name)
+            # Each element of a tuple takes a pointer.
+            budget.spend(8 * vector.size, "decoded bytes")
+            if table.has(name):
+                values[name] = tuple(vector.tolist())
+        elif field.kind != "retired":
+            values[name] = table.scalar(name)
+    return values

@@ -1,0 +1,209 @@
+"""Turn the tables of a file into graphs.
+
+What breaks the format is raised. What is valid but unknown is only noted on its tensor or
+operator, so that it is reported with the model's other problems, and only if it is used.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.errors import Error, InvalidModelError, UnsupportedModelError, raise_all
+from tvm_tflite_ext.model import constants, options, quantization, schema
+from tvm_tflite_ext.model.budget import Budget, OverBudgetError
+from tvm_tflite_ext.model.check import check_shape
+from tvm_tflite_ext.model.graph import Graph, Model, Operator, Signature, Tensor
+from tvm_tflite_ext.model.table import Table
+
+# The one kind of metadata that changes what a model means.
+_COMPRESSION_METADATA = "COMPRESSION_METADATA"
+
+
+class Decoder:
+    def __init__(self, content: bytes, root: Table) -> None:
+        self._content = content
+        self._root = root
+        self._budget = Budget()
+        self._problems: list[Error] = []
+
+    def model(self) -> Model:
+        compressed = self._compressed_tensors()
+        graphs = [
+            self._graph(index, table, compressed.get(index, set()))
+            for index, table in enumerate(self._budget.tables(self._root, "subgraphs"))
+        ]
+        signatures = map(self._signature, self._budget.tables(self._root, "signature_defs"))
+        raise_all(self._problems)
+        return Model(self._content, tuple(graphs), tuple(signatures))
+
+    def _compressed_tensors(self) -> dict[int, set[int]]:
+        """For each subgraph, the tensors whose buffers hold indices into a table of values."""
+        compressed = {}
+        for entry in self._budget.tables(self._root, "metadata"):
+            if self._budget.text(entry, "name") != _COMPRESSION_METADATA:
+                continue
+            content = self._buffer(entry.integer("buffer"))
+            self._budget.spend(content.size, "decoded bytes")
+            listing = Table.root(content.tobytes(), "CompressionMetadata")
+            for index, graph in enumerate(self._budget.tables(listing, "subgraphs")):
+                tensors = self._budget.tables(graph, "lut_tensors")
+                compressed[index] = {tensor.integer("tensor") for tensor in tensors}
+        return compressed
+
+    def _graph(self, index: int, table: Table, compressed: set[int]) -> Graph:
+        operator_tables = self._budget.tables(table, "operators", "operators")
+        tensors = self._tensors(self._budget.tables(table, "tensors", "tensors"), compressed)
+        operators = [
+            self._operator(position, operator, tensors)
+            for position, operator in enumerate(operator_tables)
+        ]
+        inputs = self._budget.integers(table, "inputs")
+        outputs = self._budget.integers(table, "outputs")
+        return Graph(index, tuple(tensors), tuple(operators), inputs, outputs)
+
+    def _tensors(self, tables: Sequence[Table], compressed: set[int]) -> list[Tensor]:
+        """All data comes first, since one tensor's quantization may be another's data."""
+        plain: list[Tensor] = []
+
+        def with_data(tensor: Tensor, table: Table) -> Tensor:
+            if tensor.index in compressed:
+                raise UnsupportedModelError(
+                    "it is compressed for TFLite Micro; use the model from before that compression"
+                )
+            table.refuse_unknown()
+            return replace(tensor, data=self._data(tensor, table))
+
+        def with_quantization(tensor: Tensor, table: Table) -> Tensor:
+            parameters = table.table("quantization")
+            if parameters is None or tensor.unsupported:
+                return tensor
+            decoded = quantization.decode(parameters, tensor.shape, plain, self._budget)
+            return replace(tensor, quantization=decoded)
+
+        for index, table in enumerate(tables):
+            plain.append(self._attempt(with_data, self._declaration(index, table), table))
+        return [self._attempt(with_quantization, tensor, tables[tensor.index]) for tensor in plain]
+
+    def _attempt(
+        self, step: Callable[[Tensor, Table], Tensor], tensor: Tensor, table: Table
+    ) -> Tensor:
+        try:
+            return step(tensor, table)
+        except OverBudgetError:
+            raise
+        except UnsupportedModelError as error:
+            return replace(tensor, unsupported=str(error))
+        except InvalidModelError as error:
+            self._problems.append(InvalidModelError(f"{tensor.label}: {error}"))
+            return tensor
+
+    def _declaration(self, index: int, table: Table) -> Tensor:
+        name = self._budget.text(table, "name")
+        shape = self._budget.integers(table, "shape")
+        type_name = dtypes.type_name(table.integer("type"))
+        if type_name not in dtypes.TYPE_NAMES:
+            # The tensor will be refused. Until then, bytes let the search for problems go on.
+            type_name = "uint8"
+        return Tensor(index, name, type_name, shape, is_variable=bool(table.scalar("is_variable")))
+
+    def _data(self, tensor: Tensor, table: Table) -> Array | None:
+        if table.integer("external_buffer"):
+            raise UnsupportedModelError(
+                "its data is in another file; convert the model with its weights inside"
+            )
+        raw = self._buffer(table.integer("buffer"))
+        sparsity = table.table("sparsity")
+        if not raw.size and sparsity is None:
+            return None
+        if tensor.type in dtypes.NON_NUMERIC:
+            return raw
+        check_shape(tensor.shape)
+        if sparsity is not None:
+            # A sparse tensor is decoded through 64-bit positions.
+            self._budget.spend(8 * math.prod(tensor.shape), "decoded bytes")
+        elif tensor.type in ("bool", *dtypes.SUB_BYTE_BITS):
+            self._budget.spend(math.prod(tensor.shape), "decoded bytes")
+        return constants.decode(raw, tensor.type, tensor.shape, sparsity)
+
+    def _buffer(self, index: int) -> Array:
+        count = self._root.length("buffers")
+        if index >= count:
+            if index:
+                raise InvalidModelError(f"it names buffer {index}, but the file has {count}")
+            return np.zeros(0, np.uint8)
+        buffer = self._root.element("buffers", index)
+        buffer.refuse_unknown()
+        inside = buffer.vector("data")
+        if inside.size:
+            return inside
+        return self._appended(buffer.integer("offset"), buffer.integer("size"))
+
+    def _appended(self, offset: int, size: int) -> Array:
+        """Bytes that follow the flatbuffer. The offsets 0 and 1 mean that there are none."""
+        if offset <= 1:
+            return np.zeros(0, np.uint8)
+        return np.frombuffer(self._content, np.uint8, size, offset)
+
+    def _operator(self, index: int, table: Table, tensors: Sequence[Tensor]) -> Operator:
+        code = self._operator_code(index, table.integer("opcode_index"))
+        # Old writers fill only the old field, and new ones may leave it at zero.
+        builtin = max(code.integer("deprecated_builtin_code"), code.integer("builtin_code"))
+        name = schema.OPERATOR_NAMES.get(builtin, f"BUILTIN_{builtin}")
+        is_custom = name == "CUSTOM"
+        operator = Operator(
+            index,
+            name=self._budget.text(code, "custom_code") if is_custom else name,
+            is_custom=is_custom,
+            inputs=self._budget.integers(table, "inputs"),
+            outputs=self._budget.integers(table, "outputs"),
+            intermediates=self._budget.integers(table, "intermediates"),
+            options={},
+            custom_options=self._custom_options(table),
+        )
+        try:
+            code.refuse_unknown()
+            table.refuse_unknown()
+            decoded = options.decode(table, name, self._budget)
+        except OverBudgetError:
+            raise
+        except UnsupportedModelError as error:
+            return replace(operator, unsupported=str(error))
+        return replace(operator, options=decoded, unsupported=_tensor_problem(operator, tensors))
+
+    def _operator_code(self, operator: int, index: int) -> Table:
+        count = self._root.length("operator_codes")
+        if index >= count:
+            raise InvalidModelError(
+                f"operator {operator} names operator code {index}, but the file has {count}"
+            )
+        return self._root.element("operator_codes", index)
+
+    def _custom_options(self, operator: Table) -> bytes:
+        offset = operator.integer("large_custom_options_offset")
+        content = self._appended(offset, operator.integer("large_custom_options_size"))
+        if not content.size:
+            content = operator.vector("custom_options")
+        self._budget.spend(content.size, "decoded bytes")
+        return content.tobytes()
+
+    def _signature(self, table: Table) -> Signature:
+        def names(side: str) -> dict[str, int]:
+            return {
+                self._budget.text(entry, "name"): entry.integer("tensor_index")
+                for entry in self._budget.tables(table, side)
+            }
+
+        key = self._budget.text(table, "signature_key")
+        return Signature(key, table.integer("subgraph_index"), names("inputs"), names("outputs"))
+
+
+def _tensor_problem(operator: Operator, tensors: Sequence[Tensor]) -> str | None:
+    """Why the first of an operator's tensors that is unsupported is so."""
+    for index in operator.tensors:
+        if 0 <= index < len(tensors) and tensors[index].unsupported:
+            return f"{tensors[index].label}: {tensors[index].unsupported}"
+    return None
