@@ -24,26 +24,78 @@ def _packed(array, dtype):
     bits = dtypes.SUB_BYTE_BITS.get(dtype)
     if bits is None:
         return np.frombuffer(array.tobytes(), np.uint8)
-    return np.packbits(
-        np.unpackbits(array.reshape(-1, 1).view(np.uint8), 1, bits, "little"), bitorder="little"
-    )
+    low_bits = np.unpackbits(array.reshape(-1, 1).view(np.uint8), 1, bits, "little")
+    return np.packbits(low_bits, bitorder="little")
+
+
+def _as_list(tensors):
+    return list(tensors) if isinstance(tensors, list | tuple) else [tensors]
+
+
+def _empty_model():
+    model = schema.ModelT()
+    model.version = 3
+    model.buffers = [schema.BufferT()]  # For all tensors without data.
+    model.operatorCodes = []
+    model.subgraphs = []
+    model.signatureDefs = []
+    return model
+
+
+def _quantization(scales, zero_points, axis=0):
+    fields = schema.QuantizationParametersT()
+    fields.scale = np.atleast_1d(np.float32(scales))
+    fields.zeroPoint = np.broadcast_to(np.int64(zero_points), fields.scale.shape).copy()
+    fields.quantizedDimension = axis
+    return fields
+
+
+def _operator_code(name, is_custom, version):
+    code = schema.OperatorCodeT()
+    if is_custom:
+        code.builtinCode = schema.BuiltinOperator.CUSTOM
+        code.customCode = name
+    else:
+        code.builtinCode = getattr(schema.BuiltinOperator, name)
+    code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+    code.version = version
+    return code
+
+
+def _set_options(operator, table, options):
+    fields = getattr(schema, f"{table}T")()
+    for key, value in options.items():
+        getattr(fields, _camel(key))  # A misspelt option is an error.
+        setattr(fields, _camel(key), value)
+    if hasattr(schema.BuiltinOptions, table):
+        operator.builtinOptionsType = getattr(schema.BuiltinOptions, table)
+        operator.builtinOptions = fields
+    else:
+        operator.builtinOptions2Type = getattr(schema.BuiltinOptions2, table)
+        operator.builtinOptions2 = fields
+
+
+def _tensor_maps(indices_by_name):
+    entries = []
+    for name, index in indices_by_name.items():
+        entry = schema.TensorMapT()
+        entry.name = name
+        entry.tensorIndex = index
+        entries.append(entry)
+    return entries
 
 
 class ModelWriter:
-    """Tensors are their indices. Quantization `q` is (scales, zero points) or (scales, zero points, axis)."""
+    """One subgraph. Tensors are their indices. `q` is (scales, zero points, optionally an axis)."""
 
     def __init__(self, model=None):
-        self.model = model or schema.ModelT()
-        if model is None:
-            self.model.version, self.model.buffers = 3, [schema.BufferT()]
-            self.model.operatorCodes, self.model.subgraphs, self.model.signatureDefs = [], [], []
-        self.index, self.graph = len(self.model.subgraphs), schema.SubGraphT()
-        self.graph.tensors, self.graph.operators, self.graph.inputs, self.graph.outputs = (
-            [],
-            [],
-            [],
-            [],
-        )
+        self.model = model or _empty_model()
+        self.index = len(self.model.subgraphs)
+        self.graph = schema.SubGraphT()
+        self.graph.tensors = []
+        self.graph.operators = []
+        self.graph.inputs = []
+        self.graph.outputs = []
         self.model.subgraphs.append(self.graph)
 
     def subgraph(self):
@@ -51,13 +103,12 @@ class ModelWriter:
 
     def tensor(self, dtype="float32", shape=(), q=None, name=None, variable=False):
         tensor = schema.TensorT()
-        tensor.type, tensor.shape, tensor.isVariable = type_code(dtype), list(shape), variable
+        tensor.type = type_code(dtype)
+        tensor.shape = list(shape)
+        tensor.isVariable = variable
         tensor.name = f"t{len(self.graph.tensors)}" if name is None else name
         if q is not None:
-            fields = tensor.quantization = schema.QuantizationParametersT()
-            fields.scale = np.atleast_1d(np.float32(q[0]))
-            fields.zeroPoint = np.broadcast_to(np.int64(q[1]), fields.scale.shape).copy()
-            fields.quantizedDimension = q[2] if len(q) > 2 else 0
+            tensor.quantization = _quantization(*q)
         self.graph.tensors.append(tensor)
         return len(self.graph.tensors) - 1
 
@@ -66,19 +117,20 @@ class ModelWriter:
         return self.graph.inputs[-1]
 
     def constant(self, values, dtype="int32", q=None, name=None):
-        array, buffer = np.asarray(values, dtypes.numpy_type(dtype)), schema.BufferT()
-        index, buffer.data = self.tensor(dtype, array.shape, q, name), _packed(array, dtype)
+        array = np.asarray(values, dtypes.numpy_type(dtype))
+        buffer = schema.BufferT()
+        buffer.data = _packed(array, dtype)
+        index = self.tensor(dtype, array.shape, q, name)
         self.graph.tensors[index].buffer = len(self.model.buffers)
         self.model.buffers.append(buffer)
         return index
 
     def like(self, index, shape=()):
         """A new tensor with the type and quantization of another."""
-        other, new = self.graph.tensors[index], self.tensor(shape=shape)
-        self.graph.tensors[new].type, self.graph.tensors[new].quantization = (
-            other.type,
-            other.quantization,
-        )
+        other = self.graph.tensors[index]
+        new = self.tensor(shape=shape)
+        self.graph.tensors[new].type = other.type
+        self.graph.tensors[new].quantization = other.quantization
         return new
 
     def op(
@@ -93,58 +145,38 @@ class ModelWriter:
         table=None,
         **options,
     ):
-        """Without `outputs` there is one, like the first input. `table=False` leaves the options table out."""
-        outputs = self.like(inputs[0]) if outputs is None else outputs
-        code, operator = schema.OperatorCodeT(), schema.OperatorT()
-        code.builtinCode = (
-            schema.BuiltinOperator.CUSTOM
-            if custom is not None
-            else getattr(schema.BuiltinOperator, name)
-        )
-        code.deprecatedBuiltinCode, code.version = min(code.builtinCode, 127), version
-        operator.opcodeIndex, operator.inputs, operator.intermediates = (
-            len(self.model.operatorCodes),
-            list(inputs),
-            intermediates,
-        )
-        operator.outputs = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+        """Without `outputs` there is one, like the first input.
+
+        `custom` is a custom operator's options, as bytes. `table=False` leaves out a builtin's.
+        """
+        if outputs is None:
+            outputs = self.like(inputs[0])
+        operator = schema.OperatorT()
+        operator.opcodeIndex = len(self.model.operatorCodes)
+        operator.inputs = list(inputs)
+        operator.outputs = _as_list(outputs)
+        operator.intermediates = intermediates
         if custom is not None:
-            code.customCode, operator.customOptions = name, np.frombuffer(custom, np.uint8)
-        elif table is not False and (table := table or table_name(name)):
-            fields = getattr(schema, f"{table}T")()
-            for key, value in options.items():
-                getattr(fields, _camel(key))  # A misspelt option is an error.
-                setattr(fields, _camel(key), value)
-            if hasattr(schema.BuiltinOptions, table):
-                operator.builtinOptionsType, operator.builtinOptions = (
-                    getattr(schema.BuiltinOptions, table),
-                    fields,
-                )
-            else:
-                operator.builtinOptions2Type, operator.builtinOptions2 = (
-                    getattr(schema.BuiltinOptions2, table),
-                    fields,
-                )
-        self.model.operatorCodes.append(code)
+            operator.customOptions = np.frombuffer(custom, np.uint8)
+        elif table is not False:
+            table = table or table_name(name)
+            if table:
+                _set_options(operator, table, options)
+        self.model.operatorCodes.append(_operator_code(name, custom is not None, version))
         self.graph.operators.append(operator)
         return outputs
 
     def output(self, *tensors):
-        self.graph.outputs += [
-            i for each in tensors for i in (each if isinstance(each, list | tuple) else [each])
-        ]
+        for one_or_several in tensors:
+            self.graph.outputs += _as_list(one_or_several)
         return self
 
     def signature(self, key, inputs, outputs):
-        def names(pairs):
-            entries = [schema.TensorMapT() for _ in pairs]
-            for entry, (name, index) in zip(entries, pairs.items(), strict=True):
-                entry.name, entry.tensorIndex = name, index
-            return entries
-
         definition = schema.SignatureDefT()
-        definition.signatureKey, definition.subgraphIndex = key, self.index
-        definition.inputs, definition.outputs = names(inputs), names(outputs)
+        definition.signatureKey = key
+        definition.subgraphIndex = self.index
+        definition.inputs = _tensor_maps(inputs)
+        definition.outputs = _tensor_maps(outputs)
         self.model.signatureDefs.append(definition)
 
     def content(self, identifier=b"TFL3"):

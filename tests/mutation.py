@@ -23,6 +23,10 @@ from tvm_tflite_ext.verification.reference import varied_input
 
 ODD_NUMBERS = (0, 1, -1, 2, 3, 5, 17, 255, 65536, 2**31 - 1, -(2**31))
 ODD_SCALES = (0, -1, np.inf, np.nan, 1e-40, 1e30)
+SIZE_OPTIONS = ("stride", "dilation", "filter", "axis", "block")
+LARGEST_FED_BYTES = 1 << 24
+MEMORY_CAP_BYTES = 8 << 30
+SECONDS_PER_SEED = 60
 KEYS = sorted(CASES)
 OTHERS = (
     shape_chain,
@@ -36,12 +40,14 @@ OTHERS = (
 def change_a_field(model, rng):
     """Leaves the flatbuffer sound, so that the damage reaches the converters."""
     graph = rng.choice([graph for graph in model.subgraphs if graph.operators])
-    tensor, operator, number = (
-        rng.choice(graph.tensors),
-        rng.choice(graph.operators),
-        int(rng.choice(ODD_NUMBERS)),
-    )
-    buffer, kind = model.buffers[tensor.buffer], rng.integers(9)
+    tensor = rng.choice(graph.tensors)
+    operator = rng.choice(graph.operators)
+    number = int(rng.choice(ODD_NUMBERS))
+    buffer = model.buffers[tensor.buffer]
+    options = getattr(operator.builtinOptions, "__dict__", {})
+    integer_options = [name for name, value in options.items() if type(value) is int]
+
+    kind = rng.integers(9)
     if kind == 0 and tensor.shape:
         tensor.shape[rng.integers(len(tensor.shape))] = number
     elif kind == 1:
@@ -49,64 +55,69 @@ def change_a_field(model, rng):
     elif kind == 2:
         tensor.type = int(rng.integers(24))
     elif kind == 3 and operator.inputs:
-        operator.inputs[rng.integers(len(operator.inputs))] = int(
-            rng.integers(-1, len(graph.tensors))
-        )
-    elif kind == 4 and (
-        fields := [
-            k for k, x in getattr(operator.builtinOptions, "__dict__", {}).items() if type(x) is int
-        ]
-    ):
-        field = rng.choice(fields)
-        setattr(
-            operator.builtinOptions,
-            field,
-            number
-            if field.startswith(("stride", "dilation", "filter", "axis", "block"))
-            else number % 7,
-        )
+        other_tensor = int(rng.integers(-1, len(graph.tensors)))
+        operator.inputs[rng.integers(len(operator.inputs))] = other_tensor
+    elif kind == 4 and integer_options:
+        name = rng.choice(integer_options)
+        # The other options are enumerations, of one byte.
+        options[name] = number if name.startswith(SIZE_OPTIONS) else number % 7
     elif kind == 5 and tensor.quantization:
-        field, value = (
-            ("scale", rng.choice(ODD_SCALES)) if rng.random() < 0.6 else ("zeroPoint", number)
-        )
-        getattr(tensor.quantization, field)[0] = value
+        if rng.random() < 0.6:
+            tensor.quantization.scale[0] = rng.choice(ODD_SCALES)
+        else:
+            tensor.quantization.zeroPoint[0] = number
     elif kind == 6 and buffer.data is not None and buffer.data.size >= 4:
         buffer.data = np.concatenate([np.int32([number]).view(np.uint8), buffer.data[4:]])
     elif kind == 7:
         code = model.operatorCodes[operator.opcodeIndex]
-        code.builtinCode, code.deprecatedBuiltinCode = int(rng.integers(210)), 0
+        code.builtinCode = int(rng.integers(210))
+        code.deprecatedBuiltinCode = 0
     else:
         tensor.quantization = None
 
 
+def is_one_operator(seed):
+    return seed % 10 != 0
+
+
 def mutant(seed):
     rng = np.random.default_rng(seed)
-    writer = (
-        OTHERS[seed // 10 % len(OTHERS)]()
-        if seed % 10 == 0
-        else model_for(*KEYS[rng.integers(len(KEYS))])
-    )
+    if is_one_operator(seed):
+        writer = model_for(*KEYS[rng.integers(len(KEYS))])
+    else:
+        writer = OTHERS[seed // 10 % len(OTHERS)]()
     if seed % 3:
         for _ in range(rng.integers(1, 4)):
             change_a_field(writer.model, rng)
         return writer.content()
+
     content = bytearray(example_model() if seed % 33 == 0 else writer.content())
     if seed % 4 == 0:
         return bytes(content[: rng.integers(len(content))])
     for place in rng.integers(len(content), size=rng.integers(1, 5)):
-        content[place] = rng.choice([0, 1, 127, 128, 255, content[place] ^ 1 << rng.integers(8)])
+        one_bit_flipped = content[place] ^ (1 << rng.integers(8))
+        content[place] = rng.choice([0, 1, 127, 128, 255, one_bit_flipped])
     return bytes(content)
 
 
 def _run_between_guard_pages(package, executor):
     """On the heap, a stray write would show much later, if at all."""
-    if (
-        package.manifest.executor == "static"
-        and sum(info.bytes for info in package.inputs + package.outputs) < 1 << 24
-    ):
+    size = sum(info.bytes for info in package.inputs + package.outputs)
+    if package.manifest.executor == "static" and size < LARGEST_FED_BYTES:
         inputs = [executor.get_input(index).numpy() for index in range(len(package.inputs))]
         with tempfile.TemporaryDirectory() as folder:
             list(run_guarded(package, inputs, Path(folder)))
+
+
+def _compile_and_run(seed):
+    package = ext.compile(mutant(seed))
+    executor = package.executor()
+    for index, info in enumerate(package.inputs):
+        if info.bytes < LARGEST_FED_BYTES:
+            executor.set_input(index, varied_input(info, np.random.default_rng(0)))
+    if is_one_operator(seed):  # A WHILE may rightly never end.
+        executor.run()
+        _run_between_guard_pages(package, executor)
 
 
 def attempt(seed, compiles):
@@ -114,55 +125,60 @@ def attempt(seed, compiles):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            if not compiles:
-                return bool(ext.from_tflite(mutant(seed)))
-            package = ext.compile(mutant(seed))
-            executor = package.executor()
-            for index, info in enumerate(package.inputs):
-                if info.bytes < 1 << 24:
-                    executor.set_input(index, varied_input(info, np.random.default_rng(0)))
-            # A WHILE may rightly never end.
-            if seed % 10:
-                executor.run()
-                _run_between_guard_pages(package, executor)
-            return True
+            if compiles:
+                _compile_and_run(seed)
+            else:
+                ext.from_tflite(mutant(seed))
         except ext.Error as error:
             if str(error).startswith("the model could not be compiled"):
                 raise AssertionError(f"seed {seed} got past the converters") from error
             return False
+    return True
+
+
+def _work_as_child(seeds, compiles, pipe):
+    """Writes a byte for each seed that is done, which tells whether it worked."""
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
+    for seed in seeds:
+        signal.alarm(SECONDS_PER_SEED)
+        try:
+            os.write(pipe, bytes([attempt(seed, compiles)]))
+        except Exception as error:
+            print(seed, repr(error), repr(error.__cause__)[:300], flush=True)
+            os._exit(1)
+    os._exit(0)
 
 
 def in_capped_children(seeds, compiles):
     """A child takes one seed after another, until one kills it."""
-    seeds, worked, failures = list(seeds), 0, []
+    seeds = list(seeds)
+    worked = 0
+    failures = []
     while seeds:
         reading, writing = os.pipe()
-        if not (child := os.fork()):
-            resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
-            for seed in seeds:
-                signal.alarm(60)
-                try:
-                    os.write(writing, bytes([attempt(seed, compiles)]))
-                except Exception as error:
-                    print(seed, repr(error), repr(error.__cause__)[:300], flush=True)
-                    os._exit(1)
-            os._exit(0)
+        child = os.fork()
+        if not child:
+            _work_as_child(seeds, compiles, writing)
         os.close(writing)
         with open(reading, "rb") as pipe:
             done = pipe.read()
-        worked, seeds = worked + sum(done), seeds[len(done) :]
-        if status := os.waitpid(child, 0)[1]:
+        worked += sum(done)
+        seeds = seeds[len(done) :]
+        _, status = os.waitpid(child, 0)
+        if status:
             failures.append((seeds.pop(0), status))
-    print(
-        f"{'compiled and ran' if compiles else 'imported'} {worked}; failures as (seed, wait status): {failures}",
-        flush=True,
-    )
+    action = "compiled and ran" if compiles else "imported"
+    print(f"{action} {worked}; failures as (seed, wait status): {failures}", flush=True)
     return failures
 
 
-if __name__ == "__main__":
-    ext.from_tflite(example_model())
+def main():
     imports, compiles = map(int, sys.argv[1:3])
-    sys.exit(
-        bool(in_capped_children(range(imports), False) + in_capped_children(range(compiles), True))
-    )
+    ext.from_tflite(example_model())  # So that the children need not load TVM.
+    failures = in_capped_children(range(imports), compiles=False)
+    failures += in_capped_children(range(compiles), compiles=True)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -14,11 +14,10 @@ pytestmark = [CONFORMANCE.needed, pytest.mark.filterwarnings("ignore:CAST")]
 BUILDS = [*itertools.product(CASES, TARGETS), *zip(list(CASES)[::3], itertools.cycle(ARM_TARGETS))]
 
 
-def holds_when_compiled(name, target):
-    case, arguments = (
-        CASES[name],
-        (conformance.content(name), target, conformance.input_shapes(name)),
-    )
+@pytest.mark.parametrize(("name", "target"), BUILDS)
+def test_through_compile(name, target):
+    case = CASES[name]
+    arguments = conformance.content(name), target, conformance.input_shapes(name)
     if case["expect"] == "match":
         conformance.check(name, run(ext.compile(*arguments).executor(), conformance.inputs(name)))
     elif case["stage"] == "import":
@@ -30,14 +29,10 @@ def holds_when_compiled(name, target):
             run(executor, conformance.inputs(name))
 
 
-@pytest.mark.parametrize(("name", "target"), BUILDS)
-def test_through_compile(name, target):
-    holds_when_compiled(name, target)
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_through_tvms_frontend_and_vm(name, registered):
-    case, model = CASES[name], tflite.Model.GetRootAs(conformance.content(name), 0)
+    case = CASES[name]
+    model = tflite.Model.GetRootAs(conformance.content(name), 0)
     graph = model.Subgraphs(0)
     shapes = {
         graph.Tensors(graph.Inputs(i)).Name().decode(): shape

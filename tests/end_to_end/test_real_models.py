@@ -1,4 +1,6 @@
-"""The models in the folder that TFLITE_MODELS names. TFLITE_TARGETS may list targets to run all of them on."""
+"""The models in the folder that TFLITE_MODELS names, on each target that TFLITE_TARGETS lists."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -12,22 +14,18 @@ from tvm_tflite_ext.verification.reference import varied_input
 pytestmark = MODELS.needed
 PATHS = MODELS.glob("*.tflite")
 SMALL = [path for path in PATHS if path.stat().st_size < 100_000]
-BUILDS = [(path, target) for path in PATHS for target in TARGETS]
-BUILDS += [(path, ARM_TARGETS[index % len(ARM_TARGETS)]) for index, path in enumerate(SMALL)]
+BUILDS = [*itertools.product(PATHS, TARGETS), *zip(SMALL, itertools.cycle(ARM_TARGETS))]
 
 
 def with_inputs(name):
     content = (MODELS / f"{name}.tflite").read_bytes()
-    inputs = [
-        varied_input(info, np.random.default_rng(0), 1) for info in ext.inspect(content).inputs
-    ]
+    infos = ext.inspect(content).inputs
+    inputs = [varied_input(info, np.random.default_rng(0), run=1) for info in infos]
     return content, inputs, litert(content).run(inputs)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")  # Such as a fall back to the VM.
-@pytest.mark.parametrize(
-    ("path", "target"), BUILDS, ids=lambda value: getattr(value, "stem", value)
-)
+@pytest.mark.parametrize(("path", "target"), BUILDS, ids=lambda x: getattr(x, "stem", x))
 def test_equals_litert(path, target):
     result = ext.verify(path, target, runs=2)
     assert result, result.first_departure

@@ -24,16 +24,13 @@ def inputs(name):
 
 def check(name, outputs):
     with np.load(CONFORMANCE / f"{name}.npz") as arrays:
-        (found,), wanted = outputs, arrays["out0"]
-    found = (
-        found.view(wanted.dtype)[..., 0]
-        if wanted.dtype.kind == "c" and found.dtype.kind == "f"
-        else found
-    )
+        wanted = arrays["out0"]
+    (found,) = outputs
+    if wanted.dtype.kind == "c" and found.dtype.kind == "f":
+        found = found.view(wanted.dtype)[..., 0]
     assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
     if wanted.dtype.kind in "iub":
         np.testing.assert_array_equal(found, wanted)
     else:
-        np.testing.assert_allclose(
-            found, wanted, **{"rtol": 0, **(CASES[name].get("tolerance") or {})}
-        )
+        tolerance = {"rtol": 0} | (CASES[name].get("tolerance") or {})
+        np.testing.assert_allclose(found, wanted, **tolerance)

@@ -19,11 +19,10 @@ class WithEdges(RandomModel):
     def values(self, shape, dtype, bounds=None):
         with np.errstate(all="ignore"):
             array = super().values(shape, dtype, bounds)
-            edges = (
-                np.array(EDGES)
-                if array.dtype.kind not in "iu"
-                else np.int64([x for x in EDGES if abs(x) < 2**63])
-            )
+            if array.dtype.kind in "iu":
+                edges = np.int64([x for x in EDGES if abs(x) < 2**63])
+            else:
+                edges = np.array(EDGES)
             array[: len(edges)] = edges.astype(array.dtype)
         return array
 
@@ -31,9 +30,9 @@ class WithEdges(RandomModel):
 def casts(source, targets=PLAIN_TYPES):
     model = WithEdges(source)
     x = model.x((43,), source, None)
-    return model.output(
-        *(model.op("CAST", [x], model.y(target, None), table=False) for target in targets)
-    )
+    for target in targets:
+        model.output(model.op("CAST", [x], model.y(target, None), table=False))
+    return model
 
 
 def divisions(dtype):
@@ -47,58 +46,49 @@ def divisions(dtype):
         ((4,), (4,)),
     ]
     forms = list(zip(shapes, (NONE, RELU, RELU6, RELU_N1_TO_1, TANH, SIGN_BIT), strict=True))
-    # Relay is slow to build the quantized types, which share their code, so they share out the forms.
-    for (a, b), activation in (
-        forms[(I8, U8, I16).index(dtype) :: 3] if dtype in (I8, U8, I16) else forms
-    ):
+    q = None
+    if dtype in (I8, U8, I16):
+        # Relay is slow to build these types, which share their code, so they share out the forms.
+        forms = forms[(I8, U8, I16).index(dtype) :: 3]
+        q = (0.05, 128 if dtype == U8 else 0)
+    zero = q[1] if q else 0
+    for (dividend_shape, divisor_shape), activation in forms:
+        sign = -1 if activation % 2 else 1
         # Quotients below half a step are undefined in LiteRT, so these stay above.
-        zero, top = (128, 127) if dtype == U8 else (0, 127)
-        q, sign = (0.05, zero) if dtype not in (F32, I32) else None, 1 - 2 * (activation % 2)
-        operands = [
-            model.x(a, dtype, q, (zero + 20, zero + top)),
-            model.x(b, dtype, q, sorted((zero + sign, zero + sign * 40))),
-        ]
-        model.output(
-            model.op("DIV", operands, model.y(dtype, q), fused_activation_function=activation)
-        )
+        dividend = model.x(dividend_shape, dtype, q, (zero + 20, zero + 127))
+        divisor = model.x(divisor_shape, dtype, q, sorted((zero + sign, zero + sign * 40)))
+        result = model.y(dtype, q)
+        model.op("DIV", [dividend, divisor], result, fused_activation_function=activation)
+        model.output(result)
     return model
 
 
 def shape_chain():
-    """[batch, h, w] to [batch, h * w / 2, 2], by way of SHAPE, STRIDED_SLICE, CAST, DIV and PACK; and a FILL."""
+    """[batch, h, w] to [batch, h * w / 2, 2], by a shape that operators compute; and a FILL."""
     model = RandomModel()
     x = model.x((1, 4, 6))
     shape = model.op("SHAPE", [x], model.y(I64), out_type=type_code(I64))
     sizes = model.op("CAST", [shape], model.y(I32), table=False)
-    batch, height, width = (
-        model.op(
-            "STRIDED_SLICE",
-            [sizes, *(model.constant([n]) for n in (i, i + 1, 1))],
-            shrink_axis_mask=1,
-        )
-        for i in range(3)
-    )
+
+    def size_of(axis):
+        bounds = [model.constant([n]) for n in (axis, axis + 1, 1)]
+        return model.op("STRIDED_SLICE", [sizes, *bounds], shrink_axis_mask=1)
+
+    batch, height, width = map(size_of, range(3))
     half = model.op("DIV", [model.op("MUL", [height, width]), model.constant(2)])
     wanted = model.op("PACK", [batch, half, model.constant(2)], values_count=3)
     filled = model.op("FILL", [wanted, model.constant(4, F32)], model.y())
-    return model.output(
-        model.op(
-            "TANH", [model.op("DIV", [model.op("RESHAPE", [x, wanted], table=False), filled])]
-        ),
-        shape,
-    )
+    reshaped = model.op("RESHAPE", [x, wanted], table=False)
+    quotient = model.op("DIV", [reshaped, filled])
+    return model.output(model.op("TANH", [quotient]), shape)
 
 
 def repeated_names():
     model = RandomModel()
     a, b = model.x((5,)), model.x((5,), bounds=(1, 2))
-    model.output(
-        model.op(
-            "SELECT_V2",
-            [model.x((2, 1), "bool"), model.op("DIV", [model.op("NEG", [a]), b]), a],
-            model.y(),
-        )
-    )
+    condition = model.x((2, 1), "bool")
+    quotient = model.op("DIV", [model.op("NEG", [a]), b])
+    model.output(model.op("SELECT_V2", [condition, quotient, a], model.y()))
     for index, tensor in enumerate(model.graph.tensors):
         tensor.name = ("same", "same", "", None)[index % 4]
     return model

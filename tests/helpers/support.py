@@ -16,20 +16,25 @@ ARM_TARGETS = ("raspberry-pi-4", "raspberry-pi-5", "graviton3", "raspberry-pi-ar
 
 
 class RandomModel(ModelWriter):
-    """A writer that draws what a test leaves open, and remembers the range of each input."""
+    """A writer that draws what a test leaves open, and remembers the range of each input.
+
+    `x` makes an input, `c` a constant and `y` a result.
+    """
 
     def __init__(self, seed=0):
         super().__init__()
-        self.rng, self.ranges = np.random.default_rng(zlib.crc32(repr(seed).encode())), []
+        self.rng = np.random.default_rng(zlib.crc32(repr(seed).encode()))
+        self.ranges = []
 
     def q(self, dtype, span=4.0):
         """Quantization that covers about -span to span, or None for a type that takes none."""
         if dtype not in dtypes.QUANTIZED:
             return None
-        zero = {I8: 0, U8: 128, I16: 0}[dtype] + (
-            0 if dtype == I16 else int(self.rng.integers(-30, 30))
-        )
-        return span * self.rng.uniform(0.7, 1.4) / 2 ** (8 * dtypes.item_size(dtype) - 1), zero
+        zero = 128 if dtype == U8 else 0
+        if dtype != I16:
+            zero += int(self.rng.integers(-30, 30))
+        steps = 2 ** (8 * dtypes.item_size(dtype) - 1)
+        return span * self.rng.uniform(0.7, 1.4) / steps, zero
 
     def values(self, shape, dtype, bounds=None):
         if dtype == "bool":
@@ -37,25 +42,23 @@ class RandomModel(ModelWriter):
         if dtype.startswith("complex"):
             return np.asarray(self.values(shape, F32) + 1j * self.values(shape, F32), dtype)
         if dtypes.is_float(dtype):
-            return np.asarray(self.rng.uniform(*(bounds or (-4, 4)), shape)).astype(
-                dtypes.numpy_type(dtype)
-            )
+            low, high = bounds or (-4, 4)
+            return np.asarray(self.rng.uniform(low, high, shape)).astype(dtypes.numpy_type(dtype))
         low, high = dtypes.finite_range(dtype)
-        low, high = bounds or (
-            (low, high) if dtypes.item_size(dtype) <= 2 else (max(low, -1000), 1000)
-        )
-        return np.asarray(
-            self.rng.integers(low, high, shape, endpoint=True), dtypes.numpy_type(dtype)
-        )
+        if bounds:
+            low, high = bounds
+        elif dtypes.item_size(dtype) > 2:
+            low, high = max(low, -1000), 1000
+        drawn = self.rng.integers(low, high, shape, endpoint=True)
+        return np.asarray(drawn, dtypes.numpy_type(dtype))
 
     def x(self, shape, dtype=F32, q="auto", bounds=None):
         self.ranges.append((shape, dtype, bounds))
         return self.input(shape, dtype, self.q(dtype) if q == "auto" else q)
 
     def c(self, shape, dtype=F32, q="auto", bounds=None):
-        return self.constant(
-            self.values(shape, dtype, bounds), dtype, self.q(dtype) if q == "auto" else q
-        )
+        values = self.values(shape, dtype, bounds)
+        return self.constant(values, dtype, self.q(dtype) if q == "auto" else q)
 
     def y(self, dtype=F32, q="auto", span=4.0):
         return self.tensor(dtype, q=self.q(dtype, span) if q == "auto" else q)
@@ -68,24 +71,23 @@ class RandomModel(ModelWriter):
 
     def weights(self, x, shape, axis=0, stored=None, per_channel=True):
         """Weights and a bias that keep the sums near the input's size."""
-        dtype, filters = self.dtype_of(x), shape[axis]
-        stored, size = (
-            stored or {F32: F32, U8: U8}.get(dtype, I8),
-            1.5 / np.sqrt(np.prod(shape) / filters),
-        )
+        dtype = self.dtype_of(x)
+        filters = shape[axis]
+        stored = stored or {F32: F32, U8: U8}.get(dtype, I8)
+        largest = 1.5 / np.sqrt(np.prod(shape) / filters)
         if stored == F32:
-            return self.c(shape, bounds=(-size, size)), self.c([filters], bounds=(-1, 1))
-        top = 127 if stored == U8 else dtypes.finite_range(stored)[1]
-        scales = (
-            size / top * self.rng.uniform(0.5, 1.5, filters if per_channel and stored != U8 else 1)
-        )
-        zero = int(self.rng.integers(100, 156)) if stored == U8 else 0
-        weights = self.c(shape, stored, (scales, zero, axis), None if stored == U8 else (-top, top))
+            return self.c(shape, bounds=(-largest, largest)), self.c([filters], bounds=(-1, 1))
+        if stored == U8:
+            scale = largest / 127 * self.rng.uniform(0.5, 1.5, 1)
+            weights = self.c(shape, U8, (scale, int(self.rng.integers(100, 156)), axis))
+        else:
+            _, top = dtypes.finite_range(stored)
+            scales = largest / top * self.rng.uniform(0.5, 1.5, filters if per_channel else 1)
+            weights = self.c(shape, stored, (scales, 0, axis), (-top, top))
         if dtype == F32:
             return weights, self.c([filters], bounds=(-1, 1))
-        return weights, self.c(
-            [filters], I64 if dtype == I16 else I32, (self.scale_of(weights) * self.scale_of(x), 0)
-        )
+        bias_scales = self.scale_of(weights) * self.scale_of(x)
+        return weights, self.c([filters], I64 if dtype == I16 else I32, (bias_scales, 0))
 
     def conv(
         self,
@@ -101,40 +103,22 @@ class RandomModel(ModelWriter):
         **weights,
     ):
         """`groups=None` makes it depthwise."""
-        shape, axis = (
-            ((1, *taps, filters), 3)
-            if groups is None
-            else ((filters, *taps, channels // groups), 0)
-        )
-        options = {
-            "stride_h": stride[0],
-            "stride_w": stride[1],
-            "dilation_h_factor": dilation[0],
-            "dilation_w_factor": dilation[1],
-        }
-        options.update({"depth_multiplier": filters // channels} if groups is None else {})
-        name, operands = (
-            "DEPTHWISE_CONV_2D" if groups is None else "CONV_2D",
-            [x, *self.weights(x, shape, axis, **weights)],
-        )
-        return self.op(
-            name,
-            operands,
-            self.y(self.dtype_of(x)),
-            padding=padding,
-            fused_activation_function=activation,
-            **options,
-        )
+        options = {"padding": padding, "fused_activation_function": activation}
+        options["stride_h"], options["stride_w"] = stride
+        options["dilation_h_factor"], options["dilation_w_factor"] = dilation
+        if groups is None:
+            name = "DEPTHWISE_CONV_2D"
+            constants = self.weights(x, (1, *taps, filters), 3, **weights)
+            options["depth_multiplier"] = filters // channels
+        else:
+            name = "CONV_2D"
+            constants = self.weights(x, (filters, *taps, channels // groups), 0, **weights)
+        return self.op(name, [x, *constants], self.y(self.dtype_of(x)), **options)
 
     def dense(self, x, depth, filters, activation=0, stored=None, per_channel=False, **options):
-        operands = [x, *self.weights(x, (filters, depth), stored=stored, per_channel=per_channel)]
-        return self.op(
-            "FULLY_CONNECTED",
-            operands,
-            self.y(self.dtype_of(x)),
-            fused_activation_function=activation,
-            **options,
-        )
+        constants = self.weights(x, (filters, depth), stored=stored, per_channel=per_channel)
+        options["fused_activation_function"] = activation
+        return self.op("FULLY_CONNECTED", [x, *constants], self.y(self.dtype_of(x)), **options)
 
     def feed(self):
         return [self.values(*spec) for spec in self.ranges]
@@ -151,18 +135,17 @@ def run(executor, inputs):
     return [executor.get_output(index).numpy() for index in range(executor.get_num_outputs())]
 
 
-def run_on_vm(module, inputs, **options):
+def run_on_vm(module, inputs, target="llvm", **options):
     import tvm
     from tvm import relax
 
-    machine = relax.VirtualMachine(
-        tvm.compile(module, options.pop("target", "llvm"), **options), tvm.cpu()
-    )
+    machine = relax.VirtualMachine(tvm.compile(module, target, **options), tvm.cpu())
+    # Inside a module, a complex number is a pair of floats.
     held = [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in inputs]
     results = machine["main"](*map(tvm.runtime.tensor, held))
-    return (
-        [results.numpy()] if hasattr(results, "numpy") else [result.numpy() for result in results]
-    )
+    if hasattr(results, "numpy"):
+        results = [results]
+    return [result.numpy() for result in results]
 
 
 def assert_equal(found, wanted):
@@ -171,10 +154,10 @@ def assert_equal(found, wanted):
     for index, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
         if theirs.dtype.kind == "c" and ours.dtype.kind == "f":
             ours = ours.view(theirs.dtype)[..., 0]
-        if not (gap := difference(ours, theirs)).is_equal:
-            problems.append(
-                f"output {index}: {gap}, {ours.dtype}{ours.shape} for {theirs.dtype}{theirs.shape}"
-            )
+        gap = difference(ours, theirs)
+        if not gap.is_equal:
+            forms = f"{ours.dtype}{ours.shape} for {theirs.dtype}{theirs.shape}"
+            problems.append(f"output {index}: {gap}, {forms}")
     assert not problems, "\n".join(problems)
 
 
