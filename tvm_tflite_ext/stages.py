@@ -102,7 +102,7 @@ class Job:
             manifest,
             workspace_bytes=library.workspace_bytes,
             flash_bytes=library.flash_bytes,
-            kernels=tuple(library.schedule.descriptions),
+            kernels=library.kernel_descriptions(),
         )
         return Package(manifest, files, self._dumps(imported, library))
 
@@ -161,7 +161,7 @@ class Job:
         for kind in (kind for kind in self.dump_code if kind not in code):
             if library is None:
                 raise UnsupportedModelError(f"a model for TVM's VM has no {kind} code to dump")
-            kernels = library.schedule.kernels.functions
+            kernels = library.kernels
             if kind in ("c", "tir"):
                 code[kind] = (
                     library.source

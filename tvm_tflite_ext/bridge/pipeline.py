@@ -8,11 +8,10 @@ from tvm import relax
 
 from tvm_tflite_ext.bridge.lift import Opaque, lift
 from tvm_tflite_ext.bridge.relax_builder import constant_expr
+from tvm_tflite_ext.emit.relax_call import relax_call
 from tvm_tflite_ext.ir.control import Control
-from tvm_tflite_ext.ir.program import Buffer, Foreign, Program, State, Step
-from tvm_tflite_ext.kernels import select
+from tvm_tflite_ext.ir.program import Buffer, Foreign, Function, Program, State, Step
 from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.passes.pipeline import optimize, optimize_function
 
 
@@ -52,20 +51,12 @@ def with_tuned_kernels(module: Any, isa: Isa, target: Any) -> Any:
     held: dict[Buffer, Any] = {}
 
     def tuned(step: Step) -> Any:
-        kernel, (result,) = select.build(step, isa), step.results
-        arguments = [buffer for buffer in kernel.arguments if buffer is not result]
-        callee = blocks.add_func(
-            functions.compiled_for_relax(
-                kernel, [*arguments, result], f"tflite_ext_kernel_{next(numbers)}", target
-            ),
-            "tuned",
-        )
-        exprs = [
-            constant_expr(buffer.data)
-            if buffer not in held and buffer.data is not None
-            else held[buffer]
-            for buffer in arguments
-        ]
+        (result,) = step.results
+        inputs = [buffer for buffer in dict.fromkeys(step.reads) if buffer.data is None]
+        alone = Function("step", inputs, [result], [step])
+        function, weights = relax_call(alone, isa, target, f"tflite_ext_{next(numbers)}")
+        callee = blocks.add_func(function, "tuned")
+        exprs = [*(held[buffer] for buffer in inputs), constant_expr(weights)]
         return relax.call_tir(callee, exprs, held[result].ty)
 
     for name, function in module.functions_items():

@@ -5,10 +5,8 @@ import string
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
-from tvm_tflite_ext.base.arithmetic import aligned
-from tvm_tflite_ext.ir.primitives import STATUS
-from tvm_tflite_ext.ir.program import State
-from tvm_tflite_ext.plan.schedule import Schedule
+from tvm_tflite_ext.emit import plan_c
+from tvm_tflite_ext.plan.plan import Plan
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 from tvm_tflite_ext.targets.features import CHECKED
 from tvm_tflite_ext.targets.target import Target
@@ -82,62 +80,18 @@ def header(
     )
 
 
-def state_bytes(states: Sequence[State]) -> int:
-    """Each state has its value and, beside it, the place where a run leaves the next."""
-    return sum(2 * aligned(state.initial.nbytes) for state in states)
-
-
-def source(
-    name: str,
-    target: Target,
-    schedule: Schedule,
-    main: str,
-    counts: tuple[int, int],
-    states: Sequence[State],
-) -> str:
-    inputs, outputs = (
-        [f"{side}[{i}]" for i in range(count)]
-        for side, count in zip(("inputs", "outputs"), counts, strict=True)
-    )
-    reset, carry, status, offset = [], [], "0", 0
-    for state in states:
-        size = state.initial.nbytes
-        inputs.append(f"workspace + {offset}")
-        outputs.append(f"workspace + {offset + aligned(size)}")
-        reset.append(
-            f"COPY({inputs[-1]}, WEIGHTS + {schedule.weights.offset(state.initial)}, {size});"
-        )
-        if state.key == STATUS:
-            status = f"*(int *)({outputs[-1]})"
-        else:
-            carry.append(f"COPY({inputs[-1]}, {outputs[-1]}, {size});")
-        offset += 2 * aligned(size)
+def source(name: str, target: Target, plan: Plan) -> str:
     needed = {} if target.is_bare_metal else CHECKED.get(target.architecture, {})
     return _fill(
         "model.c.in",
         name=name,
-        weights_hash=hashlib.sha256(schedule.weights.content()).hexdigest(),
-        scratch=schedule.scratch_bytes,
+        weights_hash=hashlib.sha256(plan.weights).hexdigest(),
+        scratch=plan.scratch_bytes,
         features="".join(
             f"NEEDS({literal(key)}, {f.word}, {f.bit}) "
             for key, f in needed.items()
             if key in target.features
         ),
-        prototypes="\n".join(
-            f"HIDDEN int {kernel}({'void *, ' * (len(function.params) - 2)}int, int);"
-            for kernel, function in schedule.kernels.functions.items()
-        ),
-        step_functions="\n".join(schedule.step_functions),
-        step_table="\n  ".join(schedule.step_table),
-        program_functions="\n".join(schedule.program_functions),
-        messages="".join(
-            f"\n  {literal(message)}," for state in states for message in state.messages
-        ),
-        reset="\n  ".join(reset),
-        main=main,
-        inputs=", ".join(inputs) or 0,
-        outputs=", ".join(outputs),
-        arena=offset,
-        carry="\n  ".join(carry),
-        status=status,
+        plan=plan_c.definitions(plan),
+        messages="".join(f"\n  {literal(message)}," for message in plan.messages),
     )

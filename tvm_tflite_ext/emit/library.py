@@ -1,5 +1,6 @@
 """Linking a program into a library, with the programs that run it."""
 
+import functools
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,13 @@ from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.emit import c_text
 from tvm_tflite_ext.emit.elf import loaded_bytes
-from tvm_tflite_ext.emit.objects import Kernels
-from tvm_tflite_ext.ir.program import Function, Program
+from tvm_tflite_ext.emit.kernel_set import KernelSet
+from tvm_tflite_ext.emit.objects import write_objects
+from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.plan.schedule import Schedule
+from tvm_tflite_ext.kernels.language.functions import PrimFunc
+from tvm_tflite_ext.plan.plan import Plan
+from tvm_tflite_ext.plan.schedule import make_plan
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 from tvm_tflite_ext.targets.target import Target
@@ -29,7 +33,8 @@ _SYSTEM_LIBRARIES = ("-lm", "-pthread")
 class Library:
     name: str
     target: Target
-    schedule: Schedule
+    schedule: Plan
+    kernels: Mapping[str, PrimFunc]
     workspace_bytes: int
     header: str
     source: str
@@ -45,21 +50,24 @@ class Library:
         tensors: tuple[Sequence[TensorInfo], Sequence[TensorInfo]],
         budget: int,
     ) -> "Library":
-        schedule = Schedule(isa, target.tvm, Kernels(name, target.tvm), budget, foreign)
-        (entry,), states = program.functions, program.states
-        inputs = [*entry.inputs, *(entry.state_reads[state.key] for state in states)]
-        outputs = [*entry.outputs, *(entry.state_writes[state.key] for state in states)]
-        main, arena = schedule.add_program(Function(entry.name, inputs, outputs, entry.steps))
-        workspace = max(c_text.state_bytes(states) + arena, ALIGNMENT)
+        kernels = KernelSet(name, isa, target.tvm, foreign)
+        plan = make_plan(program, kernels, budget)
+        workspace = max(plan.workspace_bytes, ALIGNMENT)
         if workspace > limits.WORKSPACE_BYTES:
             raise UnsupportedModelError(
                 f"the model needs {workspace} bytes of workspace; the limit is {limits.WORKSPACE_BYTES}"
             )
-        header = c_text.header(name, target, workspace, len(schedule.step_table), *tensors)
-        source = c_text.source(
-            name, target, schedule, main, (len(tensors[0]), len(tensors[1])), states
+        header = c_text.header(name, target, workspace, len(list(plan.calls())), *tensors)
+        source = c_text.source(name, target, plan)
+        return Library(name, target, plan, kernels.functions, workspace, header, source)
+
+    def kernel_descriptions(self) -> tuple[dict[str, Any], ...]:
+        """For the manifest, in the order of a profile."""
+        origins = (call.origin for call in self.schedule.calls())
+        return tuple(
+            {"kernel": primitive, "operators": list(operators), "macs": macs}
+            for primitive, operators, macs in origins
         )
-        return Library(name, target, schedule, workspace, header, source)
 
     def link(
         self, toolchain: Toolchain, wanted: Collection[str], progress: Progress
@@ -71,13 +79,12 @@ class Library:
                 (folder / file.name).write_bytes(file.read_bytes())
             (folder / names.HEADER).write_text(self.header)
             (folder / "model.c").write_text(self.source)
-            (folder / "weights.bin").write_bytes(self.schedule.weights.content())
+            (folder / "weights.bin").write_bytes(self.schedule.weights)
             (folder / "exports.map").write_text(
                 f"{{ global: {''.join(f'{self.name}_{s}; ' for s in _PUBLIC)}local: *; }};"
             )
-            objects = self.schedule.kernels.write_objects(
-                folder, lambda *counts: progress("Compiling kernels", *counts)
-            )
+            report = functools.partial(progress, "Compiling kernels")
+            objects = write_objects(self.kernels, self.target.tvm, folder, self.name, report)
             progress("Linking", 0, 1)
             objects.append(self._compile(toolchain, folder, "model"))
             if self.target.is_bare_metal:

@@ -85,10 +85,12 @@ class Element:
 
     def clamp(self, low: Any, high: Any) -> Element:
         """NaN passes through. None leaves a side open."""
-        bounds = tuple(
-            None if bound is None else literal(bound, self.dtype).params[0] for bound in (low, high)
-        )
-        return self if bounds == (None, None) else Element("clamp", self.dtype, (self,), bounds)
+        if low is None and high is None:
+            return self
+        if low is None and self.op == "clamp" and self.params[1] is None:
+            return self.args[0].clamp(self.params[0], high)
+        bounds = [None if bound is None else _as_type(bound, self.dtype) for bound in (low, high)]
+        return Element("clamp", self.dtype, (self,), tuple(bounds))
 
     def call(self, function: str, *others: Operand) -> Element:
         """A function of the C math library, by its NumPy name: floor, ceil, rint, sqrt, sin, power and so on."""
@@ -99,9 +101,13 @@ class Element:
         return Element("lookup", table.dtype.name, (self,), tuple(table.tolist()))
 
 
-def literal(value: Any, dtype: str) -> Element:
+def _as_type(value: Any, dtype: str) -> Any:
     with np.errstate(all="ignore"):
-        return Element("literal", dtype, (), (np.array(value).astype(dtype).item(),))
+        return np.array(value).astype(dtype).item()
+
+
+def literal(value: Any, dtype: str) -> Element:
+    return Element("literal", dtype, (), (_as_type(value, dtype),))
 
 
 def where(condition: Element, if_true: Operand, if_false: Operand) -> Element:
@@ -178,6 +184,8 @@ class Formula:
         def rebuild(instruction: Instruction, args: list[Element]) -> Element:
             if instruction.op == "cast":
                 return args[0].astype(instruction.dtype)
+            if instruction.op == "clamp":
+                return args[0].clamp(*instruction.params)
             return Element(instruction.op, instruction.dtype, tuple(args), instruction.params)
 
         return self.run(inputs, rebuild)

@@ -11,12 +11,16 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
-from tvm_tflite_ext.ir.access import Access
+from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.evaluate import evaluate
 from tvm_tflite_ext.ir.formula import Formula
 
 
 class Primitive:
+    @property
+    def label(self) -> str:
+        return type(self).__name__.lower()
+
     def fold(self, arrays: Sequence[Array]) -> Array | None:
         """The result for constant operands, or None to leave the work for run time."""
         return None
@@ -29,6 +33,10 @@ class Map(Primitive):
     shape: Shape
     formula: Formula
     accesses: tuple[Access, ...]
+
+    @staticmethod
+    def copy(shape: Shape, dtype: str) -> Map:
+        return Map(shape, Formula.trace(lambda x: x, [dtype]), (Access(dense_strides(shape)),))
 
     def fold(self, arrays: Sequence[Array]) -> Array:
         operands = [

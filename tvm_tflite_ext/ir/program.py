@@ -8,7 +8,7 @@ the same buffer serves under any shape.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tvm_tflite_ext.base import dtypes
@@ -97,11 +97,9 @@ class Function:
         return [*self.outputs, *self.state_writes.values()]
 
     def walk(self) -> Iterator[Step]:
-        """The steps, with those of loop bodies and branches."""
-        for step in self.steps:
-            yield step
-            for body in step.bodies:
-                yield from body.walk()
+        """The steps, then those of loop bodies and branches."""
+        for function in with_bodies([self]):
+            yield from function.steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +119,20 @@ class Program:
     states: list[State] = field(default_factory=list)
 
     def walk(self) -> Iterator[Step]:
-        for function in self.functions:
-            yield from function.walk()
+        for function in with_bodies(self.functions):
+            yield from function.steps
+
+
+def with_bodies(functions: Iterable[Function]) -> list[Function]:
+    """The functions and all that they call. Steps may share a body, and it is listed once."""
+    found = list(functions)
+    known = set(found)
+    for function in found:
+        for body in (body for step in function.steps for body in step.bodies):
+            if body not in known:
+                known.add(body)
+                found.append(body)
+    return found
 
 
 def result_grid(primitive: Primitive) -> Shape | None:

@@ -2,7 +2,7 @@
 
 import functools
 
-from tvm_tflite_ext.ir.program import Function, Program
+from tvm_tflite_ext.ir.program import Function, Program, with_bodies
 from tvm_tflite_ext.passes import fuse
 from tvm_tflite_ext.passes.bias import fold_bias
 from tvm_tflite_ext.passes.graph import Uses
@@ -23,13 +23,19 @@ _REWRITES = (
 
 def optimize(program: Program) -> Program:
     """Rewrites the program in place, and returns it."""
-    for function in program.functions:
-        optimize_function(function)
+    for function in with_bodies(program.functions):
+        _run_passes(function)
     return program
 
 
 def optimize_function(function: Function) -> Function:
     """Rewrites the function and its bodies in place, and returns it."""
+    for each in with_bodies([function]):
+        _run_passes(each)
+    return function
+
+
+def _run_passes(function: Function) -> None:
     uses = Uses(function)
     uses.release([result for step in function.steps for result in step.results])
     for rewrite in _REWRITES:
@@ -37,7 +43,3 @@ def optimize_function(function: Function) -> Function:
             if uses.is_alive(step):
                 rewrite(uses, step)
         uses.sweep()
-    for step in function.steps:
-        for body in step.bodies:
-            optimize_function(body)
-    return function

@@ -1,1 +1,1 @@
-"""From a program to buffers and calls."""
+"""From a program to places in memory and kernel calls, as plain data. `schedule` makes the plan."""

@@ -1,118 +1,178 @@
-"""Buffers that share memory: slices, the parts of a concatenation, and results computed in place."""
+"""Buffers that share memory: slices, the parts of a concatenation, and results made in place."""
 
-import collections
-import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.ir.access import Access
-from tvm_tflite_ext.ir.formula import Formula
+from tvm_tflite_ext.ir.control import Loop, Scan
 from tvm_tflite_ext.ir.primitives import Concatenate, Map, Scatter
-from tvm_tflite_ext.ir.program import Buffer, Function, Step
+from tvm_tflite_ext.ir.program import Buffer, Step
 
 
-def _copy_of(buffer: Buffer, sources: tuple[str, ...]) -> Step:
-    function = Map((buffer.size,), Formula.trace(lambda x: x, [buffer.dtype]), (Access((1,)),))
-    return Step(function, [buffer], [Buffer(buffer.shape, buffer.dtype)], sources)
+class Update(NamedTuple):
+    """When a function ends, the memory that held `before` must hold `after`.
+
+    States and the carried values of loops are both updated so.
+    """
+
+    before: Buffer
+    after: Buffer
 
 
-def carry_in_place(body: Function) -> list[int]:
-    """Drop the outputs of a loop's body that can stay where its inputs are. Gives the positions of the others."""
-    readers = collections.Counter(
-        [*body.outputs, *(buffer for step in body.steps for buffer in step.reads)]
-    )
-    scatters = {step.results[0]: step for step in body.steps if isinstance(step.primitive, Scatter)}
-    moved = []
-    for position, (before, after) in enumerate(zip(body.inputs, body.outputs, strict=True)):
-        if (
-            after in scatters
-            and scatters[after].operands[0] is before
-            and readers[before] == readers[after] == 1
-        ):
-            scatters[after].results = [before]
-        elif after is not before:
-            moved.append(position)
-    body.outputs = [body.outputs[position] for position in moved]
-    return moved
+class Within(NamedTuple):
+    """`offset` bytes into the memory of `root`."""
+
+    root: Buffer
+    offset: int
 
 
 class Aliases:
-    """Rewrites a program so that each output is written by a step of its own, and drops the steps that are free."""
+    """Which buffers of a function share memory, and what is left to do once they do.
 
-    def __init__(self, program: Function) -> None:
-        self._parents: dict[Buffer, tuple[Buffer, int]] = {}
-        self._written = {result for step in program.steps for result in step.results}
-        self._placed: set[Buffer] = set()
-        self._separate_outputs(program)
-        self._join_parts(program)
-        program.steps = [step for step in program.steps if not self._is_free_slice(step)]
-        self._reuse_operands(program)
+    `steps` lack the slices and concatenations that became free, and have a copy wherever one value
+    is wanted in two places. Each of `outputs` is a root that these steps write. `late_updates` are
+    those that cannot happen in place, and take a copy after the last step.
+    """
 
-    def root(self, buffer: Buffer) -> tuple[Buffer, int]:
-        """The buffer that holds this one, and the offset in bytes."""
+    def __init__(
+        self, steps: Sequence[Step], outputs: Sequence[Buffer], updates: Sequence[Update] = ()
+    ) -> None:
+        self.steps = list(steps)
+        self._parents: dict[Buffer, Within] = {}
+        self._written = {result for step in steps for result in step.results}
+        # Buffers whose place is spoken for.
+        self._claimed: set[Buffer] = set()
+
+        self.outputs = [self._claim(output, ("output",)) for output in outputs]
+        changes = [
+            Update(before, self._claim(after, ("output",)))
+            for before, after in updates
+            if after is not before and after.size
+        ]
+        self._join_parts()
+        self._drop_slices()
+        self._reuse_operands(kept={*self.outputs, *(update.after for update in changes)})
+        self.late_updates = self._update_in_place(changes)
+
+    def locate(self, buffer: Buffer) -> Within:
         path, offset = [], 0
         while buffer in self._parents:
             path.append((buffer, offset))
-            buffer, more = self._parents[buffer]
-            offset += more
-        self._parents.update((member, (buffer, offset - before)) for member, before in path)
-        return buffer, offset
+            buffer, inner_offset = self._parents[buffer]
+            offset += inner_offset
+        # Shortening the path keeps long chains linear.
+        for member, offset_in_member in path:
+            self._parents[member] = Within(buffer, offset - offset_in_member)
+        return Within(buffer, offset)
 
-    def _claim(self, buffer: Buffer, steps: list[Step], sources: tuple[str, ...]) -> Buffer:
+    def root(self, buffer: Buffer) -> Buffer:
+        return self.locate(buffer).root
+
+    def _claim(self, buffer: Buffer, sources: tuple[str, ...]) -> Buffer:
         """The buffer, if its writer can be told to put it anywhere, or else a copy."""
-        if buffer.size and (buffer not in self._written or buffer in self._placed):
-            steps.append(_copy_of(buffer, sources))
-            buffer = steps[-1].results[0]
-        self._placed.add(buffer)
+        is_free = buffer in self._written and buffer not in self._claimed
+        if buffer.size and not is_free:
+            copy = Buffer(buffer.shape, buffer.dtype)
+            self.steps.append(Step(Map.copy((copy.size,), copy.dtype), [buffer], [copy], sources))
+            buffer = copy
+        self._claimed.add(buffer)
         return buffer
 
-    def _separate_outputs(self, program: Function) -> None:
-        program.outputs = [
-            self._claim(output, program.steps, ("output",)) for output in program.outputs
-        ]
-
-    def _join_parts(self, program: Function) -> None:
-        steps: list[Step] = []
-        for step in program.steps:
+    def _join_parts(self) -> None:
+        """The parts of a concatenation of one row are written straight into the whole."""
+        steps, self.steps = self.steps, []
+        for step in steps:
             if not isinstance(step.primitive, Concatenate) or step.primitive.rows > 1:
-                steps.append(step)
+                self.steps.append(step)
                 continue
-            starts = itertools.accumulate((operand.bytes for operand in step.operands), initial=0)
-            for operand, start in zip(step.operands, starts, strict=False):
-                self._parents[self._claim(operand, steps, step.sources)] = step.results[0], start
-        program.steps = steps
+            whole, start = step.results[0], 0
+            for part in step.operands:
+                self._parents[self._claim(part, step.sources)] = Within(whole, start)
+                start += part.bytes
 
-    def _is_free_slice(self, step: Step) -> bool:
-        function = step.primitive
-        if not isinstance(function, Map) or not function.formula.is_copy or len(step.operands) != 1:
-            return False
-        (access,), (result,) = function.accesses, step.results
-        if result in self._placed or not access.is_dense(function.shape):
-            return False
-        self._parents[result] = step.operands[0], access.offset * dtypes.item_size(result.dtype)
-        return True
+    def _drop_slices(self) -> None:
+        """A run of consecutive elements is read where it lies."""
+        steps, self.steps = self.steps, []
+        for step in steps:
+            start = _slice_start(step)
+            if start is None or step.results[0] in self._claimed:
+                self.steps.append(step)
+            else:
+                whole = step.operands[0]
+                self._parents[step.results[0]] = Within(whole, whole.bytes_of(start))
 
-    def _reuse_operands(self, program: Function) -> None:
-        last_read = {self.root(buffer)[0]: step for step in program.steps for buffer in step.reads}
-        outputs = set(program.outputs)
-        for step in program.steps:
-            function = step.primitive if isinstance(step.primitive, Map) else step.epilogue
-            if function is None or (result := step.results[0]) in self._placed:
-                continue
-            reads = list(
-                zip(step.extras, function.accesses[1:], strict=True)
-                if step.epilogue
-                else zip(step.operands, function.accesses, strict=True)
-            )
-            for operand, access in reads:
-                root = self.root(operand)[0]
-                is_spent = last_read[root] is step and root in self._written and root not in outputs
-                is_only_use = sum(self.root(other)[0] is root for other in step.reads) == 1
-                if (
-                    is_spent
-                    and is_only_use
-                    and root.bytes == operand.bytes == result.bytes
-                    and access.is_identity(function.shape, operand.size)
-                ):
-                    self._parents[result] = root, 0
-                    last_read[root] = last_read.get(result, step)
-                    break
+    def _reuse_operands(self, kept: set[Buffer]) -> None:
+        """A result takes the memory of an operand that nothing reads afterwards."""
+        last_reader = {self.root(buffer): step for step in self.steps for buffer in step.reads}
+        for step in self.steps:
+            for result in step.results:
+                if result in self._claimed:
+                    continue
+                for root in self._overwritable_roots(step, result):
+                    if last_reader[root] is step and root in self._written and root not in kept:
+                        self._parents[result] = Within(root, 0)
+                        last_reader[root] = last_reader.get(result, step)
+                        break
+
+    def _update_in_place(self, updates: Sequence[Update]) -> list[Update]:
+        """Put each new value where the old one is, if that is dead by then. Returns the others."""
+        last_read: dict[Buffer, int] = {}
+        first_write: dict[Buffer, int] = {}
+        for time, step in enumerate(self.steps):
+            for buffer in step.reads:
+                last_read[self.root(buffer)] = time
+            for buffer in step.results:
+                first_write.setdefault(self.root(buffer), time)
+
+        def is_safe(before: Buffer, after: Buffer) -> bool:
+            read, written = last_read.get(before, -1), first_write[after]
+            if read != written:
+                return read < written
+            step = self.steps[written]
+            return after in step.results and before in self._overwritable_roots(step, after)
+
+        safe = {update for update in updates if is_safe(*update)}
+        for before, after in safe:
+            self._parents[after] = Within(before, 0)
+        return [update for update in updates if update not in safe]
+
+    def _overwritable_roots(self, step: Step, result: Buffer) -> list[Buffer]:
+        """The memory that a step reads, and that its result could replace as it goes."""
+        operands = _consumed_in_step(step, result)
+        if not operands:
+            return []
+        roots_read = [self.root(buffer) for buffer in step.reads]
+        roots = []
+        for operand in operands:
+            root = self.root(operand)
+            if root.bytes == operand.bytes == result.bytes and roots_read.count(root) == 1:
+                roots.append(root)
+        return roots
+
+
+def _slice_start(step: Step) -> int | None:
+    """The first element, if the step only copies consecutive ones."""
+    function = step.primitive
+    if not isinstance(function, Map) or not function.formula.is_copy or len(step.operands) != 1:
+        return None
+    (access,) = function.accesses
+    return access.offset if access.is_dense(function.shape) else None
+
+
+def _consumed_in_step(step: Step, result: Buffer) -> list[Buffer]:
+    """The operands of which each element is needed only for the same element of the result."""
+    primitive = step.primitive
+    if isinstance(primitive, Scatter):
+        return step.operands[:1]
+    if isinstance(primitive, Loop | Scan):
+        position = step.results.index(result)
+        is_carried = isinstance(primitive, Loop) or position > 0
+        return [step.operands[position]] if is_carried else []
+    if step.epilogue:
+        shape = step.epilogue.shape
+        reads = zip(step.extras, step.epilogue.accesses[1:], strict=True)
+    elif isinstance(primitive, Map):
+        shape = primitive.shape
+        reads = zip(step.operands, primitive.accesses, strict=True)
+    else:
+        return []
+    return [operand for operand, access in reads if access.is_identity(shape, operand.size)]

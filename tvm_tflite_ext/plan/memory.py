@@ -1,7 +1,8 @@
-"""The memory plan: where in an arena each buffer of a program lives."""
+"""The memory plan: where in an arena each block of bytes lives."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,57 +12,87 @@ from tvm_tflite_ext.base.dtypes import Array
 
 @dataclass
 class Block:
-    """Bytes that are needed from step `first` to step `last`."""
+    """Bytes that are needed from time `first` to time `last`."""
 
     size: int
     first: int
     last: int
 
+    @property
+    def duration(self) -> int:
+        return self.last - self.first + 1
 
-def live_bytes(blocks: Iterable[Block], steps: int) -> Array:
-    changes = np.zeros(steps + 1, np.int64)
+
+class Arena(NamedTuple):
+    offsets: dict[Hashable, int]
+    size: int
+
+
+class _Taken(NamedTuple):
+    start: int
+    stop: int
+    first: int
+    last: int
+
+
+def live_bytes(blocks: Iterable[Block], times: int) -> Array:
+    """How many bytes are needed at each time."""
+    changes = np.zeros(times + 1, np.int64)
     for block in blocks:
         changes[block.first] += block.size
         changes[block.last + 1] -= block.size
     return changes.cumsum()[:-1]
 
 
-def place(blocks: dict[Hashable, Block], steps: int) -> tuple[dict[Hashable, int], int]:
-    """Offsets and the arena's size, from the best of several greedy orders."""
-    live = live_bytes(blocks.values(), steps)
-    peak = int(live.argmax()) if steps else 0
-    orders = (
-        lambda block: -block.size,
-        lambda block: (-live[block.first : block.last + 1].max(), -block.size),
-        lambda block: (max(block.first - peak, peak - block.last, 0), -block.size),
-        lambda block: (block.first - block.last, -block.size),
-    )
-    plans = (
-        _first_fit(sorted(blocks.items(), key=lambda item: order(item[1])), steps)
-        for order in orders
-    )
-    return min(plans, key=lambda plan: plan[1])
+def arrange(blocks: Mapping[Hashable, Block], times: int) -> Arena:
+    """The smallest arena from several greedy orders, since none is best on every model."""
+    if not blocks:
+        return Arena({}, 0)
+    live = live_bytes(blocks.values(), times)
+    peak = int(live.argmax())
+
+    def by_size(block: Block) -> int:
+        return -block.size
+
+    def by_crowding(block: Block) -> int:
+        return -int(live[block.first : block.last + 1].max())
+
+    def by_distance_from_peak(block: Block) -> int:
+        return max(block.first - peak, peak - block.last, 0)
+
+    def by_duration(block: Block) -> int:
+        return -block.duration
+
+    arenas = []
+    for rank in (by_size, by_crowding, by_distance_from_peak, by_duration):
+        order = sorted(blocks, key=lambda key: (rank(blocks[key]), by_size(blocks[key])))
+        arenas.append(_first_fit(blocks, order, times))
+    return min(arenas, key=lambda arena: arena.size)
 
 
-def _first_fit(blocks: list[tuple[Hashable, Block]], steps: int) -> tuple[dict[Hashable, int], int]:
+def _first_fit(blocks: Mapping[Hashable, Block], order: Sequence[Hashable], times: int) -> Arena:
     # Time is cut into stretches, so that a long life is noted and looked up in few places.
-    stretch = (
-        max(int(np.mean([block.last - block.first + 1 for _, block in blocks])), 1) if blocks else 1
-    )
-    taken: list[list[tuple[int, int, int, int]]] = [[] for _ in range(steps // stretch + 1)]
+    stretch = sum(block.duration for block in blocks.values()) // len(blocks)
+    taken_in: list[list[_Taken]] = [[] for _ in range(times // stretch + 1)]
     offsets, top = {}, 0
-    for key, block in blocks:
-        lists, offset, size = (
-            taken[block.first // stretch : block.last // stretch + 1],
-            0,
-            aligned(block.size),
-        )
-        for start, stop, first, last in sorted({entry for entries in lists for entry in entries}):
-            if first <= block.last and last >= block.first:
-                if start - offset >= size:
-                    break
-                offset = max(offset, stop)
-        for entries in lists:
-            entries.append((offset, offset + size, block.first, block.last))
-        offsets[key], top = offset, max(top, offset + size)
-    return offsets, top
+    for key in order:
+        block = blocks[key]
+        stretches = taken_in[block.first // stretch : block.last // stretch + 1]
+        start = _lowest_gap(block, set().union(*stretches))
+        taken = _Taken(start, start + aligned(block.size), block.first, block.last)
+        for others in stretches:
+            others.append(taken)
+        offsets[key] = start
+        top = max(top, taken.stop)
+    return Arena(offsets, top)
+
+
+def _lowest_gap(block: Block, neighbours: Iterable[_Taken]) -> int:
+    offset, size = 0, aligned(block.size)
+    for start, stop, first, last in sorted(neighbours):
+        if last < block.first or first > block.last:
+            continue
+        if start - offset >= size:
+            break
+        offset = max(offset, stop)
+    return offset

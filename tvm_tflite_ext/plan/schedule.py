@@ -1,214 +1,218 @@
-"""A program as C: one function per step, and one per program that runs its steps in order."""
+"""Planning a program: a place for each state, and a routine for each function."""
 
-import itertools
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tvm_tflite_ext.base.arithmetic import aligned
-from tvm_tflite_ext.emit.objects import Kernels, Weights
-from tvm_tflite_ext.ir.control import Branch, Loop, Scan
-from tvm_tflite_ext.ir.primitives import Map, multiply_accumulates
-from tvm_tflite_ext.ir.program import Buffer, Foreign, Function, Step
-from tvm_tflite_ext.kernels import select
-from tvm_tflite_ext.kernels.foreign import foreign_kernel
-from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.kernels.language.code import Kernel
-from tvm_tflite_ext.plan.aliases import Aliases, carry_in_place
-from tvm_tflite_ext.plan.memory import Block, live_bytes, place
+from tvm_tflite_ext.ir import control
+from tvm_tflite_ext.ir.primitives import STATUS, Map, Scatter, multiply_accumulates
+from tvm_tflite_ext.ir.program import Buffer, Function, Program, State, Step
+from tvm_tflite_ext.plan.aliases import Aliases, Update
+from tvm_tflite_ext.plan.frame import Frame
+from tvm_tflite_ext.plan.kernel_maker import KernelMaker, MadeKernel
+from tvm_tflite_ext.plan.plan import (
+    Action,
+    Call,
+    Copy,
+    Entry,
+    For,
+    If,
+    Invocation,
+    Origin,
+    Place,
+    Plan,
+    Region,
+    Routine,
+    While,
+)
+from tvm_tflite_ext.plan.weights import Weights
 
 # Below about this many cycles, handing work to another thread costs more than it saves.
 _PARALLEL_CYCLES = 8000
+_FLAG_BYTES = 1
 
 
-@dataclass
-class Schedule:
-    """`budget` is the size that the workspace should stay within; kernels may use what tensors leave of it."""
-
-    isa: Isa
-    target: Any
-    kernels: Kernels
-    budget: int
-    foreign: Mapping[str, Any]
-    weights: Weights = field(default_factory=Weights)
-    step_functions: list[str] = field(default_factory=list)
-    step_table: list[str] = field(default_factory=list)
-    program_functions: list[str] = field(default_factory=list)
-    descriptions: list[dict[str, Any]] = field(default_factory=list)
-    scratch_bytes: int = 0
-
-    def add_program(self, program: Function) -> tuple[str, int]:
-        """The name of the program's function, and the size of its arena."""
-        return _Plan(self, program).emit()
-
-    def add_step(self, step: Step, kernel: Kernel, arguments: Sequence[str], scratch: int) -> int:
-        number, macs = len(self.step_table), multiply_accumulates(step.primitive)
-        function = (
-            step.primitive if isinstance(step.primitive, Map) else step.prologue or step.epilogue
-        )
-        elements = max(buffer.size for buffer in (*step.operands[:1], *step.results))
-        cycles = (
-            macs / 2 + elements * (len(function.formula.instructions) / 2 if function else 1)
-        ) / self.isa.lanes
-        self.step_functions.append(
-            f"STEP(step_{number}) {{ {self.kernels.name(kernel)}({', '.join([*arguments, 'scratch, first, last'])}); }}"
-        )
-        self.step_table.append(
-            f"{{step_{number}, {kernel.tasks}, {scratch}, {int(kernel.tasks > 1 and cycles > _PARALLEL_CYCLES)}}},"
-        )
-        self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)
-        self.descriptions.append(
-            {
-                "kernel": type(step.primitive).__name__.lower(),
-                "operators": list(step.sources),
-                "macs": macs,
-            }
-        )
-        return number
+def make_plan(program: Program, kernels: KernelMaker, budget: int) -> Plan:
+    """`budget` is the size that an arena should stay within. Kernels get what tensors leave."""
+    return _Planner(kernels, budget).plan(program)
 
 
-def _spares(step: Step) -> list[Buffer]:
-    """Where a loop's bodies put their results before these become the carried values."""
-    if isinstance(step.primitive, Loop):
-        return [*step.results, step.bodies[0].outputs[0]]
-    return step.results[1:] if isinstance(step.primitive, Scan) else []
+class _Body(NamedTuple):
+    """A function whose last `carried` outputs replace its last `carried` inputs."""
+
+    function: Function
+    carried: int
 
 
-class _Plan:
-    def __init__(self, schedule: Schedule, program: Function) -> None:
-        self._schedule, self._program, self._aliases = schedule, program, Aliases(program)
-        self._outside = {buffer: f"scope->outputs[{i}]" for i, buffer in enumerate(program.outputs)}
-        self._outside.update(
-            {buffer: f"scope->inputs[{i}]" for i, buffer in enumerate(program.inputs)}
-        )
-        self._offsets: dict[Hashable, int] = {}
-        self._moved = {
-            s: carry_in_place(s.bodies[1]) for s in program.steps if isinstance(s.primitive, Loop)
-        }
+class _Planner:
+    def __init__(self, kernels: KernelMaker, budget: int) -> None:
+        self._kernels = kernels
+        self._budget = budget
+        self._weights = Weights()
+        self._routines: list[Routine] = []
+        self._planned: dict[_Body, int] = {}
+        self._state_places: dict[str, Place] = {}
 
-    def _lifetimes(self) -> dict[Hashable, Block]:
-        blocks: dict[Hashable, Block] = {}
-        for time, step in enumerate(self._program.steps):
-            for root, _ in map(self._aliases.root, (*step.reads, *step.results)):
-                if root.data is None and root not in self._outside:
-                    blocks.setdefault(root, Block(root.bytes, time, time)).last = time
-        return blocks
-
-    def emit(self) -> tuple[str, int]:
-        schedule, steps, blocks = self._schedule, self._program.steps, self._lifetimes()
-        live = live_bytes(blocks.values(), len(steps))
-        budget, kernels, bodies = max(schedule.budget, live.max(initial=0)), {}, {}
-        for time, step in enumerate(steps):
-            if step.bodies:
-                bodies[step] = [schedule.add_program(body) for body in step.bodies]
-                size = max(arena for _, arena in bodies[step]) + sum(
-                    aligned(spare.bytes) for spare in _spares(step)
-                )
-            else:
-                kernels[step] = self._kernel(step, int(budget - live[time]))
-                size = kernels[step].scratch_bytes
-            if size:
-                blocks[step] = Block(size, time, time)
-        self._offsets, size = place(blocks, len(steps))
-        lines = []
-        for is_control, run in itertools.groupby(steps, lambda step: step in bodies):
-            if is_control:
-                lines += [
-                    line
-                    for step in run
-                    for line in self._control(step, [name for name, _ in bodies[step]])
-                ]
-                continue
-            numbers = [
-                schedule.add_step(
-                    step,
-                    kernels[step],
-                    list(map(self._address, kernels.pop(step).arguments)),
-                    self._offsets.get(step, 0),
-                )
-                for step in run
-            ]
-            lines.append(f"run_steps(run, scope, steps, {numbers[0]}, {numbers[-1] + 1});")
-        name = f"program_{len(schedule.program_functions)}"
-        schedule.program_functions.append("\n  ".join([f"PROGRAM({name}) {{", *lines]) + "\n}")
-        return name, size
-
-    def _kernel(self, step: Step, room: int) -> Kernel:
-        if isinstance(step.primitive, Foreign):
-            arguments = [*step.operands, *step.results]
-            return foreign_kernel(
-                self._schedule.foreign[step.primitive.name],
-                arguments,
-                self._schedule.target,
-                step.sources[0],
-            )
-        return select.build(step, self._schedule.isa, room)
-
-    def _address(self, buffer: Buffer) -> str:
-        root, offset = self._aliases.root(buffer)
-        if root.data is not None:
-            return f"WEIGHTS + {self._schedule.weights.offset(root.data) + offset}"
-        if root in self._outside:
-            return f"(char *){self._outside[root]} + {offset}"
-        return f"scope->arena + {self._offsets[root] + offset}"
-
-    def _control(self, step: Step, names: list[str]) -> list[str]:
-        operands, results = (
-            list(map(self._address, buffers)) for buffers in (step.operands, step.results)
-        )
-        *starts, top = itertools.accumulate(
-            (aligned(spare.bytes) for spare in _spares(step)), initial=self._offsets.get(step, 0)
-        )
-        spares = [f"scope->arena + {start}" for start in starts]
-
-        def call(name: str, inputs: Sequence[str], outputs: Sequence[str]) -> str:
-            lists = ", ".join(
-                f"POINTERS({', '.join(addresses) or 0})" for addresses in (inputs, outputs)
-            )
-            return f"CALL({name}, {lists}, scope->arena + {top});"
-
-        def copies(
-            targets: Sequence[str], sources: Sequence[str], buffers: Sequence[Buffer]
-        ) -> list[str]:
-            return [
-                f"COPY({a}, {b}, {buffer.bytes});"
-                for a, b, buffer in zip(targets, sources, buffers, strict=True)
-            ]
-
-        if isinstance(step.primitive, Branch):
-            return [
-                f"if (*({operands[0]})) {call(names[0], operands[1:], results)}",
-                f"else {call(names[1], operands[1:], results)}",
-            ]
-        if isinstance(step.primitive, Scan):
-            sizes = [
-                buffer.bytes // step.primitive.length
-                for buffer in (step.operands[0], step.results[0])
-            ]
-            slices = [
-                f"{address} + i * {size}"
-                for address, size in zip((operands[0], results[0]), sizes, strict=True)
-            ]
-            return [
-                *copies(results[1:], operands[1:], step.results[1:]),
-                f"for (long i = 0; i < {step.primitive.length}; i++) {{",
-                call(names[0], [slices[0], *results[1:]], [slices[1], *spares]),
-                *copies(results[1:], spares, step.results[1:]),
-                "}",
-            ]
-        # A condition gives its flag, then the states, which are the last of the carried values.
-        *spares, flag = spares
-        states = slice(len(results) + 1 - len(step.bodies[0].outputs), None)
-        targets, sources = (
-            [addresses[i] for i in self._moved[step]] for addresses in (results, spares)
-        )
-        return [
-            *copies(results, operands, step.results),
-            "for (;;) {",
-            call(names[0], results, [flag, *spares[states]]),
-            *copies(results[states], spares[states], step.results[states]),
-            f"if (!*({flag})) break;",
-            call(names[1], results, sources),
-            *copies(targets, sources, step.bodies[1].outputs),
-            "}",
+    def plan(self, program: Program) -> Plan:
+        state_bytes = 0
+        for state in program.states:
+            size = Buffer.constant(state.initial).bytes
+            self._state_places[state.key] = Place(Region.STATE, state_bytes, size)
+            state_bytes += aligned(size)
+        states = {state.key: state for state in program.states}
+        entries = [self._entry(function, states) for function in program.functions]
+        reset = [
+            Copy(self._state_places[state.key], self._weights.add(state.initial))
+            for state in program.states
         ]
+        return Plan(
+            routines=tuple(self._routines),
+            entries=tuple(entries),
+            reset=tuple(reset),
+            messages=states[STATUS].messages if STATUS in states else (),
+            state_bytes=state_bytes,
+            weights=self._weights.content(),
+        )
+
+    def _entry(self, function: Function, states: Mapping[str, State]) -> Entry:
+        reads = dict(function.state_reads)
+        homes: dict[Buffer, Place] = {}
+        if STATUS in reads:
+            # A failed check is forgotten when the next run starts.
+            homes[reads.pop(STATUS)] = self._weights.add(states[STATUS].initial)
+        updates = []
+        for key, after in function.state_writes.items():
+            before = reads.setdefault(key, Buffer(after.shape, after.dtype))
+            updates.append(Update(before, after))
+        for key, buffer in reads.items():
+            homes[buffer] = self._state_places[key]
+        routine = self._add_routine(function, function.outputs, updates, homes)
+        has_checks = STATUS in function.state_writes
+        return Entry(routine, self._state_places[STATUS] if has_checks else None)
+
+    def _body_routine(self, body: _Body) -> int:
+        if body not in self._planned:
+            function = body.function
+            kept = len(function.outputs) - body.carried
+            befores = function.inputs[len(function.inputs) - body.carried :]
+            updates = list(map(Update, befores, function.outputs[kept:]))
+            self._planned[body] = self._add_routine(function, function.outputs[:kept], updates, {})
+        return self._planned[body]
+
+    def _add_routine(
+        self,
+        function: Function,
+        outputs: Sequence[Buffer],
+        updates: Sequence[Update],
+        homes: Mapping[Buffer, Place],
+    ) -> int:
+        aliases = Aliases(function.steps, outputs, updates)
+        frame = Frame(aliases, function.inputs, homes, self._weights)
+
+        # A step's own needs are known only once its kernel is made, or its bodies are planned.
+        kernels: dict[Step, MadeKernel] = {}
+        for step, room in zip(aliases.steps, frame.rooms(self._budget), strict=True):
+            if step.bodies:
+                frame.reserve(step, self._control_bytes(step))
+            else:
+                kernels[step] = self._kernels.make(_in_place_form(step, aliases), room)
+                frame.reserve(step, kernels[step].scratch_bytes)
+        frame.settle()
+
+        actions: list[Action] = []
+        for step in aliases.steps:
+            if step.bodies:
+                actions.append(self._control(step, frame))
+            else:
+                actions.append(self._call(step, kernels.pop(step), frame))
+        for before, after in aliases.late_updates:
+            actions.append(Copy(frame.place(before), frame.place(after)))
+
+        routine = Routine(
+            name=function.name,
+            input_sizes=tuple(buffer.bytes for buffer in function.inputs),
+            output_sizes=tuple(buffer.bytes for buffer in outputs),
+            actions=tuple(actions),
+            arena_bytes=frame.arena_bytes,
+            allocations=frame.allocations(),
+        )
+        self._routines.append(routine)
+        return len(self._routines) - 1
+
+    def _call(self, step: Step, kernel: MadeKernel, frame: Frame) -> Call:
+        cycles = _operations(step) / self._kernels.lanes
+        return Call(
+            kernel=kernel.name,
+            arguments=frame.places(kernel.arguments),
+            scratch=frame.reserved(step),
+            tasks=kernel.tasks,
+            is_parallel=kernel.tasks > 1 and cycles > _PARALLEL_CYCLES,
+            origin=Origin(step.primitive.label, step.sources, multiply_accumulates(step.primitive)),
+        )
+
+    def _body_routines(self, step: Step) -> list[int]:
+        return [self._body_routine(body) for body in _bodies(step)]
+
+    def _control_bytes(self, step: Step) -> int:
+        """The bodies take turns in one arena. A loop's flag follows it."""
+        arena = max(self._routines[number].arena_bytes for number in self._body_routines(step))
+        return arena + _FLAG_BYTES if isinstance(step.primitive, control.Loop) else arena
+
+    def _control(self, step: Step, frame: Frame) -> Action:
+        operands, results = frame.places(step.operands), frame.places(step.results)
+        reserved = frame.reserved(step)
+        routines = self._body_routines(step)
+
+        def invoke(routine: int, inputs: Sequence[Place], outputs: Sequence[Place]) -> Invocation:
+            arena = reserved.part(0, self._routines[routine].arena_bytes)
+            return Invocation(routine, tuple(inputs), tuple(outputs), arena)
+
+        if isinstance(step.primitive, control.Branch):
+            flag, *given = operands
+            if_true, if_false = (invoke(routine, given, results) for routine in routines)
+            return If(flag, if_true, if_false)
+        if isinstance(step.primitive, control.Scan):
+            length = step.primitive.length
+            (sequence, *initial), (stacked, *carried) = operands, results
+            taken = sequence.part(0, sequence.size // length)
+            made = stacked.part(0, stacked.size // length)
+            body = invoke(routines[0], [taken, *carried], [made])
+            return For(_copies(carried, initial), length, body)
+        flag = reserved.part(reserved.size - _FLAG_BYTES, _FLAG_BYTES)
+        condition = invoke(routines[0], results, [flag])
+        return While(_copies(results, operands), condition, invoke(routines[1], results, []))
+
+
+def _bodies(step: Step) -> list[_Body]:
+    if isinstance(step.primitive, control.Branch):
+        return [_Body(function, carried=0) for function in step.bodies]
+    # What a loop's condition gives after its flag, or a scan's body after its slice, is carried.
+    first = step.bodies[0]
+    bodies = [_Body(first, carried=len(first.outputs) - 1)]
+    if isinstance(step.primitive, control.Loop):
+        bodies.append(_Body(step.bodies[1], carried=len(step.results)))
+    return bodies
+
+
+def _copies(targets: Sequence[Place], sources: Sequence[Place]) -> tuple[Copy, ...]:
+    pairs = zip(targets, sources, strict=True)
+    return tuple(Copy(target, source) for target, source in pairs if target != source)
+
+
+def _in_place_form(step: Step, aliases: Aliases) -> Step:
+    """A Scatter must be told that it works in place, or it would first copy all of its rows."""
+    if not isinstance(step.primitive, Scatter):
+        return step
+    rows, result = step.operands[0], step.results[0]
+    if aliases.locate(rows) != aliases.locate(result):
+        return step
+    return dataclasses.replace(step, results=[rows])
+
+
+def _operations(step: Step) -> float:
+    """A rough count of a step's cycles without vectors, at two instructions to the cycle."""
+    function = step.primitive if isinstance(step.primitive, Map) else step.prologue or step.epilogue
+    per_element = len(function.formula.instructions) / 2 if function else 1
+    elements = max(buffer.size for buffer in (*step.operands[:1], *step.results))
+    return multiply_accumulates(step.primitive) / 2 + elements * per_element

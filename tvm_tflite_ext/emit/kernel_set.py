@@ -1,0 +1,55 @@
+"""The kernels that a plan calls."""
+
+from collections.abc import Mapping
+
+import tvm_ffi
+
+from tvm_tflite_ext.ir.program import Foreign, Step
+from tvm_tflite_ext.kernels import select
+from tvm_tflite_ext.kernels.foreign import foreign_kernel
+from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.language import functions
+from tvm_tflite_ext.kernels.language.code import Kernel
+from tvm_tflite_ext.kernels.language.functions import PrimFunc, TvmTarget
+from tvm_tflite_ext.plan.kernel_maker import MadeKernel
+
+
+class KernelSet:
+    """Makes a plan's kernels, and keeps them in `functions` by name. Equal ones are one function.
+
+    `foreign` has the PrimFunc for the name of each `Foreign` primitive.
+    """
+
+    def __init__(
+        self, prefix: str, isa: Isa, target: TvmTarget, foreign: Mapping[str, PrimFunc]
+    ) -> None:
+        self.functions: dict[str, PrimFunc] = {}
+        self.lanes = isa.lanes
+        self._prefix = prefix
+        self._isa = isa
+        self._target = target
+        self._foreign = foreign
+        self._names_by_hash: dict[int, list[str]] = {}
+
+    def make(self, step: Step, room: int) -> MadeKernel:
+        kernel = self._build(step, room)
+        name = self._name(functions.for_c(kernel))
+        return MadeKernel(name, list(kernel.arguments), kernel.scratch_bytes, kernel.tasks)
+
+    def _build(self, step: Step, room: int) -> Kernel:
+        if not isinstance(step.primitive, Foreign):
+            return select.build(step, self._isa, room)
+        function = self._foreign[step.primitive.name]
+        arguments = [*step.operands, *step.results]
+        return foreign_kernel(function, arguments, self._target, step.sources[0])
+
+    def _name(self, function: PrimFunc) -> str:
+        structure = tvm_ffi.structural_hash(function, map_free_vars=True)
+        similar = self._names_by_hash.setdefault(structure, [])
+        for name in similar:
+            if tvm_ffi.structural_equal(self.functions[name], function, map_free_vars=True):
+                return name
+        name = f"{self._prefix}_kernel_{len(self.functions)}"
+        similar.append(name)
+        self.functions[name] = function
+        return name
