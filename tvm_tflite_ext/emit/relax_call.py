@@ -1,9 +1,6 @@
-"""A function of a program as one PrimFunc for `relax.call_tir`, which runs all of its kernels.
+"""A function of a program as one PrimFunc for `relax.call_tir`, which runs all of its kernels."""
 
-The kernels come as LLVM IR, since TVM's passes would merge their vector registers. So does the
-function that calls them: TVM has whatever it imports inlined, unless the call itself forbids it.
-"""
-
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +13,13 @@ from tvm_tflite_ext.emit.kernel_set import KernelSet
 from tvm_tflite_ext.ir.program import Buffer, Function, Program
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
-from tvm_tflite_ext.kernels.language.functions import PrimFunc, TvmTarget
-from tvm_tflite_ext.plan.plan import Place, Plan, Region
+from tvm_tflite_ext.kernels.language.functions import PrimFunc, Statement, Tensor, TvmTarget
+from tvm_tflite_ext.plan.plan import Call, Region
 from tvm_tflite_ext.plan.schedule import make_plan
+
+# From this size on, TVM takes memory from a pool that the thread keeps, on a cache line.
+# A smaller arena would lie on the stack, aligned to only 16 bytes.
+_SMALLEST_ARENA = 1024
 
 
 class RelaxCall(NamedTuple):
@@ -43,42 +44,47 @@ def relax_call(
     plan = make_plan(Program([function]), kernels, budget)
     weights = np.frombuffer(plan.weights or bytes(ALIGNMENT), np.uint8)
 
-    name = f"{prefix}_run"
-    source = _caller(name, plan)
-    if kernels.functions:
-        source = functions.to_llvm(kernels.functions, target).inspect_source("ll") + source
+    parameters = {
+        Region.INPUT: function.inputs,
+        Region.WEIGHTS: [Buffer.constant(weights)],
+        Region.OUTPUT: function.outputs,
+    }
+    tensors = {
+        region: [functions.declare_tensor(buffer) for buffer in buffers]
+        for region, buffers in parameters.items()
+    }
+    arena = tirx.decl_buffer((max(plan.workspace_bytes, _SMALLEST_ARENA),), "uint8", "arena")
+    regions = {**tensors, Region.ARENA: [arena]}
+    calls = [_call(call, regions) for call in plan.calls()]
+    statements = [tirx.AllocBuffer(arena), _importing(kernels.functions, target, calls, prefix)]
+    in_order = [tensor for group in tensors.values() for tensor in group]
+    return RelaxCall(functions.for_call_tir(in_order, statements), weights)
 
-    parameters = [*function.inputs, Buffer.constant(weights), *function.outputs]
-    tensors = [functions.declare_tensor(buffer) for buffer in parameters]
-    # TVM puts a small arena on the stack, and takes a large one from the thread's own pool.
-    arena = tirx.decl_buffer((max(plan.workspace_bytes, ALIGNMENT),), "uint8", "arena")
-    pointers = [tensor.data for tensor in (*tensors, arena)]
-    call = tirx.Evaluate(tirx.call_extern("int32", name, *pointers))
-    imported = tirx.AttrStmt(tirx.const(0), "pragma_import_llvm", ir.StringImm(source), call)
-    return RelaxCall(functions.for_call_tir(tensors, [tirx.AllocBuffer(arena), imported]), weights)
 
-
-def _caller(name: str, plan: Plan) -> str:
-    """LLVM IR for `int name(inputs..., weights, outputs..., arena)`."""
-    (routine,) = plan.routines
-    bases = [
-        *(_base(Region.INPUT, index) for index in range(len(routine.input_sizes))),
-        _base(Region.WEIGHTS, 0),
-        *(_base(Region.OUTPUT, index) for index in range(len(routine.output_sizes))),
-        _base(Region.ARENA, 0),
+def _call(call: Call, regions: Mapping[Region, list[Tensor]]) -> Statement:
+    pointers = [
+        functions.offset_pointer(regions[place.region][place.index].data, place.offset)
+        for place in (*call.arguments, call.scratch)
     ]
-    lines = ["", f"define i32 @{name}({', '.join(bases)}) {{"]
-
-    def pointer(place: Place) -> str:
-        variable, base = f"%address{len(lines)}", _base(place.region, place.index)
-        lines.append(f"  {variable} = getelementptr i8, {base}, i64 {place.offset}")
-        return f"ptr {variable}"
-
-    for call in plan.calls():
-        pointers = ", ".join(pointer(place) for place in (*call.arguments, call.scratch))
-        lines.append(f"  call i32 @{call.kernel}({pointers}, i32 0, i32 {call.tasks}) noinline")
-    return "\n".join([*lines, "  ret i32 0", "}", ""])
+    return tirx.Evaluate(tirx.call_extern("int32", call.kernel, *pointers, 0, call.tasks))
 
 
-def _base(region: Region, index: int) -> str:
-    return f"ptr %{region.value}{index}"
+def _importing(
+    kernels: Mapping[str, PrimFunc], target: TvmTarget, calls: list[Statement], prefix: str
+) -> Statement:
+    """The kernels come as LLVM IR, since TVM's passes would merge their vector registers."""
+    if not calls:
+        return tirx.Evaluate(0)
+    # TVM inlines what it imports, so a scope for each call spares LLVM one enormous function.
+    # The last goes without, because TVM writes invalid debug information after a closing scope.
+    scoped = [
+        _with_attribute("compute_scope", f"{prefix}_step_{number}", call)
+        for number, call in enumerate(calls[:-1])
+    ]
+    body = tirx.SeqStmt([*scoped, calls[-1]]) if scoped else calls[-1]
+    source = functions.to_llvm(kernels, target).inspect_source("ll")
+    return _with_attribute("pragma_import_llvm", source, body)
+
+
+def _with_attribute(key: str, text: str, body: Statement) -> Statement:
+    return tirx.AttrStmt(tirx.const(0), key, ir.StringImm(text), body)

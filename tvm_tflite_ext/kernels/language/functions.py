@@ -14,12 +14,19 @@ from tvm_tflite_ext.kernels.language.code import Kernel
 PrimFunc: TypeAlias = Any
 Statement: TypeAlias = Any
 Tensor: TypeAlias = Any
+Pointer: TypeAlias = Any
 TvmTarget: TypeAlias = Any
 IRModule: TypeAlias = Any
 LlvmModule: TypeAlias = Any
 
 _OPAQUE_PATTERN = 8  # Keeps TVM's FuseOps away.
 _ADD_OFFSET = ir.Op.get("tirx.handle_add_byte_offset")
+
+
+def offset_pointer(pointer: Pointer, offset: int, like: Pointer = None) -> Pointer:
+    """`offset` bytes further on, with the type of `like` if that is given."""
+    typed = pointer if like is None else like
+    return ir.Call(_ADD_OFFSET, [pointer, v.index_expr(offset)], ret_ty=typed.ty)
 
 
 def for_c(kernel: Kernel) -> PrimFunc:
@@ -31,8 +38,7 @@ def for_c(kernel: Kernel) -> PrimFunc:
         statements.append(tirx.DeclBuffer(memory.buffer, data=pointer))
     scratch = tirx.Var("scratch", ir.PointerType(ir.PrimType("uint8"), "global"))
     for memory, offset in kernel.scratch:
-        pointer_type = memory.buffer.data.ty
-        address = ir.Call(_ADD_OFFSET, [scratch, v.index_expr(offset)], ret_ty=pointer_type)
+        address = offset_pointer(scratch, offset, like=memory.buffer.data)
         statements.append(tirx.DeclBuffer(memory.buffer, data=address))
     parameters = [*pointers, scratch, kernel.first, kernel.last]
     body = tirx.SeqStmt([*statements, kernel.body, tirx.Return(v.index_expr(0))])
