@@ -1,12 +1,12 @@
-/* A plugin for qemu-user 7.2. At each close(-1) of the guest, it prints the instructions run since the last.
- * Debian has no header for plugins, so the few functions used are declared here. */
+/* A plugin for qemu-user 7.2. At each close(-1) of the guest, it prints the instructions run since
+ * the last. Debian has no header for plugins, so the few functions used are declared here. */
 #include <stdint.h>
 #include <stdio.h>
 
 typedef uint64_t plugin;
 void qemu_plugin_register_vcpu_tb_trans_cb(plugin, void (*)(plugin, void *));
 void qemu_plugin_register_vcpu_syscall_cb(plugin, void (*)(plugin, unsigned, int64_t, uint64_t));
-void qemu_plugin_register_vcpu_tb_exec_inline(void *block, int operation, void *total, uint64_t addend);
+void qemu_plugin_register_vcpu_tb_exec_inline(void *block, int operation, void *sum, uint64_t n);
 size_t qemu_plugin_tb_n_insns(void *block);
 
 enum { ADD = 0, AARCH64_CLOSE = 57 };

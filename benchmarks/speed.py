@@ -1,11 +1,22 @@
-"""Time models against LiteRT with XNNPACK: in one process, in alternating bursts, taking each side's least time."""
+"""Time models against LiteRT with XNNPACK, in one process and in alternating bursts."""
 
 import json
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from common import CORE, chosen_models, fed_executor, model_parser, summarize
+from common import (
+    CORE,
+    chosen_models,
+    fed_executor,
+    least_times,
+    microseconds,
+    model_parser,
+    print_header,
+    print_row,
+    summarize,
+)
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.model.entry import choose_entry
@@ -13,31 +24,26 @@ from tvm_tflite_ext.model.reader import read_model
 from tvm_tflite_ext.verification.reference import Reference
 
 COLUMNS = (
-    "Model",
-    "Ours (µs)",
-    "LiteRT (µs)",
-    "Ratio",
-    "Stock TVM (µs)",
-    "Compile (s)",
-    "Workspace (KB)",
-    "Over live",
-)
-BURST_SECONDS = 0.02
-# A burst of LiteRT's threads leaves them spinning for a while, as does one of ours.
-SETTLE_SECONDS = 0.03
+    "Model", "Ours (µs)", "LiteRT (µs)", "Ratio", "Stock TVM (µs)",
+    "Compile (s)", "Workspace (KB)", "Over live",
+)  # fmt: skip
+STOCK_SECONDS = 0.2
 
 
-def least_times(functions, seconds, pause=0):
-    least, end = [float("inf")] * len(functions), time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        for side, function in enumerate(functions):
-            time.sleep(pause)
-            runs, burst_end = 0, time.perf_counter() + BURST_SECONDS
-            while runs < 2 or time.perf_counter() < burst_end:
-                start = time.perf_counter()
-                function()
-                least[side], runs = min(least[side], time.perf_counter() - start), runs + 1
-    return least
+class Result(NamedTuple):
+    """In seconds and bytes."""
+
+    model: str
+    ours: float
+    litert: float
+    stock: float | None
+    compile: float
+    workspace: int
+    live: int
+
+    @property
+    def ratio(self):
+        return self.ours / self.litert
 
 
 def stock_seconds(path, inputs):
@@ -48,13 +54,11 @@ def stock_seconds(path, inputs):
     from tvm.relax.frontend.tflite import from_tflite
 
     try:
-        module, target = (
-            from_tflite(tflite.Model.GetRootAs(path.read_bytes(), 0)),
-            tvm.target.Target.from_device(tvm.cpu()),
-        )
+        module = from_tflite(tflite.Model.GetRootAs(path.read_bytes(), 0))
+        target = tvm.target.Target.from_device(tvm.cpu())
         main = relax.VirtualMachine(tvm.compile(module, target), tvm.cpu())["main"]
         arguments = [tvm.runtime.tensor(np.ascontiguousarray(array)) for array in inputs]
-        return least_times([lambda: main(*arguments)], 0.2)[0]
+        return least_times([lambda: main(*arguments)], STOCK_SECONDS)[0]
     except Exception:
         return None
 
@@ -66,41 +70,49 @@ def measure(path, options):
     executor, inputs = fed_executor(package, options.threads)
     reference = Reference(choose_entry(read_model(path)), "default", options.threads)
     reference.run(inputs)
-    ours, litert = least_times(
-        [executor.run, reference.interpreter.invoke],
-        options.seconds,
-        SETTLE_SECONDS * (options.threads > 1),
+    sides = [executor.run, reference.interpreter.invoke]
+    ours, litert = least_times(sides, options.seconds, options.threads)
+    return Result(
+        model=path.stem,
+        ours=ours,
+        litert=litert,
+        stock=stock_seconds(path, inputs) if options.stock else None,
+        compile=compile_seconds,
+        workspace=package.workspace_bytes,
+        live=package.manifest.live_tensor_bytes,
     )
-    return {
-        "model": path.stem,
-        "ours": ours,
-        "litert": litert,
-        "stock": stock_seconds(path, inputs) if options.stock else None,
-        "compile": compile_seconds,
-        "workspace": package.workspace_bytes,
-        "live": package.manifest.live_tensor_bytes,
-    }
 
 
-def draw(rows, path):
+def print_result(result, has_stock):
+    stock = ""
+    if has_stock:
+        stock = f"{result.stock * 1e6:,.0f}" if result.stock else "refused"
+    print_row(
+        result.model,
+        microseconds(result.ours),
+        microseconds(result.litert),
+        f"{result.ratio:.2f}",
+        stock,
+        f"{result.compile:.1f}",
+        f"{result.workspace / 1024:,.1f}",
+        f"{result.workspace / result.live:.2f}",
+    )
+
+
+def draw(results, path):
     from matplotlib.figure import Figure
 
-    rows = sorted(rows, key=lambda row: -row["ours"] / row["litert"])
-    ratios = [row["ours"] / row["litert"] for row in rows]
-    figure = Figure(figsize=(7, 1 + 0.22 * len(rows)), layout="constrained")
+    results = sorted(results, key=lambda result: -result.ratio)
+    ratios = [result.ratio for result in results]
+    colors = ["#c8553d" if ratio > 1 else "#2a7f9e" for ratio in ratios]
+    figure = Figure(figsize=(7, 1 + 0.22 * len(results)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(
-        [row["model"] for row in rows],
-        ratios,
-        color=["#c8553d" if r > 1 else "#2a7f9e" for r in ratios],
-    )
+    bars = axes.barh([result.model for result in results], ratios, color=colors)
     axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(
-        xlabel="our time over LiteRT's (lower is better)",
-        ylim=(-0.7, len(rows) - 0.3),
-        xlim=(0, max(1, *ratios) + 0.1),
-    )
+    axes.set_xlabel("our time over LiteRT's (lower is better)")
+    axes.set_xlim(0, max(1, *ratios) + 0.1)
+    axes.set_ylim(-0.7, len(results) - 0.3)
     axes.tick_params(axis="y", labelsize=8)
     figure.savefig(path, dpi=110)
 
@@ -114,31 +126,20 @@ def main():
     parser.add_argument("--stock", action="store_true", help="also time TVM without the plugin")
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--json", type=Path)
-    options, rows = parser.parse_args(), []
-    print(f"| {' | '.join(COLUMNS)} |\n|---|{'--:|' * (len(COLUMNS) - 1)}")
+    options = parser.parse_args()
+
+    print_header(*COLUMNS)
+    results = []
     for path in chosen_models(options):
-        rows.append(row := measure(path, options))
-        cells = (
-            row["model"],
-            f"{row['ours'] * 1e6:,.1f}",
-            f"{row['litert'] * 1e6:,.1f}",
-            f"{row['ours'] / row['litert']:.2f}",
-            f"{row['stock'] * 1e6:,.0f}" if row["stock"] else "refused" * options.stock,
-            f"{row['compile']:.1f}",
-            f"{row['workspace'] / 1024:,.1f}",
-            f"{row['workspace'] / row['live']:.2f}",
-        )
-        print(f"| {' | '.join(cells)} |", flush=True)
-    for label, chosen in (
-        ("Core models", [row for row in rows if row["model"] in CORE]),
-        ("All", rows),
-    ):
-        if chosen:
-            summarize(label, [row["ours"] / row["litert"] for row in chosen])
+        results.append(measure(path, options))
+        print_result(results[-1], options.stock)
+    if core_ratios := [result.ratio for result in results if result.model in CORE]:
+        summarize("Core models", core_ratios)
+    summarize("All", [result.ratio for result in results])
     if options.chart:
-        draw(rows, options.chart)
+        draw(results, options.chart)
     if options.json:
-        options.json.write_text(json.dumps(rows, indent=1))
+        options.json.write_text(json.dumps([result._asdict() for result in results], indent=1))
 
 
 if __name__ == "__main__":

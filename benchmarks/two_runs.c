@@ -1,4 +1,4 @@
-/* Runs a model twice on the inputs from standard input, with a marker for qemu_counter.c after each run. */
+/* Runs a model twice on standard input, with a marker for qemu_counter.c after each run. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
