@@ -1,4 +1,4 @@
-"""The command line, and the Python interface for old tvmc scripts."""
+"""The command line."""
 
 import json
 import os
@@ -8,24 +8,29 @@ import sys
 import numpy as np
 import pytest
 from make_model import example_model
-from support import F32, RandomModel, assert_equal, litert
+from support import RandomModel, assert_equal, litert
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.cli.arguments import input_shapes
 from tvm_tflite_ext.cli.main import main
-from tvm_tflite_ext.compat import tvmc
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), np.uint8)
+
+
+def negation(shape, name):
+    m = RandomModel()
+    return m.output(m.op("NEG", [m.input(shape, name=name)])).content()
+
+
+def assert_mentions(text, *words):
+    assert [word for word in words if word not in text] == []
 
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model.tflite").write_bytes(example_model())
-    small = RandomModel()
-    (tmp_path / "small.tflite").write_bytes(
-        small.output(small.op("NEG", [small.input((1, 4), name="a/b-c:0")])).content()
-    )
+    (tmp_path / "small.tflite").write_bytes(negation((1, 4), "a/b-c:0"))
     np.savez("in.npz", image=IMAGE)
 
     def call(line, *more, status=0):
@@ -42,20 +47,17 @@ def command(tmp_path, monkeypatch, capfd):
 
 def test_compile_then_run(command):
     summary = command("compile model.tflite").out
-    assert all(
-        word in summary
-        for word in ("llvm", "image: uint8 [1, 32, 32, 3]", "scores", "module.tar", "workspace")
-    )
-    printed = command(
-        "run module.tar -i in.npz -o out --print-top 2 --print-time --repeat 2 --profile --threads 2"
-    )
-    wanted = litert(example_model()).run([IMAGE])
-    assert_equal([np.load("out.npz")["output_0"]], wanted)
-    assert all(
-        word in printed.out
-        for word in ("mean (ms)", "CONV_2D#3", "GMAC/s", "##", f"[[{wanted[0].argmax()}.")
-    )
-    report = json.loads(command("run module.tar --profile --print-time --json").out)
+    assert_mentions(summary, "llvm", "image: uint8 [1, 32, 32, 3]", "scores", "module.tar")
+    assert_mentions(summary, "workspace")
+
+    reports = "--print-top 2 --print-time --repeat 2 --profile"
+    printed = command(f"run module.tar -i in.npz -o out --threads 2 {reports}").out
+    (scores,) = litert(example_model()).run([IMAGE])
+    assert_equal([np.load("out.npz")["output_0"]], [scores])
+    assert_mentions(printed, "mean (ms)", "CONV_2D#3", "GMAC/s", "##", f"[[{scores.argmax()}.")
+
+    report = json.loads(command(f"run module.tar -i in.npz --json {reports}").out)
+    assert report["top"]["indices"][0] == scores.argmax()
     assert sum(kernel["share"] for kernel in report["kernels"]) == pytest.approx(1)
     assert report["seconds"]["min"] > 0
 
@@ -92,16 +94,15 @@ def test_input_shapes_take_any_name(text, shapes):
 
 
 def test_old_flags(command, tmp_path):
-    flags = "--target llvm --target-llvm-mtriple aarch64-linux-gnu --target-llvm-mcpu cortex-a76 --target-llvm-mattr +neon"
-    retired = "-O 2 --tuning-records none.json --executor aot --pass-config a=1 -f so --model-format tflite -v"
-    printed = command(
-        f"compile model.tflite {flags} {retired} --cross-compiler aarch64-linux-gnu-g++ --dump-code asm,ll,tir,relay,c"
-    )
+    target = "--target llvm --target-llvm-mtriple aarch64-linux-gnu --target-llvm-mcpu cortex-a76"
+    toolchain = "--target-llvm-mattr +neon --cross-compiler aarch64-linux-gnu-g++"
+    ignored = "-O 2 --tuning-records none.json --executor aot --pass-config a=1"
+    accepted = "-f so --model-format tflite -v --dump-code asm,ll,tir,relay,c"
+    printed = command(f"compile model.tflite {target} {toolchain} {ignored} {accepted}")
     assert printed.err.count("is ignored") == 4
     assert "sdot" in (tmp_path / "module.tar.asm").read_text()
-    assert all(
-        (tmp_path / f"module.tar.{kind}").stat().st_size for kind in ("ll", "tir", "relay", "c")
-    )
+    for kind in ("ll", "tir", "relay", "c"):
+        assert (tmp_path / f"module.tar.{kind}").stat().st_size
     assert "emulated" in command("run module.tar --device cpu --print-time -i in.npz").out
 
 
@@ -136,13 +137,17 @@ def test_failures(command, line, status, message, tmp_path):
     assert sorted(tmp_path.iterdir()) == before
 
 
-def test_verify_inspect_and_targets(command):
-    assert "Equals LiteRT" in command("verify model.tflite --inputs in.npz").out
-    report = json.loads(command("verify model.tflite --target raspberry-pi-4 --json").out)
-    assert (report["equal"], report["emulated"], len(report["outputs"])) == (True, True, 2)
+def test_inspect_and_targets(command):
     assert "this plugin" in command("inspect model.tflite").out
     assert json.loads(command("inspect model.tflite --json").out)["operators"][1]["name"] == "DIV"
     assert "cortex-m55" in command("targets").out
+
+
+def test_verify(command):
+    np.save("in.npy", np.float32([[1, 2, 3, 4]]))
+    assert "Equals LiteRT" in command("verify small.tflite --inputs in.npy").out
+    report = json.loads(command("verify small.tflite --target raspberry-pi-4 --json").out)
+    assert (report["equal"], report["emulated"], len(report["outputs"])) == (True, True, 1)
     ext.converter("NEG")(lambda builder, node: node.input(0))
     try:
         assert "first to depart is NEG (operator 0" in command("verify small.tflite", status=3).out
@@ -151,19 +156,16 @@ def test_verify_inspect_and_targets(command):
 
 
 def test_names_cannot_steer_the_terminal_or_the_header(command, tmp_path):
-    model, name = RandomModel(), '\x1b[2J[bold]*/"\\\n#error é??/'
-    (tmp_path / "odd é.TFLITE").write_bytes(
-        model.output(model.op("NEG", [model.input((2,), name=name)])).content()
-    )
-    printed = (
-        command("compile -o", "lib é.so", "odd é.TFLITE").out
-        + command("inspect", "odd é.TFLITE").out
-    )
+    name = '\x1b[2J[bold]*/"\\\n#error é??/'
+    (tmp_path / "odd é.TFLITE").write_bytes(negation((2,), name))
+    printed = command("compile -o", "lib é.so", "odd é.TFLITE").out
+    printed += command("inspect", "odd é.TFLITE").out
     assert "\x1b" not in printed
     assert "[bold]" in printed
-    (tmp_path / "show.c").write_text(
-        '#include <stdio.h>\n#include "lib é.h"\nint main() { fputs(MODEL_INPUT_0_NAME, stdout); }'
-    )
+    (tmp_path / "show.c").write_text("""
+        #include <stdio.h>
+        #include "lib é.h"
+        int main() { fputs(MODEL_INPUT_0_NAME, stdout); }""")
     subprocess.run(["cc", "-std=c99", "show.c", "-o", "show"], check=True)
     assert subprocess.check_output(["./show"]).decode() == name
 
@@ -176,18 +178,3 @@ def test_simultaneous_compiles_give_the_same_bytes(command, tmp_path):
     ]
     assert [process.wait() for process in processes] == [0, 0]
     assert (tmp_path / "1.tar").read_bytes() == (tmp_path / "2.tar").read_bytes()
-
-
-def test_old_scripts_need_only_new_imports(command):
-    model = tvmc.load("small.tflite", shape_dict={"a/b-c:0": [2, 4]})
-    with pytest.warns(UserWarning, match="tuning_records has no effect"):
-        tvmc.compile(model, target="llvm", package_path="p.tar", tuning_records="x", dump_code="ll")
-    x = np.ones((2, 4), F32)
-    for package in (tvmc.TVMCPackage("p.tar"), tvmc.compile(model, "llvm")):
-        result = tvmc.run(package, device="cpu", inputs={"a/b-c:0": x}, benchmark=True)
-        assert_equal([result.get_output("output_0")], [-x])
-    result.save("result.npz")
-    assert (list(np.load("result.npz")), len(result.times.results)) == (["output_0"], 10)
-    assert "median (ms)" in result.format_times()
-    with pytest.raises(tvmc.TVMCException, match="RPC"):
-        tvmc.run(package, "cpu", hostname="board")

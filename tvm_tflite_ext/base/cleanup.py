@@ -64,7 +64,7 @@ def owned(
     with on_termination(release_if_acquired):
         try:
             # A child forked now would hold a new program's pipes open, or `tempfile`'s lock.
-            with no_fork(), _signals_postponed():
+            with _signals_postponed():
                 acquired.append(acquire())
             yield acquired[0]
         finally:
@@ -73,7 +73,7 @@ def owned(
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    with owned(lambda: tempfile.mkdtemp(prefix="tvm-tflite-"), _remove_folder) as folder:
+    with owned(_make_folder, _remove_folder) as folder:
         yield Path(folder)
 
 
@@ -81,6 +81,7 @@ def run_program(command: Sequence[str], folder: Path) -> subprocess.CompletedPro
     """Run a program in a temporary folder. If this is cut short, it ends with all its children."""
     with ExitStack() as pipes:
 
+        @no_fork()  # A forked process would keep the pipes open.
         def start() -> subprocess.Popen[str]:
             process = subprocess.Popen(
                 command,
@@ -98,6 +99,11 @@ def run_program(command: Sequence[str], folder: Path) -> subprocess.CompletedPro
         with owned(start, _kill_group) as process:
             output, errors = process.communicate()
     return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
+@no_fork()  # `tempfile` takes a lock.
+def _make_folder() -> str:
+    return tempfile.mkdtemp(prefix="tvm-tflite-")
 
 
 def _remove_folder(folder: str) -> None:

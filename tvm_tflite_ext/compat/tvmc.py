@@ -18,6 +18,7 @@ from tvm_tflite_ext.base.errors import (
     TargetError,
     printable,
 )
+from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.retired import MIXED_PRECISION, REMOTE, TUNING, require_cpu, require_tflite
 from tvm_tflite_ext.model.entry import InputShapes, choose_entry
 from tvm_tflite_ext.model.reader import ModelSource, read_model
@@ -59,7 +60,8 @@ class TVMCModel:
 
     @property
     def mod(self) -> "IRModule":
-        from tvm_tflite_ext.bridge.hook import from_tflite
+        with no_fork():
+            from tvm_tflite_ext.bridge.hook import from_tflite
 
         return from_tflite(self.model, self.shape_dict)
 

@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 from tvm_tflite_ext.base.errors import Error
+from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.model.entry import InputShapes, choose_entry
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.runtime.manifest import TensorInfo
@@ -38,8 +39,9 @@ def inspect(
     """Import a model without compiling it. Only a file that cannot be read is an error."""
     entry = choose_entry(read_model(model), signature, input_shapes)
 
-    from tvm_tflite_ext.bridge import hook, summary
-    from tvm_tflite_ext.bridge.views import ModelView
+    with no_fork():
+        from tvm_tflite_ext.bridge import hook, summary
+        from tvm_tflite_ext.bridge.views import ModelView
 
     view = ModelView(entry, strict=False)
     problem = None

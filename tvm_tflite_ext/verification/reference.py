@@ -19,6 +19,7 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.cleanup import owned
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import Error, ExecutionError, last_line
+from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 
@@ -35,6 +36,7 @@ _LEEWAY = 4
 _STDERR = 2
 
 
+@no_fork()
 def require_litert() -> None:
     try:
         importlib.import_module("tvm_tflite_ext.verification.litert_file")
@@ -118,6 +120,7 @@ def reference_tensors(
     entry: Entry, kernels: Kernels, tensors: Sequence[int], feeds: Sequence[Feed], is_inner: bool
 ) -> list[list[Array]]:
     """The tensors after each run, from a child process, since LiteRT aborts on some inputs."""
+    require_litert()  # Once here, and not in each child.
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
 
