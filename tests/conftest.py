@@ -1,6 +1,12 @@
+import os
+
 import pytest
 
+from tvm_tflite_ext.base import self_check
 from tvm_tflite_ext.base.generation import is_relay
+
+# Every program is verified after each pass, and every plan, also in the processes that tests start.
+os.environ[self_check.VARIABLE] = "1"
 
 # These import Relay, so they run in an environment of their own: tox -e relay.
 collect_ignore = [] if is_relay() else ["relay"]

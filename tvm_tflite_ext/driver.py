@@ -13,7 +13,7 @@ from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.runtime.package import Package
 
 ROUNDINGS = ("exact", "fast")
-DUMP_KINDS = ("asm", "ll", "tir", "relax", "relay", "c")
+DUMP_KINDS = ("relax", "relay", "program", "plan", "tir", "ll", "asm", "c")
 
 
 @naming_lack_of_memory()

@@ -21,10 +21,13 @@ from tvm_tflite_ext.bridge.views import ModelView
 from tvm_tflite_ext.emit.library import Library, Progress
 from tvm_tflite_ext.emit.vm import link_for_vm
 from tvm_tflite_ext.ir.primitives import STATUS
+from tvm_tflite_ext.ir.printer import program_text
+from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.kernels import isa as instruction_sets
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.model.entry import Entry
+from tvm_tflite_ext.plan.printer import plan_text
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest
 from tvm_tflite_ext.runtime.package import Package
@@ -79,7 +82,9 @@ class Job:
                 with tvm_lock:
                     files = link_for_vm(module, self.target, isa, states, self.toolchain)
                 return Package(
-                    dataclasses.replace(manifest, executor="vm"), files, self._dumps(imported, None)
+                    dataclasses.replace(manifest, executor="vm"),
+                    files,
+                    self._dumps(imported, program, None),
                 )
         for info, buffer in zip(manifest.outputs, program.functions[0].outputs, strict=False):
             # Callers size their buffers by the manifest, and TVM's legalization can widen a type.
@@ -104,7 +109,7 @@ class Job:
             flash_bytes=library.flash_bytes,
             kernels=library.kernel_descriptions(),
         )
-        return Package(manifest, files, self._dumps(imported, library))
+        return Package(manifest, files, self._dumps(imported, program, library))
 
     def _manifest(self, view: ModelView, isa: Isa, states: list[Any]) -> Manifest:
         live, target, keys = (
@@ -156,13 +161,17 @@ class Job:
         }
         return [name for name, is_wanted in wanted.items() if is_wanted]
 
-    def _dumps(self, imported: Any, library: Library | None) -> dict[str, str]:
+    def _dumps(self, imported: Any, program: Program, library: Library | None) -> dict[str, str]:
         code = {kind: imported.script() for kind in self.dump_code if kind in ("relax", "relay")}
         for kind in (kind for kind in self.dump_code if kind not in code):
             if library is None:
                 raise UnsupportedModelError(f"a model for TVM's VM has no {kind} code to dump")
             kernels = library.kernels
-            if kind in ("c", "tir"):
+            if kind == "program":
+                code[kind] = program_text(program)
+            elif kind == "plan":
+                code[kind] = plan_text(library.schedule)
+            elif kind in ("c", "tir"):
                 code[kind] = (
                     library.source
                     if kind == "c"

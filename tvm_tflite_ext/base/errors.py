@@ -4,6 +4,8 @@ import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tvm_tflite_ext.base.self_check import InvariantError
+
 _MOST_PROBLEMS_SHOWN = 50
 _LONGEST_QUOTE = 300
 # C++ code, the dynamic loader, Python's threads and compilers report a lack of memory only as text.
@@ -94,7 +96,7 @@ def as_our_errors() -> Iterator[None]:
     try:
         with naming_lack_of_memory():
             yield
-    except (Error, Warning):
+    except (Error, Warning, InvariantError):
         raise
     except OSError as error:
         raise PackageError(f"cannot write temporary files: {error.strerror}") from error

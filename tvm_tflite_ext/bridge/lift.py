@@ -57,7 +57,7 @@ def lift(module: Any, name: str, exprs: dict[Buffer, Any]) -> Function:
         tags.append(tag)
     for binding in bindings:
         lifter.add(binding, tags.pop())
-    return Function(name, inputs, lifter.buffers(function.body.body), lifter.steps)
+    return Function(name, inputs, list(lifter.buffers(function.body.body)), lifter.steps)
 
 
 def _fields(expr_type: Any) -> list[Any]:

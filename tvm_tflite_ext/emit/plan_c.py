@@ -22,8 +22,8 @@ _BASES = {
     Region.WEIGHTS: "WEIGHTS",
     Region.STATE: "STATES",
     Region.ARENA: "scope->arena",
-    Region.INPUT: "(char *)scope->inputs[{index}]",
-    Region.OUTPUT: "(char *)scope->outputs[{index}]",
+    Region.INPUT: "(char *)scope->inputs[{number}]",
+    Region.OUTPUT: "(char *)scope->outputs[{number}]",
 }
 _ENTRY_PARAMETERS = "const struct run *run, void **inputs, void **outputs, char *workspace"
 
@@ -52,7 +52,7 @@ def _block(head: str, lines: Iterable[str], tail: str = "}") -> list[str]:
 
 
 def _address(place: Place) -> str:
-    return f"{_BASES[place.region].format(index=place.index)} + {place.offset}"
+    return f"{_BASES[place.region].format(number=place.number)} + {place.offset}"
 
 
 def _prototype(call: Call) -> str:

@@ -63,7 +63,7 @@ def relax_call(
 
 def _call(call: Call, regions: Mapping[Region, list[Tensor]]) -> Statement:
     pointers = [
-        functions.offset_pointer(regions[place.region][place.index].data, place.offset)
+        functions.offset_pointer(regions[place.region][place.number].data, place.offset)
         for place in (*call.arguments, call.scratch)
     ]
     return tirx.Evaluate(tirx.call_extern("int32", call.kernel, *pointers, 0, call.tasks))

@@ -1,1 +1,1 @@
-"""Formulas, primitives and programs, as plain data. Imports no TVM."""
+"""Formulas, primitives and programs, as plain data, with a printer and a verifier. No TVM."""

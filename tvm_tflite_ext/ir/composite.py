@@ -1,8 +1,7 @@
-"""Operations that an instruction set may have a short form for, each with its meaning in basic operations."""
+"""Operations that an instruction set may have a short form for, each with its plain meaning."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.ir.formula import (
@@ -17,7 +16,7 @@ from tvm_tflite_ext.ir.formula import (
 
 
 def multiply_high(a: Element, b: Operand) -> Element:
-    """The product of two Q31 numbers, with halves rounded up. They must not both be the lowest int32."""
+    """The product of two Q31 numbers, with halves rounded up. Both must not be the lowest int32."""
     return Element("multiply_high", "int32", (a, a.like(b)))
 
 
@@ -26,20 +25,24 @@ def rounding_shift(x: Element, bits: Element | int) -> Element:
     if isinstance(bits, int) and bits == 0:
         return x
     mask = (1 << bits) - 1
-    return (x >> bits) + where(
-        (x & mask) > x.like(mask >> 1) + where(x < 0, x.like(1), 0), x.like(1), 0
-    )
+    one = x.like(1)
+    threshold = x.like(mask >> 1) + where(x < 0, one, 0)
+    return (x >> bits) + where((x & mask) > threshold, one, 0)
 
 
 def rescale(x: Element, multiplier: Element | int, shift: Element | int) -> Element:
-    """int32 x * multiplier * 2**(shift - 31), rounded twice like LiteRT's MultiplyByQuantizedMultiplier."""
+    """int32 x * multiplier * 2**(shift - 31), rounded twice like MultiplyByQuantizedMultiplier."""
     if isinstance(multiplier, Element) or isinstance(shift, Element):
         shift = x.like(shift)
-        return rounding_shift(multiply_high(x << maximum(shift, 0), multiplier), maximum(-shift, 0))
-    if (multiplier, shift) == (1 << 30, 1):
+        left, right = maximum(shift, 0), maximum(-shift, 0)
+        return rounding_shift(multiply_high(x << left, multiplier), right)
+    is_one = (multiplier, shift) == (1 << 30, 1)
+    if is_one:
         return x
-    if shift >= 0:
-        return multiply_high(x << min(shift, 31) if shift else x, multiplier)
+    if shift == 0:
+        return multiply_high(x, multiplier)
+    if shift > 0:
+        return multiply_high(x << min(shift, 31), multiplier)
     return Element("rescale", "int32", (x,), (multiplier, max(shift, -31)))
 
 
@@ -47,7 +50,8 @@ def saturate(
     x: Element, dtype: str, zero_point: int = 0, bounds: tuple[int, int] | None = None
 ) -> Element:
     """x + zero_point, clamped to `bounds` or else the type's range, as the narrower `dtype`."""
-    return Element("saturate", dtype, (x,), (zero_point, *(bounds or dtypes.finite_range(dtype))))
+    low, high = bounds or dtypes.finite_range(dtype)
+    return Element("saturate", dtype, (x,), (zero_point, low, high))
 
 
 def round_to_int(x: Element) -> Element:
@@ -60,9 +64,31 @@ def leading_zeros(x: Element) -> Element:
     return Element("leading_zeros", "int32", (x,))
 
 
-def _clamp(_: str, x: Element, low: Any, high: Any) -> Element:
+# A meaning takes the result's type, the instruction's arguments, and then its parameters.
+
+
+def _clamp(_: str, x: Element, low: float | None, high: float | None) -> Element:
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)
+
+
+def _leading_zeros(_: str, x: Element) -> Element:
+    # Clearing the bit below the highest keeps the conversion from rounding up to a power of two.
+    biased_exponent = (x & ~(x >> 1)).astype("float32").view("int32") >> 23
+    return 31 + 127 - biased_exponent
+
+
+def _multiply_add(_: str, a: Element, b: Element, c: Element) -> Element:
+    return a * b + c
+
+
+def _multiply_high(_: str, a: Element, b: Element) -> Element:
+    product = a.astype("int64") * b.astype("int64")
+    return ((product + (1 << 30)) >> 31).astype("int32")
+
+
+def _rescale(_: str, x: Element, multiplier: int, shift: int) -> Element:
+    return rounding_shift(multiply_high(x, multiplier), -shift)
 
 
 def _round_to_int(_: str, x: Element) -> Element:
@@ -71,23 +97,18 @@ def _round_to_int(_: str, x: Element) -> Element:
     return (x + where(x < 0, x.like(-almost_half), almost_half)).astype("int32")
 
 
-def _leading_zeros(_: str, x: Element) -> Element:
-    # Clearing the bit below the highest keeps the conversion from rounding up to the next power of two.
-    return 158 - ((x & ~(x >> 1)).astype("float32").view("int32") >> 23)
+def _saturate(dtype: str, x: Element, zero_point: int, low: int, high: int) -> Element:
+    return (x.clamp(low - zero_point, high - zero_point) + zero_point).astype(dtype)
 
 
 _MEANINGS: dict[str, Callable[..., Element]] = {
     "clamp": _clamp,
     "leading_zeros": _leading_zeros,
-    "multiply_add": lambda _, a, b, c: a * b + c,
-    "multiply_high": lambda _, a, b: (
-        (a.astype("int64") * b.astype("int64") + (1 << 30)) >> 31
-    ).astype("int32"),
-    "rescale": lambda _, x, multiplier, shift: rounding_shift(multiply_high(x, multiplier), -shift),
+    "multiply_add": _multiply_add,
+    "multiply_high": _multiply_high,
+    "rescale": _rescale,
     "round_to_int": _round_to_int,
-    "saturate": lambda dtype, x, zero, low, high: (x.clamp(low - zero, high - zero) + zero).astype(
-        dtype
-    ),
+    "saturate": _saturate,
 }
 
 
@@ -98,7 +119,8 @@ def is_composite(op: str) -> bool:
 @functools.lru_cache(maxsize=1024)
 def meaning(instruction: Instruction, argument_types: tuple[str, ...]) -> Formula:
     """A composite instruction as a formula of its arguments."""
-    define = _MEANINGS[instruction.op]
-    return Formula.trace(
-        lambda *args: define(instruction.dtype, *args, *instruction.params), argument_types
-    )
+
+    def expand(*args: Element) -> Element:
+        return _MEANINGS[instruction.op](instruction.dtype, *args, *instruction.params)
+
+    return Formula.trace(expand, argument_types)

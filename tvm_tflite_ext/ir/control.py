@@ -21,7 +21,10 @@ class Branch(Control):
 
 @dataclass(frozen=True)
 class Loop(Control):
-    """Feeds the operands through `body` for as long as `condition` holds for them."""
+    """Feeds the operands through `body` for as long as `condition` holds for them.
+
+    After its flag, `condition` may give new values for the last operands, which carry states.
+    """
 
     condition: str
     body: str
@@ -29,8 +32,11 @@ class Loop(Control):
 
 @dataclass(frozen=True)
 class Scan(Control):
-    """The first operand has `length` slices; the others are carried. `body` maps a slice and the carried values
-    to an output slice and new carried values. The results are the stacked output slices and the last carried values."""
+    """The first operand has `length` slices, and the others are carried.
+
+    `body` maps a slice and the carried values to an output slice and new carried values. The
+    results are the stacked output slices and the last carried values.
+    """
 
     body: str
     length: int

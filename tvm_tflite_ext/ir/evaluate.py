@@ -1,7 +1,6 @@
 """Evaluate formulas with NumPy, to fold constants and to build tables."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -12,24 +11,23 @@ from tvm_tflite_ext.ir.formula import Element, Formula, Instruction
 
 
 def _divide(a: Array, b: Array) -> Array:
+    """Integers truncate toward zero."""
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "shl": np.left_shift,
-    "shr": np.right_shift, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.logical_not,
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide,
+    "shl": np.left_shift, "shr": np.right_shift,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.logical_not,
     "lt": np.less, "le": np.less_equal, "eq": np.equal, "select": np.where,
 }  # fmt: skip
 
 
 def evaluate(function: Formula | Callable[..., Element], *arrays: Array) -> Array:
-    formula = (
-        function
-        if isinstance(function, Formula)
-        else Formula.trace(function, [a.dtype.name for a in arrays])
-    )
+    if not isinstance(function, Formula):
+        function = Formula.trace(function, [array.dtype.name for array in arrays])
     with np.errstate(all="ignore"):
-        return formula.run(arrays, _execute)
+        return function.run(arrays, _execute)
 
 
 def every_value(dtype: str) -> Array:
@@ -40,9 +38,8 @@ def every_value(dtype: str) -> Array:
 def _execute(instruction: Instruction, args: list[Array]) -> Array:
     op, dtype = instruction.op, dtypes.numpy_type(instruction.dtype)
     if composite.is_composite(op):
-        return composite.meaning(instruction, tuple(arg.dtype.name for arg in args)).run(
-            args, _execute
-        )
+        meaning = composite.meaning(instruction, tuple(arg.dtype.name for arg in args))
+        return meaning.run(args, _execute)
     if op == "literal":
         return np.array(instruction.params[0], dtype)
     if op == "cast":

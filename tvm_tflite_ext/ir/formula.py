@@ -8,21 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 
 Operand: TypeAlias = "Element | int | float | np.generic"
+Number: TypeAlias = int | float | np.generic
+# What an operation knows at compile time. Its type depends on the operation.
+Parameter: TypeAlias = Any
+_Value = TypeVar("_Value")
 
 
 def _binary(
     op: str, result: str | None = None, swap: bool = False
 ) -> Callable[[Element, Operand], Element]:
     def method(self: Element, other: Operand) -> Element:
-        args = (self, self.like(other))
-        return Element(op, result or self.dtype, args[::-1] if swap else args)
+        args = (self.like(other), self) if swap else (self, self.like(other))
+        return Element(op, result or self.dtype, args)
 
     return method
 
@@ -34,7 +38,7 @@ class Element:
     op: str
     dtype: str
     args: tuple[Element, ...] = ()
-    params: tuple[Any, ...] = ()
+    params: tuple[Parameter, ...] = ()
 
     __array_ufunc__ = None  # NumPy scalars on the left defer to the reflected operators.
     __add__, __radd__ = _binary("add"), _binary("add", swap=True)
@@ -83,7 +87,7 @@ class Element:
         """The same bits as another type of the same width."""
         return self if dtype == self.dtype else Element("bitcast", dtype, (self,))
 
-    def clamp(self, low: Any, high: Any) -> Element:
+    def clamp(self, low: Number | None, high: Number | None) -> Element:
         """NaN passes through. None leaves a side open."""
         if low is None and high is None:
             return self
@@ -93,30 +97,32 @@ class Element:
         return Element("clamp", self.dtype, (self,), tuple(bounds))
 
     def call(self, function: str, *others: Operand) -> Element:
-        """A function of the C math library, by its NumPy name: floor, ceil, rint, sqrt, sin, power and so on."""
+        """A function of the C math library, by its NumPy name: floor, rint, sqrt, power..."""
         return Element("call", self.dtype, (self, *map(self.like, others)), (function,))
 
     def lookup(self, table: dtypes.Array) -> Element:
-        """table[self]. An int8 index counts by its unsigned bits; any other must be inside the table."""
+        """table[self]. An int8 counts by its unsigned bits; any other index must be inside."""
         return Element("lookup", table.dtype.name, (self,), tuple(table.tolist()))
 
 
-def _as_type(value: Any, dtype: str) -> Any:
+def _as_type(value: Number, dtype: str) -> int | float:
     with np.errstate(all="ignore"):
         return np.array(value).astype(dtype).item()
 
 
-def literal(value: Any, dtype: str) -> Element:
+def literal(value: Number, dtype: str) -> Element:
     return Element("literal", dtype, (), (_as_type(value, dtype),))
 
 
 def where(condition: Element, if_true: Operand, if_false: Operand) -> Element:
     """Two plain numbers give int32, or float32 if either is a float."""
-    typed = next((x for x in (if_true, if_false) if isinstance(x, Element)), None)
-    if typed is None:
-        typed = literal(
-            0, "float32" if isinstance(if_true, float) or isinstance(if_false, float) else "int32"
-        )
+    if isinstance(if_true, Element):
+        typed = if_true
+    elif isinstance(if_false, Element):
+        typed = if_false
+    else:
+        is_float = isinstance(if_true, float) or isinstance(if_false, float)
+        typed = literal(0, "float32" if is_float else "int32")
     return Element("select", typed.dtype, (condition, typed.like(if_true), typed.like(if_false)))
 
 
@@ -138,7 +144,7 @@ class Instruction(NamedTuple):
     op: str
     dtype: str
     args: tuple[int, ...]
-    params: tuple[Any, ...]
+    params: tuple[Parameter, ...]
 
 
 @dataclass(frozen=True)
@@ -149,34 +155,12 @@ class Formula:
 
     @staticmethod
     def trace(function: Callable[..., Element], input_types: Sequence[str]) -> Formula:
-        result = function(
-            *(Element("input", dtype, (), (i,)) for i, dtype in enumerate(input_types))
-        )
+        inputs = [Element("input", dtype, (), (i,)) for i, dtype in enumerate(input_types)]
+        result = function(*inputs)
         if not isinstance(result, Element):
-            raise TypeError(
-                f"an elementwise function must return an element, not {type(result).__name__}"
-            )
-        positions: dict[Element, int] = {}
-        known: dict[str, int] = {}  # Keyed by text, which tells 0.0 from -0.0 and equates NaNs.
-        instructions: list[Instruction] = []
-        pending = [result]
-        while pending:
-            element = pending[-1]
-            if missing := [arg for arg in element.args if arg not in positions]:
-                pending += reversed(missing)
-                continue
-            instruction = Instruction(
-                element.op,
-                element.dtype,
-                tuple(map(positions.__getitem__, element.args)),
-                element.params,
-            )
-            positions[pending.pop()] = position = known.setdefault(
-                repr(instruction), len(instructions)
-            )
-            if position == len(instructions):
-                instructions.append(instruction)
-        return Formula(tuple(instructions))
+            kind = type(result).__name__
+            raise TypeError(f"an elementwise function must return an element, not {kind}")
+        return Formula(_instructions_for(result))
 
     def __call__(self, *inputs: Element) -> Element:
         """Replay the formula inside another trace."""
@@ -190,8 +174,11 @@ class Formula:
 
         return self.run(inputs, rebuild)
 
-    def run(self, inputs: Sequence[Any], execute: Callable[[Instruction, list[Any]], Any]) -> Any:
-        values: list[Any] = []
+    def run(
+        self, inputs: Sequence[_Value], execute: Callable[[Instruction, list[_Value]], _Value]
+    ) -> _Value:
+        """Interpret the formula over any kind of value."""
+        values: list[_Value] = []
         for instruction in self.instructions:
             if instruction.op == "input":
                 values.append(inputs[instruction.params[0]])
@@ -211,3 +198,26 @@ class Formula:
     def input_types(self) -> dict[int, str]:
         """The inputs that are used, by position."""
         return {i.params[0]: i.dtype for i in self.instructions if i.op == "input"}
+
+
+def _instructions_for(result: Element) -> tuple[Instruction, ...]:
+    """Arguments come before their users, and equal instructions once. Depth is no limit."""
+    instructions: list[Instruction] = []
+    positions: dict[Element, int] = {}
+    # Keyed by text, which tells 0.0 from -0.0 and equates NaNs.
+    known: dict[str, int] = {}
+    pending = [result]
+    while pending:
+        element = pending[-1]
+        missing = [arg for arg in element.args if arg not in positions]
+        if missing:
+            pending += reversed(missing)
+            continue
+        args = tuple(positions[arg] for arg in element.args)
+        instruction = Instruction(element.op, element.dtype, args, element.params)
+        text = repr(instruction)
+        if text not in known:
+            known[text] = len(instructions)
+            instructions.append(instruction)
+        positions[pending.pop()] = known[text]
+    return tuple(instructions)

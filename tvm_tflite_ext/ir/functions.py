@@ -1,6 +1,6 @@
 """Transcendental functions in basic operations, which vectorize where the C library's do not.
 
-Each is accurate to a few units in the last place of a float32, except `erfc`, which is within 3e-7.
+Each is within a few units in the last place of a float32, except `erfc`, which is within 3e-7.
 """
 
 import math
@@ -12,11 +12,21 @@ from tvm_tflite_ext.ir.formula import Element, multiply_add, where
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves the nearest integer, plus the exponent bias, in the low bits of a float32.
-_ROUNDER, _WIDE_ROUNDER = 1.5 * 2**23 + 127, 1.5 * 2**52 + 1023
+_ROUNDER = 1.5 * 2**23 + 127
+_WIDE_ROUNDER = 1.5 * 2**52 + 1023
+_ROUNDER_BITS = 0x4B400000 + 127
+_SQRT_HALF_BITS = 0x3F3504F3
 # 2**x from -0.5 to 0.5, interpolated at Chebyshev points. It is within 6e-11.
 _POWER_OF_TWO = (
-    0.9999999999596, 0.6931471805568, 0.240226512135, 0.05550410906318, 0.009618025613598, 0.001333347848089,
-    0.000154697291407, 1.530369900138e-05,
+    0.9999999999596, 0.6931471805568, 0.240226512135, 0.05550410906318,
+    0.009618025613598, 0.001333347848089, 0.000154697291407, 1.530369900138e-05,
+)  # fmt: skip
+# Formula 7.1.26 of Abramowitz and Stegun.
+_ERFC = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+# For |x| below and above one, interpolated at Chebyshev points.
+_ERFC_NEAR = (-1.12837913, 0.376123438, -0.112803167, 0.0267150542, -0.00492176203, 0.000564805987)
+_ERFC_FAR = (
+    0.56434269, 0.561912522, 0.288740753, -0.210215293, -1.36836003, 2.03594671, -0.90501967,
 )  # fmt: skip
 
 
@@ -47,13 +57,13 @@ def exp(x: Element) -> Element:
         return x.call("exp")
     biased, fraction = _reduce(x.clamp(-104, 89))
     # Two half-sized powers reach both the subnormal numbers and infinity.
-    doubled = biased - (0x4B400000 - 127)
+    doubled = biased - (_ROUNDER_BITS - 2 * 127)
     half = doubled >> 1
     return fraction * (half << 23).view("float32") * ((doubled - half) << 23).view("float32")
 
 
 def rounded_exp(x: Element) -> Element:
-    """Computed in float64, so that it is the nearest float32 almost always, as the C library's is."""
+    """Computed in float64, so that it is almost always the nearest float32, like C's."""
     if x.dtype != "float32":
         return x.call("exp")
     wide = x.clamp(-104, 89).astype("float64")
@@ -70,12 +80,15 @@ def log(x: Element) -> Element:
         return x.call("log")
     tiny = x < 2.0**-126
     bits = where(tiny, x * 2.0**24, x).view("int32")
-    exponent = (bits - 0x3F3504F3) >> 23  # The bits of sqrt(1/2), which centre the mantissa on one.
+    # This centres the mantissa on one.
+    exponent = (bits - _SQRT_HALF_BITS) >> 23
     mantissa = (bits - (exponent << 23)).view("float32")
     s = (mantissa - 1) / (mantissa + 1)
     n = (exponent - where(tiny, 24, 0)).astype("float32")
-    result = multiply_add(n, math.log(2), s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)]))
-    return where(x > 0, where(x < math.inf, result, x), where(x.equals(0), -math.inf, math.nan))
+    of_mantissa = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
+    if_positive = where(x < math.inf, multiply_add(n, math.log(2), of_mantissa), x)
+    otherwise = where(x.equals(0), -math.inf, math.nan)
+    return where(x > 0, if_positive, otherwise)
 
 
 def logistic(x: Element) -> Element:
@@ -91,24 +104,15 @@ def tanh(x: Element) -> Element:
 
 
 def erfc(x: Element) -> Element:
-    """Formula 7.1.26 of Abramowitz and Stegun."""
     t = 1 / multiply_add(abs(x), 0.3275911, 1)
-    return _erfc_from(
-        x, t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
-    )
+    return _erfc_from(x, t * _polynomial(t, _ERFC))
 
 
 def close_erfc(x: Element) -> Element:
-    """Slower than `erfc`, and mostly the nearest float32. Both series are interpolated at Chebyshev points."""
-    near = _polynomial(
-        x * x,
-        [-1.12837913, 0.376123438, -0.112803167, 0.0267150542, -0.00492176203, 0.000564805987],
-    )
+    """Slower than `erfc`, and mostly the nearest float32."""
+    near = _polynomial(x * x, _ERFC_NEAR)
     t = 1 / (abs(x) + 1)
-    far = _polynomial(
-        t,
-        [0.56434269, 0.561912522, 0.288740753, -0.210215293, -1.36836003, 2.03594671, -0.90501967],
-    )
+    far = _polynomial(t, _ERFC_FAR)
     return where(abs(x) < 1, x * near + 1, _erfc_from(x, t * far))
 
 

@@ -1,17 +1,17 @@
-"""Operations on whole tensors. Each carries its own geometry and treats its operands as flat arrays."""
+"""Operations on whole tensors. Each has its own geometry, and sees its operands as flat arrays."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
-from tvm_tflite_ext.ir.access import Access, dense_strides
+from tvm_tflite_ext.ir.access import Access, dense_strides, regroup
 from tvm_tflite_ext.ir.evaluate import evaluate
 from tvm_tflite_ext.ir.formula import Formula
 
@@ -28,7 +28,7 @@ class Primitive:
 
 @dataclass(frozen=True)
 class Map(Primitive):
-    """A formula at every position of `shape`. Slices, transposes and broadcasts are maps that copy."""
+    """A formula at every position of `shape`. Slices, transposes and broadcasts only copy."""
 
     shape: Shape
     formula: Formula
@@ -37,6 +37,16 @@ class Map(Primitive):
     @staticmethod
     def copy(shape: Shape, dtype: str) -> Map:
         return Map(shape, Formula.trace(lambda x: x, [dtype]), (Access(dense_strides(shape)),))
+
+    def regrouped(self, shape: Shape) -> Map | None:
+        """The same map over another shape of the same size, if its accesses allow that."""
+        accesses = []
+        for access in self.accesses:
+            regrouped = regroup(self.shape, access, shape)
+            if regrouped is None:
+                return None
+            accesses.append(regrouped)
+        return Map(shape, self.formula, tuple(accesses))
 
     def fold(self, arrays: Sequence[Array]) -> Array:
         operands = [
@@ -64,6 +74,10 @@ class Pad(Primitive):
     after: Shape
     value: float
 
+    @property
+    def padded_shape(self) -> Shape:
+        return tuple(map(sum, zip(self.before, self.shape, self.after, strict=True)))
+
     def fold(self, arrays: Sequence[Array]) -> Array:
         widths = list(zip(self.before, self.after, strict=True))
         return np.pad(arrays[0].reshape(self.shape), widths, constant_values=self.value)
@@ -71,7 +85,7 @@ class Pad(Primitive):
 
 @dataclass(frozen=True)
 class Gather(Primitive):
-    """Picks `count` slices along the middle axis of [outer, extent, inner]. The int32 indices are clamped."""
+    """Picks `count` slices along the middle of [outer, extent, inner], by clamped int32 indices."""
 
     outer: int
     extent: int
@@ -79,11 +93,9 @@ class Gather(Primitive):
     count: int
 
     def fold(self, arrays: Sequence[Array]) -> Array:
-        return (
-            arrays[0]
-            .reshape(self.outer, self.extent, self.inner)
-            .take(arrays[1].reshape(-1), 1, mode="clip")
-        )
+        source, indices = arrays
+        slices = source.reshape(self.outer, self.extent, self.inner)
+        return slices.take(indices.reshape(-1), axis=1, mode="clip")
 
 
 @dataclass(frozen=True)
@@ -102,7 +114,7 @@ class Scatter(Primitive):
 
 @dataclass(frozen=True)
 class Reduce(Primitive):
-    """The sum, prod, max or min along the middle axis of [outer, extent, inner]. max and min pass over NaN."""
+    """The sum, prod, max or min along the middle axis of `shape`. max and min pass over NaN."""
 
     kind: str
     outer: int
@@ -111,16 +123,19 @@ class Reduce(Primitive):
     # Here and below: float terms are taken one after the other, and each step is rounded.
     in_order: bool = False
 
+    @property
+    def shape(self) -> Shape:
+        return self.outer, self.extent, self.inner
+
     def fold(self, arrays: Sequence[Array]) -> Array:
         function = {"sum": np.add, "prod": np.multiply, "max": np.fmax, "min": np.fmin}[self.kind]
-        array = arrays[0].reshape(self.outer, self.extent, self.inner)
+        terms = arrays[0].reshape(self.shape)
+        neutral = neutral_value(self.kind, terms.dtype.name)
         with np.errstate(all="ignore"):
-            return function.reduce(
-                array, 1, array.dtype, initial=neutral_value(self.kind, array.dtype.name)
-            )
+            return function.reduce(terms, 1, terms.dtype, initial=neutral)
 
 
-def neutral_value(kind: str, dtype: str) -> Any:
+def neutral_value(kind: str, dtype: str) -> int | float:
     low, high = dtypes.finite_range(dtype)
     return {"sum": 0, "prod": 1, "max": low, "min": high}[kind]
 
@@ -158,13 +173,26 @@ class Window(Primitive):
     channels: int
 
     @property
+    def input_shape(self) -> Shape:
+        return self.batch, self.y.size, self.x.size, self.channels
+
+    @property
+    def output_channels(self) -> int:
+        return self.channels
+
+    @property
+    def terms(self) -> int:
+        """How many inputs go into one result."""
+        return self.y.taps * self.x.taps
+
+    @property
     def pixels(self) -> int:
         return self.batch * self.y.output * self.x.output
 
 
 @dataclass(frozen=True)
 class Pool(Window):
-    """The max of each window in the operand's type, or its sum in float32 or int32. Padding is left out."""
+    """Each window's max in the operand's type, or sum in float32 or int32, without the padding."""
 
     kind: str
 
@@ -173,8 +201,9 @@ class Pool(Window):
 class Filter(Window):
     """bias + sum((x - input_zero) * (weights - weight_zero)), in the bias's type.
 
-    The operands are x, weights and bias. If `rescaled`, a multiplier and a shift per channel follow, and the result
-    goes through `rescale`. `rectified` promises that the rounding of negative results cannot show.
+    The operands are x, weights and bias. If `rescaled`, a multiplier and a shift follow, for each
+    channel or for all, and the result goes through `rescale`. `rectified` promises that the
+    rounding of negative results cannot show.
     """
 
     input_zero: int
@@ -190,6 +219,14 @@ class Convolution(Filter):
 
     filters: int
     groups: int
+
+    @property
+    def output_channels(self) -> int:
+        return self.filters
+
+    @property
+    def terms(self) -> int:
+        return self.y.taps * self.x.taps * (self.channels // self.groups)
 
 
 @dataclass(frozen=True)
@@ -212,7 +249,7 @@ class MatMul(Primitive):
 
 @dataclass(frozen=True)
 class TopK(Primitive):
-    """The int32 positions of the `count` largest values of each row, in falling order. Ties keep their order."""
+    """The int32 positions of each row's `count` largest values, falling. Ties keep their order."""
 
     rows: int
     extent: int
@@ -221,7 +258,7 @@ class TopK(Primitive):
 
 @dataclass(frozen=True)
 class Suppress(Primitive):
-    """Non-maximum suppression of float32 [boxes, 4] corners under each row of [rows, boxes] scores.
+    """Non-maximum suppression of float32 [boxes, 4] corners by each row of [rows, boxes] scores.
 
     Gives the int32 positions of up to `count` boxes per row, best first, then -1.
     """
@@ -235,7 +272,7 @@ class Suppress(Primitive):
 
 @dataclass(frozen=True)
 class ReadState(Primitive):
-    """A state's value when a run starts. The operand is its initial value, which is all that TVM's VM sees."""
+    """A state's value when a run starts. TVM's VM sees only the operand: its initial value."""
 
     key: str
 
@@ -255,7 +292,6 @@ STATUS = "status"
 def multiply_accumulates(primitive: Primitive) -> int:
     if isinstance(primitive, MatMul):
         return math.prod((primitive.batch, primitive.rows, primitive.depth, primitive.columns))
-    if not isinstance(primitive, Filter):
-        return 0
-    fan_out = primitive.filters // primitive.groups if isinstance(primitive, Convolution) else 1
-    return primitive.pixels * primitive.y.taps * primitive.x.taps * primitive.channels * fan_out
+    if isinstance(primitive, Filter):
+        return primitive.pixels * primitive.output_channels * primitive.terms
+    return 0

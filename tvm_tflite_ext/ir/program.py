@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
-from tvm_tflite_ext.ir.primitives import Convolution, Map, MatMul, Primitive, Reduce, Window
+from tvm_tflite_ext.ir.primitives import Map, MatMul, Primitive, Reduce, Window
 
 
 @dataclass(eq=False)
@@ -138,8 +138,7 @@ def with_bodies(functions: Iterable[Function]) -> list[Function]:
 def result_grid(primitive: Primitive) -> Shape | None:
     """The axes along which a kernel produces results, if it can take an epilogue."""
     if isinstance(primitive, Window):
-        channels = primitive.filters if isinstance(primitive, Convolution) else primitive.channels
-        return primitive.batch, primitive.y.output, primitive.x.output, channels
+        return primitive.batch, primitive.y.output, primitive.x.output, primitive.output_channels
     if isinstance(primitive, MatMul):
         return primitive.batch, primitive.rows, primitive.columns
     if isinstance(primitive, Reduce):

@@ -1,4 +1,7 @@
-"""Primitives as JSON, so that an IRModule can carry them in attributes."""
+"""Primitives as JSON, so that an IRModule can carry them in attributes.
+
+A tuple is a list. A dataclass or named tuple is `{class name: [its fields]}`.
+"""
 
 import dataclasses
 import json
@@ -7,7 +10,7 @@ from typing import Any
 from tvm_tflite_ext.ir import access, control, formula, primitives
 
 ATTRIBUTE = "tflite_ext.primitive"
-# How many of the function's arguments are the primitive's operands. Tables for its portable body follow them.
+# How many of a function's arguments are operands. The tables of its portable body follow them.
 OPERANDS = "tflite_ext.operands"
 
 _CLASSES = {
@@ -26,21 +29,22 @@ def loads(text: str) -> primitives.Primitive:
     return _decode(json.loads(text))
 
 
-def _encode(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {
-            type(value).__name__: [
-                _encode(getattr(value, field.name)) for field in dataclasses.fields(value)
-            ]
-        }
+def _encode(value: object) -> object:
+    if type(value) is tuple:
+        return [_encode(item) for item in value]
     if isinstance(value, tuple):
-        items = [_encode(item) for item in value]
-        return items if type(value) is tuple else {type(value).__name__: items}
-    return value
+        fields = list(value)
+    elif dataclasses.is_dataclass(value):
+        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    else:
+        return value
+    return {type(value).__name__: [_encode(field) for field in fields]}
 
 
-def _decode(value: Any) -> Any:
+def _decode(value: object) -> Any:
     if isinstance(value, dict):
         ((name, fields),) = value.items()
         return _CLASSES[name](*_decode(fields))
-    return tuple(map(_decode, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return tuple(map(_decode, value))
+    return value

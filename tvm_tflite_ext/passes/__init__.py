@@ -1,1 +1,1 @@
-"""From an imported module to a fused program. `pipeline` has the order."""
+"""Rewrites of a program that keep its results. `pipeline` has their order."""

@@ -1,14 +1,12 @@
 """Folding an added constant into the float filter before it, whose sums then start from it."""
 
-import dataclasses
-
 import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.ir.access import regroup
 from tvm_tflite_ext.ir.primitives import Filter, Map
 from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
-from tvm_tflite_ext.passes.graph import Uses
+from tvm_tflite_ext.passes.graph import Uses, merged_sources
 
 
 def fold_bias(uses: Uses, step: Step) -> None:
@@ -26,7 +24,7 @@ def fold_bias(uses: Uses, step: Step) -> None:
     if bias is not None:
         x, weights, _ = producer.operands
         operands = [x, weights, Buffer.constant(bias)]
-        sources = tuple(dict.fromkeys(producer.sources + step.sources))
+        sources = merged_sources(producer, step)
         uses.replace(step, Step(producer.primitive, operands, step.results, sources))
 
 
@@ -41,15 +39,19 @@ def _lacks_bias(step: Step) -> bool:
 
 def _added_per_channel(step: Step, function: Map, grid: Shape) -> Array | None:
     """The constants of a map that only adds one to each channel of its first operand."""
-    instructions, channels = function.formula.instructions, grid[-1]
-    if len(instructions) != 3 or instructions[-1].op != "add":
+    *terms, total = function.formula.instructions
+    channels = grid[-1]
+    is_sum_of_two = total.op == "add" and len(terms) == len(set(total.args)) == 2
+    if not is_sum_of_two or 0 not in function.formula.input_types:
         return None
-    if instructions[1].op == "literal":
-        return np.full(channels, instructions[1].params[0], np.float32)
-    addend = step.operands[-1]
-    if len(step.operands) != 2 or addend.data is None:
+    (other,) = (term for term in terms if (term.op, term.params) != ("input", (0,)))
+    if other.op == "literal":
+        return np.full(channels, other.params[0], np.float32)
+    if other.op != "input":
         return None
-    access = regroup(function.shape, function.accesses[1], grid)
-    if access is None or any(access.strides[:-1]):
+    (position,) = other.params
+    addend = step.operands[position].data
+    access = regroup(function.shape, function.accesses[position], grid)
+    if addend is None or access is None or any(access.strides[:-1]):
         return None
-    return np.broadcast_to(access.read(addend.data, grid).reshape(-1), channels)
+    return np.broadcast_to(access.read(addend, grid).reshape(-1), channels)

@@ -1,6 +1,7 @@
 """Who writes and who reads each buffer of a function, kept true while a pass rewrites it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from tvm_tflite_ext.ir.program import Buffer, Function, Step
 
@@ -9,41 +10,50 @@ class Uses:
     def __init__(self, function: Function) -> None:
         self._function = function
         self.writer = {result: step for step in function.steps for result in step.results}
+        # The function's caller counts as the reader None.
         self._readers: dict[Buffer, Counter[Step | None]] = defaultdict(Counter)
         for step in function.steps:
             self._count(step, step.reads, 1)
         self._count(None, function.results, 1)
-
-    def _count(self, step: Step | None, buffers: list[Buffer], change: int) -> None:
-        for buffer in buffers:
-            self._readers[buffer][step] += change
-            if not self._readers[buffer][step]:
-                del self._readers[buffer][step]
 
     def only_reader(self, buffer: Buffer) -> Step | None:
         readers = self._readers[buffer]
         return next(iter(readers)) if len(readers) == 1 else None
 
     def replace(self, step: Step, new: Step) -> None:
-        """`step` becomes `new` where it stands. What nobody reads any more is dropped."""
-        before = step.reads
+        """`step` becomes `new`, which has the same results. What nobody reads any more dies."""
+        read_before = step.reads
         self._count(step, new.reads, 1)
-        self._count(step, before, -1)
+        self._count(step, read_before, -1)
         vars(step).update(vars(new))
-        self.release(before)
+        self.release(read_before)
 
-    def release(self, buffers: list[Buffer]) -> None:
+    def release(self, buffers: Iterable[Buffer]) -> None:
+        """The writers of these die if nobody reads their results, and so on backwards."""
         pending = list(buffers)
         while pending:
             writer = self.writer.get(pending.pop())
-            if writer and not any(self._readers[result] for result in writer.results):
-                for result in writer.results:
-                    del self.writer[result]
-                self._count(writer, writer.reads, -1)
-                pending += writer.reads
+            if writer is None or any(self._readers[result] for result in writer.results):
+                continue
+            for result in writer.results:
+                del self.writer[result]
+            self._count(writer, writer.reads, -1)
+            pending += writer.reads
 
     def is_alive(self, step: Step) -> bool:
         return any(result in self.writer for result in step.results)
 
     def sweep(self) -> None:
+        """Take the dead steps out of the function."""
         self._function.steps = [step for step in self._function.steps if self.is_alive(step)]
+
+    def _count(self, reader: Step | None, buffers: Iterable[Buffer], change: int) -> None:
+        for buffer in buffers:
+            readers = self._readers[buffer]
+            readers[reader] += change
+            if not readers[reader]:
+                del readers[reader]
+
+
+def merged_sources(producer: Step, consumer: Step) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(producer.sources + consumer.sources))

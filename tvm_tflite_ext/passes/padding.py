@@ -4,40 +4,30 @@ import dataclasses
 
 from tvm_tflite_ext.ir.primitives import Filter, Pad
 from tvm_tflite_ext.ir.program import Step
-from tvm_tflite_ext.passes.graph import Uses
+from tvm_tflite_ext.passes.graph import Uses, merged_sources
 
 
 def fold_padding(uses: Uses, step: Step) -> None:
     layer = step.primitive
-    producer = uses.writer.get(step.operands[0]) if isinstance(layer, Filter) else None
-    if (
-        not isinstance(layer, Filter)
-        or producer is None
-        or not isinstance(pad := producer.primitive, Pad)
-    ):
+    if not isinstance(layer, Filter):
         return
-    is_spatial = len(pad.shape) == 4 and not any(
-        widths[axis] for widths in (pad.before, pad.after) for axis in (0, 3)
+    producer = uses.writer.get(step.operands[0])
+    if producer is None or not isinstance(producer.primitive, Pad):
+        return
+    pad = producer.primitive
+    # A reshape may lie between the two.
+    if pad.padded_shape != layer.input_shape or pad.value != layer.input_zero:
+        return
+    batch, height, width, channels = pad.shape
+    if (batch, channels) != (layer.batch, layer.channels):
+        return
+    _, top, left, _ = pad.before
+    y = layer.y._replace(size=height, before=layer.y.before + top)
+    x = layer.x._replace(size=width, before=layer.x.before + left)
+    folded = dataclasses.replace(
+        step,
+        primitive=dataclasses.replace(layer, y=y, x=x),
+        operands=[producer.operands[0], *step.operands[1:]],
+        sources=merged_sources(producer, step),
     )
-    if (
-        is_spatial
-        and pad.value == layer.input_zero
-        and producer.results[0].shape == (layer.batch, layer.y.size, layer.x.size, layer.channels)
-    ):
-        y, x = (
-            axis._replace(size=pad.shape[i], before=axis.before + pad.before[i])
-            for i, axis in ((1, layer.y), (2, layer.x))
-        )
-        operands, sources = (
-            [producer.operands[0], *step.operands[1:]],
-            (*producer.sources, *step.sources),
-        )
-        uses.replace(
-            step,
-            dataclasses.replace(
-                step,
-                primitive=dataclasses.replace(layer, y=y, x=x),
-                operands=operands,
-                sources=sources,
-            ),
-        )
+    uses.replace(step, folded)

@@ -1,45 +1,66 @@
 """The passes, in their order."""
 
-import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
-from tvm_tflite_ext.ir.program import Function, Program, with_bodies
-from tvm_tflite_ext.passes import fuse
+from tvm_tflite_ext.base import self_check
+from tvm_tflite_ext.ir.program import Function, Program, Step, with_bodies
+from tvm_tflite_ext.ir.verifier import verify_function, verify_states
 from tvm_tflite_ext.passes.bias import fold_bias
+from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
 from tvm_tflite_ext.passes.graph import Uses
+from tvm_tflite_ext.passes.maps import fuse_maps
 from tvm_tflite_ext.passes.padding import fold_padding
+from tvm_tflite_ext.passes.prologues import absorb_prologue, absorb_widening_prologue
+from tvm_tflite_ext.passes.tables import tabulate
 
-_REWRITES = (
+# A pass is shown each live step in order, and may replace it through `Uses`.
+Pass: TypeAlias = Callable[[Uses, Step], None]
+
+PASSES: tuple[Pass, ...] = (
     fold_bias,
-    # Wide intermediate values disappear into their own kernels before a neighbouring map can draw them away.
-    functools.partial(fuse.absorb_map, own_only=True),
-    functools.partial(fuse.absorb_prologue, widening_only=True),
-    fuse.fuse_maps,
-    fuse.tabulate,
-    fuse.absorb_map,
-    fuse.absorb_prologue,
+    # Wide intermediate values vanish into their own kernels before a neighbour can draw them away.
+    absorb_own_epilogue,
+    absorb_widening_prologue,
+    fuse_maps,
+    tabulate,
+    absorb_epilogue,
+    absorb_prologue,
     fold_padding,
 )
 
 
 def optimize(program: Program) -> Program:
     """Rewrites the program in place, and returns it."""
+    if self_check.is_on():
+        verify_states(program)
     for function in with_bodies(program.functions):
-        _run_passes(function)
+        run_passes(function, PASSES)
     return program
 
 
 def optimize_function(function: Function) -> Function:
     """Rewrites the function and its bodies in place, and returns it."""
     for each in with_bodies([function]):
-        _run_passes(each)
+        run_passes(each, PASSES)
     return function
 
 
-def _run_passes(function: Function) -> None:
+def run_passes(function: Function, passes: Sequence[Pass]) -> None:
+    """On one function, without its bodies. Steps whose results nobody needs are dropped too."""
+    _check(function, "before the passes")
     uses = Uses(function)
-    uses.release([result for step in function.steps for result in step.results])
-    for rewrite in _REWRITES:
+    uses.release(list(uses.writer))
+    uses.sweep()
+    for rewrite in passes:
         for step in function.steps:
             if uses.is_alive(step):
                 rewrite(uses, step)
         uses.sweep()
+        _check(function, f"after {rewrite.__name__}")
+
+
+def _check(function: Function, when: str) -> None:
+    if self_check.is_on():
+        with self_check.located(when):
+            verify_function(function)

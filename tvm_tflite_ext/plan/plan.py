@@ -20,19 +20,19 @@ class Region(enum.Enum):
 
 
 class Place(NamedTuple):
-    """`size` bytes from `offset` on. `index` tells which input or output."""
+    """`size` bytes from `offset` on. `number` tells which input or output."""
 
     region: Region
     offset: int
     size: int
-    index: int = 0
+    number: int = 0
 
     @property
     def end(self) -> int:
         return self.offset + self.size
 
     def part(self, offset: int, size: int) -> Place:
-        return Place(self.region, self.offset + offset, size, self.index)
+        return Place(self.region, self.offset + offset, size, self.number)
 
 
 class Origin(NamedTuple):

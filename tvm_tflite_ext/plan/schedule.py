@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tvm_tflite_ext.base import self_check
 from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.ir import control
 from tvm_tflite_ext.ir.primitives import STATUS, Map, Scatter, multiply_accumulates
@@ -26,6 +27,7 @@ from tvm_tflite_ext.plan.plan import (
     Routine,
     While,
 )
+from tvm_tflite_ext.plan.verifier import verify_plan
 from tvm_tflite_ext.plan.weights import Weights
 
 # Below about this many cycles, handing work to another thread costs more than it saves.
@@ -35,7 +37,10 @@ _FLAG_BYTES = 1
 
 def make_plan(program: Program, kernels: KernelMaker, budget: int) -> Plan:
     """`budget` is the size that an arena should stay within. Kernels get what tensors leave."""
-    return _Planner(kernels, budget).plan(program)
+    plan = _Planner(kernels, budget).plan(program)
+    if self_check.is_on():
+        verify_plan(plan)
+    return plan
 
 
 class _Body(NamedTuple):

@@ -1,0 +1,149 @@
+"""The rules that a program keeps between passes. A broken one raises InvariantError."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from tvm_tflite_ext.base.self_check import ensure, located
+from tvm_tflite_ext.ir.access import Access, dense_strides
+from tvm_tflite_ext.ir.control import Branch, Loop, Scan
+from tvm_tflite_ext.ir.primitives import Map, Reduce
+from tvm_tflite_ext.ir.program import Buffer, Function, Program, Step, result_grid, with_bodies
+from tvm_tflite_ext.ir.signatures import Tensor, signature
+
+_FLAG = Tensor(1, "bool")
+
+
+def verify_program(program: Program) -> None:
+    verify_states(program)
+    for function in with_bodies(program.functions):
+        verify_function(function)
+
+
+def verify_states(program: Program) -> None:
+    states = {state.key: _tensor(Buffer.constant(state.initial)) for state in program.states}
+    ensure(len(states) == len(program.states), "two states have one key")
+    for function in program.functions:
+        for key, buffer in (*function.state_reads.items(), *function.state_writes.items()):
+            ensure(key in states, f"the state {key!r} is not declared")
+            _match(f"the state {key!r}", [_tensor(buffer)], [states[key]])
+
+
+def verify_function(function: Function) -> None:
+    """Its own steps, and how they call their bodies."""
+    defined: set[Buffer] = set()
+
+    def define(buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            ensure(buffer not in defined, "a buffer is defined twice")
+            ensure(buffer.data is None, "a constant is written")
+            defined.add(buffer)
+
+    def use(buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            if buffer.data is None:
+                ensure(buffer in defined, "a buffer is read before it is written")
+            else:
+                ensure(buffer.data.nbytes == buffer.bytes, "a constant's data has another size")
+
+    with located(f"function {function.name!r}"):
+        define(function.arguments)
+        for number, step in enumerate(function.steps):
+            with located(f"step {number} ({step.primitive.label} of {list(step.sources)})"):
+                use(step.reads)
+                define(step.results)
+                _verify_step(step)
+        use(function.results)
+
+
+def _tensor(buffer: Buffer) -> Tensor:
+    return Tensor(buffer.size, buffer.dtype)
+
+
+def _tensors(buffers: Iterable[Buffer]) -> list[Tensor]:
+    return [_tensor(buffer) for buffer in buffers]
+
+
+def _match(what: str, found: Sequence[Tensor], wanted: Sequence[Tensor]) -> None:
+    if list(found) != list(wanted):
+        found_text, wanted_text = (", ".join(map(str, each)) for each in (found, wanted))
+        ensure(False, f"{what} must be ({wanted_text}), not ({found_text})")
+
+
+def _verify_step(step: Step) -> None:
+    primitive = step.primitive
+    operands, results = _tensors(step.operands), _tensors(step.results)
+    ensure(step.epilogue or not step.extras, "it has extras but no epilogue")
+    if step.epilogue:
+        ensure(step.epilogue.shape == result_grid(primitive), "the epilogue is not on its grid")
+    if step.prologue:
+        is_on_grid = isinstance(primitive, Reduce) and step.prologue.shape == primitive.shape
+        ensure(is_on_grid, "the prologue is not on a reduction's grid")
+        operands = [_map_result(step.prologue, operands)]
+
+    if isinstance(primitive, Branch | Loop | Scan):
+        _verify_control(step, operands, results)
+        return
+    ensure(not step.bodies, "only control flow has bodies")
+    if isinstance(primitive, Map):
+        result = _map_result(primitive, operands)
+    else:
+        expected = signature(primitive, operands)
+        if expected is None:
+            return
+        _match("the operands", operands, expected.operands)
+        result = expected.result
+    if step.epilogue:
+        first, grid = step.epilogue.accesses[0], step.epilogue.shape
+        ensure(first == Access(dense_strides(grid)), "the epilogue reorders the kernel's result")
+        result = _map_result(step.epilogue, [result, *_tensors(step.extras)])
+    _match("the results", results, [result])
+
+
+def _map_result(function: Map, operands: Sequence[Tensor]) -> Tensor:
+    ensure(len(function.accesses) == len(operands), "a map needs one access for each operand")
+    size = math.prod(function.shape)
+    for access, operand in zip(function.accesses, operands, strict=True):
+        ensure(len(access.strides) == len(function.shape), "an access needs a stride for each axis")
+        for stride, extent in zip(access.strides, function.shape, strict=True):
+            fits = not isinstance(stride, tuple) or len(stride) == extent
+            ensure(fits, "a table needs an offset for each position")
+        if size:
+            reach = access.reach(function.shape)
+            is_inside = reach.start >= 0 and reach.stop <= operand.size
+            ensure(is_inside, f"an access reads {reach} of {operand.size} elements")
+    for position, dtype in function.formula.input_types.items():
+        ensure(position < len(operands), f"the formula's input {position} has no operand")
+        found = operands[position].dtype
+        ensure(found == dtype, f"the formula's input {position} is {dtype}, its operand {found}")
+    return Tensor(size, function.formula.dtype)
+
+
+def _verify_control(step: Step, operands: list[Tensor], results: list[Tensor]) -> None:
+    primitive = step.primitive
+    ensure(len(step.bodies) == (1 if isinstance(primitive, Scan) else 2), "a body is missing")
+    if isinstance(primitive, Branch):
+        _match("the condition", operands[:1], [_FLAG])
+        for body in step.bodies:
+            _verify_body(body, operands[1:], results)
+    elif isinstance(primitive, Scan):
+        _match("the carried results", results[1:], operands[1:])
+        inputs, outputs = (_sliced(each, primitive.length) for each in (operands, results))
+        _verify_body(step.bodies[0], inputs, outputs)
+    else:
+        condition, body = step.bodies
+        _match("the results", results, operands)
+        states = len(condition.outputs) - 1
+        _verify_body(condition, operands, [_FLAG, *operands[len(operands) - states :]])
+        _verify_body(body, operands, operands)
+
+
+def _sliced(tensors: Sequence[Tensor], length: int) -> list[Tensor]:
+    """The same, with one of `length` slices in place of the first."""
+    ensure(tensors and tensors[0].size % length == 0, f"a sequence needs {length} equal slices")
+    return [Tensor(tensors[0].size // length, tensors[0].dtype), *tensors[1:]]
+
+
+def _verify_body(body: Function, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    ensure(not body.state_reads and not body.state_writes, "only an entry has states")
+    _match(f"the inputs of {body.name!r}", _tensors(body.inputs), inputs)
+    _match(f"the outputs of {body.name!r}", _tensors(body.outputs), outputs)

@@ -1,0 +1,92 @@
+"""A plan as text. A place is written `region[start:stop]`, in bytes."""
+
+from collections.abc import Iterable, Sequence
+
+from tvm_tflite_ext.ir.printer import comment, identifiers, wrapped
+from tvm_tflite_ext.plan.plan import (
+    Action,
+    Call,
+    Copy,
+    For,
+    If,
+    Invocation,
+    Place,
+    Plan,
+    Region,
+    While,
+)
+
+
+def plan_text(plan: Plan) -> str:
+    names = identifiers(routine.name for routine in plan.routines)
+    sizes = (
+        f"weights {len(plan.weights)} bytes, workspace {plan.workspace_bytes} bytes, "
+        f"of which states {plan.state_bytes}"
+    )
+    sections = [[sizes]]
+    if plan.reset:
+        sections.append(_block("reset", map(_copy, plan.reset)))
+    entries = {entry.routine: entry for entry in plan.entries}
+    for number, routine in enumerate(plan.routines):
+        lines = [line for action in routine.actions for line in _action(action, names)]
+        entry = entries.get(number)
+        if entry and entry.status:
+            lines.append(f"status {_place(entry.status)}")
+        kind = "entry" if entry else "routine"
+        sections.append(_block(f"{kind} {names[number]}, arena {routine.arena_bytes} bytes", lines))
+    return "\n\n".join(map(_section, sections)) + "\n"
+
+
+def _section(lines: Iterable[str]) -> str:
+    parts = []
+    for line in lines:
+        is_comment = line.lstrip().startswith("#")
+        parts += [line] if is_comment else wrapped(line)
+    return "\n".join(parts)
+
+
+def _block(head: str, lines: Iterable[str]) -> list[str]:
+    return [f"{head}:", *(f"  {line}" for line in lines)]
+
+
+def _place(place: Place) -> str:
+    number = place.number if place.region in (Region.INPUT, Region.OUTPUT) else ""
+    return f"{place.region.value}{number}[{place.offset}:{place.end}]"
+
+
+def _places(places: Iterable[Place]) -> str:
+    return ", ".join(map(_place, places))
+
+
+def _copy(copy: Copy) -> str:
+    return f"{_place(copy.target)} = {_place(copy.source)}"
+
+
+def _action(action: Action, names: Sequence[str]) -> list[str]:
+    def run(invocation: Invocation) -> str:
+        text = f"{names[invocation.routine]}({_places(invocation.inputs)})"
+        if invocation.outputs:
+            text += f" -> {_places(invocation.outputs)}"
+        return f"{text} in {_place(invocation.arena)}" if invocation.arena.size else text
+
+    if isinstance(action, Call):
+        return [*comment(action.origin.operators), *_call(action)]
+    if isinstance(action, If):
+        if_true = _block(f"if {_place(action.flag)}", [run(action.if_true)])
+        return [*if_true, *_block("else", [run(action.if_false)])]
+    if isinstance(action, While):
+        loop = _block(f"while {run(action.condition)}", [run(action.body)])
+        return [*map(_copy, action.start), *loop]
+    if isinstance(action, For):
+        loop = _block(f"for {action.length} slices", [run(action.body)])
+        return [*map(_copy, action.start), *loop]
+    return [_copy(action)]
+
+
+def _call(call: Call) -> list[str]:
+    details = [call.origin.primitive, f"tasks={call.tasks}"]
+    if call.is_parallel:
+        details.append("parallel")
+    if call.scratch.size:
+        details.append(f"scratch={_place(call.scratch)}")
+    return [f"{call.kernel}({_places(call.arguments)})", f"    {' '.join(details)}"]

@@ -1,0 +1,139 @@
+"""The rules that a plan keeps. A broken one raises InvariantError."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterable
+
+from tvm_tflite_ext.base.arithmetic import ALIGNMENT
+from tvm_tflite_ext.base.self_check import ensure, located
+from tvm_tflite_ext.plan.plan import (
+    Action,
+    Call,
+    Copy,
+    For,
+    If,
+    Invocation,
+    Place,
+    Plan,
+    Region,
+    While,
+)
+
+
+def verify_plan(plan: Plan) -> None:
+    for number, routine in enumerate(plan.routines):
+        with located(f"routine {routine.name!r}"):
+            _RoutineVerifier(plan, number).verify()
+    for copy in plan.reset:
+        is_inside = copy.target.end <= plan.state_bytes and copy.source.end <= len(plan.weights)
+        regions = copy.target.region, copy.source.region
+        is_reset = regions == (Region.STATE, Region.WEIGHTS)
+        ensure(is_inside and is_reset, "a reset must copy from the weights to a state")
+
+
+def _overlap(a: Place, b: Place) -> bool:
+    is_same_memory = (a.region, a.number) == (b.region, b.number)
+    return is_same_memory and max(a.offset, b.offset) < min(a.end, b.end)
+
+
+def _offset(place: Place) -> int:
+    return place.offset
+
+
+class _RoutineVerifier:
+    def __init__(self, plan: Plan, number: int) -> None:
+        self._plan = plan
+        self._number = number
+        self._routine = plan.routines[number]
+        self._is_entry = any(entry.routine == number for entry in plan.entries)
+        # The allocations in use, by offset.
+        self._live: list[Place] = []
+
+    def verify(self) -> None:
+        starting, ending = defaultdict(list), defaultdict(list)
+        for place, first, last in self._routine.allocations:
+            if place.size:
+                starting[first].append(place)
+                ending[last].append(place)
+        for time, action in enumerate(self._routine.actions):
+            with located(f"action {time}"):
+                for place in starting[time]:
+                    self._allocate(place)
+                self._action(action)
+            for place in ending[time]:
+                del self._live[bisect.bisect_left(self._live, place.offset, key=_offset)]
+
+    def _allocate(self, place: Place) -> None:
+        is_inside = place.offset >= 0 and place.end <= self._routine.arena_bytes
+        ensure(is_inside, "a block lies outside the arena")
+        ensure(place.offset % ALIGNMENT == 0, "a block is not aligned")
+        position = bisect.bisect(self._live, place.offset, key=_offset)
+        neighbours = self._live[max(position - 1, 0) : position + 1]
+        ensure(not any(_overlap(place, other) for other in neighbours), "two live blocks overlap")
+        self._live.insert(position, place)
+
+    def _action(self, action: Action) -> None:
+        if isinstance(action, Call):
+            self._use([*action.arguments, action.scratch])
+            ensure(action.tasks > 0, "a call has no task")
+            is_shared = any(_overlap(action.scratch, place) for place in action.arguments)
+            ensure(not is_shared, "a kernel's scratch memory overlaps an argument")
+        elif isinstance(action, If):
+            self._use([action.flag])
+            self._invocation(action.if_true)
+            self._invocation(action.if_false)
+        elif isinstance(action, While):
+            self._copies(action.start)
+            self._invocation(action.condition)
+            self._invocation(action.body)
+            self._write(action.body.inputs)
+        elif isinstance(action, For):
+            self._copies(action.start)
+            self._invocation(action.body)
+            self._write(action.body.inputs[1:])
+            slices = action.body.inputs[0], action.body.outputs[0]
+            self._use(place.part(0, place.size * action.length) for place in slices)
+        else:
+            self._copies([action])
+
+    def _copies(self, copies: Iterable[Copy]) -> None:
+        for copy in copies:
+            self._use([copy.target, copy.source])
+            self._write([copy.target])
+            ensure(copy.target.size == copy.source.size, "the two sides of a copy differ in size")
+            ensure(not _overlap(copy.target, copy.source), "the two sides of a copy overlap")
+
+    def _invocation(self, invocation: Invocation) -> None:
+        ensure(invocation.routine < self._number, "a routine must follow those that it runs")
+        callee = self._plan.routines[invocation.routine]
+        self._use([*invocation.inputs, *invocation.outputs, invocation.arena])
+        self._write(invocation.outputs)
+        input_sizes = tuple(place.size for place in invocation.inputs)
+        output_sizes = tuple(place.size for place in invocation.outputs)
+        fits = (input_sizes, output_sizes) == (callee.input_sizes, callee.output_sizes)
+        ensure(fits, f"the arguments do not fit {callee.name!r}")
+        ensure(invocation.arena.size >= callee.arena_bytes, f"{callee.name!r} lacks arena")
+
+    def _write(self, places: Iterable[Place]) -> None:
+        for place in (place for place in places if place.size):
+            ensure(place.region != Region.WEIGHTS, "the weights are written")
+            ensure(place.region != Region.INPUT or not self._is_entry, "a user's input is written")
+
+    def _use(self, places: Iterable[Place]) -> None:
+        for place in (place for place in places if place.size):
+            if place.region == Region.ARENA:
+                position = bisect.bisect(self._live, place.offset, key=_offset)
+                is_live = position > 0 and place.end <= self._live[position - 1].end
+                ensure(is_live, "a place in the arena is outside every live block")
+            else:
+                is_inside = place.offset >= 0 and place.end <= self._region_bytes(place)
+                ensure(is_inside, f"a place lies outside the {place.region.value}")
+
+    def _region_bytes(self, place: Place) -> int:
+        if place.region == Region.WEIGHTS:
+            return len(self._plan.weights)
+        if place.region == Region.STATE:
+            return self._plan.state_bytes if self._is_entry else 0
+        is_input = place.region == Region.INPUT
+        sizes = self._routine.input_sizes if is_input else self._routine.output_sizes
+        return sizes[place.number] if place.number < len(sizes) else 0
