@@ -97,11 +97,11 @@ def test_old_flags(command, tmp_path):
     target = "--target llvm --target-llvm-mtriple aarch64-linux-gnu --target-llvm-mcpu cortex-a76"
     toolchain = "--target-llvm-mattr +neon --cross-compiler aarch64-linux-gnu-g++"
     ignored = "-O 2 --tuning-records none.json --executor aot --pass-config a=1"
-    accepted = "-f so --model-format tflite -v --dump-code asm,ll,tir,relay,c"
+    accepted = "-f so --model-format tflite -v --dump-code asm,ll,tir,relay,c,program,plan"
     printed = command(f"compile model.tflite {target} {toolchain} {ignored} {accepted}")
     assert printed.err.count("is ignored") == 4
     assert "sdot" in (tmp_path / "module.tar.asm").read_text()
-    for kind in ("ll", "tir", "relay", "c"):
+    for kind in ("ll", "tir", "relay", "c", "program", "plan"):
         assert (tmp_path / f"module.tar.{kind}").stat().st_size
     assert "emulated" in command("run module.tar --device cpu --print-time -i in.npz").out
 
