@@ -11,7 +11,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.base.errors import InvalidModelError
+from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.convert.node import Node, require
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir import composite, functions
@@ -65,6 +65,8 @@ def checked_quantization(tensor: Value | Tensor, allow_zero: bool = False) -> Qu
         raise InvalidModelError(
             f"{tensor.name!r} is {tensor.type} but has no scale; quantize the model again"
         )
+    if quantization.block_shape:
+        raise UnsupportedModelError(f"it cannot take {tensor.name!r} quantized in blocks")
     scales = quantization.scales
     sound = np.isfinite(scales) & (scales >= 0 if allow_zero else scales > 0)
     require(
@@ -102,9 +104,7 @@ def channel_scales(weights: Value, axis: int) -> tuple[Array, int]:
     quantization = checked_quantization(
         weights, allow_zero=weights.quantization is not None and not weights.quantization.per_tensor
     )
-    along = quantization.per_tensor or (
-        quantization.scales.size == weights.shape[axis] and not quantization.block_size
-    )
+    along = quantization.per_tensor or quantization.scales.size == weights.shape[axis]
     require(along, f"{weights.name!r} must have one scale, or one per slice along axis {axis}")
     zero = int(quantization.zero_points[0]) if quantization.per_tensor else 0
     return np.broadcast_to(quantization.scales, weights.shape[axis]), zero

@@ -6,7 +6,7 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, constant, require
 from tvm_tflite_ext.convert.ops.elementwise.cast import convert
-from tvm_tflite_ext.convert.quant import scales
+from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
@@ -23,21 +23,17 @@ def parameters(
     quantization = scales.checked_quantization(
         tensor, allow_zero=isinstance(tensor, Value) and tensor.data is not None
     )
-    arrays = [quantization.scales, quantization.zero_points.astype(np.int32)]
-    if quantization.block_size:
-        arrays = [array.repeat(quantization.block_size, -1) for array in arrays]
-    else:
-        trailing = len(shape) - 1 - quantization.axis
-        arrays = [
-            array.reshape(() if quantization.per_tensor else (-1, *[1] * trailing))
-            for array in arrays
-        ]
-    return builder.constant(arrays[0]), builder.constant(arrays[1])
+    trailing = (1,) * (len(shape) - 1 - quantization.axis)
+    aligned = () if quantization.per_tensor else (-1, *trailing)
+    factors = builder.constant(quantization.scales.reshape(aligned))
+    return factors, builder.constant(quantization.zero_points.reshape(aligned), "int32")
 
 
 def dequantized(builder: Builder, x: Value) -> Value:
     if dtypes.is_float(x.dtype):
         return builder.map(lambda e: convert(e, "float32"), x)
+    if blocks.is_blockwise(x):
+        return blocks.dequantized(builder, x)
     return builder.map(
         lambda e, scale, zero: (e.astype("int32") - zero).astype("float32") * scale,
         x,

@@ -1,45 +1,123 @@
 """CONV_2D and DEPTHWISE_CONV_2D."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require, require_rank
-from tvm_tflite_ext.convert.ops.layers import hybrid, images
-from tvm_tflite_ext.convert.ops.layers.layer import (
-    ACTIVATION_TYPES,
-    Layer,
-    finish_float_layer,
-    float_bias,
-    float_weights,
-    is_hybrid,
-    quantized_convolution,
-)
+from tvm_tflite_ext.convert.ops.layers import hybrid, images, integer, pieces
+from tvm_tflite_ext.convert.ops.layers.floats import finish_float_layer, float_weights
+from tvm_tflite_ext.convert.ops.layers.layer import ACTIVATION_TYPES, ALL, Layer
 from tvm_tflite_ext.convert.ops.layers.window import sweeps
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.standard.table import standard
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.ir.primitives import Sweep
+
+# Between a depthwise [1, height, width, filters] and an ordinary [filters, height, width, 1].
+_SWAP_ENDS = (3, 1, 2, 0)
 
 
-def _operands(node: Node) -> tuple[Value, Value, Value | None]:
+@builtin("CONV_2D", inputs=(2, 3), types=ACTIVATION_TYPES)
+def conv_2d(builder: Builder, node: Node) -> Value:
+    x, weights = _checked_operands(node)
+    channels, filters = x.shape[3], weights.shape[0]
+    groups, left_over = divmod(channels, weights.shape[3])
+    _require_fit(not left_over and filters % groups == 0, x, weights)
+    if x.dtype in ("int8", "int16"):
+        integer.require_symmetric(weights)
+    if x.dtype == "float32" and not hybrid.is_hybrid(x, weights):
+        return _float_convolution(builder, node, weights, groups)
+    rows, columns = sweeps(node, x.shape[1:3], weights.shape[1:3])
+    if groups == filters == channels > 1:
+        layer = Layer(x.shape[0], rows, columns, channels, filters, groups=None)
+        kernel = builder.transpose(weights, _SWAP_ENDS)
+    else:
+        layer = Layer(x.shape[0], rows, columns, channels, filters, groups)
+        kernel = weights
+    factors, zero = integer.convolution_scales(weights, 0)
+    bias = node.optional(2)
+    if x.dtype != "float32":
+        source = scales.affine(x)
+        return integer.fixed_point_layer(
+            builder, node, layer, x, kernel, bias, source, factors, zero
+        )
+    # LiteRT has one kernel for a single scale, and another for all else.
+    is_simple = groups == 1 and bool((factors == factors[0]).all())
+    quantized = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=not is_simple)
+    scaling = hybrid.scales_first if is_simple else hybrid.sum_first
+    sums = hybrid.scaled_sums(builder, layer, quantized, kernel, factors, scaling)
+    return hybrid.finish(builder, node, sums, bias)
+
+
+@builtin("DEPTHWISE_CONV_2D", inputs=(2, 3), types=ACTIVATION_TYPES)
+def depthwise_conv_2d(builder: Builder, node: Node) -> Value:
+    """As in LiteRT, the shapes give the depth multiplier, whatever the option says."""
+    x, weights = _checked_operands(node)
+    channels, filters = x.shape[3], weights.shape[3]
+    _require_fit(weights.shape[0] == 1 and filters % channels == 0, x, weights)
+    if x.dtype == "float32" and not hybrid.is_hybrid(x, weights):
+        return _float_convolution(builder, node, builder.transpose(weights, _SWAP_ENDS), channels)
+    rows, columns = sweeps(node, x.shape[1:3], weights.shape[1:3])
+    if channels == 1:
+        layer = Layer(x.shape[0], rows, columns, channels, filters)
+        image, kernel = x, builder.transpose(weights, _SWAP_ENDS)
+    else:
+        layer = _depthwise_layer(x, rows, columns, filters)
+        image, kernel = _repeat_channels(builder, x, filters), weights
+    factors, zero = integer.convolution_scales(weights, 3)
+    bias = node.optional(2)
+    if x.dtype != "float32":
+        source = scales.affine(x)
+        return integer.fixed_point_layer(
+            builder, node, layer, image, kernel, bias, source, factors, zero
+        )
+    quantized = hybrid.quantize_rows(builder, image, layer.batch, asymmetric=True)
+    sums = hybrid.scaled_sums(builder, layer, quantized, kernel, factors)
+    return hybrid.finish(builder, node, sums, bias)
+
+
+def _checked_operands(node: Node) -> tuple[Value, Value]:
     x, weights = node.input(0), node.input(1)
     require_rank(x, 4)
     require_rank(weights, 4)
-    require(
-        x.shape[3] and weights.size, "its input needs channels, and its weights must not be empty"
-    )
-    return x, weights, node.optional(2)
+    has_terms = x.shape[3] and weights.size
+    require(has_terms, "its input needs channels, and its weights must not be empty")
+    return x, weights
 
 
-def _activate(builder: Builder, node: Node, sums: Value) -> Value:
-    bias = float_bias(builder, node.optional(2))
-    return hybrid.add_bias(builder, sums, bias, lambda e: e.clamp(*scales.activation_bounds(node)))
+def _require_fit(fits: bool, x: Value, weights: Value) -> None:
+    require(fits, f"weights of shape {list(weights.shape)} do not fit {x.shape[3]} input channels")
 
 
-def _repeat_channels(builder: Builder, x: Value, multiplier: int) -> Value:
+def _depthwise_layer(x: Value, rows: Sweep, columns: Sweep, filters: int) -> Layer:
+    """Over the result of `_repeat_channels`."""
+    return Layer(x.shape[0], rows, columns, channels=filters, filters=filters, groups=None)
+
+
+def _repeat_channels(builder: Builder, x: Value, filters: int) -> Value:
     """With a depth multiplier, each input channel is repeated for its filters."""
+    multiplier = filters // x.shape[3]
     return builder.broadcast_to(builder.reshape(x, (*x.shape, 1)), (*x.shape, multiplier))
+
+
+def _float_convolution(builder: Builder, node: Node, weights: Value, groups: int) -> Value:
+    """`weights` are [filters, height, width, channels of a group]."""
+    x = node.input(0)
+    weights = float_weights(builder, node, weights)
+    rows, columns = sweeps(node, x.shape[1:3], weights.shape[1:3])
+    # The expansion drops dead taps too, but TVM's own lowering would pad the image for them.
+    row, column = pieces.live_piece(rows), pieces.live_piece(columns)
+    has_dead_taps = (row.sweep, column.sweep) != (rows, columns)
+    if has_dead_taps and not row.is_dead and not column.is_dead:
+        x = builder.slice(x, ALL, row.inputs, column.inputs)
+        weights = builder.slice(weights, ALL, row.taps, column.taps)
+        rows, columns = row.sweep, column.sweep
+    window = images.window_attributes(rows, columns)
+    sums = _standard_convolution(
+        builder, x, weights, groups=groups, data_layout="NHWC", kernel_layout="OHWI", **window
+    )
+    return finish_float_layer(builder, node, sums, node.optional(2))
 
 
 @standard("nn.conv2d")
@@ -61,91 +139,13 @@ def _standard_convolution(
         raise DeclinedError(f"it cannot sum in {out_dtype}")
     x = images.to_layout(builder, x, data_layout, "NHWC")
     weights = images.to_layout(builder, weights, kernel_layout, "OHWI")
-    batch, channels, filters = x.shape[0], x.shape[3], weights.shape[0]
+    channels, filters = x.shape[3], weights.shape[0]
     rows, columns = images.padded_sweeps(x, weights.shape[1:3], strides, dilation, padding)
     if groups == channels > 1:
-        layer = Layer(batch, rows, columns, filters, filters, groups=None)
-        x = _repeat_channels(builder, x, filters // channels)
-        weights = builder.transpose(weights, (3, 1, 2, 0))
+        layer = _depthwise_layer(x, rows, columns, filters)
+        x = _repeat_channels(builder, x, filters)
+        weights = builder.transpose(weights, _SWAP_ENDS)
     else:
-        layer = Layer(batch, rows, columns, channels, filters, groups)
+        layer = Layer(x.shape[0], rows, columns, channels, filters, groups)
     sums = layer.accumulate(builder, x, weights)
     return images.to_layout(builder, sums, "NHWC", out_layout or data_layout)
-
-
-def _float_convolution(builder: Builder, node: Node, weights: Value, groups: int) -> Value:
-    """`weights` are [filters, height, width, channels of a group]."""
-    x = node.input(0)
-    sums = _standard_convolution(
-        builder,
-        x,
-        float_weights(builder, node, weights),
-        groups=groups,
-        data_layout="NHWC",
-        kernel_layout="OHWI",
-        **images.window_attributes(*sweeps(node, x.shape[1:3], weights.shape[1:3])),
-    )
-    return finish_float_layer(builder, node, sums, node.optional(2))
-
-
-@builtin("CONV_2D", inputs=(2, 3), types=ACTIVATION_TYPES)
-def conv_2d(builder: Builder, node: Node) -> Value:
-    x, weights, bias = _operands(node)
-    filters, groups = weights.shape[0], x.shape[3] // weights.shape[3]
-    whole_groups = x.shape[3] % weights.shape[3] == 0 and filters % groups == 0
-    require(
-        whole_groups,
-        f"weights of shape {list(weights.shape)} do not fit {x.shape[3]} input channels",
-    )
-    if x.dtype == "float32" and not is_hybrid(x, weights):
-        return _float_convolution(builder, node, weights, groups)
-    layer = Layer(
-        x.shape[0], *sweeps(node, x.shape[1:3], weights.shape[1:3]), x.shape[3], filters, groups
-    )
-    kernel = weights
-    if groups == filters == x.shape[3] > 1:
-        layer, kernel = (
-            dataclasses.replace(layer, groups=None),
-            builder.transpose(weights, (1, 2, 3, 0)),
-        )
-    if x.dtype != "float32":
-        return quantized_convolution(
-            builder, node, layer, x, kernel, bias, scales.channel_scales(weights, 0)
-        )
-    factors = scales.channel_scales(weights, 0)[0]
-    if groups == 1 and (factors == factors[0]).all():
-        rows = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=False)
-        return _activate(builder, node, hybrid.scaled_sums(builder, layer, rows, kernel, factors))
-    rows = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
-    return _activate(
-        builder,
-        node,
-        hybrid.scaled_sums(builder, layer, rows, kernel, factors, lambda s, w, r: s * w * r),
-    )
-
-
-@builtin("DEPTHWISE_CONV_2D", inputs=(2, 3), types=ACTIVATION_TYPES)
-def depthwise_conv_2d(builder: Builder, node: Node) -> Value:
-    x, weights, bias = _operands(node)
-    channels, filters = x.shape[3], weights.shape[3]
-    fits = weights.shape[0] == 1 and filters % channels == 0
-    require(fits, f"weights of shape {list(weights.shape)} do not fit {channels} input channels")
-    if x.dtype == "float32" and not is_hybrid(x, weights):
-        return _float_convolution(builder, node, builder.transpose(weights, (3, 1, 2, 0)), channels)
-    geometry = x.shape[0], *sweeps(node, x.shape[1:3], weights.shape[1:3])
-    if channels == 1:
-        layer, kernel = Layer(*geometry, 1, filters), builder.transpose(weights, (3, 1, 2, 0))
-    else:
-        layer, kernel = Layer(*geometry, filters, filters, None), weights
-        repeated = _repeat_channels(builder, x, filters // channels)
-        x = dataclasses.replace(repeated, name=x.name, quantization=x.quantization)
-    if x.dtype != "float32":
-        return quantized_convolution(
-            builder, node, layer, x, kernel, bias, scales.channel_scales(weights, 3)
-        )
-    rows = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
-    return _activate(
-        builder,
-        node,
-        hybrid.scaled_sums(builder, layer, rows, kernel, scales.channel_scales(weights, 3)[0]),
-    )

@@ -1,24 +1,30 @@
 """Dynamic-range layers: float input, quantized anew for each batch entry, meets 8-bit weights."""
 
+import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import constant
+from tvm_tflite_ext.convert.node import Node
+from tvm_tflite_ext.convert.ops.layers.floats import add_bias, float_bias
 from tvm_tflite_ext.convert.ops.layers.layer import Layer
 from tvm_tflite_ext.convert.ops.layers.window import tap_ranges
+from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.ir.access import Access, table_access
+from tvm_tflite_ext.ir.access import Access, dense_strides, table_access
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
 from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
 from tvm_tflite_ext.ir.primitives import Sweep
 
+# From a sum, its weights' scale and its input's scale to a real number.
+Scaling: TypeAlias = Callable[[Element, Element, Element], Element]
 
-@dataclass(frozen=True)
-class Quantized:
+
+class Quantized(NamedTuple):
     """int8 [batch, size], with a [batch, 1] scale and, if asymmetric, zero point."""
 
     stored: Value
@@ -26,82 +32,74 @@ class Quantized:
     zero: Value | None
 
 
+class _Range(NamedTuple):
+    scale: Element
+    zero: Element
+
+
+def is_narrow(weights: Value) -> bool:
+    return weights.dtype in dtypes.BYTES
+
+
+def is_hybrid(x: Value, weights: Value) -> bool:
+    return x.dtype == "float32" and is_narrow(weights)
+
+
 def quantize_rows(builder: Builder, x: Value, batch: int, asymmetric: bool) -> Quantized:
     rows = builder.reshape(x, (batch, -1))
-    if not asymmetric:
-        top = builder.map(
-            lambda e: where(e > 0, e, 127), builder.reduce("max", builder.map(abs, rows), [1])
-        )
-        stored = builder.map(
-            lambda e, gain: saturate(round_to_int(e * gain), "int8", 0, (-127, 127)),
-            rows,
-            builder.map(lambda e: 127 / e, top),
-        )
-        return Quantized(stored, builder.map(lambda e: e / 127, top), None)
-    extremes = builder.reduce("min", rows, [1]), builder.reduce("max", rows, [1])
-    scale, zero = (
-        builder.map(lambda low, high: _range_parameters(low, high)[which], *extremes)
-        for which in (0, 1)
-    )
-    stored = builder.map(
-        lambda e, gain, z: saturate(round_to_int(e * gain) + z, "int8"),
-        rows,
-        builder.map(lambda e: 1 / e, scale),
-        zero,
-    )
-    return Quantized(stored, scale, zero)
+    return _asymmetric(builder, rows) if asymmetric else _symmetric(builder, rows)
 
 
-def _range_parameters(low: Element, high: Element) -> tuple[Element, Element]:
+def _symmetric(builder: Builder, rows: Value) -> Quantized:
+    def quantize(e: Element, gain: Element) -> Element:
+        return saturate(round_to_int(e * gain), "int8", 0, (-127, 127))
+
+    largest = builder.reduce("max", builder.map(abs, rows), [1])
+    # A row of zeros gets the scale 1.
+    top = builder.map(lambda e: where(e > 0, e, 127), largest)
+    stored = builder.map(quantize, rows, builder.map(lambda e: 127 / e, top))
+    return Quantized(stored, builder.map(lambda e: e / 127, top), None)
+
+
+def _asymmetric(builder: Builder, rows: Value) -> Quantized:
+    def quantize(e: Element, gain: Element, zero: Element) -> Element:
+        return saturate(round_to_int(e * gain) + zero, "int8")
+
+    lowest = builder.reduce("min", rows, [1])
+    highest = builder.reduce("max", rows, [1])
+    scale = builder.map(lambda low, high: _range(low, high).scale, lowest, highest)
+    zero = builder.map(lambda low, high: _range(low, high).zero, lowest, highest)
+    gains = builder.map(lambda e: 1 / e, scale)
+    return Quantized(builder.map(quantize, rows, gains, zero), scale, zero)
+
+
+def _range(low: Element, high: Element) -> _Range:
+    """The quantization that covers two numbers and zero."""
     low, high = minimum(low, 0), maximum(high, 0)
     is_flat = low.equals(high)
     scale = where(is_flat, 1, (high - low).astype("float64") / 255)
-    low, high = low.astype("float64"), high.astype("float64")
+    low_steps = low.astype("float64") / scale
+    high_steps = high.astype("float64") / scale
     # The zero point is derived from whichever end loses less precision.
-    zero = where(
-        128 + abs(low / scale) < 127 + abs(high / scale), -128 - low / scale, 127 - high / scale
-    )
-    return scale.astype("float32"), where(is_flat, 0, round_to_int(zero.clamp(-128, 127)))
+    from_low = 128 + abs(low_steps) < 127 + abs(high_steps)
+    zero = where(from_low, -128 - low_steps, 127 - high_steps)
+    return _Range(scale.astype("float32"), where(is_flat, 0, round_to_int(zero.clamp(-128, 127))))
 
 
 def signed(builder: Builder, weights: Value) -> Value:
     """Old converters labelled symmetric int8 weights uint8."""
-    return builder.constant(constant(weights).view(np.int8))
+    if weights.dtype == "int8":
+        return weights
+    return builder.map(lambda e: e.view("int8"), weights)
 
 
-def weighted_sums(builder: Builder, layer: Layer, x: Quantized, weights: Value) -> Value:
-    """sum((x - zero) * weights) as int32, in the layer's shape."""
-    sums = layer.accumulate(builder, x.stored, weights)
-    if x.zero is None:
-        return sums
-    taps = constant(weights).astype(np.int32)
-    shape = (layer.y.taps, layer.x.taps, layer.filters)
-    taps = (
-        taps.reshape(shape)
-        if layer.groups is None
-        else taps.reshape(layer.filters, *shape[:2], -1).sum(3).transpose(1, 2, 0)
-    )
-    # Padding is left out of the sums, so the zero point's share depends on which taps lie inside.
-    (row_masks, rows), (column_masks, columns) = _tap_masks(layer.y), _tap_masks(layer.x)
-    shares = np.einsum("ai,bj,ijn->abn", row_masks, column_masks, taps).astype(np.int32)
-    place = table_access([rows * shares[0].size, columns * layer.filters])
-    return builder.sample(
-        lambda total, zero, share: total - zero * share,
-        layer.shape,
-        (
-            sums,
-            Access((sums.size // layer.batch, layer.x.output * layer.filters, layer.filters, 1)),
-        ),
-        (x.zero, Access((1, 0, 0, 0))),
-        (builder.constant(shares), Access((0, *place.strides, 1), place.offset)),
-    )
+# LiteRT's kernels differ in the order of the two multiplications.
+def scales_first(total: Element, weight_scale: Element, row_scale: Element) -> Element:
+    return total * (weight_scale * row_scale)
 
 
-def _tap_masks(axis: Sweep) -> tuple[Array, Array]:
-    """The distinct patterns of taps inside the input, and the pattern of each output."""
-    ranges, which = np.unique(np.stack(tap_ranges(axis), 1), axis=0, return_inverse=True)
-    taps = np.arange(axis.taps)
-    return ((taps >= ranges[:, :1]) & (taps < ranges[:, 1:])).astype(np.int32), which.reshape(-1)
+def sum_first(total: Element, weight_scale: Element, row_scale: Element) -> Element:
+    return total * weight_scale * row_scale
 
 
 def scaled_sums(
@@ -110,26 +108,69 @@ def scaled_sums(
     x: Quantized,
     weights: Value,
     weight_scales: Array,
-    scale: Callable[[Element, Element, Element], Element] = lambda total, weight, row: (
-        total * (weight * row)
-    ),
+    scaling: Scaling = scales_first,
 ) -> Value:
-    """The float32 sums. LiteRT's kernels differ in the order of the two multiplications, which `scale` gives."""
-    sums = weighted_sums(builder, layer, x, signed(builder, weights))
+    """The float32 sums, in the layer's shape."""
+
+    def real(total: Element, weight_scale: Element, row_scale: Element) -> Element:
+        return scaling(total.astype("float32"), weight_scale, row_scale)
+
+    weights = signed(builder, weights)
+    sums = layer.accumulate(builder, x.stored, weights)
+    if x.zero is not None:
+        sums = _subtract_zero(builder, layer, sums, x.zero, weights)
     row_scales = builder.reshape(x.scale, (-1, 1, 1, 1))
-    return builder.map(
-        lambda total, w, r: scale(total.astype("float32"), w, r),
-        sums,
-        builder.constant(weight_scales),
-        row_scales,
-    )
+    return builder.map(real, sums, builder.constant(weight_scales), row_scales)
 
 
-def add_bias(
-    builder: Builder, sums: Value, bias: Value | None, activation: Callable[[Element], Element]
+def finish(builder: Builder, node: Node, sums: Value, bias: Value | None) -> Value:
+    """Add the bias, and clamp to the bounds of the fused activation."""
+    bounds = scales.activation_bounds(node)
+    return add_bias(builder, sums, float_bias(builder, bias), lambda e: e.clamp(*bounds))
+
+
+def _subtract_zero(
+    builder: Builder, layer: Layer, sums: Value, zero: Value, weights: Value
 ) -> Value:
-    if bias is None:
-        return builder.map(activation, sums)
-    return builder.map(
-        lambda total, b: activation(total + b), sums, builder.reshape(bias, sums.shape[-1:])
+    """From sum(x * weights) to sum((x - zero) * weights).
+
+    Padding is left out of the sums, so the zero point's share depends on which taps lie inside.
+    """
+    row_masks, row_patterns = _tap_masks(layer.y)
+    column_masks, column_patterns = _tap_masks(layer.x)
+    by_row = _masked_sums(builder, row_masks, _tap_totals(builder, layer, weights), axis=0)
+    shares = _masked_sums(builder, column_masks, by_row, axis=1)
+    row_stride, column_stride, _ = dense_strides(shares.shape)
+    place = table_access([row_patterns * row_stride, column_patterns * column_stride])
+    return builder.sample(
+        lambda total, zero_point, share: total - zero_point * share,
+        layer.shape,
+        (sums, Access(dense_strides(layer.shape))),
+        (zero, Access((1, 0, 0, 0))),
+        (shares, Access((0, *place.strides, 1), place.offset)),
     )
+
+
+def _tap_totals(builder: Builder, layer: Layer, weights: Value) -> Value:
+    """The weights summed over their channels, as int32 [height, width, filters]."""
+    wide = builder.map(lambda e: e.astype("int32"), builder.reshape(weights, layer.weights_shape))
+    if layer.groups is None:
+        return builder.reshape(wide, wide.shape[1:])
+    return builder.transpose(builder.reduce("sum", wide, [3], keep_dims=False), (1, 2, 0))
+
+
+def _masked_sums(builder: Builder, masks: Array, totals: Value, axis: int) -> Value:
+    """Replace an axis of taps by one with the sum under each of the [patterns, taps] masks."""
+    leading, trailing = totals.shape[:axis], totals.shape[axis + 1 :]
+    spread = builder.reshape(totals, (*leading, 1, *totals.shape[axis:]))
+    aligned = builder.constant(masks.reshape(masks.shape + (1,) * len(trailing)))
+    terms = builder.map(operator.mul, spread, aligned)
+    return builder.reduce("sum", terms, [axis + 1], keep_dims=False)
+
+
+def _tap_masks(axis: Sweep) -> tuple[Array, Array]:
+    """The distinct patterns of taps inside the input, and the pattern of each output."""
+    ranges, patterns = np.unique(np.stack(tap_ranges(axis), 1), axis=0, return_inverse=True)
+    first, stop = ranges[:, :1], ranges[:, 1:]
+    taps = np.arange(axis.taps)
+    return ((taps >= first) & (taps < stop)).astype(np.int32), patterns.reshape(-1)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError
+from tvm_tflite_ext.convert.ops.layers.window import make_sweep, padding_after
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.primitives import Sweep
 
@@ -20,14 +21,8 @@ def window_attributes(rows: Sweep, columns: Sweep) -> dict[str, tuple[int, ...]]
     return {
         "strides": (_stride(rows), _stride(columns)),
         "dilation": (rows.dilation, columns.dilation),
-        "padding": (rows.before, columns.before, _padding_after(rows), _padding_after(columns)),
+        "padding": (rows.before, columns.before, padding_after(rows), padding_after(columns)),
     }
-
-
-def _padding_after(axis: Sweep) -> int:
-    if not axis.output:
-        return 0
-    return max(axis.span(axis.output) - axis.before - axis.size, 0)
 
 
 def _stride(axis: Sweep) -> int:
@@ -52,8 +47,6 @@ def padded_sweeps(
             raise DeclinedError("its padding is negative")
         reach = (taps[axis] - 1) * dilation[axis] + 1
         output = max((before + size + after - reach) // strides[axis] + 1, 0)
-        stride = strides[axis] if output > 1 else 1
-        spacing = dilation[axis] if taps[axis] > 1 else 1
-        return Sweep(size, output, taps[axis], stride, spacing, before)
+        return make_sweep(size, output, taps[axis], strides[axis], dilation[axis], before)
 
     return along(0), along(1)

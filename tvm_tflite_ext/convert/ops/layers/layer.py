@@ -1,29 +1,60 @@
-"""What convolutions and matrix products share: a weighted sum, in float, integer or dynamic-range arithmetic."""
+"""What convolutions and matrix products share: a weighted sum under a sliding window."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
-from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import Node, require
+from tvm_tflite_ext.convert.node import require
+from tvm_tflite_ext.convert.ops.layers import pieces
+from tvm_tflite_ext.convert.ops.layers.pieces import Piece
 from tvm_tflite_ext.convert.quant import scales
-from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import rescale
-from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, Sweep
+from tvm_tflite_ext.ir.formula import Element
+from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, Filter, Sweep
 
 ACTIVATION_TYPES = ("float32", *dtypes.QUANTIZED)
+ALL = slice(None)
 # This many products of bytes cannot overflow int32.
 _DEEPEST_BYTE_SUM = 1 << 16
 
 
 @dataclass(frozen=True)
+class Arithmetic:
+    """What a sum of integers subtracts from its operands, and what becomes of it afterwards."""
+
+    input_zero: int = 0
+    weight_zero: int = 0
+    # int32 sums are multiplied by these, one for each filter, as LiteRT does it.
+    real_scales: Array | None = None
+    # A promise that the rounding of negative results cannot show.
+    rectified: bool = False
+
+    def rescaling(self, builder: Builder) -> list[Value]:
+        """The multipliers and the shifts, if there are any."""
+        if self.real_scales is None:
+            return []
+        return [builder.constant(part) for part in scales.fixed_point(self.real_scales)]
+
+    def rescaled(self, builder: Builder, sums: Value) -> Value:
+        if self.real_scales is None:
+            return sums
+        return builder.map(rescale, sums, *self.rescaling(builder))
+
+
+PLAIN = Arithmetic()
+
+
+@dataclass(frozen=True)
 class Layer:
-    """The geometry of a weighted sum. `groups` is None for a depthwise one, whose weights lack the first axis."""
+    """The geometry of a weighted sum. `groups` is None for a depthwise one.
+
+    Operands count only by their order of elements, which `input_shape` and `weights_shape` give.
+    """
 
     batch: int
     y: Sweep
@@ -40,162 +71,105 @@ class Layer:
     def shape(self) -> Shape:
         return self.batch, self.y.output, self.x.output, self.filters
 
+    @property
+    def input_shape(self) -> Shape:
+        return self.batch, self.y.size, self.x.size, self.channels
+
+    @property
+    def weights_shape(self) -> Shape:
+        if self.groups is None:
+            return 1, self.y.taps, self.x.taps, self.filters
+        return self.filters, self.y.taps, self.x.taps, self.channels // self.groups
+
     def accumulate(
         self,
         builder: Builder,
         x: Value,
         weights: Value,
         bias: Value | None = None,
-        zeros: tuple[int, int] = (0, 0),
-        real_scales: Array | None = None,
-        rectified: bool = False,
+        arithmetic: Arithmetic = PLAIN,
     ) -> Value:
-        """The sums, in the bias's type. int32 sums are multiplied by `real_scales`, if given, as LiteRT does it."""
+        """The sums, in the bias's type. Without a bias they are float32 or int32."""
         if bias is None:
-            bias = builder.constant(
-                np.zeros(self.filters), "float32" if x.dtype == "float32" else "int32"
-            )
-        require(
-            bias.size == self.filters,
-            f"bias {bias.name!r} must hold {self.filters} values, but has {bias.size}",
-        )
-        rescaling = (
-            []
-            if real_scales is None
-            else list(map(builder.constant, scales.fixed_point(real_scales)))
-        )
-        is_wide = (x.dtype, weights.dtype, zeros) == ("int16", "int8", (0, 0))
-        if (
-            is_wide
-            and weights.data is not None
-            and weights.size <= self.filters * _DEEPEST_BYTE_SUM
-        ):
-            sums = self._by_bytes(builder, x, weights, bias)
-            return builder.map(rescale, sums, *rescaling) if rescaling else sums
+            dtype = "float32" if x.dtype == "float32" else "int32"
+            bias = builder.constant(np.zeros(self.filters), dtype)
+        bias = checked_bias(builder, bias, self.filters)
+        rows, columns = self._pieces()
+        if rows != [pieces.whole(self.y)] or columns != [pieces.whole(self.x)]:
+            bands = []
+            for row in rows:
+                parts = [
+                    self._accumulate_piece(builder, x, weights, bias, arithmetic, row, column)
+                    for column in columns
+                ]
+                bands.append(builder.concatenate(parts, 2))
+            return builder.concatenate(bands, 1)
+        if self._splits_into_bytes(x, weights, arithmetic):
+            return arithmetic.rescaled(builder, self._by_bytes(builder, x, weights, bias))
         in_order = builder.keeps_order(x)
         if in_order and (bias.data is None or bias.data.any()):
-            return builder.map(
-                operator.add, self.accumulate(builder, x, weights), builder.reshape(bias, (-1,))
-            )
-        fields = (
-            self.batch,
-            self.y,
-            self.x,
-            self.channels,
-            *zeros,
-            bool(rescaling),
-            rectified,
-            in_order,
-        )
-        primitive = (
-            Depthwise(*fields)
-            if self.groups is None
-            else Convolution(*fields, self.filters, self.groups)
-        )
-        return builder.emit(primitive, [x, weights, bias, *rescaling], self.shape, bias.dtype)
+            # LiteRT adds the bias last.
+            return builder.map(operator.add, self.accumulate(builder, x, weights), bias)
+        operands = [x, weights, bias, *arithmetic.rescaling(builder)]
+        return builder.emit(self._primitive(arithmetic, in_order), operands, self.shape, bias.dtype)
+
+    def _primitive(self, arithmetic: Arithmetic, in_order: bool) -> Filter:
+        window = (self.batch, self.y, self.x, self.channels)
+        zeros = (arithmetic.input_zero, arithmetic.weight_zero)
+        rounding = (arithmetic.real_scales is not None, arithmetic.rectified, in_order)
+        if self.groups is None:
+            return Depthwise(*window, *zeros, *rounding)
+        return Convolution(*window, *zeros, *rounding, self.filters, self.groups)
+
+    def _pieces(self) -> tuple[list[Piece], list[Piece]]:
+        """Dead taps go first. What is still large is then cut into pieces without padding."""
+        row, column = pieces.live_piece(self.y), pieces.live_piece(self.x)
+        has_dead_taps = (row.sweep, column.sweep) != (self.y, self.x)
+        if has_dead_taps or 0 in self.shape or not pieces.is_large(self.y, self.x, self.channels):
+            return [row], [column]
+        return pieces.unpadded_pieces(self.y), pieces.unpadded_pieces(self.x)
+
+    def _accumulate_piece(
+        self,
+        builder: Builder,
+        x: Value,
+        weights: Value,
+        bias: Value,
+        arithmetic: Arithmetic,
+        row: Piece,
+        column: Piece,
+    ) -> Value:
+        part = replace(self, y=row.sweep, x=column.sweep)
+        if row.is_dead or column.is_dead:
+            return builder.broadcast_to(arithmetic.rescaled(builder, bias), part.shape)
+        image = builder.reshape(x, self.input_shape)
+        taps = builder.reshape(weights, self.weights_shape)
+        image = builder.slice(image, ALL, row.inputs, column.inputs)
+        taps = builder.slice(taps, ALL, row.taps, column.taps)
+        return part.accumulate(builder, image, taps, bias, arithmetic)
+
+    def _splits_into_bytes(self, x: Value, weights: Value, arithmetic: Arithmetic) -> bool:
+        is_wide = x.dtype == "int16" and weights.dtype == "int8"
+        has_zeros = arithmetic.input_zero or arithmetic.weight_zero
+        is_shallow = weights.size <= self.filters * _DEEPEST_BYTE_SUM
+        return is_wide and not has_zeros and is_shallow and weights.data is not None
 
     def _by_bytes(self, builder: Builder, x: Value, weights: Value, bias: Value) -> Value:
         """The high and low bytes of a 16-bit input go through the 8-bit kernels apart."""
-        high = self.accumulate(builder, builder.map(lambda e: (e >> 8).astype("int8"), x), weights)
-        centered = builder.map(lambda e: (e ^ 128).astype("int8"), x)
-        low = self.accumulate(builder, centered, weights, zeros=(-128, 0))
-        return builder.map(
-            lambda upper, lower, b: (upper.astype(bias.dtype) << 8) + lower.astype(bias.dtype) + b,
-            high,
-            low,
-            builder.reshape(bias, (-1,)),
-        )
+
+        def join(high: Element, low: Element, offset: Element) -> Element:
+            return (high.astype(bias.dtype) << 8) + low.astype(bias.dtype) + offset
+
+        high_bytes = builder.map(lambda e: (e >> 8).astype("int8"), x)
+        high_sums = self.accumulate(builder, high_bytes, weights)
+        # The low byte is unsigned. Flipping its top bit makes it an int8 with a zero point.
+        low_bytes = builder.map(lambda e: (e ^ 128).astype("int8"), x)
+        low_sums = self.accumulate(builder, low_bytes, weights, None, Arithmetic(input_zero=-128))
+        return builder.map(join, high_sums, low_sums, bias)
 
 
-def is_hybrid(x: Value, weights: Value) -> bool:
-    return x.dtype == "float32" and weights.dtype in dtypes.BYTES
-
-
-def widened(builder: Builder, value: Value) -> Value:
-    """Weights or a bias in float32, where the file holds float16."""
-    if value.dtype != "float16":
-        return value
-    return elementwise.astype(builder, value, dtype="float32")
-
-
-def float_bias(builder: Builder, bias: Value | None) -> Value | None:
-    bias = None if bias is None else widened(builder, bias)
-    require(bias is None or bias.dtype == "float32", "its bias must be float32, like its input")
-    return bias
-
-
-def float_weights(builder: Builder, node: Node, weights: Value) -> Value:
-    wide, output = widened(builder, weights), node.output.type
-    message = f"float32 input does not go with {weights.type} weights and {output} output"
-    require(wide.dtype == output == "float32", message)
-    return wide
-
-
-def finish_float_layer(builder: Builder, node: Node, sums: Value, bias: Value | None) -> Value:
-    """Add the bias along the last axis, and apply the fused activation."""
-    bias, filters = float_bias(builder, bias), sums.shape[-1]
-    if bias is not None:
-        message = f"bias {bias.name!r} must hold {filters} values, but has {bias.size}"
-        require(bias.size == filters, message)
-        sums = elementwise.add(builder, sums, builder.reshape(bias, (filters,)))
-    return elementwise.activate(builder, sums, scales.activation_bounds(node))
-
-
-def float_layer(
-    builder: Builder, node: Node, layer: Layer, x: Value, weights: Value, bias: Value | None
-) -> Value:
-    sums = layer.accumulate(builder, x, float_weights(builder, node, weights))
-    return finish_float_layer(builder, node, sums, bias)
-
-
-def integer_bias(
-    builder: Builder, node: Node, filters: int, x: Value, weights: Value, bias: Value | None
-) -> Value:
-    """The bias, or zeros, in the type of LiteRT's accumulator."""
-    if weights.dtype not in (("uint8",) if x.dtype == "uint8" else ("int8", x.dtype)):
-        raise UnsupportedModelError(f"{x.type} input does not go with {weights.type} weights")
-    require(
-        node.output.type in dtypes.QUANTIZED,
-        f"its output must be quantized too, but is {node.output.type}",
-    )
-    allowed = dtypes.INDICES if x.dtype == "int16" else ("int32",)
-    if bias is None:
-        narrow = dtypes.type_name(node.option("quantized_bias_type")) == "int32"
-        return builder.constant(np.zeros(filters), "int32" if narrow else allowed[-1])
-    require(
-        bias.dtype in allowed,
-        f"bias {bias.name!r} must be {' or '.join(allowed)}, but is {bias.type}",
-    )
-    return bias
-
-
-def quantized_convolution(
-    builder: Builder,
-    node: Node,
-    layer: Layer,
-    x: Value,
-    weights: Value,
-    bias: Value | None,
-    weight_scales: tuple[Array, int],
-) -> Value:
-    source, result, bounds = (
-        scales.affine(x),
-        scales.affine(node.output),
-        scales.activation_bounds(node),
-    )
-    bias = integer_bias(builder, node, layer.filters, x, weights, bias)
-    factors, weight_zero = weight_scales
-    real_scales = factors.astype(np.float64) * float(source.scale) / float(result.scale)
-    zeros = (
-        source.zero,
-        weight_zero * (x.dtype == "uint8"),
-    )  # The signed kernels ignore the weights' zero point.
-    if bias.dtype == "int64":
-        sums = layer.accumulate(builder, x, weights, bias, zeros)
-        rescaling = map(builder.constant, scales.fixed_point(real_scales))
-        return builder.map(
-            lambda *args: result.store(scales.rescale_wide(*args), bounds), sums, *rescaling
-        )
-    rectified = result.stored_bounds(bounds)[0] >= result.zero
-    sums = layer.accumulate(builder, x, weights, bias, zeros, real_scales, rectified)
-    return builder.map(lambda e: result.store(e, bounds), sums)
+def checked_bias(builder: Builder, bias: Value, filters: int) -> Value:
+    """As a vector."""
+    message = f"bias {bias.name!r} must hold {filters} values, but has {bias.size}"
+    require(bias.size == filters, message)
+    return builder.reshape(bias, (filters,))

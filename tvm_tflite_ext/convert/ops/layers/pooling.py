@@ -9,7 +9,7 @@ import numpy as np
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require_rank, require_same_type
-from tvm_tflite_ext.convert.ops.layers import images
+from tvm_tflite_ext.convert.ops.layers import images, pieces
 from tvm_tflite_ext.convert.ops.layers.window import sweeps, tap_ranges
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
@@ -27,20 +27,32 @@ _UNROLLED_TAPS = 4
 
 
 def _sweeps(node: Node) -> tuple[Sweep, Sweep]:
-    require_rank(node.input(0), 4)
-    require_same_type(node.input(0), node.output)
-    return sweeps(
-        node, node.input(0).shape[1:3], (node.option("filter_height"), node.option("filter_width"))
-    )
+    x = node.input(0)
+    require_rank(x, 4)
+    require_same_type(x, node.output)
+    taps = (node.option("filter_height"), node.option("filter_width"))
+    rows, columns = sweeps(node, x.shape[1:3], taps)
+    return _without_dead_taps(rows), _without_dead_taps(columns)
+
+
+def _without_dead_taps(axis: Sweep) -> Sweep:
+    """The first window of a pooling always reaches the first input, so no input is cut off."""
+    return pieces.live_piece(axis).sweep._replace(size=axis.size)
+
+
+def _is_global(axis: Sweep) -> bool:
+    return axis.output == 1 and axis.taps - axis.before >= axis.size
 
 
 def _pool(builder: Builder, kind: str, x: Value, rows: Sweep, columns: Sweep) -> Value:
-    shape = (x.shape[0], rows.output, columns.output, x.shape[3])
+    """The "max" or the "sum" of each window."""
+    batch, _, _, channels = x.shape
+    shape = (batch, rows.output, columns.output, channels)
     dtype = "int32" if kind == "sum" and x.dtype != "float32" else x.dtype
-    if all(axis.output == 1 and axis.taps - axis.before >= axis.size for axis in (rows, columns)):
+    if _is_global(rows) and _is_global(columns):
         return builder.reduce(kind, builder.map(lambda e: e.astype(dtype), x), (1, 2))
     if rows.is_padded or columns.is_padded or rows.taps * columns.taps > _UNROLLED_TAPS:
-        return builder.emit(Pool(x.shape[0], rows, columns, x.shape[3], kind), [x], shape, dtype)
+        return builder.emit(Pool(batch, rows, columns, channels, kind), [x], shape, dtype)
 
     def combine(*taps: Element) -> Element:
         if kind == "max":
@@ -49,21 +61,18 @@ def _pool(builder: Builder, kind: str, x: Value, rows: Sweep, columns: Sweep) ->
 
     image, row, pixel, _ = dense_strides(x.shape)
     strides = (image, row * rows.stride, pixel * columns.stride, 1)
-    taps = itertools.product(range(rows.taps), range(columns.taps))
-    return builder.sample(
-        combine, shape, *((x, Access(strides, i * row + j * pixel)) for i, j in taps)
-    )
+    places = itertools.product(range(rows.taps), range(columns.taps))
+    reads = [(x, Access(strides, down * row + across * pixel)) for down, across in places]
+    return builder.sample(combine, shape, *reads)
 
 
-def _counts(builder: Builder, axis: Sweep, trailing_axes: int) -> Value:
-    """How many taps of each window lie inside the input."""
+def _counts(builder: Builder, axis: Sweep, shape: tuple[int, ...]) -> Value:
+    """How many taps of each window lie inside the input: one number if that is always the same."""
     first, stop = tap_ranges(axis)
     counts = (stop - first).astype(np.int32)
-    return builder.constant(
-        counts[0]
-        if counts.size and (counts == counts[0]).all()
-        else counts.reshape(-1, *[1] * trailing_axes)
-    )
+    if counts.size and (counts == counts[0]).all():
+        return builder.constant(counts[0])
+    return builder.constant(counts.reshape(shape))
 
 
 def _averaged(
@@ -75,7 +84,8 @@ def _averaged(
 ) -> Value:
     """`finish` takes a window's sum, and the number of its taps that lie inside the input."""
     total = _pool(builder, "sum", x, rows, columns)
-    heights, widths = _counts(builder, rows, 2), _counts(builder, columns, 1)
+    heights = _counts(builder, rows, (rows.output, 1, 1))
+    widths = _counts(builder, columns, (columns.output, 1))
     return builder.map(lambda s, height, width: finish(s, height * width), total, heights, widths)
 
 
@@ -119,11 +129,9 @@ def _pooled(builder: Builder, node: Node, operation: Standard) -> Value:
 
 def _bounds(node: Node) -> scales.Bounds:
     bounds = scales.activation_bounds(node)
-    return (
-        scales.affine(node.output).stored_bounds(bounds)
-        if scales.is_quantized(node.output)
-        else bounds
-    )
+    if scales.is_quantized(node.output):
+        return scales.affine(node.output).stored_bounds(bounds)
+    return bounds
 
 
 @builtin("MAX_POOL_2D", inputs=1, types=_TYPES)
@@ -140,26 +148,23 @@ def average_pool(builder: Builder, node: Node) -> Value:
     if x.dtype == "float32":
         return _pooled(builder, node, _FLOAT_AVERAGE)
     rows, columns = _sweeps(node)
-    # float32 divides whole numbers below 2**24 exactly enough to truncate, and has vector instructions for it.
-    dtype = (
-        "float32" if rows.taps * columns.taps << 8 * dtypes.item_size(x.dtype) < 2**24 else "int32"
-    )
+    # float32 has vector instructions to divide, and below 2**24 is exact enough to truncate.
+    largest_sum = rows.taps * columns.taps << 8 * dtypes.item_size(x.dtype)
+    dtype = "float32" if largest_sum < 2**24 else "int32"
 
-    def rounded(total: Element, count: Element) -> Element:
-        biased = where(total > 0, total + (count >> 1), total - (count >> 1))
-        return saturate(
-            (biased.astype(dtype) / count.astype(dtype)).astype("int32"), x.dtype
-        ).clamp(*_bounds(node))
+    def rounded_mean(total: Element, count: Element) -> Element:
+        half = count >> 1
+        biased = where(total > 0, total + half, total - half)
+        mean = (biased.astype(dtype) / count.astype(dtype)).astype("int32")
+        return saturate(mean, x.dtype).clamp(*_bounds(node))
 
-    return _averaged(builder, x, rows, columns, rounded)
+    return _averaged(builder, x, rows, columns, rounded_mean)
 
 
 @builtin("L2_POOL_2D", inputs=1, types=("float32",))
 def l2_pool(builder: Builder, node: Node) -> Value:
+    def root_of_mean(total: Element, count: Element) -> Element:
+        return (total / count.astype("float32")).call("sqrt").clamp(*_bounds(node))
+
     squares = builder.map(lambda e: e * e, node.input(0))
-    return _averaged(
-        builder,
-        squares,
-        *_sweeps(node),
-        lambda total, n: (total / n.astype("float32")).call("sqrt").clamp(*_bounds(node)),
-    )
+    return _averaged(builder, squares, *_sweeps(node), root_of_mean)

@@ -1,210 +1,209 @@
-"""Transposed convolution, as an ordinary one that computes every phase of the stride, then interleaves them."""
+"""Transposed convolution: an ordinary one computes every phase of the stride, then they interleave.
 
-import dataclasses
+An output's phase is its position modulo the stride. Only every stride-th tap reaches one phase, so
+each phase is a small convolution of its own, and all of them become the filters of one layer.
+"""
+
 import math
 import struct
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.convert.builder import Builder, positions
 from tvm_tflite_ext.convert.node import Node, integers, require, require_rank
-from tvm_tflite_ext.convert.ops.layers import hybrid
-from tvm_tflite_ext.convert.ops.layers.layer import (
-    ACTIVATION_TYPES,
-    Layer,
-    float_bias,
-    float_layer,
-    is_hybrid,
-    quantized_convolution,
-)
-from tvm_tflite_ext.convert.ops.layers.window import SAME, VALID, sweep
+from tvm_tflite_ext.convert.ops.layers import floats, hybrid, integer
+from tvm_tflite_ext.convert.ops.layers.layer import ACTIVATION_TYPES, ALL, Layer, checked_bias
+from tvm_tflite_ext.convert.ops.layers.window import SAME, VALID, padding_after, sweep
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides, table_access
+from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.ir.primitives import Sweep
 from tvm_tflite_ext.model.check import check_shape
 
-# Without fusion, as under TVM's default pipeline, every term of a faithful dynamic-range layer is stored.
+# Without fusion, as under TVM's default pipeline, all terms of a faithful layer are stored.
 _MOST_TERMS = 1 << 25
+# MediaPipe's options are a C struct: the padding, and the strides of the width and the height.
+_MEDIAPIPE_OPTIONS = struct.Struct("<3i")
+_MEDIAPIPE_SAME = 1
+
+
+class _Axis(NamedTuple):
+    """Output `i` is phase `phases[i]` of window `windows[i]` of the sweep."""
+
+    sweep: Sweep
+    phase_count: int
+    windows: Array
+    phases: Array
+
+
+class _Operands(NamedTuple):
+    x: Value
+    weights: Value
+    bias: Value | None
 
 
 @builtin("TRANSPOSE_CONV", inputs=(3, 4), types=ACTIVATION_TYPES, typed_input=2)
 def transpose_conv(builder: Builder, node: Node) -> Value:
-    shape, strides = (
-        tuple(integers(node.input(0))),
-        (node.option("stride_h"), node.option("stride_w")),
-    )
-    return _transposed(
-        builder,
-        node,
-        node.input(2),
-        node.input(1),
-        node.optional(3),
-        shape,
-        strides,
-        node.option("padding"),
-    )
+    operands = _Operands(node.input(2), node.input(1), node.optional(3))
+    shape = tuple(integers(node.input(0)))
+    strides = (node.option("stride_h"), node.option("stride_w"))
+    return _transposed(builder, node, operands, shape, strides, node.option("padding"))
 
 
 @converter("Convolution2DTransposeBias", inputs=3, outputs=1, types=("float32",), relay=False)
 def transpose_conv_bias(builder: Builder, node: Node) -> Value:
-    """MediaPipe's form. Its options are a C struct: padding (1 is SAME, 2 is VALID), width stride, height stride."""
+    """MediaPipe's form, which derives the output's shape."""
     x, weights, bias = node.inputs
     require_rank(x, 4)
     require_rank(weights, 4)
-    require(len(node.custom_data) >= 12, "its custom options are cut short")
-    kind, stride_w, stride_h = struct.unpack_from("<3i", node.custom_data)
-    sizes = []
-    for size, taps, stride in zip(
-        x.shape[1:3], weights.shape[1:3], (stride_h, stride_w), strict=True
-    ):
+    require(len(node.custom_data) >= _MEDIAPIPE_OPTIONS.size, "its custom options are cut short")
+    kind, stride_w, stride_h = _MEDIAPIPE_OPTIONS.unpack_from(node.custom_data)
+    padding = SAME if kind == _MEDIAPIPE_SAME else VALID
+
+    def output_size(size: int, taps: int, stride: int) -> int:
         require(stride > 0, f"its stride must be positive, but is {stride}")
-        sizes.append(
-            stride * (size - 1)
-            + taps
-            - (max(0, taps - (size - 1) % stride - 1) if kind == 1 else 0)
-        )
-    shape = (x.shape[0], *sizes, weights.shape[0])
-    return _transposed(
-        builder, node, x, weights, bias, shape, (stride_h, stride_w), SAME if kind == 1 else VALID
-    )
+        full = stride * (size - 1) + taps
+        if padding == VALID:
+            return full
+        return full - max(0, taps - (size - 1) % stride - 1)
+
+    strides = (stride_h, stride_w)
+    height, width = map(output_size, x.shape[1:3], weights.shape[1:3], strides)
+    shape = (x.shape[0], height, width, weights.shape[0])
+    return _transposed(builder, node, _Operands(x, weights, bias), shape, strides, padding)
 
 
 def _transposed(
     builder: Builder,
     node: Node,
-    x: Value,
-    weights: Value,
-    bias: Value | None,
+    operands: _Operands,
     shape: Shape,
     strides: Sequence[int],
     padding: int,
 ) -> Value:
+    x, weights, _ = operands
+    _check_shapes(x, weights, shape)
+    rows = _axis(x.shape[1], shape[1], weights.shape[1], strides[0], padding)
+    columns = _axis(x.shape[2], shape[2], weights.shape[2], strides[1], padding)
+    filters = weights.shape[0]
+    by_phase = _all_phases(builder, node, operands, rows, columns)
+    sweeps_shape = by_phase.shape[:3]
+    image, row, pixel, row_phase, column_phase, _ = dense_strides(
+        (*sweeps_shape, rows.phase_count, columns.phase_count, filters)
+    )
+    row_offsets = rows.windows * row + rows.phases * row_phase
+    column_offsets = columns.windows * pixel + columns.phases * column_phase
+    place = table_access([row_offsets, column_offsets])
+    return builder.view(by_phase, shape, Access((image, *place.strides, 1), place.offset))
+
+
+def _check_shapes(x: Value, weights: Value, shape: Shape) -> None:
     require_rank(x, 4)
     require_rank(weights, 4)
     check_shape(shape)
-    filters, channels = weights.shape[0], x.shape[3]
-    fits = (
-        len(shape) == 4
-        and min(shape) > 0
-        and (shape[0], shape[3], channels) == (x.shape[0], filters, weights.shape[3])
-    )
-    require(
-        fits,
-        f"input {list(x.shape)} and weights {list(weights.shape)} cannot give shape {list(shape)}",
-    )
-    axes, places = [], []
-    for size, output, taps, stride in zip(
-        x.shape[1:3], shape[1:3], weights.shape[1:3], strides, strict=True
-    ):
-        coarse, phase = np.divmod(
-            positions(output).astype(np.int64) + sweep(output, taps, stride, 1, padding).before,
-            stride,
-        )
-        count, skipped = -(-taps // stride), min(int(coarse[0]), -(-taps // stride) - 1)
-        axes.append(Sweep(size, int(coarse[-1]) + 1 - skipped, count, before=count - 1 - skipped))
-        places.append((coarse - skipped, phase))
-    (rows, columns), phases = axes, strides[0] * strides[1]
-    layer = Layer(x.shape[0], rows, columns, channels, phases * filters)
-    factors, zero = (
-        scales.channel_scales(weights, 0)
-        if weights.dtype in ("int8", "uint8")
-        else (np.ones(filters), 0)
-    )
-    kernel = _phase_weights(
-        builder, weights, (rows.taps, columns.taps), strides, zero if x.dtype == "uint8" else 0
-    )
-    bias = (
-        None
-        if bias is None
-        else builder.reshape(
-            builder.broadcast_to(builder.reshape(bias, (filters,)), (phases, filters)), (-1,)
-        )
-    )
+    given = f"input {list(x.shape)} and weights {list(weights.shape)}"
+    message = f"{given} cannot give shape {list(shape)}"
+    require(len(shape) == 4 and min(shape) > 0 and x.shape[3] == weights.shape[3], message)
+    require(shape[0] == x.shape[0] and shape[3] == weights.shape[0], message)
+
+
+def _axis(size: int, output: int, taps: int, stride: int, padding: int) -> _Axis:
+    cropped = sweep(output, taps, stride, 1, padding).before
+    windows, phases = np.divmod(positions(output).astype(np.int64) + cropped, stride)
+    taps_per_phase = ceil_div(taps, stride)
+    # The first windows may give only outputs that are cropped.
+    skipped = min(int(windows[0]), taps_per_phase - 1)
+    count = int(windows[-1]) + 1 - skipped
+    phase_sweep = Sweep(size, count, taps_per_phase, before=taps_per_phase - 1 - skipped)
+    # No tap reaches the phases past the last one, so one of those stands for them all.
+    phase_count = min(stride, taps + 1)
+    return _Axis(phase_sweep, phase_count, windows - skipped, np.minimum(phases, taps))
+
+
+def _all_phases(
+    builder: Builder, node: Node, operands: _Operands, rows: _Axis, columns: _Axis
+) -> Value:
+    """The finished results, with [row phase, column phase, filter] as their channels."""
+    x, weights, bias = operands
+    filters = weights.shape[0]
+    phases = rows.phase_count * columns.phase_count
+    layer = Layer(x.shape[0], rows.sweep, columns.sweep, x.shape[3], phases * filters)
+    if bias is not None:
+        repeated = builder.broadcast_to(checked_bias(builder, bias, filters), (phases, filters))
+        bias = builder.reshape(repeated, (-1,))
+    if x.dtype == "float32" and not hybrid.is_hybrid(x, weights):
+        weights = floats.float_weights(builder, node, weights)
+        sums = layer.accumulate(builder, x, _phase_weights(builder, weights, rows, columns))
+        return floats.finish_float_layer(builder, node, sums, bias)
+    factors, zero = integer.convolution_scales(weights, 0)
+    factors = np.tile(factors, phases)
     if x.dtype != "float32":
-        result = quantized_convolution(
-            builder, node, layer, x, kernel, bias, (np.tile(factors, phases), zero)
+        kernel = _phase_weights(builder, weights, rows, columns, zero)
+        source = scales.affine(x)
+        return integer.fixed_point_layer(
+            builder, node, layer, x, kernel, bias, source, factors, zero
         )
-    elif is_hybrid(x, weights):
-        quantized = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
-        is_small = math.prod(layer.shape) * rows.taps * columns.taps * channels <= _MOST_TERMS
-        summed = _term_by_term if builder.is_faithful and is_small else hybrid.scaled_sums
-        sums = summed(builder, layer, quantized, kernel, np.tile(factors, phases))
-        result = hybrid.add_bias(
-            builder,
-            sums,
-            float_bias(builder, bias),
-            lambda e: e.clamp(*scales.activation_bounds(node)),
-        )
+    kernel = _phase_weights(builder, weights, rows, columns)
+    quantized = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
+    terms = math.prod(layer.shape) * math.prod(layer.weights_shape[1:])
+    if builder.is_faithful and terms <= _MOST_TERMS:
+        sums = _term_by_term(builder, layer, quantized, kernel, factors)
     else:
-        result = float_layer(builder, node, layer, x, kernel, bias)
-    (y, y_phase), (x_position, x_phase) = places
-    place = table_access(
-        [
-            y * columns.output * layer.filters + y_phase * strides[1] * filters,
-            x_position * layer.filters + x_phase * filters,
-        ]
-    )
-    return builder.view(
-        result, shape, Access((result.size // shape[0], *place.strides, 1), place.offset)
-    )
+        sums = hybrid.scaled_sums(builder, layer, quantized, kernel, factors)
+    return hybrid.finish(builder, node, sums, bias)
+
+
+def _phase_weights(
+    builder: Builder, weights: Value, rows: _Axis, columns: _Axis, zero: int = 0
+) -> Value:
+    """[row phase, column phase, filter] become the filters, and each phase's taps are reversed."""
+    filters, height, width, channels = weights.shape
+    row_split = (rows.sweep.taps, rows.phase_count)
+    column_split = (columns.sweep.taps, columns.phase_count)
+    after = (0, math.prod(row_split) - height, math.prod(column_split) - width, 0)
+    padded = builder.pad(weights, (0, 0, 0, 0), after, zero)
+    split = builder.reshape(padded, (filters, *row_split, *column_split, channels))
+    backward = slice(None, None, -1)
+    flipped = builder.slice(split, ALL, backward, ALL, backward)
+    phases_first = builder.transpose(flipped, (2, 4, 0, 1, 3, 5))
+    return builder.reshape(phases_first, (-1, rows.sweep.taps, columns.sweep.taps, channels))
 
 
 def _term_by_term(
     builder: Builder, layer: Layer, x: hybrid.Quantized, weights: Value, factors: Array
 ) -> Value:
     """LiteRT's dynamic-range kernel scales each product, and adds them in float."""
+
+    def term(e: Element, weight: Element, weight_scale: Element, row_scale: Element) -> Element:
+        return e * weight * weight_scale * row_scale
+
+    def centre(e: Element, zero: Element) -> Element:
+        return (e.astype("int32") - zero).astype("float32")
+
     assert x.zero is not None
-    rows, columns, depth = layer.y, layer.x, weights.size // layer.filters
-    centered = builder.map(
-        lambda e, zero: (e.astype("int32") - zero).astype("float32"), x.stored, x.zero
-    )
-    padded = builder.pad(
-        builder.reshape(centered, (layer.batch, rows.size, columns.size, layer.channels)),
-        (0, rows.before, columns.before, 0),
-        (
-            0,
-            *(max(axis.span(axis.output) - axis.before - axis.size, 0) for axis in (rows, columns)),
-            0,
-        ),
-    )
-    image, row, pixel, _ = dense_strides(padded.shape)
-    windows = builder.view(
-        padded,
-        (*layer.shape[:3], rows.taps, columns.taps * layer.channels),
-        Access((image, row, pixel, row, 1)),
-    )
-    taps = builder.transpose(
-        builder.reshape(hybrid.signed(builder, weights), (layer.filters, depth)), (1, 0)
-    )
-    row_scales = builder.broadcast_to(x.scale, (layer.batch, rows.output * columns.output))
-    terms = builder.map(
-        lambda e, w, factor, scale: e * w * factor * scale,
-        builder.reshape(windows, (-1, depth, 1)),
-        builder.map(lambda w: w.astype("float32"), taps),
-        builder.constant(factors),
-        builder.reshape(row_scales, (-1, 1, 1)),
-    )
+    windows = _windows(builder, layer, builder.map(centre, x.stored, x.zero))
+    matrix = builder.reshape(hybrid.signed(builder, weights), (layer.filters, -1))
+    columns = builder.map(lambda w: w.astype("float32"), builder.transpose(matrix, (1, 0)))
+    pixels = layer.y.output * layer.x.output
+    row_scales = builder.reshape(builder.broadcast_to(x.scale, (layer.batch, pixels)), (-1, 1, 1))
+    terms = builder.map(term, windows, columns, builder.constant(factors), row_scales)
     return builder.reshape(builder.reduce("sum", terms, [1]), layer.shape)
 
 
-def _phase_weights(
-    builder: Builder, weights: Value, taps: Shape, strides: Sequence[int], zero: int
-) -> Value:
-    """[row phase, column phase, filter] become the filters, and each phase's taps are reversed."""
-    filters, height, width, channels = weights.shape
-    padded = builder.pad(
-        weights,
-        (0, 0, 0, 0),
-        (0, taps[0] * strides[0] - height, taps[1] * strides[1] - width, 0),
-        zero,
-    )
-    split = builder.reshape(padded, (filters, taps[0], strides[0], taps[1], strides[1], channels))
-    whole, backward = slice(None), slice(None, None, -1)
-    ordered = builder.transpose(
-        builder.slice(split, whole, backward, whole, backward), (2, 4, 0, 1, 3, 5)
-    )
-    return dataclasses.replace(builder.reshape(ordered, (-1, *taps, channels)), name=weights.name)
+def _windows(builder: Builder, layer: Layer, x: Value) -> Value:
+    """[pixels, what the window of one covers, 1], for a layer without stride or dilation."""
+    rows, columns = layer.y, layer.x
+    before = (0, rows.before, columns.before, 0)
+    after = (0, padding_after(rows), padding_after(columns), 0)
+    padded = builder.pad(builder.reshape(x, layer.input_shape), before, after)
+    image, row, pixel, _ = dense_strides(padded.shape)
+    run = columns.taps * layer.channels
+    shape = (*layer.shape[:3], rows.taps, run)
+    windows = builder.view(padded, shape, Access((image, row, pixel, row, 1)))
+    return builder.reshape(windows, (-1, rows.taps * run, 1))

@@ -1,18 +1,61 @@
-"""Convolution in three dimensions, as one in two whose channels also hold the taps along the depth."""
+"""Convolution in three dimensions, as one in two whose channels also hold the depth's taps."""
 
 import math
 from collections.abc import Sequence
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import Node, constant, integers, require, require_rank
-from tvm_tflite_ext.convert.ops.layers.layer import Layer, float_layer
-from tvm_tflite_ext.convert.ops.layers.window import sweeps_along
+from tvm_tflite_ext.convert.node import Node, integers, require, require_rank
+from tvm_tflite_ext.convert.ops.layers import floats, pieces
+from tvm_tflite_ext.convert.ops.layers.layer import ALL, Layer
+from tvm_tflite_ext.convert.ops.layers.window import padding_after, sweeps_along
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides
+from tvm_tflite_ext.ir.formula import where
 from tvm_tflite_ext.ir.primitives import Sweep
 from tvm_tflite_ext.model.check import check_shape
+
+_DILATED_TYPES = (*dtypes.FLOATS, *dtypes.INTEGERS, "bool", "complex64", "complex128")
+
+
+@builtin("CONV_3D", inputs=(2, 3), types=("float32",))
+def conv_3d(builder: Builder, node: Node) -> Value:
+    """Its weights are [depth, height, width, channels, filters]."""
+    x, weights = node.input(0), node.input(1)
+    require_rank(x, 5)
+    require_rank(weights, 5)
+    axes = sweeps_along("dhw", node, x.shape[1:4], weights.shape[:3])
+    kernel = builder.transpose(floats.float_weights(builder, node, weights), (4, 1, 2, 0, 3))
+    return _convolve(builder, node, x, kernel, node.optional(2), axes)
+
+
+@builtin("CONV_3D_TRANSPOSE", inputs=(3, 4), types=("float32",), typed_input=2)
+def conv_3d_transpose(builder: Builder, node: Node) -> Value:
+    """Its weights are [depth, height, width, filters, channels].
+
+    Reversed, they sweep over the input with zeros in place of the stride.
+    """
+    shape, weights, x = integers(node.input(0)), node.input(1), node.input(2)
+    require_rank(x, 5)
+    require_rank(weights, 5)
+    check_shape(shape)
+    message = f"input {list(x.shape)} and weights {list(weights.shape)} cannot give shape {shape}"
+    require(len(shape) == 5 and shape[0] == x.shape[0] and shape[4] == weights.shape[3], message)
+    forward = sweeps_along("dhw", node, shape[1:4], weights.shape[:3])
+    require(tuple(axis.output for axis in forward) == x.shape[1:4], message)
+    spaced = dilated(builder, x, (1, *(axis.stride for axis in forward)))
+    axes = list(map(_reversed_sweep, forward, spaced.shape[1:4]))
+    backward = slice(None, None, -1)
+    weights = floats.float_weights(builder, node, weights)
+    flipped = builder.slice(weights, backward, backward, backward)
+    kernel = builder.transpose(flipped, (3, 1, 2, 0, 4))
+    return _convolve(builder, node, spaced, kernel, node.optional(3), axes)
+
+
+def _reversed_sweep(forward: Sweep, size: int) -> Sweep:
+    before = forward.reach - 1 - forward.before
+    return Sweep(size, forward.size, forward.taps, 1, forward.dilation, before)
 
 
 def _convolve(
@@ -24,82 +67,55 @@ def _convolve(
     axes: Sequence[Sweep],
 ) -> Value:
     """Weights are [filters, height, width, depth, channels]."""
-    (depth, rows, columns), (batch, *_, channels), filters = axes, x.shape, weights.shape[0]
+    depth, rows, columns = axes
+    batch, channels, filters = x.shape[0], x.shape[4], weights.shape[0]
     require(weights.shape[4] == channels, f"its weights do not fit {channels} input channels")
-    after = max(depth.span(depth.output) - depth.before - depth.size, 0)
-    padded = builder.pad(x, (0, depth.before, 0, 0, 0), (0, after, 0, 0, 0))
-    image, plane, row, pixel, _ = dense_strides(padded.shape)
-    shape = (batch, depth.output, rows.size, columns.size, depth.taps, channels)
-    stacked = builder.view(
-        padded, shape, Access((image, plane * depth.stride, row, pixel, plane * depth.dilation, 1))
-    )
-    layer = Layer(batch * depth.output, rows, columns, depth.taps * channels, filters)
-    return builder.reshape(
-        float_layer(builder, node, layer, stacked, weights, bias),
-        (batch, *(axis.output for axis in axes), filters),
-    )
+    shape = (batch, depth.output, rows.output, columns.output, filters)
+    live = pieces.live_piece(depth)
+    if live.is_dead:
+        sums = builder.broadcast_to(builder.constant(0, "float32"), shape)
+        return floats.finish_float_layer(builder, node, sums, bias)
+    stacked = _stack_depth_taps(builder, builder.slice(x, ALL, live.inputs), live.sweep)
+    weights = builder.slice(weights, ALL, ALL, ALL, live.taps)
+    layer = Layer(batch * depth.output, rows, columns, live.sweep.taps * channels, filters)
+    sums = layer.accumulate(builder, stacked, weights)
+    return builder.reshape(floats.finish_float_layer(builder, node, sums, bias), shape)
 
 
-@builtin("CONV_3D", inputs=(2, 3), types=("float32",))
-def conv_3d(builder: Builder, node: Node) -> Value:
-    x, weights = node.input(0), node.input(1)
-    require_rank(x, 5)
-    require_rank(weights, 5)
-    axes = sweeps_along("dhw", node, x.shape[1:4], weights.shape[:3])
-    return _convolve(
-        builder, node, x, builder.transpose(weights, (4, 1, 2, 0, 3)), node.optional(2), axes
-    )
+def _stack_depth_taps(builder: Builder, x: Value, depth: Sweep) -> Value:
+    """As [batch, output depth, height, width, taps, channels]."""
+    batch, _, height, width, channels = x.shape
+    padded = builder.pad(x, (0, depth.before, 0, 0, 0), (0, padding_after(depth), 0, 0, 0))
+    volume, plane, row, pixel, _ = dense_strides(padded.shape)
+    access = Access((volume, plane * depth.stride, row, pixel, plane * depth.dilation, 1))
+    return builder.view(padded, (batch, depth.output, height, width, depth.taps, channels), access)
+
+
+@builtin("DILATE", inputs=3, types=_DILATED_TYPES)
+def dilate(builder: Builder, node: Node) -> Value:
+    x, factors, fill = node.input(0), integers(node.input(1)), node.input(2)
+    is_sound = len(factors) == len(x.file_shape) and min(factors, default=1) > 0
+    require(is_sound, f"{factors} must be one positive factor per axis")
+    is_one_number = math.prod(fill.file_shape) == 1 and fill.type == x.type
+    require(is_one_number, f"{fill.name!r} must hold one {x.type}")
+    if fill.data is not None and not x.is_complex:
+        return dilated(builder, x, factors, fill.data.item())
+    everywhere = builder.broadcast_to(builder.constant(1, "uint8"), x.shape)
+    marks = dilated(builder, everywhere, factors)
+    fill = builder.reshape(fill, (2,) if x.is_complex else ())
+    spaced = dilated(builder, x, factors)
+    return builder.map(lambda mark, e, gap: where(mark > 0, e, gap), marks, spaced, fill)
 
 
 def dilated(builder: Builder, x: Value, factors: Sequence[int], fill: float = 0) -> Value:
-    """With `factor - 1` copies of `fill` between neighbours along each axis."""
+    """With `factor - 1` copies of `fill` between neighbours along each of the leading axes."""
     for axis, factor in enumerate(factors):
         outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        spaced = builder.pad(
-            builder.reshape(x, (math.prod(outer), size, 1, math.prod(inner))),
-            (0,) * 4,
-            (0, 0, factor - 1, 0),
-            fill,
-        )
-        x = builder.slice(
-            builder.reshape(spaced, (*outer, size * factor, *inner)),
-            *[slice(None)] * axis,
-            slice(max((size - 1) * factor + 1, 0)),
-        )
+        if size <= 1:
+            continue
+        slices = builder.reshape(x, (math.prod(outer), size, 1, math.prod(inner)))
+        with_gaps = builder.pad(slices, (0, 0, 0, 0), (0, 0, factor - 1, 0), fill)
+        joined = builder.reshape(with_gaps, (*outer, size * factor, *inner))
+        leading = [ALL for _ in outer]
+        x = builder.slice(joined, *leading, slice((size - 1) * factor + 1))
     return x
-
-
-@builtin("CONV_3D_TRANSPOSE", inputs=(3, 4), types=("float32",), typed_input=2)
-def conv_3d_transpose(builder: Builder, node: Node) -> Value:
-    shape, weights, x = integers(node.input(0)), node.input(1), node.input(2)
-    require_rank(x, 5)
-    require_rank(weights, 5)
-    check_shape(shape)
-    require(
-        len(shape) == 5 and (shape[0], shape[4]) == (x.shape[0], weights.shape[3]),
-        f"it cannot give shape {shape}",
-    )
-    forward = sweeps_along("dhw", node, shape[1:4], weights.shape[:3])
-    require(
-        tuple(axis.output for axis in forward) == x.shape[1:4],
-        f"input {list(x.shape)} cannot give shape {shape}",
-    )
-    spaced = dilated(builder, x, (1, *(axis.stride for axis in forward)))
-    axes = [
-        Sweep(size, a.size, a.taps, 1, a.dilation, a.reach - 1 - a.before)
-        for size, a in zip(spaced.shape[1:4], forward, strict=True)
-    ]
-    flipped = builder.slice(weights, *[slice(None, None, -1)] * 3)
-    return _convolve(
-        builder, node, spaced, builder.transpose(flipped, (3, 1, 2, 0, 4)), node.optional(3), axes
-    )
-
-
-@builtin("DILATE", inputs=3, types=(*dtypes.FLOATS, *dtypes.INTEGERS))
-def dilate(builder: Builder, node: Node) -> Value:
-    x, factors = node.input(0), integers(node.input(1))
-    require(
-        len(factors) == x.rank and min(factors, default=1) > 0,
-        f"{factors} must be one positive factor per axis",
-    )
-    return dilated(builder, x, factors, constant(node.input(2)).item())

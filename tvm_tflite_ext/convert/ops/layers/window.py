@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.convert.builder import positions
 from tvm_tflite_ext.convert.node import Node, require
 from tvm_tflite_ext.ir.primitives import Sweep
@@ -14,47 +12,53 @@ from tvm_tflite_ext.ir.primitives import Sweep
 SAME, VALID = 0, 1
 
 
+def make_sweep(size: int, output: int, taps: int, stride: int, dilation: int, before: int) -> Sweep:
+    """A stride or dilation without effect becomes 1, so that kernels need not look past it."""
+    stride = stride if output > 1 else 1
+    dilation = dilation if taps > 1 else 1
+    return Sweep(size, output, taps, stride, dilation, before)
+
+
 def sweep(size: int, taps: int, stride: int, dilation: int, padding: int) -> Sweep:
-    require(
-        min(taps, stride, dilation) > 0,
-        f"window {taps}, stride {stride} and dilation {dilation} must be positive",
-    )
-    require(padding in (SAME, VALID), f"padding must be SAME or VALID, but is {padding}")
+    """`padding` is SAME or VALID."""
+    message = f"window {taps}, stride {stride} and dilation {dilation} must be positive"
+    require(min(taps, stride, dilation) > 0, message)
     reach = (taps - 1) * dilation + 1
-    if max(reach, stride) > limits.TABLE_ENTRIES:
-        raise UnsupportedModelError(
-            f"a window or stride of {max(reach, stride)} is above the limit of {limits.TABLE_ENTRIES}"
-        )
-    output = (size + stride - (1 if padding == SAME else reach)) // stride
+    starts = size if padding == SAME else size - reach + 1
+    output = (starts + stride - 1) // stride
     require(output >= 0, f"a window of {reach} does not fit a size of {size}")
-    before = max((output - 1) * stride + reach - size, 0) // 2
-    return Sweep(
-        size, output, taps, stride if output > 1 else 1, dilation if taps > 1 else 1, before
-    )
+    overhang = max((output - 1) * stride + reach - size, 0)
+    return make_sweep(size, output, taps, stride, dilation, before=overhang // 2)
 
 
 def sweeps_along(axes: str, node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[Sweep]:
     """From a node's options, whose names hold the letters of `axes`."""
-    return [
-        sweep(
-            size,
-            count,
-            node.option(f"stride_{axis}"),
-            node.option(f"dilation_{axis}_factor", 1),
-            node.option("padding"),
-        )
-        for axis, size, count in zip(axes, sizes, taps, strict=True)
-    ]
+    found = []
+    for letter, size, count in zip(axes, sizes, taps, strict=True):
+        stride = node.option(f"stride_{letter}")
+        dilation = node.option(f"dilation_{letter}_factor", 1)
+        found.append(sweep(size, count, stride, dilation, node.option("padding")))
+    return found
 
 
-def sweeps(node: Node, sizes: tuple[int, ...], taps: tuple[int, ...]) -> tuple[Sweep, Sweep]:
+def sweeps(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> tuple[Sweep, Sweep]:
     """The height's and the width's."""
-    y, x = sweeps_along("hw", node, sizes, taps)
-    return y, x
+    rows, columns = sweeps_along("hw", node, sizes, taps)
+    return rows, columns
+
+
+def padding_after(axis: Sweep) -> int:
+    if not axis.output:
+        return 0
+    return max(axis.span(axis.output) - axis.before - axis.size, 0)
 
 
 def tap_ranges(axis: Sweep) -> tuple[Array, Array]:
     """For each output, the first tap inside the input and the one past the last."""
-    start = positions(axis.output).astype(np.int64) * axis.stride - axis.before
-    first, stop = (-((start - edge) // axis.dilation) for edge in (0, axis.size))
-    return first.clip(0, axis.taps), stop.clip(0, axis.taps)
+    starts = positions(axis.output).astype(np.int64) * axis.stride - axis.before
+
+    def taps_before(edge: int) -> Array:
+        distance = edge - starts
+        return ((distance + axis.dilation - 1) // axis.dilation).clip(0, axis.taps)
+
+    return taps_before(0), taps_before(axis.size)

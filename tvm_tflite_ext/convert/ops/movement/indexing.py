@@ -15,11 +15,11 @@ from tvm_tflite_ext.convert.node import (
     require_same_type,
 )
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
-from tvm_tflite_ext.convert.quant import scales
+from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import dense_strides
-from tvm_tflite_ext.ir.formula import where
+from tvm_tflite_ext.ir.formula import Element, where
 
 _INDEX_TYPES = ("int16", *dtypes.INDICES)
 
@@ -93,21 +93,23 @@ def embedding_lookup(builder: Builder, node: Node) -> Value:
     require_rank(indices, 1)
     require(table.rank >= 2, f"{table.name!r} must have at least two axes")
     check_indices(builder, indices, table.shape[0], indices.name)
+    output = node.output.type
+    if blocks.is_blockwise(table):
+        require(dtypes.is_float(output), f"a blockwise table gives floats, but not {output}")
+        rows = blocks.dequantized_rows(builder, table, indices)
+        return builder.map(lambda e: e.astype(output), rows)
     rows = builder.gather(table, indices)
-    if dtypes.is_float(table.dtype) or not dtypes.is_float(node.output.type):
+    if dtypes.is_float(table.dtype) or not dtypes.is_float(output):
         return rows
     quantization = scales.checked_quantization(table, allow_zero=True)
-    per_row = quantization.scales if quantization.block_size else scales.channel_scales(table, 0)[0]
-    factors = builder.gather(builder.constant(per_row.reshape(table.shape[0], -1, 1)), indices)
-    blocks = builder.reshape(
-        rows, (*factors.shape[:2], math.prod(table.shape[1:]) // factors.shape[1])
-    )
-    real = builder.map(
-        lambda e, scale: (e.view("int8").astype("float32") * scale).astype(node.output.type),
-        blocks,
-        factors,
-    )
-    return builder.reshape(real, rows.shape)
+    require(not quantization.zero_points.any(), f"the zero points of {table.name!r} must be 0")
+    one_per_row = (-1,) + (1,) * (table.rank - 1)
+    row_scales = scales.channel_scales(table, 0)[0].reshape(one_per_row)
+
+    def real(stored: Element, scale: Element) -> Element:
+        return (stored.view("int8").astype("float32") * scale).astype(output)
+
+    return builder.map(real, rows, builder.gather(builder.constant(row_scales), indices))
 
 
 @builtin("ONE_HOT", inputs=4, types=dtypes.INDICES)

@@ -1,68 +1,38 @@
-"""The LSTM operators."""
+"""The LSTM operators: where each finds its operands, and which cell it runs."""
+
+import functools
+from typing import NamedTuple
 
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require
-from tvm_tflite_ext.convert.ops.recurrent.lstm_cells import (
-    CELL,
-    FORGET,
-    INPUT,
-    OUTPUT,
-    FloatCell,
-    Gate,
-    IntegerCell,
-)
-from tvm_tflite_ext.convert.ops.recurrent.rnn import (
-    both_directions,
-    over_time,
-    refuse_auxiliary_input,
-)
+from tvm_tflite_ext.convert.ops.recurrent import sequence
+from tvm_tflite_ext.convert.ops.recurrent.lstm_float import FloatCell
+from tvm_tflite_ext.convert.ops.recurrent.lstm_gates import CELL, FORGET, INPUT, OUTPUT, Gate
+from tvm_tflite_ext.convert.ops.recurrent.lstm_integer import IntegerCell
+from tvm_tflite_ext.convert.ops.recurrent.sequence import present
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
 
 # Where each group of operands starts, counted from the first weight matrix.
-_RECURRENT, _BIAS, _PROJECTION = 4, 11, 15
+_RECURRENT, _BIAS, _PROJECTION, _PROJECTION_BIAS = 4, 11, 15, 16
 _PEEPHOLES = {INPUT: 8, FORGET: 9, OUTPUT: 10}
+_GATES = (INPUT, FORGET, CELL, OUTPUT)
 
 
-def _lstm(
-    builder: Builder,
-    node: Node,
-    first: int,
-    state: int,
-    norms: int | None = None,
-    backward: bool = False,
-) -> Value:
-    def optional(position: int | None) -> Value | None:
-        value = None if position is None else node.optional(position)
-        return value if value is not None and value.size else None
+class _Places(NamedTuple):
+    """The position of the first operand in each group of one direction."""
 
-    gates = [
-        Gate(
-            kind,
-            weights=node.input(first + kind),
-            recurrent=node.input(first + _RECURRENT + kind),
-            bias=node.input(first + _BIAS + kind),
-            peephole=optional(first + _PEEPHOLES[kind] if kind in _PEEPHOLES else None),
-            norm=optional(None if norms is None else norms + kind),
-        )
-        for kind in (INPUT, FORGET, CELL, OUTPUT)
-        if kind != INPUT or optional(first) is not None
-    ]
-    sizes = {
-        value.shape[:1] for gate in gates for value in (gate.weights, gate.recurrent, gate.bias)
-    }
-    require(len(sizes) == 1, "its gates must all have the same number of cells")
-    is_integer = node.input(0).dtype == "int8"
-    if is_integer and len(node.intermediates) != 5:
-        raise UnsupportedModelError(
-            "only the integer form with 16-bit gates, which has five intermediates, is supported"
-        )
-    projection = optional(first + _PROJECTION), optional(first + _PROJECTION + 1)
-    cell = (IntegerCell if is_integer else FloatCell)(
-        builder, node, gates, *projection, node.input(state), node.input(state + 1)
-    )
-    return over_time(builder, node, cell.prepare, cell.step, (state, state + 1), backward)
+    weights: int
+    states: int
+    norms: int | None = None
+    auxiliary_weights: int | None = None
+
+
+_UNIDIRECTIONAL = _Places(weights=1, states=18, norms=20)
+_FORWARD = _Places(weights=1, states=35, auxiliary_weights=40)
+_BACKWARD = _Places(weights=18, states=37, auxiliary_weights=44)
+_AUXILIARY, _AUXILIARY_FORGET_WEIGHTS = 39, 41
 
 
 @builtin(
@@ -73,16 +43,61 @@ def _lstm(
     types=("float32", "int8"),
 )
 def lstm(builder: Builder, node: Node) -> Value:
-    if node.option("kernel_type") or node.option("diagonal_recurrent_tensors"):
-        raise UnsupportedModelError(
-            "the basic kernel and diagonal recurrent weights are not supported"
-        )
-    return _lstm(builder, node, 1, 18, 20)
+    """As in LiteRT, a diagonal recurrent matrix shows in its rank, whatever the option says."""
+    if node.option("kernel_type"):
+        raise UnsupportedModelError("the basic kernel is not supported; use the full one")
+    return _run(builder, node, _UNIDIRECTIONAL)
 
 
 @builtin("BIDIRECTIONAL_SEQUENCE_LSTM", inputs=(1, 48), outputs=(1, 2), types=("float32",))
 def bidirectional_lstm(builder: Builder, node: Node) -> list[Value]:
-    refuse_auxiliary_input(node, 39)
-    return both_directions(
-        builder, node, _lstm(builder, node, 1, 35), _lstm(builder, node, 18, 37, backward=True)
+    source, auxiliary = sequence.sources(node, _AUXILIARY, _AUXILIARY_FORGET_WEIGHTS)
+    forward = _run(builder, node, _FORWARD, 0, auxiliary)
+    backward = _run(builder, node, _BACKWARD, source, auxiliary)
+    return sequence.both_directions(builder, node, forward, backward)
+
+
+def _run(
+    builder: Builder, node: Node, places: _Places, source: int = 0, auxiliary: int | None = None
+) -> Value:
+    states = [places.states, places.states + 1]
+    step_weights = [*range(places.weights + _RECURRENT, places.weights + _PROJECTION_BIAS + 1)]
+    if places.norms is not None:
+        step_weights += [places.norms + kind for kind in _GATES]
+    direction = sequence.Direction(states, step_weights, source, auxiliary, places == _BACKWARD)
+    return sequence.over_time(builder, node, functools.partial(_cell, builder, places), direction)
+
+
+def _cell(builder: Builder, places: _Places, node: Node) -> sequence.Cell:
+    is_coupled = present(node, places.weights + INPUT) is None
+    kinds = (FORGET, CELL, OUTPUT) if is_coupled else _GATES
+    gates = [_gate(node, places, kind) for kind in kinds]
+    parts = [part for gate in gates for part in (gate.weights, gate.recurrent, gate.bias)]
+    sizes = {part.shape[:1] for part in parts}
+    require(len(sizes) == 1, "its gates must all have the same number of cells")
+    kind = IntegerCell if node.input(0).dtype == "int8" else FloatCell
+    return kind(
+        builder,
+        node,
+        gates,
+        projection=present(node, places.weights + _PROJECTION),
+        projection_bias=present(node, places.weights + _PROJECTION_BIAS),
+        hidden_state=node.input(places.states),
+        cell_state=node.input(places.states + 1),
+    )
+
+
+def _gate(node: Node, places: _Places, kind: int) -> Gate:
+    def in_group(start: int | None) -> Value | None:
+        return None if start is None else present(node, start + kind)
+
+    first = places.weights
+    return Gate(
+        kind,
+        weights=node.input(first + kind),
+        recurrent=node.input(first + _RECURRENT + kind),
+        bias=node.input(first + _BIAS + kind),
+        peephole=present(node, first + _PEEPHOLES[kind]) if kind in _PEEPHOLES else None,
+        norm=in_group(places.norms),
+        auxiliary=in_group(places.auxiliary_weights),
     )
