@@ -20,7 +20,6 @@ from tvm_tflite_ext.base.version import VERSION as __version__
 from tvm_tflite_ext.compat import former_paths
 
 if TYPE_CHECKING:
-    from tvm_tflite_ext.bridge.hook import from_tflite, register, unregister
     from tvm_tflite_ext.compat import tvmc as tvmc
     from tvm_tflite_ext.convert.builder import Builder
     from tvm_tflite_ext.convert.node import Node
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from tvm_tflite_ext.convert.value import Value
     from tvm_tflite_ext.driver import compile, get_pipeline
     from tvm_tflite_ext.ir.formula import maximum, minimum, where
+    from tvm_tflite_ext.plugin import from_tflite, register, unregister
     from tvm_tflite_ext.runtime.executor import Executor
     from tvm_tflite_ext.runtime.package import Package, load
     from tvm_tflite_ext.verification.comparison import verify
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "driver": "compile get_pipeline",
-    "bridge.hook": "from_tflite register unregister",
+    "plugin": "from_tflite register unregister",
     "verification.inspection": "inspect",
     "convert.builder": "Builder",
     "convert.node": "Node",

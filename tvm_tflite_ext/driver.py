@@ -73,4 +73,4 @@ def get_pipeline(target: Any = "native") -> Any:
         from tvm_tflite_ext import stages
 
     checked = stages.resolve(target)
-    return stages.relax_pipeline(stages.instruction_set(checked), checked.tvm)
+    return stages.relax_pipeline(checked)

@@ -1,10 +1,14 @@
 """The stages of a compilation, in order."""
 
 import dataclasses
+import itertools
 import warnings
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
 
+import tvm
+from tvm import relax
+
+from tvm_tflite_ext import plugin
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import (
     TargetError,
@@ -13,25 +17,25 @@ from tvm_tflite_ext.base.errors import (
     operator_label,
 )
 from tvm_tflite_ext.base.locks import tvm_lock
-from tvm_tflite_ext.bridge import hook, summary
-from tvm_tflite_ext.bridge.lift import Opaque
-from tvm_tflite_ext.bridge.pipeline import relax_pipeline, static_program
-from tvm_tflite_ext.bridge.state import expose_states
+from tvm_tflite_ext.bridge import summary
+from tvm_tflite_ext.bridge.relax.program import NeedsVmError, StaticProgram, lower_module
+from tvm_tflite_ext.bridge.relax.runs import with_our_kernels
+from tvm_tflite_ext.bridge.relax.state import expose_states
+from tvm_tflite_ext.bridge.tvm_types import Module, Pass
 from tvm_tflite_ext.bridge.views import ModelView
 from tvm_tflite_ext.emit.library import Library, Progress
+from tvm_tflite_ext.emit.relax_call import RelaxCall, relax_call
 from tvm_tflite_ext.emit.vm import link_for_vm
 from tvm_tflite_ext.ir.primitives import STATUS
-from tvm_tflite_ext.ir.printer import program_text
-from tvm_tflite_ext.ir.program import Program
+from tvm_tflite_ext.ir.program import Function, State
 from tvm_tflite_ext.kernels import isa as instruction_sets
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.model.entry import Entry
-from tvm_tflite_ext.plan.printer import plan_text
+from tvm_tflite_ext.passes.pipeline import optimize, optimize_function
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest
 from tvm_tflite_ext.runtime.package import Package
-from tvm_tflite_ext.targets.features import CHECKED
 from tvm_tflite_ext.targets.target import Target, resolve
 from tvm_tflite_ext.targets.toolchain import Toolchain, find_toolchain
 
@@ -39,17 +43,36 @@ __all__ = ["Job", "find_toolchain", "instruction_set", "relax_pipeline", "resolv
 
 # Kernels may have scratch memory up to this multiple of the live tensors.
 _WORKSPACE_ALLOWANCE = 1.2
+# From where the warning about TVM's VM is issued, up to whoever called `compile`.
+_CALLERS_LEVEL = 6
 
 
 def instruction_set(target: Target, rounding: str = "exact") -> Isa:
-    return dataclasses.replace(
-        instruction_sets.pick(target.architecture, target.features),
-        rounds_in_float=rounding == "fast",
-    )
+    isa = instruction_sets.pick(target.architecture, target.features)
+    return dataclasses.replace(isa, rounds_in_float=rounding == "fast")
+
+
+def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:
+    """The stages of `Job.build` from the lowering to the kernels, inside a module for TVM's VM."""
+    isa = instruction_set(target, rounding)
+
+    @tvm.transform.module_pass(opt_level=0, name="TunedKernels")
+    def run(module: Module, _: object) -> Module:
+        numbers = itertools.count()
+
+        def compile_function(function: Function) -> RelaxCall:
+            prefix = f"tflite_ext_{next(numbers)}"
+            return relax_call(optimize_function(function), isa, target.tvm, prefix)
+
+        return relax.get_pipeline("default")(with_our_kernels(module, compile_function))
+
+    return run
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """The checked arguments of `compile`."""
+
     target: Target
     toolchain: Toolchain
     module_name: str
@@ -59,48 +82,38 @@ class Job:
     dump_code: Collection[str]
     progress: Progress
 
+    @property
+    def isa(self) -> Isa:
+        return instruction_set(self.target, self.rounding)
+
     def build(self, entry: Entry, strict: bool) -> Package:
         if self.runner and self.target.is_bare_metal:
-            raise TargetError(
-                "a runner needs Linux; on a microcontroller, link the library into your firmware"
-            )
+            remedy = "on a microcontroller, link the library into your firmware"
+            raise TargetError(f"a runner needs Linux; {remedy}")
         with as_our_errors():
-            return self._build(ModelView(entry, strict))
+            self.progress("Importing", 0, 1)
+            view = ModelView(entry, strict, self.rounding)
+            with tvm_lock, self.target.tvm:
+                imported = plugin.import_view(view)
+                module, states = expose_states(imported)
+                manifest = self._manifest(view, states)
+                try:
+                    lowered = lower_module(module, states)
+                except NeedsVmError as cause:
+                    self._announce_vm(cause)
+                    return self._for_vm(imported, module, states, manifest)
+            return self._for_static_executor(imported, lowered, manifest)
 
-    def _build(self, view: ModelView) -> Package:
-        self.progress("Importing", 0, 1)
-        isa = instruction_set(self.target, self.rounding)
-        with tvm_lock, self.target.tvm:
-            imported = hook.import_view(view)
-            module, states = expose_states(imported)
-            manifest = self._manifest(view, isa, states)
-            program, foreign = static_program(module, states)
+    def _for_static_executor(
+        self, imported: Module, lowered: StaticProgram, manifest: Manifest
+    ) -> Package:
         self.progress("Generating kernels", 0, 1)
-        for step in program.walk():
-            if isinstance(step.primitive, Opaque):
-                self._announce_vm(step.sources[0], step.primitive.reason)
-                with tvm_lock:
-                    files = link_for_vm(module, self.target, isa, states, self.toolchain)
-                return Package(
-                    dataclasses.replace(manifest, executor="vm"),
-                    files,
-                    self._dumps(imported, program, None),
-                )
-        for info, buffer in zip(manifest.outputs, program.functions[0].outputs, strict=False):
-            # Callers size their buffers by the manifest, and TVM's legalization can widen a type.
-            if buffer.bytes != info.bytes:
-                raise UnsupportedModelError(
-                    f"TVM computes output {info.name!r} as {buffer.dtype}, not {info.dtype}"
-                )
+        program = optimize(lowered.program)
+        _check_outputs(manifest, program.functions[0])
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
+        tensors = manifest.inputs, manifest.outputs
         library = Library.plan(
-            self.module_name,
-            self.target,
-            isa,
-            program,
-            foreign,
-            (manifest.inputs, manifest.outputs),
-            budget,
+            self.module_name, self.target, self.isa, program, lowered.foreign, tensors, budget
         )
         files = library.link(self.toolchain, self._wanted_files(), self.progress)
         manifest = dataclasses.replace(
@@ -109,18 +122,33 @@ class Job:
             flash_bytes=library.flash_bytes,
             kernels=library.kernel_descriptions(),
         )
-        return Package(manifest, files, self._dumps(imported, program, library))
+        return Package(manifest, files, self._dumps(imported, library))
 
-    def _manifest(self, view: ModelView, isa: Isa, states: list[Any]) -> Manifest:
-        live, target, keys = (
-            summary.live_tensor_bytes(view),
-            self.target,
-            [state.key for state in states],
-        )
-        if live > limits.WORKSPACE_BYTES:
+    def _announce_vm(self, cause: NeedsVmError) -> None:
+        reason = f"{operator_label(cause.tag)} needs {cause.need}"
+        if self.target.is_bare_metal or self.static_library or self.runner:
+            message = f"{reason}, so the model can only be a package for TVM's VM"
+            raise UnsupportedModelError(message) from None
+        message = f"{reason}, so the model is packaged for TVM's VM and has no C interface"
+        warnings.warn(message, stacklevel=_CALLERS_LEVEL)
+
+    def _for_vm(
+        self, imported: Module, module: Module, states: Sequence[State], manifest: Manifest
+    ) -> Package:
+        code = self._dumps(imported, None)
+        self.progress("Generating kernels", 0, 1)
+        pipeline = relax_pipeline(self.target, self.rounding)
+        files = link_for_vm(module, self.target, pipeline, states, self.toolchain)
+        return Package(dataclasses.replace(manifest, executor="vm"), files, code)
+
+    def _manifest(self, view: ModelView, states: Sequence[State]) -> Manifest:
+        """All but what the library will tell."""
+        live_bytes, limit = summary.live_tensor_bytes(view), limits.WORKSPACE_BYTES
+        if live_bytes > limit:
             raise UnsupportedModelError(
-                f"the model keeps {live} bytes of tensors alive; the workspace limit is {limits.WORKSPACE_BYTES}"
+                f"the model keeps {live_bytes} bytes of tensors alive; the workspace limit is {limit}"
             )
+        target, keys = self.target, [state.key for state in states]
         return Manifest(
             module_name=self.module_name,
             executor="static",
@@ -128,27 +156,15 @@ class Job:
             architecture=target.architecture,
             triple=target.triple,
             cpu=target.cpu,
-            cpu_flags=tuple(
-                f.flag
-                for name, f in CHECKED.get(target.architecture, {}).items()
-                if name in target.features
-            ),
-            instruction_set=isa.name,
+            cpu_flags=tuple(feature.flag for feature in target.checked_features.values()),
+            instruction_set=self.isa.name,
             rounding=self.rounding,
             inputs=summary.tensor_infos(view, is_input=True),
             outputs=summary.tensor_infos(view, is_input=False),
             workspace_bytes=0,
-            live_tensor_bytes=live,
+            live_tensor_bytes=live_bytes,
             messages=tuple(message for state in states for message in state.messages),
             status_state=keys.index(STATUS) if STATUS in keys else None,
-        )
-
-    def _announce_vm(self, tag: str, reason: str) -> None:
-        cause = f"{operator_label(tag)} needs {reason}"
-        if self.target.is_bare_metal or self.static_library or self.runner:
-            raise UnsupportedModelError(f"{cause}, so the model can only be a package for TVM's VM")
-        warnings.warn(
-            f"{cause}, so the model is packaged for TVM's VM and has no C interface", stacklevel=5
         )
 
     def _wanted_files(self) -> list[str]:
@@ -161,22 +177,24 @@ class Job:
         }
         return [name for name, is_wanted in wanted.items() if is_wanted]
 
-    def _dumps(self, imported: Any, program: Program, library: Library | None) -> dict[str, str]:
-        code = {kind: imported.script() for kind in self.dump_code if kind in ("relax", "relay")}
-        for kind in (kind for kind in self.dump_code if kind not in code):
-            if library is None:
-                raise UnsupportedModelError(f"a model for TVM's VM has no {kind} code to dump")
-            kernels = library.kernels
-            if kind == "program":
-                code[kind] = program_text(program)
-            elif kind == "plan":
-                code[kind] = plan_text(library.schedule)
-            elif kind in ("c", "tir"):
-                code[kind] = (
-                    library.source
-                    if kind == "c"
-                    else functions.as_module(kernels, self.target.tvm).script()
-                )
-            else:
-                code[kind] = functions.to_llvm(kernels, self.target.tvm).inspect_source(kind)
-        return code
+    def _dumps(self, imported: Module, library: Library | None) -> dict[str, str]:
+        return {kind: self._dump(kind, imported, library) for kind in self.dump_code}
+
+    def _dump(self, kind: str, imported: Module, library: Library | None) -> str:
+        if kind in ("relax", "relay"):
+            return imported.script()
+        if library is None:
+            raise UnsupportedModelError(f"a model for TVM's VM has no {kind} code to dump")
+        if kind == "c":
+            return library.source
+        if kind == "tir":
+            return functions.as_module(library.kernels, self.target.tvm).script()
+        return functions.to_llvm(library.kernels, self.target.tvm).inspect_source(kind)
+
+
+def _check_outputs(manifest: Manifest, main: Function) -> None:
+    """Callers size their buffers by the manifest, and TVM's legalization can widen a type."""
+    for info, buffer in zip(manifest.outputs, main.outputs, strict=True):
+        if buffer.bytes != info.bytes:
+            message = f"TVM computes output {info.name!r} as {buffer.dtype}, not {info.dtype}"
+            raise UnsupportedModelError(message)

@@ -1,5 +1,6 @@
 """Which generation of TVM is installed, found without importing it."""
 
+import functools
 import importlib.util
 from pathlib import Path
 
@@ -16,6 +17,7 @@ def _has(module: str) -> bool:
     )
 
 
+@functools.cache
 def is_relay() -> bool:
     return _has("relay")
 

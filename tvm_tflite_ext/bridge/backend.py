@@ -1,58 +1,74 @@
-"""What the frontend needs from a builder, beyond what converters see."""
+"""What an import needs from a builder, beyond what converters see."""
 
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from tvm_tflite_ext.base.dtypes import Shape
-from tvm_tflite_ext.bridge.views import GraphView
+from tvm_tflite_ext.bridge.tvm_types import Expr, ExprTable, Host
 from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.registry import Converter
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.graph import Operator
 
+if TYPE_CHECKING:
+    from tvm_tflite_ext.bridge.views import GraphView
 
-class Retrace(BaseException):
-    """A body needs a state that was not handed to it, so it must be traced again. No converter may catch this."""
+
+class Adopted(NamedTuple):
+    """A tensor from one of TVM's converters.
+
+    If its shape is known only at run time, the value has none, and `run_time_shape` has what TVM's
+    other converters are told. That is empty where even the rank is unknown.
+    """
+
+    value: Value
+    run_time_shape: Shape | None = None
 
 
 class Backend(Builder):
-    is_relay = False
     # The operator being converted, as a short tag for profiles and as messages name it.
-    tag = label = ""
+    tag = ""
+    label = ""
 
     @abstractmethod
-    def expr(self, value: Value) -> Any:
+    def expr(self, value: Value) -> Expr:
         """The expression of a value, constant or not."""
 
     @abstractmethod
-    def adopt(self, expr: Any, count: int) -> list[tuple[Shape | None, str, Any]]:
-        """The shape, if static, the type and the expression of each of `count` results of TVM's converter."""
+    def pack(self, exprs: Sequence[Expr]) -> Expr:
+        """Several results, as an entry of TVM's table returns them."""
 
     @abstractmethod
-    def placeholder(self, shape: Shape, dtype: str) -> Value:
-        """Stands in for the result of an operator that failed, so that the next can still be checked."""
+    def adopt(self, result: Expr, count: int) -> list[Adopted]:
+        """The `count` tensors in what an entry of TVM's table returned."""
 
     @abstractmethod
-    def finish(self, inputs: list[Any], outputs: list[Value]) -> list[Any]:
+    def finish(self, inputs: Sequence[Expr], outputs: Sequence[Value]) -> list[Expr]:
         """The expressions that the main function returns."""
 
     @abstractmethod
-    def converter_arguments(self, parent: Any) -> tuple[Any, ...]:
-        """What TVM's OperatorConverter takes after its expression table."""
+    def new_host(self, caller: Host, view: "GraphView", table: ExprTable) -> Host:
+        """A converter of the caller's class, for a subgraph that it calls."""
 
-    def mend_table(self, host: Any) -> None:
-        """Correct the entries of TVM's table that serve when one of ours declines. Its WHERE is really SELECT."""
-        host.convert_map.pop("WHERE", None)
+    @abstractmethod
+    def run_loop(self, host: Host) -> None:
+        """Have TVM call the host's table entry for each operator."""
 
-    def stand_in_shape(self, expr: Any, declared: Shape) -> Shape:
-        """What TVM's converters are told of a shape that is known only at run time."""
-        return declared
+    @abstractmethod
+    def mend_table(self, host: Host) -> None:
+        """Correct the entries of TVM's table that serve when one of ours declines."""
 
-    def trusts_table(self, operator: Operator, graph: GraphView) -> bool:
-        """Whether TVM's entry gives LiteRT's numbers for an operator that ours declined."""
-        return True
+    @abstractmethod
+    def trusts_tvm(self, operator: Operator, view: "GraphView") -> bool:
+        """Whether TVM's entry may convert an operator that ours declined."""
 
-    def abandon(self) -> None:
-        """The function being built will never be finished."""
+    def prefers_tvm(self, converter: Converter, operator: Operator, view: "GraphView") -> bool:
+        """Whether TVM's entry goes before ours."""
+        return False
 
     def check_type(self, name: str, dtype: str) -> None:
         """Refuse a type that the IR cannot hold."""
+
+    def abandon(self) -> None:
+        """The main function will never be finished."""

@@ -1,339 +1,259 @@
-"""Converting one subgraph: each operator goes to the entry that TVM's table has for it."""
+"""Our entries in the converter table of one subgraph. TVM's own loop calls them.
+
+Every entry, ours or not, runs under `_Supervised`. That records a failure and marks the outputs
+unknown, so that the loop goes on and the last entry can report all problems at once.
+"""
 
 import copy
-import dataclasses
-import inspect
-import itertools
+import functools
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
-
-from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base import dtypes, generation
 from tvm_tflite_ext.base.errors import (
     Error,
     InvalidModelError,
+    OutOfMemoryError,
     UnsupportedModelError,
-    last_line,
+    is_out_of_memory,
     raise_all,
 )
-from tvm_tflite_ext.bridge import fallback, refusals
+from tvm_tflite_ext.bridge import refusals
 from tvm_tflite_ext.bridge.backend import Backend
-from tvm_tflite_ext.bridge.views import GraphView, ModelView, Outcome
+from tvm_tflite_ext.bridge.tensors import ReadsUnknown, Tensors
+from tvm_tflite_ext.bridge.tvm_types import Entry, Expr, Host
+from tvm_tflite_ext.bridge.views import GraphView, ModelView, OperatorView, Outcome
 from tvm_tflite_ext.convert import registry
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require
-from tvm_tflite_ext.convert.ops.movement.splice import SPLICE, find_splices
+from tvm_tflite_ext.convert.ops.movement.splice import SPLICE, SPLICED, find_splices
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.model.check import check_shape
-from tvm_tflite_ext.model.graph import Operator, Tensor
+from tvm_tflite_ext.model.graph import OMITTED, Operator
 
+# TVM's keys for the custom operators that it knows.
 _TVM_NAMES = {"TFLite_Detection_PostProcess": "DETECTION_POSTPROCESS"}
 
 
+@dataclass(frozen=True)
+class _Supervised:
+    conversion: "Conversion"
+    entry: Entry
+
+    def __call__(self, op: OperatorView) -> Expr:
+        return self.conversion.run_entry(self.entry, op)
+
+
 class Conversion:
-    """`host` is TVM's OperatorConverter for this subgraph."""
+    """`host` is TVM's converter for the subgraph, whose table this fills."""
 
-    def __init__(self, host: Any, builder: Backend) -> None:
-        self.host, self.builder = host, builder
-        self.model: ModelView = host.model
-        self.view: GraphView = host.subgraph
-        self.graph, self.values = self.view.graph, self.view.values
+    def __init__(self, host: Host, builder: Backend) -> None:
+        self.builder = builder
+        self._host = host
+        self._model: ModelView = host.model
+        self._view: GraphView = host.subgraph
+        self._graph = self._view.graph
+        self._tensors = Tensors(self._view, host.exp_tab, builder)
+        self._problems: list[Error] = []
+        self._current: Operator | None = None
+        self._converted_by = ""
+        # The tensors that TVM has stored since our last look at its table.
+        self._unread = list(self._graph.inputs)
+        self._next_index = 0
+        self._parameters = [host.exp_tab.exprs.get(self._view.names[i]) for i in self._graph.inputs]
+
         builder.mend_table(host)
-        self._stock = dict(host.convert_map)
-        self._operators = {
-            self.view.Operators(op.index)._tab.Pos: op for op in self.graph.operators
-        }
-        self._guessed: set[int] = set()
-        self._used = ""
-        for name in registry.all_converters():
-            if not self._is_overridden(self._stock.get(name)):
-                host.convert_map[name] = self.convert
-        self._splices = (
-            find_splices(self.graph) if all(map(self._is_ours, ("SLICE", "CONCATENATION"))) else {}
-        )
+        self._tvms_entries = dict(host.convert_map)
+        names = {*registry.all_converters(), *(op.name for op in self._graph.operators)}
+        ours = {name for name in names if not _is_overridden(host.convert_map.get(name))}
+        host.convert_map.update(dict.fromkeys(ours, _Supervised(self, self._convert)))
+        can_splice = all(name in ours and registry.is_ours(name) for name in SPLICED)
+        self._splices = find_splices(self._graph) if can_splice else {}
 
-    def _is_ours(self, name: str) -> bool:
-        is_in_table = not self.builder.is_relay and self.host.convert_map[name] == self.convert
-        return is_in_table and registry.all_converters()[name].is_ours
+    def start(self) -> None:
+        """Called just before TVM's loop, when a subclass has made its changes to the table."""
+        for name, entry in self._host.convert_map.items():
+            if not isinstance(entry, _Supervised):
+                foreign = functools.partial(self._convert_by_entry, entry, is_tvms=False)
+                self._host.convert_map[name] = _Supervised(self, foreign)
+        if not self._graph.operators:
+            self._catch_up(0)
+            self._finish()
 
-    def _is_overridden(self, entry: Any) -> bool:
-        """Whether a user's subclass of TVM's converter has a method of its own here."""
-        return inspect.ismethod(entry) and not entry.__module__.startswith("tvm.")
-
-    def operator_of(self, op: Any) -> Operator:
-        return self._operators[op._tab.Pos]
-
-    def run_main(self) -> None:
-        """Take the inputs from TVM's expression table, and leave the outputs there."""
-        table, names = self.host.exp_tab, self.view.names
-        inputs = [table.get_expr(names[index]) for index in self.graph.inputs]
+    def run_entry(self, entry: Entry, op: OperatorView) -> Expr:
+        operator = op.operator
+        if operator is self._current:  # A user's entry wraps one of ours.
+            entry(op)
+            return self._tensors.as_result(operator.outputs)
         try:
-            for index, expr in zip(self.graph.inputs, inputs, strict=True):
-                self._adopt([index], expr)
-            outputs = self.builder.finish(inputs, self._run())
+            self._catch_up(operator.index)
+            result = self._attempt(entry, op)
+            if operator is self._graph.operators[-1]:
+                self._finish()
         except BaseException:
-            self.builder.abandon()
+            if self._view.callers_builder is None:
+                self.builder.abandon()
             raise
-        for index, expr in zip(self.graph.outputs, outputs, strict=True):
-            table.set_expr(names[index], expr, force_override=True)
+        return result
 
-    def _call_graph(self, index: int, arguments: Sequence[Value]) -> list[Value]:
-        view, tags = self.model.view_of(index), (self.builder.tag, self.builder.label)
-        require(
-            len(arguments) == len(view.graph.inputs),
-            f"subgraph {index} takes {len(view.graph.inputs)} inputs, not {len(arguments)}",
-        )
-        # Names are the subgraph's own, but Relay's parameters are gathered in one table.
-        table = copy.copy(self.host.exp_tab)
-        table.exprs = {}
-        inner: Conversion = type(self.host)(
-            self.model, view, table, *self.builder.converter_arguments(self.host)
-        ).conversion
-        inner.builder = self.builder
-        for tensor, value in zip(view.graph.inputs, arguments, strict=True):
-            inner._define(tensor, value)
+    def _catch_up(self, index: int) -> None:
+        for operator in self._graph.operators[self._next_index : index]:
+            self._unread += operator.outputs
+        self._tensors.take_from_table(self._unread)
+        self._unread, self._next_index = [], index
+
+    def _attempt(self, entry: Entry, op: OperatorView) -> Expr:
+        operator, label = op.operator, self._graph.describe(op.operator)
+        faithful = self._model.faithful[self._graph.index]
+        self.builder.tag = f"{operator.name}#{operator.index}"
+        self.builder.label = label
+        self.builder.is_faithful = not faithful.isdisjoint(operator.outputs)
+        self._current, self._converted_by = operator, "tvm"
+        result = None
         try:
-            return inner._run()
-        finally:
-            self.host.exp_tab.const_ctr = table.const_ctr
-            self.builder.tag, self.builder.label = tags
+            if operator.unsupported:
+                raise UnsupportedModelError(operator.unsupported)
+            entry(op)
+            result = self._tensors.as_result(operator.outputs)
+            outcome = Outcome(self._graph, operator, self._converted_by)
+        except ReadsUnknown:
+            self._tensors.mark_unknown(operator.outputs)
+            outcome = Outcome(self._graph, operator, self._converted_by)
+        except OutOfMemoryError:
+            raise
+        except Error as error:
+            self._tensors.mark_unknown(operator.outputs)
+            self._problems.append(refusals.labelled(error, label))
+            outcome = Outcome(self._graph, operator, None, str(error))
+        self._current = None
+        self._model.outcomes.append(outcome)
+        return result
 
-    def _run(self) -> list[Value]:
-        problems, is_faithful = [], self.builder.is_faithful
-        faithful = self.model.faithful[self.graph.index]
-        for operator in self.graph.operators:
-            self.builder.tag, self.builder.label = (
-                f"{operator.name}#{operator.index}",
-                self.graph.describe(operator),
-            )
-            self.builder.is_faithful = not faithful.isdisjoint(operator.outputs)
-            try:
-                self._convert_through_table(operator)
-                self.model.outcomes.append(Outcome(self.graph, operator, self._used))
-            except Error as error:
-                is_real = not self._follows_from_guess(operator, error)
-                self.model.outcomes.append(
-                    Outcome(
-                        self.graph, operator, *((None, str(error)) if is_real else (self._used,))
-                    )
-                )
-                kind = (
-                    InvalidModelError
-                    if isinstance(error, InvalidModelError)
-                    else UnsupportedModelError
-                )
-                problems += [kind(f"{self.graph.describe(operator)}: {error}")] if is_real else []
-                self._guess_outputs(operator)
-            if self._guessed.intersection(operator.inputs):
-                self._guessed.update(operator.outputs)
-        self.builder.is_faithful = is_faithful
-        raise_all(problems)
-        outputs = [self._value(index) for index in self.graph.outputs]
-        for value in outputs if self.view is self.model.main else ():
-            if value.dtype in dtypes.NON_NUMERIC:
+    def _finish(self) -> None:
+        raise_all(self._problems)
+        if self._view.callers_builder is not None:
+            return
+        outputs = [self._tensors.value(index) for index in self._graph.outputs]
+        for value in outputs:
+            if value.dtype in dtypes.NON_NUMERIC and self._view is self._model.main:
                 raise UnsupportedModelError(
                     f"output {value.name!r} is a {value.dtype} tensor; only numbers are supported"
                 )
-        return outputs
+        exprs = self.builder.finish(self._parameters, outputs)
+        for index, expr in zip(self._graph.outputs, exprs, strict=True):
+            self._host.exp_tab.exprs[self._view.names[index]] = expr
 
-    def _guess_outputs(self, operator: Operator) -> None:
-        for index in operator.outputs:
-            tensor = self.graph.tensors[index]
-            dtype = "float32" if tensor.type in dtypes.NON_NUMERIC else dtypes.held_as(tensor.type)
-            shape = tuple(min(max(size, 1), 1 << 12) for size in tensor.shape[:8])
-            self._define(
-                index,
-                self.builder.placeholder(shape + (2,) * tensor.type.startswith("complex"), dtype),
-            )
-            self._guessed.add(index)
+    # Who converts an operator
 
-    def _follows_from_guess(self, operator: Operator, error: Error) -> bool:
-        """After a failure, shapes are only what the file declares, and constants are missing."""
-        is_about_shape = any(
-            word in str(error)
-            for word in ("shape", "rank", "axis", "compile time", "TVM's converter")
-        )
-        return is_about_shape and bool(self._guessed.intersection(operator.inputs))
-
-    def _convert_through_table(self, operator: Operator) -> None:
-        if operator.unsupported:
-            raise UnsupportedModelError(operator.unsupported)
-        entry, op = self.host.convert_map.get(operator.name), self.view.Operators(operator.index)
+    def _convert(self, op: OperatorView) -> None:
+        """Our entry, for every operator."""
+        operator = op.operator
         if operator in self._splices:
-            self._used = "plugin"
-            if whole := self._splices[operator]:
+            self._converted_by = "plugin"
+            whole = self._splices[operator]
+            if whole is not None:
                 self._convert_by(SPLICE, whole)
-        elif entry == self.convert:
-            self._convert(operator, op)
-        elif entry is None or (operator.is_custom and self._stock.get(operator.name) is entry):
-            raise refusals.missing_converter(operator)
-        else:
-            self._convert_by_tvm(entry, operator, op)
+            return
 
-    def convert(self, op: Any) -> Any:
-        """Our entry in TVM's table."""
-        operator = self.operator_of(op)
-        self._convert(operator, op)
-        results = [self.builder.expr(self.values[index]) for index in operator.outputs]
-        return results[0] if len(results) == 1 else results or None
-
-    def _convert(self, operator: Operator, op: Any) -> None:
-        converter, stock = (
-            registry.find(operator),
-            self._stock.get(_TVM_NAMES.get(operator.name, operator.name)),
-        )
+        converter, tvms = registry.find(operator), self._tvms_entry(operator)
         if converter is None:
-            raise refusals.missing_converter(operator)
+            if tvms is None:
+                raise refusals.missing_converter(operator)
+            self._convert_by_entry(tvms, op)
+            return
+
         converter.check_counts(operator)
-        folds = all(self._is_constant(index) for index in operator.inputs)
-        if stock and self.builder.is_relay and not converter.relay and not folds:
-            return self._convert_by_tvm(stock, operator, op)
+        folds = all(self._tensors.is_constant(i) for i in operator.inputs if i != OMITTED)
+        if tvms and not folds and self.builder.prefers_tvm(converter, operator, self._view):
+            self._convert_by_entry(tvms, op)
+            return
         try:
             self._convert_by(converter, operator)
         except DeclinedError as declined:
-            if not stock or not self.builder.trusts_table(operator, self.view):
+            if tvms is None or not self.builder.trusts_tvm(operator, self._view):
                 raise
             try:
-                self._convert_by_tvm(stock, operator, op)
-            except Error as error:
-                raise UnsupportedModelError(f"{declined} ({error})") from error
+                self._convert_by_entry(tvms, op)
+            except (InvalidModelError, UnsupportedModelError) as error:
+                raise refusals.after_fallback(declined, error) from error
 
-    def _is_constant(self, index: int) -> bool:
-        return index < 0 or (self.values.get(index) or self.graph.tensors[index]).data is not None
+    def _tvms_entry(self, operator: Operator) -> Entry | None:
+        name = _TVM_NAMES.get(operator.name) if operator.is_custom else operator.name
+        return self._tvms_entries.get(name or "")
 
     def _convert_by(self, converter: registry.Converter, operator: Operator) -> None:
-        tensors, self._used = self.graph.tensors, "plugin" if converter.is_ours else "user"
-        if dynamic := self.view.dynamic.keys() & operator.inputs:
-            raise DeclinedError(
-                f"the shape of {tensors[min(dynamic)].name!r} is known only at run time"
-            )
-        for tensor in (tensors[index] for index in operator.outputs):
-            self.builder.check_type(tensor.name, tensor.type)
-
-        def update(position: int, value: Value) -> None:
-            if tensors[operator.inputs[position]].is_variable:
-                self.builder.set_state(self._state_key(operator.inputs[position]), value)
-
-        operands = [self._value(index) if index >= 0 else None for index in operator.inputs]
-        if converter.is_ours and (
-            texts := [
-                value.name for value in operands if value and value.dtype in ("string", "variant")
-            ]
-        ):
-            raise DeclinedError(f"{texts[0]!r} holds no numbers")
-        node = Node(
-            operator.name,
-            operator.index,
-            self.graph.describe(operator),
-            operands,
-            [tensors[index] for index in operator.outputs],
-            [tensors[index] for index in operator.intermediates],
-            operator.options,
-            operator.custom_options,
-            self.model.strict,
-            self.model.entry.model.graphs,
-            self._call_graph,
-            update,
-        )
-        try:
-            converter.check_type(node)
-            with np.errstate(all="ignore"):
-                results = converter.function(self.builder, node)
-        except (Error, Warning):
-            raise
-        except Exception as error:
-            kind, whose = (
-                (InvalidModelError, "its operands or options do not fit together")
-                if converter.is_ours
-                else (UnsupportedModelError, "its converter failed")
-            )
-            raise kind(f"{whose} ({last_line(error)})") from error
-        results = [results] if isinstance(results, Value) else results
-        if not isinstance(results, Sequence) or not all(
-            isinstance(result, Value) for result in results
-        ):
-            raise UnsupportedModelError(
-                f"its converter must return values from the builder, not {type(results).__name__}"
-            )
-        require(
-            len(results) >= len(operator.outputs) or converter.is_ours,
-            f"its converter gives {len(results)} of {len(operator.outputs)} outputs",
-        )
-        for index, result in zip(operator.outputs, itertools.cycle(results)):
-            self._define(index, result)
-
-    def _convert_by_tvm(self, entry: Any, operator: Operator, op: Any) -> None:
-        self._used, table = "tvm", self.host.exp_tab
-        fallback.check_operands(operator, self.view)
+        declared = self._graph.tensors
+        self._converted_by = "plugin" if converter.is_ours else "user"
         for index in operator.inputs:
-            if index in self.values and self.values[index].data is None:
-                table.set_expr(self.view.names[index], self.values[index].expr, force_override=True)
+            if index in self._view.dynamic:
+                name = declared[index].name
+                raise DeclinedError(f"the shape of {name!r} is known only at run time")
+        for index in operator.outputs:
+            self.builder.check_type(declared[index].name, declared[index].type)
+        results = converter.run(self.builder, self._node(operator))
+        for index, result in zip(operator.outputs, results, strict=False):
+            self._tensors.define(index, result)
+
+    def _node(self, operator: Operator) -> Node:
+        declared, tensors = self._graph.tensors, self._tensors
+        return Node(
+            name=operator.name,
+            index=operator.index,
+            label=self._graph.describe(operator),
+            operands=[None if i == OMITTED else tensors.value(i) for i in operator.inputs],
+            outputs=[declared[index] for index in operator.outputs],
+            intermediates=[declared[index] for index in operator.intermediates],
+            options=operator.options,
+            custom_data=operator.custom_options,
+            strict=self._model.strict,
+            graphs=self._model.entry.model.graphs,
+            call_graph=self._call_graph,
+            update=lambda position, value: tensors.update(operator.inputs[position], value),
+        )
+
+    def _convert_by_entry(self, entry: Entry, op: OperatorView, is_tvms: bool = True) -> None:
+        """By TVM's own entry, or by one that a user put in its table."""
+        operator = op.operator
+        if is_tvms:
+            self._converted_by = "tvm"
+            refusals.check_for_tvm(operator, self._view)
+        self._tensors.put_in_table(operator.inputs)
         try:
-            if hasattr(self.host, "bb"):
-                self.host.bb = self.builder.converter_arguments(self.host)[0]
-            result = entry(op) if self.builder.is_relay else entry(op=op)
+            result = entry(op) if generation.is_relay() else entry(op=op)
             if result is not None:
-                self._adopt(operator.outputs, result)
-        except Error:
-            raise
+                self._tensors.adopt(operator.outputs, result)
         except Exception as error:
-            raise UnsupportedModelError(f"TVM's converter failed: {last_line(error)}") from error
+            if isinstance(error, Error | Warning) or is_out_of_memory(error):
+                raise
+            raise refusals.entry_failed(error, operator, self._view, is_tvms) from error
 
-    def _adopt(self, indices: Sequence[int], expr: Any) -> None:
-        for index, (shape, dtype, part) in zip(
-            indices, self.builder.adopt(expr, len(indices)), strict=True
-        ):
-            if shape is None:
-                self.view.dynamic[index] = self.builder.stand_in_shape(
-                    part, self.graph.tensors[index].shape
-                )
-            else:
-                check_shape(shape)
-            is_empty = shape is not None and 0 in shape
-            self._define(
-                index,
-                self.builder.constant(np.zeros(shape or ()), dtype)
-                if is_empty
-                else Value(shape or (), dtype, expr=part),
-            )
+    def _call_graph(self, index: int, arguments: Sequence[Value]) -> list[Value]:
+        """Convert a subgraph in place, again through TVM's loop."""
+        view = self._model.view_of(index)
+        view.callers_builder = self.builder
+        inputs = view.graph.inputs
+        message = f"subgraph {index} takes {len(inputs)} inputs, not {len(arguments)}"
+        require(len(arguments) == len(inputs), message)
 
-    def _define(self, index: int, value: Value) -> None:
-        self.values[index] = _described(value, self.graph.tensors[index])
+        # Names are the subgraph's own, but Relay's parameters are gathered in one table.
+        table = copy.copy(self._host.exp_tab)
+        table.exprs = {}
+        host = self.builder.new_host(self._host, view, table)
+        tensors: Tensors = host.conversion._tensors
+        for tensor, value in zip(inputs, arguments, strict=True):
+            tensors.define(tensor, value)
 
-    def _state_key(self, index: int) -> str:
-        return f"tensor {index} of subgraph {self.graph.index}"
-
-    def _value(self, index: int) -> Value:
-        tensor = self.graph.tensors[index]
-        if index in self.values:
-            return self.values[index]
-        if tensor.type in dtypes.NON_NUMERIC:
-            return Value(tensor.shape, tensor.type, tensor.data, name=tensor.name)
-        if tensor.data is None and not tensor.is_variable and 0 not in tensor.shape:
-            raise UnsupportedModelError(f"TVM's converter gave no value for {tensor.name!r}")
-        check_shape(tensor.shape)
-        data = tensor.data
-        if data is None:
-            is_offset = tensor.quantization is not None and tensor.type == "int8"
-            zero = (
-                int(tensor.quantization.zero_points[0]) if tensor.quantization and is_offset else 0
-            )
-            data = np.full(tensor.shape, np.int64(zero).astype(dtypes.numpy_type(tensor.type)))
-        if data.dtype.kind == "c":
-            data = np.stack([data.real, data.imag], -1)
-        if tensor.is_variable and data.size:
-            return _described(self.builder.state(self._state_key(index), data), tensor)
-        self._define(index, self.builder.constant(data))
-        return self.values[index]
+        builder = self.builder
+        tag, label, is_faithful = builder.tag, builder.label, builder.is_faithful
+        try:
+            host.check_unsupported_ops()
+            builder.run_loop(host)
+            host.conversion._catch_up(len(view.graph.operators))
+        finally:
+            self._host.exp_tab.const_ctr = table.const_ctr
+            builder.tag, builder.label, builder.is_faithful = tag, label, is_faithful
+        return [tensors.value(tensor) for tensor in view.graph.outputs]
 
 
-def _described(value: Value, tensor: Tensor) -> Value:
-    """With the file's name and quantization. The computed type wins over the declared one."""
-    is_held = tensor.type != value.dtype == dtypes.held_as(tensor.type)
-    fits = is_held and (value.shape[-1:] == (2,) or not tensor.type.startswith("complex"))
-    return dataclasses.replace(
-        value,
-        name=tensor.name,
-        quantization=tensor.quantization,
-        file_type=tensor.type if fits else None,
-    )
+def _is_overridden(entry: Entry | None) -> bool:
+    """Whether a user's subclass of TVM's converter has a method of its own for this entry."""
+    method = entry.func if isinstance(entry, functools.partial) else entry
+    return hasattr(method, "__self__") and not method.__module__.startswith("tvm.")

@@ -1,166 +1,185 @@
-"""Every patch that this package makes to TVM's TFLite frontend."""
+"""Every patch that this package makes to TVM's TFLite frontend. `_patches` lists them."""
 
 import functools
 import importlib
-from collections.abc import Iterator
+import types
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import NamedTuple, TypeAlias
+
+import tflite
 
 from tvm_tflite_ext.base import dtypes, generation
+from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
-from tvm_tflite_ext.base.locks import tvm_lock
+from tvm_tflite_ext.base.locks import no_fork, tvm_lock
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.conversion import Conversion
-from tvm_tflite_ext.bridge.views import GraphView, ModelView
-from tvm_tflite_ext.model.entry import InputShapes, choose_entry, unique_names
-from tvm_tflite_ext.model.reader import ModelSource, read_model
+from tvm_tflite_ext.bridge.tvm_types import Expr, Host, Module
+from tvm_tflite_ext.bridge.views import GraphView, ModelView, OperatorView
+from tvm_tflite_ext.model.entry import choose_entry, unique_names
+from tvm_tflite_ext.model.reader import read_model
 
-_originals: list[tuple[Any, str, Any]] = []
-
-
-def _frontend() -> Any:
-    generation.require_tvm()
-    return importlib.import_module(
-        "tvm.relay.frontend.tflite"
-        if generation.is_relay()
-        else "tvm.relax.frontend.tflite.tflite_frontend"
-    )
+NewBuilder: TypeAlias = Callable[[Host | None], Backend]
 
 
-def _new_builder(host: Any) -> Backend:
+class Patch(NamedTuple):
+    owner: object
+    name: str
+    value: object
+
+
+def _patches(frontend: types.ModuleType, new_builder: NewBuilder) -> list[Patch]:
+    host = frontend.OperatorConverter
+    patches = [
+        # Gives TVM the normalised view of the file, and fills its table with our entries.
+        Patch(host, "__init__", _constructor(host.__init__, new_builder)),
+        # TVM's check stops at the first kind of problem. Our entries report all of them together.
+        Patch(host, "check_unsupported_ops", lambda self: self.conversion.start()),
+        # TVM raises for a custom or a new operator before it looks in its table.
+        Patch(host, "get_op_code_str", _operator_name),
+        # Many of TVM's converters take for granted that an operand is not a constant.
+        Patch(host, "get_expr", _computed_or_constant(host.get_expr)),
+        # TVM keys tensors by name, but a file may repeat a name or give none.
+        Patch(frontend, "get_tensor_name", _tensor_name),
+        # TVM knows few types, and reads the inputs before anything has checked the file.
+        Patch(frontend, "_input_type", functools.partial(_input_types, new_builder)),
+        Patch(frontend, "_decode_type", dtypes.type_name),
+    ]
     if generation.is_relay():
-        from tvm_tflite_ext.bridge.relay_builder import RelayBuilder
-
-        return RelayBuilder()
-    from tvm_tflite_ext.bridge.relax_control import ControlBuilder
-
-    return ControlBuilder(getattr(host, "bb", None))
-
-
-def _as_view(model: Any) -> ModelView:
-    return (
-        model
-        if isinstance(model, ModelView)
-        else ModelView(choose_entry(read_model(model)), strict=False)
-    )
+        # Relay asserts that the file has one subgraph, before any of the above can show it a view.
+        # The function is changed in place, since callers hold it under several names.
+        patches.append(Patch(frontend, "_tvms_from_tflite", _copy_of(frontend.from_tflite)))
+        patches.append(Patch(frontend.from_tflite, "__code__", _from_view.__code__))
+    return patches
 
 
-def _input_type(model: Any) -> tuple[dict[str, Any], dict[str, str]]:
-    view, shapes, types = _as_view(model), {}, {}
+_ABSENT = object()
+_originals: list[Patch] = []
+
+
+@no_fork()
+def _frontend() -> types.ModuleType:
+    generation.require_tvm()
+    if generation.is_relay():
+        return importlib.import_module("tvm.relay.frontend.tflite")
+    return importlib.import_module("tvm.relax.frontend.tflite.tflite_frontend")
+
+
+def install(new_builder: NewBuilder) -> None:
+    with tvm_lock:
+        if _originals:
+            return
+        for owner, name, value in _patches(_frontend(), new_builder):
+            _originals.append(Patch(owner, name, getattr(owner, name, _ABSENT)))
+            setattr(owner, name, value)
+
+
+def uninstall() -> None:
+    with tvm_lock:
+        while _originals:
+            owner, name, value = _originals.pop()
+            if value is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, value)
+        _names_in.cache_clear()
+
+
+@contextmanager
+def _installed(new_builder: NewBuilder) -> Iterator[None]:
+    with tvm_lock:
+        was_installed = bool(_originals)
+        install(new_builder)
+        try:
+            yield
+        finally:
+            if not was_installed:
+                uninstall()
+
+
+def import_view(view: ModelView, new_builder: NewBuilder) -> Module:
+    """What TVM's `from_tflite` gives, with the patches in place for the call."""
+    with _installed(new_builder):
+        return _frontend().from_tflite(view)
+
+
+def as_view(model: tflite.Model) -> ModelView:
+    return model if isinstance(model, ModelView) else ModelView(choose_entry(read_model(model)))
+
+
+# The replacements
+
+
+def _constructor(original: Callable[..., None], new_builder: NewBuilder) -> Callable[..., None]:
+    @functools.wraps(original)
+    def __init__(
+        self: Host, model: tflite.Model, subgraph: tflite.SubGraph, *args: object, **kwargs: object
+    ) -> None:
+        view = as_view(model)
+        if not isinstance(subgraph, GraphView):
+            places = [model.Subgraphs(i)._tab.Pos for i in range(model.SubgraphsLength())]
+            subgraph = view.Subgraphs(places.index(subgraph._tab.Pos))
+        original(self, view, subgraph, *args, **kwargs)
+        self.conversion = Conversion(self, subgraph.callers_builder or new_builder(self))
+
+    return __init__
+
+
+def _operator_name(self: Host, op: OperatorView) -> str:
+    return op.operator.name
+
+
+def _computed_or_constant(original: Callable[[Host, int], Expr]) -> Callable[[Host, int], Expr]:
+    def get_expr(self: Host, index: int) -> Expr:
+        if self.has_expr(index):
+            return original(self, index)
+        return self.get_tensor_expr(self.get_tensors([index])[0])
+
+    return get_expr
+
+
+def _tensor_name(subgraph: tflite.SubGraph, index: int) -> str:
+    names = subgraph.names if isinstance(subgraph, GraphView) else _names_in(subgraph)
+    return names[index]
+
+
+@functools.lru_cache(maxsize=1)
+def _names_in(subgraph: tflite.SubGraph) -> list[str]:
+    tensors = map(subgraph.Tensors, range(subgraph.TensorsLength()))
+    names = [(tensor.Name() or b"").decode(errors="replace") for tensor in tensors]
+    inputs = map(subgraph.Inputs, range(subgraph.InputsLength()))
+    outputs = map(subgraph.Outputs, range(subgraph.OutputsLength()))
+    return unique_names(names, first=[*inputs, *outputs])
+
+
+def _input_types(
+    new_builder: NewBuilder, model: tflite.Model
+) -> tuple[dict[str, Shape], dict[str, str]]:
+    view, builder = as_view(model), new_builder(None)
+    shapes, types = {}, {}
     for index, shape in zip(view.entry.graph.inputs, view.entry.input_shapes, strict=True):
         name, dtype = view.main.names[index], view.entry.graph.tensors[index].type
         if dtype in dtypes.NON_NUMERIC or dtype.startswith("float8"):
             raise UnsupportedModelError(
                 f"input {name!r} is a {dtype} tensor, which is not supported"
             )
-        _new_builder(None).check_type(name, dtype)
+        builder.check_type(name, dtype)
         # TVM adds the axis of a complex64's parts itself.
         shapes[name] = (*shape, 2) if dtype == "complex128" else shape
         types[name] = dtype if dtype == "complex64" else dtypes.held_as(dtype)
     return shapes, types
 
 
-@functools.lru_cache(maxsize=1)
-def _names_in(subgraph: Any) -> list[str]:
-    names = [
-        (subgraph.Tensors(i).Name() or b"").decode(errors="replace")
-        for i in range(subgraph.TensorsLength())
-    ]
-    first = [
-        *map(subgraph.Inputs, range(subgraph.InputsLength())),
-        *map(subgraph.Outputs, range(subgraph.OutputsLength())),
-    ]
-    return unique_names(names, first)
+def _copy_of(function: types.FunctionType) -> types.FunctionType:
+    return types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
 
 
-def _get_tensor_name(subgraph: Any, index: int) -> str:
-    return (subgraph.names if isinstance(subgraph, GraphView) else _names_in(subgraph))[index]
+def _from_view(
+    model: tflite.Model, shape_dict: object, dtype_dict: object, op_converter: object
+) -> Module:
+    """This code runs as Relay's `from_tflite`, with that function's defaults and globals."""
+    from tvm_tflite_ext.bridge.hook import as_view
 
-
-def _patches(frontend: Any) -> list[tuple[Any, str, Any]]:
-    host_class = frontend.OperatorConverter
-    construct, get_expr = host_class.__init__, host_class.get_expr
-
-    @functools.wraps(construct)
-    def __init__(self: Any, model: Any, subgraph: Any, *args: Any, **kwargs: Any) -> None:
-        view = _as_view(model)
-        if not isinstance(subgraph, GraphView):
-            tables = [model.Subgraphs(i)._tab.Pos for i in range(model.SubgraphsLength())]
-            subgraph = view.Subgraphs(tables.index(subgraph._tab.Pos))
-        construct(self, view, subgraph, *args, **kwargs)
-        self.conversion = Conversion(self, _new_builder(self))
-
-    def get_expr_or_constant(self: Any, index: int) -> Any:
-        """Many of TVM's converters take for granted that an operand is computed."""
-        return (
-            get_expr(self, index)
-            if self.has_expr(index)
-            else self.get_tensor_expr(self.get_tensors([index])[0])
-        )
-
-    def get_op_code_str(self: Any, op: Any) -> str:
-        """TVM's converters also ask about the operators of other subgraphs."""
-        code = self.model.OperatorCodes(op.OpcodeIndex())
-        name = self.builtin_op_code.get(max(code.DeprecatedBuiltinCode(), code.BuiltinCode()), "")
-        return (code.CustomCode() or b"").decode(errors="replace") if name == "CUSTOM" else name
-
-    return [
-        (frontend, "_decode_type", lambda code: dtypes.type_name(code)),
-        (frontend, "_input_type", _input_type),
-        (frontend, "get_tensor_name", _get_tensor_name),
-        (host_class, "__init__", __init__),
-        (host_class, "get_expr", get_expr_or_constant),
-        (host_class, "get_op_code_str", get_op_code_str),
-        # Converting reports all problems together, missing operators among them.
-        (host_class, "check_unsupported_ops", lambda self: None),
-        (
-            host_class,
-            "convert_op_to_relay" if generation.is_relay() else "convert_op_to_relax",
-            lambda self: self.conversion.run_main(),
-        ),
-    ]
-
-
-def register() -> None:
-    """Make TVM's own `from_tflite` use this package's converters. Calling it again does nothing."""
-    with tvm_lock:
-        for owner, name, replacement in [] if _originals else _patches(_frontend()):
-            _originals.append((owner, name, getattr(owner, name)))
-            setattr(owner, name, replacement)
-
-
-def unregister() -> None:
-    """Restore TVM exactly."""
-    with tvm_lock:
-        while _originals:
-            setattr(*_originals.pop())
-        _names_in.cache_clear()
-
-
-@contextmanager
-def _registered() -> Iterator[None]:
-    with tvm_lock:
-        was_registered = bool(_originals)
-        register()
-        try:
-            yield
-        finally:
-            if not was_registered:
-                unregister()
-
-
-def import_view(view: ModelView, **keywords: Any) -> Any:
-    """What TVM's `from_tflite` gives, which also takes the keywords."""
-    with _registered():
-        return _frontend().from_tflite(view, **keywords)
-
-
-def from_tflite(
-    model: ModelSource,
-    input_shapes: InputShapes | None = None,
-    strict: bool = False,
-    *,
-    signature: str | None = None,
-) -> Any:
-    """Import a model: an IRModule on Relax, and `(mod, params)` on Relay."""
-    return import_view(ModelView(choose_entry(read_model(model), signature, input_shapes), strict))
+    original = globals()["_tvms_from_tflite"]
+    return original(as_view(model), shape_dict, dtype_dict, op_converter)

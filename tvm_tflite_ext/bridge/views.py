@@ -1,13 +1,16 @@
-"""The file as TVM's own converters should see it: with unique names, computed shapes and folded constants."""
+"""The file as TVM should see it: with unique names, computed shapes and folded constants.
+
+Methods in CamelCase stand in for those of the `tflite` package's generated classes.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import tflite
 
-from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base import dtypes, generation
 from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.convert.faithful import faithful_tensors
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.entry import Entry, tensor_names
@@ -25,13 +28,16 @@ class Outcome:
 
 
 class ModelView(tflite.Model):
-    """Subgraph 0 is the entry's. It also carries the settings of one import, and what became of it."""
+    """Subgraph 0 is the entry's. It also carries the settings of one import, and its outcomes."""
 
-    def __init__(self, entry: Entry, strict: bool) -> None:
+    def __init__(self, entry: Entry, strict: bool = False, rounding: str = "exact") -> None:
         root = tflite.Model.GetRootAs(entry.model.content, 0)
         self.Init(root._tab.Bytes, root._tab.Pos)
-        self.entry, self.strict = entry, strict
-        self.faithful = faithful_tensors(entry.model, entry.graph)
+        self.entry = entry
+        self.strict = strict
+        self.faithful = faithful_tensors(
+            entry.model, entry.graph, only_quantizers=rounding == "fast"
+        )
         self.outcomes: list[Outcome] = []
         self.main = self.view_of(entry.graph.index)
 
@@ -41,18 +47,28 @@ class ModelView(tflite.Model):
     def Subgraphs(self, index: int) -> "GraphView":
         return self.view_of(index) if index else self.main
 
-    def Buffers(self, index: Any) -> Any:
+    def SubgraphsLength(self) -> int:
+        """Relay insists on one. Our converters reach the others."""
+        return 1 if generation.is_relay() else len(self.entry.model.graphs)
+
+    def Buffers(self, index: "int | _BufferView") -> "tflite.Buffer | _BufferView":
         return index if isinstance(index, _BufferView) else super().Buffers(index)
 
 
 class GraphView:
-    def __init__(self, table: Any, graph: Graph) -> None:
-        self._table, self.graph, self.names = table, graph, tensor_names(graph)
-        self.values: dict[int, Value] = {}
-        # Tensors whose shape is known only at run time, with the shape that TVM's converters are told.
-        self.dynamic: dict[int, Shape] = {}
+    """One conversion of a subgraph, with what is known of its tensors so far."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __init__(self, table: tflite.SubGraph, graph: Graph) -> None:
+        self._table = table
+        self.graph = graph
+        self.names = tensor_names(graph)
+        self.values: dict[int, Value] = {}
+        # The tensors whose shape is known only at run time, with what TVM's converters are told.
+        self.dynamic: dict[int, Shape] = {}
+        # Set if one of our converters calls the subgraph, which then goes on in the same function.
+        self.callers_builder: Backend | None = None
+
+    def __getattr__(self, name: str) -> object:
         return getattr(self._table, name)
 
     def InputsAsNumpy(self) -> Array:
@@ -61,57 +77,83 @@ class GraphView:
     def OutputsAsNumpy(self) -> Array:
         return np.array(self.graph.outputs, np.int32)
 
+    def Operators(self, index: int) -> "OperatorView":
+        return OperatorView(self._table.Operators(index), self.graph.operators[index])
+
     def Tensors(self, index: int) -> "_TensorView":
-        tensor, value = self.graph.tensors[index], self.values.get(index)
+        tensor = replace(self.graph.tensors[index], name=self.names[index])
+        value = self.values.get(index)
         if index in self.dynamic:
-            tensor, value = replace(tensor, shape=self.dynamic[index]), None
-        return _TensorView(self._table.Tensors(index), tensor, self.names[index], value)
+            tensor = replace(tensor, shape=self.dynamic[index])
+        elif value is not None:
+            tensor = replace(tensor, shape=value.file_shape, type=value.type, data=value.data)
+        return _TensorView(self._table.Tensors(index), tensor)
+
+
+class OperatorView(tflite.Operator):
+    """What TVM's loop hands to an entry, with the `operator` that we decoded from it."""
+
+    def __init__(self, table: tflite.Operator, operator: Operator) -> None:
+        self.Init(table._tab.Bytes, table._tab.Pos)
+        self.operator = operator
+
+    def InputsAsNumpy(self) -> Array:
+        return np.array(self.operator.inputs, np.int32)
+
+    def OutputsAsNumpy(self) -> Array:
+        return np.array(self.operator.outputs, np.int32)
+
+
+def tvm_can_read(quantization: Quantization) -> bool:
+    """TVM knows no blocks, and no zero points along an axis."""
+    if quantization.block_shape:
+        return False
+    return quantization.per_tensor or not quantization.zero_points.any()
 
 
 class _TensorView:
-    def __init__(self, table: Any, tensor: Tensor, name: str, value: Value | None) -> None:
-        self._table, self._tensor, self._name = table, tensor, name
-        self._shape = value.file_shape if value else tensor.shape
-        self._data = value.data if value else tensor.data
-        self._type = value.type if value else tensor.type
+    def __init__(self, table: tflite.Tensor, tensor: Tensor) -> None:
+        self._table = table
+        self._tensor = tensor
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._table, name)
 
     def Name(self) -> bytes:
-        return self._name.encode()
+        return self._tensor.name.encode()
 
     def Type(self) -> int:
-        return dtypes.TYPE_NAMES.index(
-            dtypes.held_as(self._type) if self._type in dtypes.SUB_BYTE_BITS else self._type
-        )
+        name = self._tensor.type
+        if name not in dtypes.TYPE_NAMES:
+            return self._table.Type()
+        held = dtypes.held_as(name) if name in dtypes.SUB_BYTE_BITS else name
+        return dtypes.TYPE_NAMES.index(held)
 
     def Shape(self, axis: int) -> int:
-        return self._shape[axis]
+        return self._tensor.shape[axis]
 
     def ShapeLength(self) -> int:
-        return len(self._shape)
+        return len(self._tensor.shape)
 
     def ShapeAsNumpy(self) -> Array:
-        return np.array(self._shape, np.int32)
+        return np.array(self._tensor.shape, np.int32)
 
     def Buffer(self) -> "_BufferView":
-        return _BufferView(self._data)
+        return _BufferView(self._tensor.data)
 
     def Sparsity(self) -> None:
         return None
 
     def Quantization(self) -> "_QuantizationView | None":
-        """LiteRT ignores the quantization fields of other types, and TVM would not."""
-        counts = self._tensor.quantization and self._type in (
-            *dtypes.INTEGERS,
-            *dtypes.SUB_BYTE_BITS,
-        )
-        return (
-            _QuantizationView(self._tensor.quantization)
-            if counts and self._tensor.quantization
-            else None
-        )
+        """LiteRT ignores these fields unless the tensor holds integers, and TVM would not.
+
+        TVM's loop reads them for every output, so it is not shown those that it would fail on.
+        """
+        fields = self._tensor.quantization
+        is_integer = self._tensor.type in (*dtypes.INTEGERS, *dtypes.SUB_BYTE_BITS)
+        if fields is None or not is_integer or not tvm_can_read(fields):
+            return None
+        return _QuantizationView(fields)
 
 
 @dataclass
@@ -119,9 +161,9 @@ class _BufferView:
     data: Array | None
 
     def DataAsNumpy(self) -> Array | int:
-        return (
-            0 if self.data is None else np.ascontiguousarray(self.data).reshape(-1).view(np.uint8)
-        )
+        if self.data is None:
+            return 0
+        return np.ascontiguousarray(self.data).reshape(-1).view(np.uint8)
 
     def DataLength(self) -> int:
         return 0 if self.data is None else self.data.nbytes

@@ -60,7 +60,7 @@ def _hand_over(arguments: Sequence[str]) -> int:
     """To TVM's own tvmc, with our converters registered."""
     from tvm.driver.tvmc import main as original
 
-    from tvm_tflite_ext.bridge.hook import register
+    from tvm_tflite_ext.plugin import register
 
     register()
     return original._main(list(arguments))

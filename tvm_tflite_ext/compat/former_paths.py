@@ -12,7 +12,7 @@ MOVED = {
     "dtypes": "base.dtypes",
     "errors": "base.errors",
     "frontend": "bridge",
-    "frontend.hook": "bridge.hook",
+    "frontend.hook": "plugin",
     "generation": "base.generation",
     "inspection": "verification.inspection",
     "limits": "base.limits",

@@ -61,7 +61,7 @@ class TVMCModel:
     @property
     def mod(self) -> "IRModule":
         with no_fork():
-            from tvm_tflite_ext.bridge.hook import from_tflite
+            from tvm_tflite_ext.plugin import from_tflite
 
         return from_tflite(self.model, self.shape_dict)
 

@@ -2,20 +2,29 @@
 
 import functools
 import importlib
+import itertools
 import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
+import numpy as np
 import tflite
 
+from tvm_tflite_ext.base.errors import (
+    Error,
+    InvalidModelError,
+    UnsupportedModelError,
+    is_out_of_memory,
+    last_line,
+)
 from tvm_tflite_ext.convert import ops
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.model.graph import Operator
+from tvm_tflite_ext.model.graph import OMITTED, Operator
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
 # An exact number, or the least and the most, where None is no limit.
 Count = int | tuple[int, int | None]
 
@@ -32,31 +41,66 @@ class Converter:
     is_ours: bool
 
     def check_counts(self, operator: Operator) -> None:
-        for what, count, found in (
-            ("input", self.inputs, operator.inputs),
-            ("output", self.outputs, operator.outputs),
-        ):
-            least, most = (count, count) if isinstance(count, int) else count
-            wanted = (
-                str(least)
-                if least == most
-                else f"{least} or more"
-                if most is None
-                else f"{least} to {most}"
-            )
-            fits = least <= len(found) and (most is None or len(found) <= most)
-            require(fits, f"it takes {wanted} {what}{'s' * (most != 1)}, but has {len(found)}")
-        least = self.inputs if isinstance(self.inputs, int) else self.inputs[0]
-        require(-1 not in operator.inputs[:least], "a required input is omitted")
+        _check_count("input", self.inputs, len(operator.inputs))
+        _check_count("output", self.outputs, len(operator.outputs))
+        required, _ = _count_range(self.inputs)
+        require(OMITTED not in operator.inputs[:required], "a required input is omitted")
 
-    def check_type(self, node: Node) -> None:
-        if (
-            self.types is not None
-            and (value := node.input(self.typed_input)).type not in self.types
-        ):
-            raise DeclinedError(
-                f"{value.name!r} is {value.type}; the supported types are {', '.join(self.types)}"
+    def run(self, builder: Builder, node: Node) -> list[Value]:
+        """A value for each of the node's outputs. Whatever goes wrong is an `Error`."""
+        self._check_types(node)
+        try:
+            with np.errstate(all="ignore"):
+                returned = self.function(builder, node)
+        except Exception as error:
+            if isinstance(error, Error | Warning) or is_out_of_memory(error):
+                raise
+            raise self._failure(node, error) from error
+
+        results = [returned] if isinstance(returned, Value) else returned
+        if not isinstance(results, Sequence) or not all(isinstance(x, Value) for x in results):
+            kind = type(returned).__name__
+            raise UnsupportedModelError(
+                f"its converter must return values from the builder, not {kind}"
             )
+        wanted = len(node.outputs)
+        if self.is_ours and results:
+            # Outputs past those that ours give are scratch space of LiteRT's kernel.
+            return list(itertools.islice(itertools.cycle(results), wanted))
+        require(len(results) >= wanted, f"its converter gives {len(results)} of {wanted} outputs")
+        return list(results[:wanted])
+
+    def _check_types(self, node: Node) -> None:
+        for value in node.inputs:
+            if self.is_ours and value.dtype in ("string", "variant"):
+                raise DeclinedError(f"{value.name!r} holds no numbers")
+        if self.types is None:
+            return
+        value = node.input(self.typed_input)
+        if value.type not in self.types:
+            listed = ", ".join(self.types)
+            raise DeclinedError(f"{value.name!r} is {value.type}; the supported types are {listed}")
+
+    def _failure(self, node: Node, error: Exception) -> Error:
+        if not self.is_ours:
+            return UnsupportedModelError(f"its converter failed ({last_line(error)})")
+        listed = ", ".join(f"{value.type} {list(value.file_shape)}" for value in node.inputs)
+        return InvalidModelError(f"its options and operands ({listed}) do not fit together")
+
+
+def _count_range(count: Count) -> tuple[int, int | None]:
+    return (count, count) if isinstance(count, int) else count
+
+
+def _check_count(noun: str, count: Count, found: int) -> None:
+    least, most = _count_range(count)
+    if most is None:
+        fits, wanted = least <= found, f"{least} or more {noun}s"
+    elif least < most:
+        fits, wanted = least <= found <= most, f"{least} to {most} {noun}s"
+    else:
+        fits, wanted = found == least, f"{least} {noun if least == 1 else noun + 's'}"
+    require(fits, f"it takes {wanted}, but has {found}")
 
 
 _OURS: dict[str, Converter] = {}
@@ -71,7 +115,7 @@ def converter(
     typed_input: int = 0,
     relay: bool = True,
 ) -> Callable[[Function], Function]:
-    """Register `function(builder, node)` for builtin or custom operators, in place of any earlier converter.
+    """Register `function(builder, node)` for builtin or custom operators, in place of any other.
 
     `inputs` and `outputs` are counts, and `types` lists what input number `typed_input` may be.
     With `relay=False`, Relay's own converter is preferred.
@@ -80,12 +124,14 @@ def converter(
         raise TypeError('converter takes operator names: write @converter("MyOp")')
 
     def register(function: Function) -> Function:
-        is_ours = getattr(function, "__module__", "").startswith(f"{ops.__name__}.")
+        is_builtin = getattr(function, "__module__", "").startswith(f"{ops.__name__}.")
         for name in names:
-            if is_ours and name in _OURS:
+            if is_builtin and name in _OURS:
                 raise ValueError(f"{name} has two converters")
-            entry = Converter(name, function, inputs, outputs, types, typed_input, relay, is_ours)
-            (_OURS if is_ours else _USERS)[name] = entry
+            entry = Converter(
+                name, function, inputs, outputs, types, typed_input, relay, is_builtin
+            )
+            (_OURS if is_builtin else _USERS)[name] = entry
         return function
 
     return register
@@ -109,6 +155,10 @@ def our_converters() -> dict[str, Converter]:
 
 def all_converters() -> dict[str, Converter]:
     return {**our_converters(), **_USERS}
+
+
+def is_ours(name: str) -> bool:
+    return name not in _USERS
 
 
 def find(operator: Operator) -> Converter | None:

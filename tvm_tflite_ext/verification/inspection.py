@@ -40,7 +40,8 @@ def inspect(
     entry = choose_entry(read_model(model), signature, input_shapes)
 
     with no_fork():
-        from tvm_tflite_ext.bridge import hook, summary
+        from tvm_tflite_ext import plugin
+        from tvm_tflite_ext.bridge import summary
         from tvm_tflite_ext.bridge.views import ModelView
 
     view = ModelView(entry, strict=False)
@@ -48,7 +49,7 @@ def inspect(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            hook.import_view(view)
+            plugin.import_view(view)
         except Error as error:
             problem = str(error)
     messages = [str(warning.message) for warning in caught if warning.category is UserWarning]

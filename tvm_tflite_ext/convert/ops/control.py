@@ -1,6 +1,9 @@
 """Subgraph calls and resource variables."""
 
-from collections.abc import Sequence
+import functools
+import hashlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,103 +14,136 @@ from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
 
 
-def _bound(node: Node, graph: int, operands: Sequence[Value], fixed: Sequence[bool]) -> Body:
-    """A subgraph as a function of the operands that are not fixed at compile time."""
+@dataclass(frozen=True)
+class _Body:
+    """Two with the same `identity` compute the same, so a builder need convert only one."""
 
-    def call(values: Sequence[Value]) -> list[Value]:
-        remaining = iter(values)
-        arguments = [
-            operand if known else next(remaining)
-            for operand, known in zip(operands, fixed, strict=True)
-        ]
-        return node.call_graph(graph, arguments)
+    identity: Hashable
+    function: Body = field(compare=False)
 
-    require(node.options, "its options, which name its subgraphs, are missing")
-    return call
+    def __call__(self, values: Sequence[Value]) -> Sequence[Value]:
+        return self.function(values)
 
 
-def _unfixed(values: Sequence[Value], fixed: Sequence[bool]) -> list[Value]:
-    require(
-        len(values) == len(fixed), f"its body gives {len(values)} values for {len(fixed)} inputs"
-    )
-    return [value for value, known in zip(values, fixed, strict=True) if not known]
+class _Operands:
+    """What an operator passes to its subgraphs. Those that are `fixed` stay constants inside."""
+
+    def __init__(self, node: Node, values: Sequence[Value], fixed: Sequence[bool]) -> None:
+        require(node.options, "its options, which name its subgraphs, are missing")
+        self._node = node
+        self._values = values
+        self._fixed = fixed
+
+    @staticmethod
+    def fixing_constants(node: Node, values: Sequence[Value]) -> "_Operands":
+        return _Operands(node, values, [value.data is not None for value in values])
+
+    @property
+    def varying(self) -> list[Value]:
+        return self.without_fixed(self._values)
+
+    def without_fixed(self, values: Sequence[Value]) -> list[Value]:
+        count = len(self._fixed)
+        require(len(values) == count, f"its body gives {len(values)} values for {count} inputs")
+        return [value for value, fixed in zip(values, self._fixed, strict=True) if not fixed]
+
+    def with_fixed(self, varying: Sequence[Value]) -> list[Value]:
+        rest = iter(varying)
+        pairs = zip(self._values, self._fixed, strict=True)
+        return [value if fixed else next(rest) for value, fixed in pairs]
+
+    def call(self, graph: int, varying: Sequence[Value]) -> list[Value]:
+        return self._node.call_graph(graph, self.with_fixed(varying))
+
+    def body(self, role: Hashable, function: Body) -> _Body:
+        """`role` must tell which subgraphs `function` calls, and how."""
+        pairs = zip(self._values, self._fixed, strict=True)
+        constants = tuple(_content(value) if fixed else None for value, fixed in pairs)
+        return _Body((role, constants), function)
+
+    def subgraph(self, graph: int) -> _Body:
+        return self.body(graph, functools.partial(self.call, graph))
+
+
+def _content(constant: Value) -> Hashable:
+    digest = hashlib.sha256(np.asarray(constant.data).tobytes()).digest()
+    return constant.dtype, constant.shape, digest
 
 
 def _flag(builder: Builder, values: Sequence[Value]) -> Value:
-    require(
-        len(values) == 1 and values[0].dtype == "bool" and values[0].size == 1,
-        "its condition must be one bool",
-    )
+    is_one_bool = len(values) == 1 and values[0].dtype == "bool" and values[0].size == 1
+    require(is_one_bool, "its condition must be one bool")
     return builder.reshape(values[0], ())
+
+
+def _choose(
+    builder: Builder, condition: Value, if_true: Body, if_false: Body, values: Sequence[Value]
+) -> Sequence[Value]:
+    if condition.data is None:
+        return builder.branch(condition, if_true, if_false, values)
+    return if_true(values) if condition.data else if_false(values)
 
 
 @builtin("IF", inputs=(1, None), outputs=(0, None))
 def if_(builder: Builder, node: Node) -> Sequence[Value]:
-    condition, operands = _flag(builder, node.inputs[:1]), node.inputs[1:]
-    fixed = [operand.data is not None for operand in operands]
-    if_true, if_false = (
-        _bound(node, node.option(f"{side}_subgraph_index"), operands, fixed)
-        for side in ("then", "else")
-    )
-    if condition.data is not None:
-        return (if_true if condition.data else if_false)(_unfixed(operands, fixed))
-    return builder.branch(condition, if_true, if_false, _unfixed(operands, fixed))
+    condition = _flag(builder, node.inputs[:1])
+    operands = _Operands.fixing_constants(node, node.inputs[1:])
+    if_true = operands.subgraph(node.option("then_subgraph_index"))
+    if_false = operands.subgraph(node.option("else_subgraph_index"))
+    return _choose(builder, condition, if_true, if_false, operands.varying)
 
 
 @builtin("STABLEHLO_CASE", inputs=(1, None), outputs=(1, None), types=("int32",))
 def case(builder: Builder, node: Node) -> Sequence[Value]:
-    """An index that names no branch takes the last."""
-    graphs, operands = node.option("branch_subgraph_indices", ()), node.inputs[1:]
+    """A binary search among the branches. An index that names none takes the last."""
+    graphs = node.option("branch_subgraph_indices", ())
     require(graphs, "its options, which name its subgraphs, are missing")
-    fixed = [operand.data is not None for operand in operands]
+    operands = _Operands.fixing_constants(node, node.inputs[1:])
 
     def among(first: int, stop: int) -> Body:
         def choose(values: Sequence[Value]) -> Sequence[Value]:
+            index, *varying = values
             if stop - first == 1:
-                return _bound(node, graphs[first], operands, fixed)(values[1:])
+                return operands.call(graphs[first], varying)
             middle = (first + stop) // 2
-            is_early = builder.map(lambda i: (i >= 0) & (i < middle), values[0])
-            if is_early.data is not None:
-                return (among(first, middle) if is_early.data else among(middle, stop))(values)
-            return builder.branch(is_early, among(first, middle), among(middle, stop), values)
+            is_early = builder.map(lambda i: (i >= 0) & (i < middle), index)
+            return _choose(builder, is_early, among(first, middle), among(middle, stop), values)
 
-        return choose
+        return operands.body(("case", first, graphs[first:stop]), choose)
 
-    return among(0, len(graphs))([builder.reshape(node.input(0), ()), *_unfixed(operands, fixed)])
+    index = builder.reshape(node.input(0), ())
+    return among(0, len(graphs))([index, *operands.varying])
 
 
 @builtin("WHILE", inputs=(1, None), outputs=(1, None))
 def while_(builder: Builder, node: Node) -> Sequence[Value]:
-    operands, graph = node.inputs, node.graphs[node.option("body_subgraph_index")]
-    require(
-        len(graph.inputs) == len(graph.outputs) == len(operands),
-        "its body must take and give all of its inputs",
-    )
-    # A constant that the body hands through stays a constant, so that weights and shapes are known inside.
+    test_index, step_index = node.option("cond_subgraph_index"), node.option("body_subgraph_index")
+    graph, values = node.graphs[step_index], node.inputs
+    takes_all = len(graph.inputs) == len(graph.outputs) == len(values)
+    require(takes_all, "its body must take and give all of its inputs")
+    # A constant that the body hands through stays one, so that weights and shapes are known inside.
     fixed = [
-        v.data is not None and i == o
-        for v, i, o in zip(operands, graph.inputs, graph.outputs, strict=True)
+        value.data is not None and before == after
+        for value, before, after in zip(values, graph.inputs, graph.outputs, strict=True)
     ]
-    condition, body = (
-        _bound(node, node.option(f"{part}_subgraph_index"), operands, fixed)
-        for part in ("cond", "body")
-    )
-    results = iter(
-        builder.loop(
-            lambda values: [_flag(builder, condition(values))],
-            lambda values: _unfixed(body(values), fixed),
-            _unfixed(operands, fixed),
-        )
-    )
-    return [
-        operand if known else next(results) for operand, known in zip(operands, fixed, strict=True)
-    ]
+    operands = _Operands(node, values, fixed)
+
+    def test(varying: Sequence[Value]) -> list[Value]:
+        return [_flag(builder, operands.call(test_index, varying))]
+
+    def step(varying: Sequence[Value]) -> list[Value]:
+        return operands.without_fixed(operands.call(step_index, varying))
+
+    condition = operands.body(("test", test_index), test)
+    body = operands.body(("step", step_index), step)
+    return operands.with_fixed(builder.loop(condition, body, operands.varying))
 
 
 @builtin("STABLEHLO_COMPOSITE", "CALL", inputs=(0, None), outputs=(1, None), relay=True)
 def call(builder: Builder, node: Node) -> Sequence[Value]:
+    require(node.options, "its options, which name its subgraph, are missing")
     option = "subgraph" if node.name == "CALL" else "decomposition_subgraph_index"
-    return _bound(node, node.option(option), node.inputs, [True] * len(node.inputs))([])
+    return node.call_graph(node.option(option), node.inputs)
 
 
 @builtin("CALL_ONCE", inputs=0, outputs=0)

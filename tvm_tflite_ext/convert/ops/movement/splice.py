@@ -15,6 +15,9 @@ from tvm_tflite_ext.convert.registry import Converter
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.graph import Graph, Operator, Tensor
 
+# The operators whose converters a splice takes the place of.
+SPLICED = ("SLICE", "CONCATENATION")
+
 
 def find_splices(graph: Graph) -> dict[Operator, Operator | None]:
     """Each such concatenation with the inputs that `SPLICE` takes, and None for its slices."""

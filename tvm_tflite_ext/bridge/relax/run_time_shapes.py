@@ -65,7 +65,7 @@ def reshape(host: Any, op: Any) -> Any:
 
 
 def _options(host: Any, op: Any) -> Any:
-    return host.conversion.operator_of(op).options
+    return op.operator.options
 
 
 def _integers(host: Any, op: Any, position: int) -> list[int]:

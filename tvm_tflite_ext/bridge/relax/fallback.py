@@ -3,7 +3,6 @@
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.bridge.views import GraphView
 from tvm_tflite_ext.convert import registry
-from tvm_tflite_ext.convert.node import require
 from tvm_tflite_ext.model.graph import Operator
 
 # Stands in for a size that is known only at run time. A slice that ends there ends with its axis.
@@ -12,12 +11,6 @@ UNKNOWN = 1 << 30
 # These compute even where their input and output share their quantization.
 _AVERAGING = ("AVERAGE_POOL_2D", "MEAN", "SUM", "RESIZE_BILINEAR", "ADD", "SUB", "MUL", "DIV")
 
-_PAIRWISE = (
-    "ADD", "ADD_N", "AND", "ATAN2", "BITWISE_XOR", "COMPARE", "DIV", "DIVIDE", "EQUAL", "FLOOR_DIV", "FLOOR_MOD",
-    "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGICAL_AND", "LOGICAL_OR", "MAXIMUM", "MINIMUM", "MUL",
-    "MULTIPLY", "NOT_EQUAL", "OR", "POW", "POWER", "REMAINDER", "RIGHT_SHIFT", "SHIFT_LEFT", "SQUARED_DIFFERENCE",
-    "SUB", "SUBTRACT",
-)  # fmt: skip
 
 # With a run-time shape, an entry that is not listed here builds on the file's sizes, ignores an option, or reads
 # outside a tensor. The first group is also right on quantized tensors.
@@ -61,14 +54,6 @@ def is_right(operator: Operator, view: GraphView) -> bool:
     if operator.name in _FOR_ANY_BATCH:
         return not any(UNKNOWN in shape[1:] for shape in shapes)
     return operator.name in _COMPUTING
-
-
-def check_operands(operator: Operator, view: GraphView) -> None:
-    """Relax accepts some pairs of types, and then gives their result one type and computes it in another."""
-    if operator.name.removeprefix("STABLEHLO_") in _PAIRWISE:
-        values = [view.values.get(i) or view.graph.tensors[i] for i in operator.inputs if i >= 0]
-        types = list(dict.fromkeys(value.type for value in values))
-        require(len(types) <= 1, f"its operands must have one type, but are {' and '.join(types)}")
 
 
 def _kind(dtype: str) -> str:

@@ -1,0 +1,90 @@
+"""Reading and writing small pieces of Relax."""
+
+import functools
+
+import numpy as np
+import tvm
+from tvm import ir, relax, tirx
+
+from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.bridge.tvm_types import Binding, Expr, Function, Module, TensorType
+from tvm_tflite_ext.ir import serial
+from tvm_tflite_ext.ir.primitives import Primitive
+
+# The attribute in which a function of ours carries the primitive that it stands for.
+PRIMITIVE = "tflite_ext.primitive"
+# How many of a PrimFunc's arguments are that primitive's operands. Its own tables follow them.
+OPERANDS = "tflite_ext.operands"
+
+_load_primitive = functools.lru_cache(maxsize=512)(serial.loads)
+
+
+def constant_expr(data: Array) -> Expr:
+    dense = np.require(data, requirements=("C", "A"))
+    return relax.const(tvm.runtime.tensor(dense), data.dtype.name)
+
+
+def constant_data(expr: Expr) -> Array | None:
+    is_tensor = isinstance(expr, ir.GenericConst) and isinstance(expr.ty, relax.TensorType)
+    return expr.value.numpy() if is_tensor else None
+
+
+def sizes_of(tensor_type: TensorType) -> list[Expr] | None:
+    """A tensor's sizes, as numbers or symbols, if it has any."""
+    return getattr(getattr(tensor_type, "shape", None), "values", None)
+
+
+def static_shape(tensor_type: TensorType) -> Shape | None:
+    sizes = sizes_of(tensor_type)
+    if sizes is None or not all(isinstance(size, tirx.IntImm) for size in sizes):
+        return None
+    return tuple(map(int, sizes))
+
+
+def tensor_types(expr_type: TensorType) -> list[TensorType]:
+    """The type itself, or the fields of a tuple's type, however they are nested."""
+    if not isinstance(expr_type, relax.TupleType):
+        return [expr_type]
+    return [part for field in expr_type.fields for part in tensor_types(field)]
+
+
+def is_static(expr_type: TensorType) -> bool:
+    return all(static_shape(part) is not None for part in tensor_types(expr_type))
+
+
+def operator_name(expr: Expr) -> str | None:
+    """The path under `relax.op` of the operator that an expression calls."""
+    if isinstance(expr, ir.Call) and isinstance(expr.op, ir.Op):
+        return expr.op.name.removeprefix("relax.")
+    return None
+
+
+def called_kernel(expr: Expr, module: Module) -> Function | None:
+    """The PrimFunc of a `call_tir`."""
+    if operator_name(expr) == "call_tir" and isinstance(expr.args[0], ir.GlobalVar):
+        return module[expr.args[0]]
+    return None
+
+
+def marked_primitive(function: Function | None) -> Primitive | None:
+    if function is None or not function.attrs or PRIMITIVE not in function.attrs:
+        return None
+    return _load_primitive(str(function.attrs[PRIMITIVE]))
+
+
+def bindings_of(function: Function) -> list[Binding]:
+    return [binding for block in function.body.blocks for binding in block.bindings]
+
+
+def name_for(tag: str) -> str:
+    """A variable's name keeps its operator's tag. TVM appends a number to a name that it knows."""
+    return f"{tag}#"
+
+
+def tags_of(bindings: list[Binding]) -> list[str]:
+    """The tag of each binding. One that has none is on the way to the next that has."""
+    tags, tag = [], ""
+    for binding in reversed(bindings):
+        tag = binding.var.name.rpartition("#")[0] or tag
+        tags.append(tag)
+    return tags[::-1]

@@ -1,0 +1,45 @@
+"""States as extra parameters and results of the main function, which an executor carries over."""
+
+from tvm import relax
+
+from tvm_tflite_ext.bridge.relax import exprs
+from tvm_tflite_ext.bridge.tvm_types import Module
+from tvm_tflite_ext.ir.primitives import ReadState, WriteState
+from tvm_tflite_ext.ir.program import State
+
+
+def expose_states(module: Module) -> tuple[Module, list[State]]:
+    """The main function then always returns a tuple."""
+    main = module["main"]
+    parameters, initial_values, final_values = {}, {}, []
+    bindings, states = [], []
+    for binding in exprs.bindings_of(main):
+        primitive = exprs.marked_primitive(exprs.called_kernel(binding.value, module))
+        if not isinstance(primitive, ReadState | WriteState):
+            bindings.append(binding)
+            continue
+        key, operand = primitive.key, binding.value.args[1].fields[0]
+        if isinstance(primitive, ReadState):
+            parameters[key] = relax.Var("state", binding.var.ty)
+            initial_values[key] = operand.value.numpy()
+            bindings.append(relax.VarBinding(binding.var, parameters[key]))
+        else:
+            states.append(State(key, initial_values[key], primitive.messages))
+            final_values.append(operand)
+
+    returned = main.body.body
+    outputs = [returned]
+    if isinstance(returned.ty, relax.TupleType):
+        outputs = [returned[position] for position in range(len(returned.ty.fields))]
+
+    blocks = relax.BlockBuilder(module)
+    blocks.add_func = lambda function, name: blocks.update_func(
+        module.get_global_var(name), function
+    )
+    with blocks.function("main", [*main.params, *(parameters[state.key] for state in states)]):
+        with blocks.dataflow():
+            for binding in bindings:
+                blocks.emit_normalized(binding)
+            result = blocks.emit_output(relax.Tuple([*outputs, *final_values]))
+        blocks.emit_func_output(result)
+    return blocks.get(), states

@@ -1,0 +1,1 @@
+"""Relay: the builder, and when Relay's own converters serve."""

@@ -1,0 +1,50 @@
+"""Names for TVM's objects. It ships no type annotations, and its two generations share none."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import tflite
+
+Expr: TypeAlias = Any
+Variable: TypeAlias = Any
+Binding: TypeAlias = Any
+TensorType: TypeAlias = Any
+Function: TypeAlias = Any  # A Relax function or a PrimFunc.
+Module: TypeAlias = Any
+Blocks: TypeAlias = Any  # A relax.BlockBuilder.
+Pass: TypeAlias = Any
+# An entry of the converter table. It takes `op`, and gives an expression, several or None.
+Entry: TypeAlias = Callable[..., Expr]
+
+
+class ExprTable(Protocol):
+    """The expression of each converted tensor, by its name."""
+
+    exprs: dict[str, Expr]
+    const_ctr: int
+
+
+class Host(Protocol):
+    """TVM's OperatorConverter, of which there is one for each subgraph."""
+
+    model: Any
+    subgraph: Any
+    exp_tab: ExprTable
+    convert_map: dict[str, Entry]
+    conversion: Any  # Ours, which the hook adds.
+
+    def check_unsupported_ops(self) -> None: ...
+    def has_expr(self, index: int) -> bool: ...
+    def get_expr(self, index: int) -> Expr: ...
+    def get_tensors(self, indices: Sequence[int]) -> list[object]: ...
+    def get_tensor_expr(self, tensor: object) -> Expr: ...
+
+    # Only Relax has these.
+    bb: Blocks
+    conversion_state: dict[str, object]
+
+    def convert_op_to_relax(self) -> None: ...
+    def convert_reshape(self, op: tflite.Operator) -> Expr: ...
+
+    # Only Relay has this.
+    def convert_op_to_relay(self) -> None: ...

@@ -1,0 +1,50 @@
+"""Builders that need no TVM: one collects a function's steps, and one only works out shapes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.value import Handle, Value
+from tvm_tflite_ext.ir.primitives import Primitive
+from tvm_tflite_ext.ir.program import Buffer, Step
+
+
+def buffer_of(value: Value) -> Buffer:
+    """The buffer that holds a value of a `FunctionBuilder`."""
+    return value.expr if value.data is None else Buffer.constant(value.data)
+
+
+class FunctionBuilder(Builder):
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        # The file's operators that the next steps come from.
+        self.sources: tuple[str, ...] = ()
+
+    def value_of(self, buffer: Buffer) -> Value:
+        if not buffer.size:
+            return self.constant(np.zeros(buffer.shape), buffer.dtype)
+        return Value(buffer.shape, buffer.dtype, expr=buffer)
+
+    def _emit(
+        self, primitive: Primitive, operands: Sequence[Value], shape: Shape, dtype: str
+    ) -> Value:
+        result = Buffer(shape, dtype)
+        self.steps.append(Step(primitive, list(map(buffer_of, operands)), [result], self.sources))
+        return self.value_of(result)
+
+    def _reshape(self, value: Value, shape: Shape) -> Handle:
+        return value.expr
+
+
+class Rehearsal(Builder):
+    """Checks, folds and finds the type of a result, but emits nothing."""
+
+    def _emit(
+        self, primitive: Primitive, operands: Sequence[Value], shape: Shape, dtype: str
+    ) -> Value:
+        return Value(shape, dtype)
+
+    def _reshape(self, value: Value, shape: Shape) -> Handle:
+        return None
