@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 import tvm
 
-from tvm_tflite_ext.bridge.pipeline import relax_pipeline
 from tvm_tflite_ext.ir.program import State
-from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.targets.target import Target
 from tvm_tflite_ext.targets.toolchain import Toolchain
 
 
 def link_for_vm(
-    module: Any, target: Target, isa: Isa, states: Sequence[State], toolchain: Toolchain
+    module: Any, target: Target, pipeline: Any, states: Sequence[State], toolchain: Toolchain
 ) -> dict[str, bytes]:
-    executable = tvm.compile(module, target.tvm, relax_pipeline=relax_pipeline(isa, target.tvm))
+    executable = tvm.compile(module, target.tvm, relax_pipeline=pipeline)
     with tempfile.TemporaryDirectory(prefix="tvm-tflite-") as temporary:
         folder = Path(temporary)
 
