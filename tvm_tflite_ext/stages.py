@@ -27,12 +27,14 @@ from tvm_tflite_ext.emit.library import Library, Progress
 from tvm_tflite_ext.emit.relax_call import RelaxCall, relax_call
 from tvm_tflite_ext.emit.vm import link_for_vm
 from tvm_tflite_ext.ir.primitives import STATUS
-from tvm_tflite_ext.ir.program import Function, State
+from tvm_tflite_ext.ir.printer import program_text
+from tvm_tflite_ext.ir.program import Function, Program, State
 from tvm_tflite_ext.kernels import isa as instruction_sets
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.passes.pipeline import optimize, optimize_function
+from tvm_tflite_ext.plan.printer import plan_text
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest
 from tvm_tflite_ext.runtime.package import Package
@@ -45,7 +47,9 @@ __all__ = ["Job", "find_toolchain", "instruction_set", "relax_pipeline", "resolv
 # Kernels may have scratch memory up to this multiple of the live tensors.
 _WORKSPACE_ALLOWANCE = 1.2
 # From where the warning about TVM's VM is issued, up to whoever called `compile`.
-_CALLERS_LEVEL = 6
+_CALLERS_LEVEL = 5
+# The kinds of code that are the imported module. Old scripts ask for it as Relay.
+_MODULE_KINDS = ("relax", "relay")
 
 
 def instruction_set(target: Target, rounding: str = "exact") -> Isa:
@@ -123,7 +127,8 @@ class Job:
             flash_bytes=library.flash_bytes,
             kernels=library.kernel_descriptions(),
         )
-        return Package(manifest, files, self._dumps(imported, library))
+        code = {kind: self._dump(kind, imported, program, library) for kind in self.dump_code}
+        return Package(manifest, files, code)
 
     def _announce_vm(self, cause: NeedsVmError) -> None:
         reason = f"{operator_label(cause.tag)} needs {cause.need}"
@@ -136,7 +141,10 @@ class Job:
     def _for_vm(
         self, imported: Module, module: Module, states: Sequence[State], manifest: Manifest
     ) -> Package:
-        code = self._dumps(imported, None)
+        for kind in self.dump_code:
+            if kind not in _MODULE_KINDS:
+                raise UnsupportedModelError(f"a model for TVM's VM has no {kind} code to dump")
+        code = {kind: imported.script() for kind in self.dump_code}
         self.progress("Generating kernels", 0, 1)
         pipeline = relax_pipeline(self.target, self.rounding)
         files = link_for_vm(module, self.target, pipeline, states, self.toolchain)
@@ -182,14 +190,13 @@ class Job:
         }
         return [name for name, is_wanted in wanted.items() if is_wanted]
 
-    def _dumps(self, imported: Module, library: Library | None) -> dict[str, str]:
-        return {kind: self._dump(kind, imported, library) for kind in self.dump_code}
-
-    def _dump(self, kind: str, imported: Module, library: Library | None) -> str:
-        if kind in ("relax", "relay"):
+    def _dump(self, kind: str, imported: Module, program: Program, library: Library) -> str:
+        if kind in _MODULE_KINDS:
             return imported.script()
-        if library is None:
-            raise UnsupportedModelError(f"a model for TVM's VM has no {kind} code to dump")
+        if kind == "program":
+            return program_text(program)
+        if kind == "plan":
+            return plan_text(library.schedule)
         if kind == "c":
             return library.source
         if kind == "tir":

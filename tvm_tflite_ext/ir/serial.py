@@ -9,10 +9,6 @@ from typing import Any
 
 from tvm_tflite_ext.ir import access, control, formula, primitives
 
-ATTRIBUTE = "tflite_ext.primitive"
-# How many of a function's arguments are operands. The tables of its portable body follow them.
-OPERANDS = "tflite_ext.operands"
-
 _CLASSES = {
     name: value
     for module in (access, control, formula, primitives)
