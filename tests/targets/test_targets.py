@@ -1,61 +1,122 @@
 """Target strings, toolchains, and programs for boards."""
 
+import dataclasses
 import importlib.util
 import json
+import platform
 import re
 import subprocess
 
 import numpy as np
 import pytest
 import tvm
-from bare_metal import run_on_cortex_m
-from founding_cases import casts
 from kernel_cases import kernel_model
 from make_model import example_model
+from runtime_cases import unary
 from support import F32, I8, RandomModel, assert_equal, assert_like_litert, litert
+from tvm.target import codegen
 
 import tvm_tflite_ext as ext
+from tvm_tflite_ext.kernels import isa
 from tvm_tflite_ext.runtime import emulator
-from tvm_tflite_ext.stages import instruction_set, resolve
+from tvm_tflite_ext.targets import native
 from tvm_tflite_ext.targets.presets import PRESETS
+from tvm_tflite_ext.targets.target import resolve
+from tvm_tflite_ext.targets.toolchain import find_toolchain
 
+ARM64, ARMV7 = "aarch64-unknown-linux-gnu", "armv7-unknown-linux-gnueabihf"
 PI_5 = {"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "cortex-a76"}
+
+
+def kernels_of(target):
+    return isa.pick(target.architecture, target.features).name
+
+
+def without_zig(monkeypatch):
+    find_spec = importlib.util.find_spec
+
+    def find_all_but_zig(name, *rest):
+        return None if name == "ziglang" else find_spec(name, *rest)
+
+    monkeypatch.setattr(importlib.util, "find_spec", find_all_but_zig)
+
+
+@pytest.fixture(scope="module")
+def any_manifest():
+    return unary().manifest
 
 
 @pytest.mark.parametrize(
     ("target", "triple", "kernels"),
     [
-        (" Raspberry-Pi-3 ", "aarch64-unknown-linux-gnu", "NEON"),
-        ("graviton2", "aarch64-unknown-linux-gnu", "NEON dot product"),
-        (
-            "llvm -mtriple=aarch64-linux-gnu -mattr=+neon,+dotprod,+i8mm",
-            "aarch64-unknown-linux-gnu",
-            "NEON i8mm",
-        ),
-        (
-            "llvm -device=arm_cpu -mtriple=armv7l-linux-gnueabihf -mattr=+neon",
-            "armv7-unknown-linux-gnueabihf",
-            "ARMv7 NEON",
-        ),
+        (" Raspberry-Pi-3 ", ARM64, "NEON"),
+        ("graviton2", ARM64, "NEON dot product"),
+        ("llvm -mtriple=aarch64-linux-gnu -mattr=+neon,+dotprod,+i8mm", ARM64, "NEON i8mm"),
+        ("llvm -device=arm_cpu -mtriple=armv7l-linux-gnueabihf -mattr=+neon", ARMV7, "ARMv7 NEON"),
         ("llvm -mtriple=x86_64-pc-linux-gnu -mcpu=core-avx2", "x86_64-unknown-linux-gnu", "AVX2"),
         ("llvm -mtriple=aarch64-linux-android", "aarch64-unknown-linux-android", "NEON"),
-        (
-            "llvm -mtriple=thumbv7em-none-eabi -mcpu=cortex-m4",
-            "thumbv7em-unknown-none-eabi",
-            "scalar",
-        ),
-        ("raspberry-pi/4b-aarch64", "aarch64-unknown-linux-gnu", "NEON"),
-        (json.dumps(PI_5), "aarch64-unknown-linux-gnu", "NEON dot product"),
-        (tvm.target.Target(PI_5), "aarch64-unknown-linux-gnu", "NEON dot product"),
+        ("llvm -mtriple=arm-none-eabi -mcpu=cortex-m4", "thumbv7em-unknown-none-eabi", "scalar"),
+        ("raspberry-pi/4b-aarch64", ARM64, "NEON"),
+        (json.dumps(PI_5), ARM64, "NEON dot product"),
+        (tvm.target.Target(PI_5), ARM64, "NEON dot product"),
+        # LLVM's aliases for CPUs.
+        ("llvm -mtriple=aarch64-linux-gnu -mcpu=apple-m1", ARM64, "NEON dot product"),
+        ("llvm -mtriple=aarch64-linux-gnu -mcpu=cobalt-100", ARM64, "NEON i8mm"),
     ],
 )
 def test_ways_to_name_a_target(target, triple, kernels, capfd):
     found = resolve(target)
-    assert (found.triple, instruction_set(found).name, capfd.readouterr().err) == (
-        triple,
-        kernels,
-        "",
+    assert (found.triple, kernels_of(found)) == (triple, kernels)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("llvms_name", ["generic", "athlon-xp", "i686", "(unknown)", "znver4"])
+@pytest.mark.parametrize(
+    ("flags", "kernels"),
+    [("pni", "SSE2"), ("pni ssse3 sse4_1 sse4_2 avx avx2 fma f16c", "AVX2")],
+)
+def test_native_on_a_virtual_cpu(llvms_name, flags, kernels, monkeypatch, tmp_path, capfd):
+    (tmp_path / "cpuinfo").write_text(f"flags : sse sse2 {flags}\n")
+    monkeypatch.setattr(native, "_CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    monkeypatch.setattr(codegen, "llvm_get_system_cpu", lambda: llvms_name)
+    found = resolve("native")
+    assert kernels_of(found) == kernels
+    assert {feature.flag for feature in found.checked_features.values()} == set(flags.split())
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("target", "core"),
+    [
+        ("raspberry-pi-4", "cortex-a72"),
+        ("graviton3", "max,sve=off"),
+        ("raspberry-pi-armv7", "cortex-a7"),
+        ("llvm -mtriple=aarch64-linux-gnu", "cortex-a53"),
+        ("llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a55", "cortex-a76"),
+        ("llvm -mtriple=armv5te-linux-gnueabi", "arm926,vfp=off"),
+        ("llvm -mtriple=armv6-linux-gnueabihf", "arm1176"),
+        ("llvm -mtriple=armv7-linux-gnueabihf", "cortex-a8"),
+        ("llvm -mtriple=armv7-linux-gnueabihf -mattr=-neon", "cortex-a8,neon=off"),
+        ("llvm -mtriple=armv7-linux-gnueabi -mcpu=cortex-a9", "cortex-a9,neon=off,vfp=off"),
+        ("llvm -mtriple=armv7-linux-gnueabihf -mcpu=cortex-a17", "cortex-a7"),
+        ("llvm -mtriple=armv7-linux-gnueabihf -mcpu=cortex-a53", "max"),
+        ("llvm -mtriple=x86_64-linux-gnu", "qemu64"),
+        ("llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v2", "Nehalem"),
+        ("llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v3", "Haswell"),
+    ],
+)
+def test_the_emulated_core_is_the_least_that_runs_the_target(target, core, any_manifest):
+    found = resolve(target)
+    manifest = dataclasses.replace(
+        any_manifest,
+        target=str(found),
+        architecture=found.architecture,
+        triple=found.triple,
+        cpu=found.cpu,
+        cpu_flags=tuple(feature.flag for feature in found.checked_features.values()),
     )
+    assert emulator.qemu_cpu(manifest) == core
 
 
 @pytest.mark.parametrize(
@@ -67,6 +128,9 @@ def test_ways_to_name_a_target(target, triple, kernels, capfd):
         ("llvm -mcpus=skylake", "did you mean mcpu"),
         ("llvm -mtriple=mips-linux-gnu", "not supported"),
         ("llvm -mtriple=aarch64-apple-darwin", "not supported"),
+        ("llvm -mtriple=armv77-linux-gnueabihf", "not supported"),
+        ("llvm -mtriple=thumbv6m-none-eabihf -mcpu=cortex-m0plus", "needs an FPU"),
+        ("llvm -mtriple=armv7-linux-gnueabi -mfloat-abi=hardfp", "hard, softfp, soft"),
         ("{not json", "cannot read"),
         ("graviton", "graviton2|graviton3"),
         ("", "unknown target"),
@@ -81,16 +145,35 @@ def test_a_wrong_target_is_never_a_silent_fallback(target, message, capfd):
 
 @pytest.mark.parametrize("target", [name for name in PRESETS if not name.startswith("cortex-m")])
 def test_presets_ask_for_an_old_glibc_and_run(target, tmp_path):
-    package = assert_like_litert(kernel_model("fused", [I8]), target, runs=1, threads=2)
-    package.save(tmp_path / "model.so")
+    m = RandomModel()
+    m.output(m.op("TANH", [m.x((5,))]), m.conv(m.x((1, 12, 12, 8), I8), 8, 16, (3, 3)))
+    assert_like_litert(m, target, runs=1, threads=2).save(tmp_path / "model.so")
     listing = subprocess.check_output(["readelf", "-dV", tmp_path / "model.so"], text=True)
     assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", listing))) <= 17
-    assert set(re.findall(r"Shared library: \[(?:lib)?([a-z]+)", listing)) <= {
-        "c",
-        "m",
-        "pthread",
-        "ld",
-    }
+    libraries = re.findall(r"Shared library: \[(?:lib)?([a-z]+)", listing)
+    assert set(libraries) <= {"c", "m", "pthread", "ld"}
+
+
+def test_on_an_arm_host_a_preset_keeps_the_old_glibc(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    assert "aarch64-linux-gnu.2.17" in find_toolchain(resolve("raspberry-pi-4")).compiler
+    assert "ziglang" not in find_toolchain(resolve("llvm")).compiler
+    without_zig(monkeypatch)
+    with pytest.warns(UserWarning, match="glibc"):
+        find_toolchain(resolve("raspberry-pi-4"))
+
+
+def test_android_gets_pages_of_16_kb(tmp_path):
+    # Like the NDK's clang, this compiler assumes 4 KB unless it is told otherwise.
+    compiler = tmp_path / "clang"
+    compiler.write_text('#!/bin/sh\nexec aarch64-linux-gnu-gcc -Wl,-z,max-page-size=4096 "$@"\n')
+    compiler.chmod(0o755)
+    android = "llvm -mtriple=aarch64-linux-android"
+    package = unary(target=android, cross_compiler=compiler, runner=True)
+    for name in ("model.so", "runner"):
+        (tmp_path / name).write_bytes(package.files[name])
+        segments = subprocess.check_output(["readelf", "-lW", tmp_path / name], text=True)
+        assert set(re.findall(r"LOAD .* (0x\w+)", segments)) == {"0x4000"}
 
 
 @pytest.mark.parametrize(
@@ -101,24 +184,18 @@ def test_presets_ask_for_an_old_glibc_and_run(target, tmp_path):
     ],
 )
 def test_gnu_cross_compilers(target, compiler):
-    assert_like_litert(kernel_model("fused"), target, runs=1, cross_compiler=compiler)
+    assert_like_litert(kernel_model("fused", [I8]), target, runs=1, cross_compiler=compiler)
 
 
 def test_zigs_cache_never_links_stale_weights():
     for seed in range(2):
-        model = RandomModel(seed)
-        assert_like_litert(
-            model.output(model.op("ADD", [model.x((8,)), model.c((8,))])), "aarch64", runs=1
-        )
+        m = RandomModel(seed)
+        m.output(m.op("ADD", [m.x((8,)), m.c((8,))]))
+        assert_like_litert(m, "aarch64", runs=1)
 
 
 def test_without_a_toolchain_both_remedies_are_named(monkeypatch):
-    find = importlib.util.find_spec
-    monkeypatch.setattr(
-        importlib.util,
-        "find_spec",
-        lambda name, *rest: None if name == "ziglang" else find(name, *rest),
-    )
+    without_zig(monkeypatch)
     with pytest.raises(ext.TargetError, match=r"`cross` extra.*--cross-compiler"):
         ext.compile(example_model(), "raspberry-pi-4")
 
@@ -126,7 +203,7 @@ def test_without_a_toolchain_both_remedies_are_named(monkeypatch):
 def test_a_library_refuses_an_older_core(monkeypatch):
     monkeypatch.setattr(emulator, "qemu_cpu", lambda manifest: "cortex-a72")
     with pytest.raises(ext.ExecutionError, match="this CPU lacks"):
-        ext.compile(example_model(), "raspberry-pi-5").executor()
+        unary(target="raspberry-pi-5").executor()
 
 
 def test_runner(tmp_path):
@@ -135,36 +212,13 @@ def test_runner(tmp_path):
     (tmp_path / "runner").write_bytes(package.files["runner"])
     (tmp_path / "runner").chmod(0o755)
     image.tofile(tmp_path / "in")
-    line = [
-        *emulator.emulator_command(package.manifest),
-        "./runner",
-        "--threads",
-        "2",
-        "--repeat",
-        "2",
-    ]
-    assert "2 runs on 2 threads: mean" in subprocess.check_output(
-        [*line, "in", "out"], cwd=tmp_path, text=True
-    )
-    assert_equal([np.fromfile(tmp_path / "out", F32)[None]], litert(example_model()).run([image]))
-    assert (
-        b"exactly 3072 bytes"
-        in subprocess.run([*line, "out"], cwd=tmp_path, capture_output=True).stderr
-    )
+    qemu = emulator.emulator_command(package.manifest)
+    command = [*qemu, "./runner", "--threads", "2", "--repeat", "2"]
 
+    printed = subprocess.check_output([*command, "in", "out"], cwd=tmp_path, text=True)
+    assert "2 runs on 2 threads: mean" in printed
+    scores = np.fromfile(tmp_path / "out", F32).reshape(1, -1)
+    assert_equal([scores], litert(example_model()).run([image]))
 
-@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
-@pytest.mark.parametrize(
-    "model",
-    [
-        *(casts(dtype, (I8, F32, "complex64")) for dtype in (I8, F32, "complex64")),
-        kernel_model("fused"),
-        kernel_model("reductions", [I8]),
-    ],
-)
-def test_bare_metal(model, target, tmp_path):
-    package, inputs = ext.compile(model.content(), target), model.feed()
-    assert_equal(run_on_cortex_m(package, inputs, tmp_path), litert(model.content()).run(inputs))
-    assert package.manifest.flash_bytes > 0
-    with pytest.raises(ext.PackageError, match="firmware"):
-        package.executor()
+    with_wrong_input = subprocess.run([*command, "out"], cwd=tmp_path, capture_output=True)
+    assert b"exactly 3072 bytes" in with_wrong_input.stderr

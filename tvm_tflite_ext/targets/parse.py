@@ -6,86 +6,95 @@ import os
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import tvm
 
 from tvm_tflite_ext.base.errors import TargetError, last_line
 from tvm_tflite_ext.targets.presets import PRESETS
 
+# A value is a list of strings, a number or a string, as the three tables below say.
+Options: TypeAlias = Mapping[str, Any]
+
 NATIVE = "native"
 _LISTS = ("mattr", "keys", "libs", "cl-opt")
 _INTEGERS = ("num-cores", "opt-level", "vector-width")
-_OPTIONS = (
-    *_LISTS,
-    *_INTEGERS,
-    "mtriple",
-    "mcpu",
-    "mfloat-abi",
-    "mabi",
-    "device",
-    "model",
-    "tag",
-    "jit",
-    "host",
-    "kind",
-)
+_STRINGS = ("kind", "mtriple", "mcpu", "mfloat-abi", "mabi", "device", "model", "jit")
+_DROPPED = ("host", "tag")
+# TVM derives the first from the CPU. The second would change the numbers.
+_DROPPED_PREFIXES = ("feature", "fast-math")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(word, sorted(known), 3, 0.4)
+    nearest = difflib.get_close_matches(word, sorted(known), n=3, cutoff=0.4)
     return f"; did you mean {' or '.join(nearest)}?" if nearest else ""
 
 
-def options_of(target: Any, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def options_of(target: object, overrides: Mapping[str, object] | None = None) -> Options:
     """`mcpu` may be "native"."""
-    options = {**_as_dictionary(target), **(overrides or {})}
-    if options.get("kind") != "llvm":
-        raise TargetError(f"only llvm targets (CPUs) are supported, not {options.get('kind')!r}")
-    for key, value in list(options.items()):
-        if key.startswith(("feature", "fast-math")) or key in ("host", "tag"):
-            del options[key]
-        elif key not in _OPTIONS:
-            raise TargetError(f"the llvm target has no option {key!r}{suggestion(key, _OPTIONS)}")
-        elif key in _LISTS:
-            items = value if isinstance(value, list | tuple) else str(value).split(",")
-            options[key] = [str(item).strip() for item in items if str(item).strip()]
-        elif key in _INTEGERS and not str(value).isdigit():
+    given = {**_as_dictionary(target), **(overrides or {})}
+    if given.get("kind") != "llvm":
+        raise TargetError(f"only llvm targets (CPUs) are supported, not {given.get('kind')!r}")
+    return {
+        key: _typed(key, value)
+        for key, value in given.items()
+        if key not in _DROPPED and not key.startswith(_DROPPED_PREFIXES)
+    }
+
+
+def _typed(key: str, value: object) -> list[str] | int | str:
+    if key in _STRINGS:
+        return str(value)
+    if key in _INTEGERS:
+        if not str(value).isdecimal():
             raise TargetError(f"the target option {key} must be a number, not {value!r}")
-        else:
-            options[key] = int(value) if key in _INTEGERS else str(value)
-    return options
+        return int(str(value))
+    if key in _LISTS:
+        items = value if isinstance(value, list | tuple) else str(value).split(",")
+        words = (str(item).strip() for item in items)
+        return [word for word in words if word]
+    nearest = suggestion(key, (*_LISTS, *_INTEGERS, *_STRINGS, *_DROPPED))
+    raise TargetError(f"the llvm target has no option {key!r}{nearest}")
 
 
-def _as_dictionary(target: Any) -> Mapping[str, Any]:
+def _as_dictionary(target: object) -> Options:
     if isinstance(target, tvm.target.Target):
         return json.loads(str(target))
     if isinstance(target, Mapping):
         return target
-    if not isinstance(target, str | os.PathLike):
-        raise TargetError(
-            f"a target is a string, a dictionary or a tvm.target.Target, not {type(target).__name__}"
-        )
-    text = str(target).strip()
+    if isinstance(target, str | os.PathLike):
+        return _read(str(target).strip())
+    forms = "a string, a dictionary or a tvm.target.Target"
+    raise TargetError(f"a target is {forms}, not {type(target).__name__}")
+
+
+def _read(text: str) -> Options:
     if text.lower() == NATIVE:
         return {"kind": "llvm", "mcpu": NATIVE}
-    if preset := PRESETS.get(text.lower()):
-        return {
-            "kind": "llvm",
-            "mtriple": preset.triple,
-            "mcpu": preset.cpu,
-            "mattr": preset.features,
-        }
+    if text.lower() in PRESETS:
+        _, triple, cpu, features = PRESETS[text.lower()]
+        return {"kind": "llvm", "mtriple": triple, "mcpu": cpu, "mattr": features}
     try:
         if text.split()[:1] == ["llvm"]:
-            pairs = (word.lstrip("-").partition("=") for word in shlex.split(text)[1:])
-            return {"kind": "llvm", **{key: value for key, _, value in pairs}}
-        if text.startswith("{") or os.path.isfile(text):
-            return dict(json.loads(text if text.startswith("{") else Path(text).read_bytes()))
+            return _read_flags(text)
+        if text.startswith("{"):
+            return dict(json.loads(text))
+        if os.path.isfile(text):
+            return dict(json.loads(Path(text).read_bytes()))
     except (ValueError, TypeError, OSError) as error:
         raise TargetError(f"cannot read the target {text!r}: {last_line(error)}") from None
     tags = list(map(str, tvm.target.list_tags()))
     if text in tags:
-        return json.loads(str(tvm.target.Target(text)))
+        return _as_dictionary(tvm.target.Target(text))
     nearest = suggestion(text, [NATIVE, "llvm", *PRESETS, *tags])
     raise TargetError(f"unknown target {text!r}{nearest} `tvm-tflite targets` lists the presets")
+
+
+def _read_flags(text: str) -> Options:
+    """The older TVM's form, such as "llvm -mcpu=haswell"."""
+    kind, *flags = shlex.split(text)
+    options = {"kind": kind}
+    for flag in flags:
+        key, _, value = flag.lstrip("-").partition("=")
+        options[key] = value
+    return options

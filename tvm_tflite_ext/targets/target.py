@@ -1,52 +1,53 @@
 """A checked target."""
 
-import functools
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import tvm
 from tvm.target import codegen
 
-from tvm_tflite_ext.base.errors import TargetError, last_line
-from tvm_tflite_ext.targets import features as cpu_features
-from tvm_tflite_ext.targets.parse import NATIVE, options_of, suggestion
+from tvm_tflite_ext.base.errors import TargetError, is_out_of_memory, last_line
+from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.targets import llvm
+from tvm_tflite_ext.targets.arm32 import Arm32, settle
+from tvm_tflite_ext.targets.features import CHECKED, Feature
+from tvm_tflite_ext.targets.native import host_architecture, native_cpu
+from tvm_tflite_ext.targets.parse import NATIVE, Options, options_of, suggestion
+from tvm_tflite_ext.targets.triple import parse_triple
 
-_ARCHITECTURES = {
-    "x86_64": "x86_64",
-    "amd64": "x86_64",
-    "aarch64": "aarch64",
-    "arm64": "aarch64",
-    "riscv64": "riscv64",
-}
-_DEFAULT_CPUS = {"x86_64": "x86-64", "riscv64": "generic-rv64"}
+TvmTarget = tvm.target.Target
 # Features that are settings, so that no CPU lists them.
 _SETTINGS = {
-    "strict-align",
-    "soft-float",
-    "thumb-mode",
-    "long-calls",
-    "reserve-x18",
-    "outline-atomics",
     "crypto",
+    "long-calls",
+    "outline-atomics",
+    "reserve-x18",
+    "soft-float",
+    "strict-align",
+    "thumb-mode",
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """`architecture` is x86_64, aarch64, arm or riscv64."""
+    """`architecture` is x86_64, aarch64, arm or riscv64, and `features` have LLVM's names.
+
+    A target `is_for_this_machine` if it names no triple, as `native` and plain `llvm` do.
+    """
 
     architecture: str
     triple: str
     cpu: str
     features: frozenset[str]
-    options: Mapping[str, Any]
+    options: Options
+    tvm: TvmTarget
+    arm32: Arm32 | None
+    is_for_this_machine: bool
 
-    @functools.cached_property
-    def tvm(self) -> Any:
-        return tvm.target.Target(dict(self.options))
+    @property
+    def environment(self) -> str:
+        return self.triple.rpartition("-")[2]
 
     @property
     def is_bare_metal(self) -> bool:
@@ -54,136 +55,90 @@ class Target:
 
     @property
     def is_android(self) -> bool:
-        return "android" in self.triple
+        return "android" in self.environment
 
     @property
     def is_host(self) -> bool:
-        return (
-            self.architecture == _ARCHITECTURES.get(platform.machine().lower())
-            and "linux-gnu" in self.triple
-        )
+        """Whether it has this machine's architecture and C library."""
+        return self.architecture == host_architecture() and "linux-gnu" in self.triple
+
+    @property
+    def checked_features(self) -> dict[str, Feature]:
+        """Those of its features that a library can ask the CPU about."""
+        known = CHECKED.get(self.architecture, {})
+        return {name: feature for name, feature in known.items() if name in self.features}
 
     def __str__(self) -> str:
-        features = ",".join(self.options.get("mattr", ()))
-        return f"llvm -mtriple={self.triple} -mcpu={self.cpu}{f' -mattr={features}' if features else ''}"
+        words = ["llvm", f"-mtriple={self.triple}", f"-mcpu={self.cpu}"]
+        if self.options["mattr"]:
+            words.append(f"-mattr={','.join(self.options['mattr'])}")
+        if self.arm32 and self.arm32.float_abi == "softfp":
+            words.append("-mfloat-abi=softfp")
+        return " ".join(words)
 
 
-def resolve(target: Any, overrides: Mapping[str, Any] | None = None) -> Target:
+def resolve(target: object, overrides: Mapping[str, object] | None = None) -> Target:
     if isinstance(target, Target):
         return target
-    options = options_of(target, overrides)
-    architecture, options["mtriple"] = _normal_triple(
-        options.get("mtriple") or f"{platform.machine()}-linux-gnu", options.get("mfloat-abi")
-    )
-    triple, attributes = (
-        options["mtriple"],
-        [name if name[0] in "+-" else f"+{name}" for name in options.get("mattr", ())],
-    )
-    if options.get("mcpu") == NATIVE:
-        if architecture != _ARCHITECTURES.get(platform.machine().lower()):
-            raise TargetError(f"this machine's CPU is no {architecture}; name one with -mcpu")
-        options["mcpu"], masked = _native_cpu(architecture, triple)
-        attributes = masked + attributes
-    cpu = options["mcpu"] = options.get("mcpu") or _DEFAULT_CPUS.get(architecture, "generic")
-    if cpu not in (*_cpus(triple), "generic"):
-        raise TargetError(f"{triple} has no CPU named {cpu!r}{suggestion(cpu, _cpus(triple))}")
-    for name in {attribute[1:] for attribute in attributes} - _enabled(triple, cpu) - _SETTINGS:
-        if not any(name in _enabled(triple, other) for other in _cpus(triple)):
-            known = set().union(*(_enabled(triple, other) for other in _cpus(triple)))
-            raise TargetError(f"{triple} has no feature named {name!r}{suggestion(name, known)}")
-    options["mattr"] = attributes
-    if architecture == "x86_64" and "64bit" not in _enabled(triple, cpu):
-        raise TargetError(f"{cpu!r} is a 32-bit CPU, so it does not go with {triple}")
-    if architecture == "arm":
-        options.setdefault("vector-width", 128)  # Or TVM logs that it assumes this.
-        options["mfloat-abi"] = "hard" if triple.endswith("hf") else "soft"
-    try:
-        checked = tvm.target.Target(options)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise TargetError(f"TVM refuses the target: {last_line(error)}") from None
+    with no_fork():
+        options = options_of(target, overrides)
+        try:
+            return _resolve(options)
+        except (ValueError, TypeError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise TargetError(f"TVM refuses the target: {last_line(error)}") from None
+
+
+def _resolve(given: Options) -> Target:
+    triple = parse_triple(given.get("mtriple") or f"{platform.machine()}-linux-gnu")
+    cpu = given.get("mcpu") or triple.baseline_cpu
+    attributes = _signed(given.get("mattr", ()))
+    if cpu == NATIVE:
+        cpu, differences = native_cpu(triple)
+        attributes = differences + attributes
+    _check_cpu(str(triple), cpu)
+    _check_attributes(str(triple), cpu, attributes)
+
+    options, arm32 = dict(given), None
+    if triple.architecture == "arm":
+        triple, attributes, arm32 = settle(triple, cpu, attributes, given.get("mfloat-abi"))
+        # To TVM and LLVM, "soft" names only the calling convention.
+        options["mfloat-abi"] = "hard" if arm32.float_abi == "hard" else "soft"
+        options.setdefault("vector-width", llvm.ARM32_VECTOR_BITS)
+    options.update(mtriple=str(triple), mcpu=cpu, mattr=attributes)
+    tvm_target = TvmTarget(options)
     return Target(
-        architecture,
-        triple,
-        cpu,
-        frozenset(map(str, codegen.llvm_get_cpu_features(checked))),
-        options,
+        architecture=triple.architecture,
+        triple=str(triple),
+        cpu=cpu,
+        features=frozenset(map(str, codegen.llvm_get_cpu_features(tvm_target))),
+        options=options,
+        tvm=tvm_target,
+        arm32=arm32,
+        is_for_this_machine=not given.get("mtriple"),
     )
 
 
-def _normal_triple(triple: str, float_abi: str | None) -> tuple[str, str]:
-    """The architecture, and the four parts that LLVM needs to choose the right calling convention."""
-    machine, *rest = triple.lower().split("-")
-    architecture = _ARCHITECTURES.get(
-        machine, "arm" if machine.startswith(("arm", "thumb")) else None
-    )
-    if architecture is None or machine.endswith("eb"):
-        raise TargetError(
-            f"the architecture of {triple!r} is not supported; use x86_64, aarch64, armv7 or thumb"
-        )
-    environment = (
-        rest[-1] if rest and rest[-1].startswith(("gnu", "musl", "android", "eabi")) else ""
-    )
-    if architecture == "arm":
-        machine = {"arm": "armv7", "armv7l": "armv7", "armv6l": "armv6", "armv8l": "armv8a"}.get(
-            machine, machine
-        )
-        environment = environment or "gnueabihf"
-        if float_abi and "android" not in environment:
-            environment = environment.removesuffix("hf") + "hf" * (float_abi == "hard")
-    system = "none" if "linux" not in rest and environment.startswith("eabi") else "linux"
-    if system == "linux" and rest and "linux" not in rest:
-        raise TargetError(
-            f"{triple!r} is not supported; the system must be Linux, Android or a bare-metal Arm (none-eabi)"
-        )
-    return (
-        architecture,
-        f"{machine if architecture == 'arm' else architecture}-unknown-{system}-{environment or 'gnu'}",
-    )
+def _signed(attributes: Iterable[str]) -> list[str]:
+    return [name if name[0] in "+-" else f"+{name}" for name in attributes]
 
 
-@functools.cache
-def _cpus(triple: str) -> list[str]:
-    return list(
-        map(
-            str,
-            codegen.llvm_get_cpu_archlist(tvm.target.Target({"kind": "llvm", "mtriple": triple})),
-        )
-    )
+def _check_cpu(triple: str, cpu: str) -> None:
+    if not llvm.is_cpu(triple, cpu):
+        nearest = suggestion(cpu, llvm.cpu_names(triple))
+        raise TargetError(f"{triple} has no CPU named {cpu!r}{nearest}")
+    if not llvm.fits_word_size(triple, cpu):
+        raise TargetError(f"{cpu!r} is a 32-bit CPU, so it does not go with {triple}")
 
 
-@functools.cache
-def _enabled(triple: str, cpu: str) -> frozenset[str]:
-    # LLVM aborts on a 32-bit x86 CPU under a 64-bit triple.
-    triple = triple.replace("x86_64", "i686")
-    return frozenset(
-        map(
-            str,
-            codegen.llvm_get_cpu_features(
-                tvm.target.Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu})
-            ),
-        )
-    )
-
-
-def _native_cpu(architecture: str, triple: str) -> tuple[str, list[str]]:
-    """LLVM's name for this CPU, and where its features differ: a virtual machine may hide some."""
-    cpu = str(codegen.llvm_get_system_cpu())
-    cpu = (
-        cpu
-        if cpu in _cpus(triple) and cpu != "generic"
-        else _DEFAULT_CPUS.get(architecture, "generic")
-    )
-    if not Path("/proc/cpuinfo").exists():
-        raise TargetError("the native target needs Linux; name a Linux target to cross-compile for")
-    flags, assumed = set(Path("/proc/cpuinfo").read_text().split()), _enabled(triple, cpu)
-    known = cpu_features.CHECKED.get(architecture, {})
-    added = [
-        f"+{name}"
-        for name, feature in known.items()
-        if feature.flag in flags and name not in assumed
-    ]
-    return cpu, added + [
-        f"-{name}"
-        for name, feature in known.items()
-        if feature.flag not in flags and name in assumed
-    ]
+def _check_attributes(triple: str, cpu: str, attributes: Sequence[str]) -> None:
+    """LLVM only logs a feature that it does not know, and lists none but those of its CPUs."""
+    names = {attribute[1:] for attribute in attributes}
+    known = _SETTINGS | CHECKED.get(parse_triple(triple).architecture, {}).keys()
+    for other in (cpu, *llvm.cpu_names(triple)):
+        known |= llvm.features_of(triple, other)
+        if names <= known:
+            return
+    unknown = min(names - known)
+    raise TargetError(f"{triple} has no feature named {unknown!r}{suggestion(unknown, known)}")

@@ -1,109 +1,176 @@
-"""The C compiler that links a library."""
+"""The C compiler that builds a library's C parts and links it.
+
+The C parts hold no instruction that the target lacks. On 64-bit machines they are built for the
+architecture's baseline, so that the check of the CPU runs on any. 32-bit Arm has no baseline, so
+there the compiler is told the target's version and FPU.
+"""
 
 import importlib.util
 import os
 import shlex
 import shutil
-import subprocess
+import signal
 import sys
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tvm_tflite_ext.base.errors import TargetError, printable
+from tvm_tflite_ext.base.cleanup import run_program
+from tvm_tflite_ext.base.errors import OutOfMemoryError, TargetError, printable, tells_of_no_memory
+from tvm_tflite_ext.targets.arm32 import Arm32
 from tvm_tflite_ext.targets.target import Target
 
-_OLDEST_GLIBC = {"riscv64": "2.27"}
-_GNU_PREFIXES = {
-    "aarch64": "aarch64-linux-gnu",
-    "arm": "arm-linux-gnueabihf",
-    "x86_64": "x86_64-linux-gnu",
-}
+_ZIG = (sys.executable, "-m", "ziglang")
+_OLDEST_GLIBC = {"x86_64": "2.17", "aarch64": "2.17", "arm": "2.17", "riscv64": "2.27"}
+_ANDROID_PAGE_BYTES = 16384
+# The FPU features that zig is told of, by LLVM's names. It needs none of the newer ones.
+_ZIG_FPU_FEATURES = (
+    *("fpregs", "fpregs64", "fp64", "d32", "neon"),
+    *("vfp2sp", "vfp2", "vfp3d16sp", "vfp3d16", "vfp3sp", "vfp3"),
+)
+# GCC's name for an FPU that has this feature, from the largest down.
+_GNU_FPUS = {"neon": "neon", "vfp3d16": "vfpv3-d16", "vfp2": "vfp", "vfp3d16sp": "vfpv3xd"}
+# What compiler drivers say when the system has killed one of their children.
+_KILLED_TEXTS = ("Killed signal", "signal 9", "command: Killed", "SIGKILL")
+_MOST_LINES_SHOWN = 12
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    compiler: tuple[str, ...]
-    archiver: tuple[str, ...]
+    """Each field is the start of a command. `static_compiler` links in a C library of its own."""
+
+    compiler: Sequence[str]
+    static_compiler: Sequence[str]
+    archiver: Sequence[str]
+    link_flags: Sequence[str] = ()
 
     def compile(self, folder: Path, *arguments: str) -> None:
         _run([*self.compiler, *arguments], folder)
+
+    def link(self, folder: Path, output: str, *arguments: str) -> None:
+        self.compile(folder, "-s", *self.link_flags, "-o", output, *arguments)
+
+    def for_static_programs(self) -> "Toolchain":
+        flags = [*self.link_flags, "-static"]
+        return replace(self, compiler=self.static_compiler, link_flags=flags)
 
     def archive(self, folder: Path, name: str, objects: Sequence[str]) -> None:
         _run([*self.archiver, "rcsD", name, *objects], folder)
 
 
 def _run(command: Sequence[str], folder: Path) -> None:
+    is_zig = tuple(command[: len(_ZIG)]) == _ZIG
+    program = "zig" if is_zig else Path(command[0]).name
     try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
+        done = run_program(command, folder)
     except OSError as error:
+        if tells_of_no_memory(str(error.strerror)):
+            raise OutOfMemoryError(f"there is not enough memory to start {program}") from None
         raise TargetError(f"cannot run {command[0]!r}: {error.strerror}") from None
-    if done.returncode:
-        lines = "\n".join(map(printable, done.stderr.strip().splitlines()[:12]))
-        raise TargetError(f"{Path(command[0]).name} failed with status {done.returncode}:\n{lines}")
+    if done.returncode == 0:
+        return
+    # A shell script gives 128 plus the number of the signal that ended its child.
+    was_killed = done.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
+    if was_killed or any(text in done.stderr for text in _KILLED_TEXTS):
+        raise OutOfMemoryError(f"{program} was killed, most likely because memory ran out")
+    if tells_of_no_memory(done.stderr):
+        raise OutOfMemoryError(f"there is not enough memory for {program}")
+    lines = done.stderr.strip().splitlines()[:_MOST_LINES_SHOWN]
+    report = "\n".join(map(printable, lines))
+    raise TargetError(f"{program} failed with status {done.returncode}:\n{report}")
 
 
 def find_toolchain(
     target: Target, cross_compiler: str | None = None, options: str | Sequence[str] | None = None
 ) -> Toolchain:
-    extra = tuple(shlex.split(options) if isinstance(options, str) else options or ())
+    extra = shlex.split(options) if isinstance(options, str) else list(options or ())
     if cross_compiler:
-        return _named(os.fspath(cross_compiler), extra, target)
-    if target.is_host and (
-        found := shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
-    ):
-        return Toolchain((found, *extra), ("ar",))
+        return _named(os.fspath(cross_compiler), target, extra)
     if target.is_android:
         raise TargetError("an Android library needs the NDK's clang; name it with --cross-compiler")
-    if importlib.util.find_spec("ziglang") is None:
-        example = (
-            "arm-none-eabi"
-            if target.is_bare_metal
-            else _GNU_PREFIXES.get(target.architecture, target.architecture)
-        )
-        raise TargetError(
-            f"linking for {target.triple} needs a C compiler: install the `cross` extra (pip install ziglang), "
-            f"or name one with --cross-compiler, such as {example}-gcc"
-        )
-    zig = (sys.executable, "-m", "ziglang")
-    return Toolchain((*zig, "cc", *_zig_target(target), *extra), (*zig, "ar"))
 
-
-def _zig_target(target: Target) -> list[str]:
-    environment = target.triple.split("-")[-1]
-    if target.is_bare_metal:
-        return [
-            "-target",
-            f"thumb-freestanding-{environment}",
-            f"-mcpu={target.cpu.replace('-', '_')}",
-        ]
-    version = (
-        f".{_OLDEST_GLIBC.get(target.architecture, '2.17')}"
-        if environment.startswith("gnu")
-        else ""
+    host_compiler = _host_compiler() if target.is_host else None
+    if host_compiler and target.is_for_this_machine:
+        return _gnu(host_compiler, "ar", target, extra)
+    if importlib.util.find_spec("ziglang") is not None:
+        return _zig(target, extra)
+    remedy = "install the `cross` extra (pip install ziglang)"
+    if host_compiler:
+        consequence = "this machine's compiler links the library, which may then need its glibc"
+        warnings.warn(f"{consequence}; for older systems, {remedy}", stacklevel=2)
+        return _gnu(host_compiler, "ar", target, extra)
+    raise TargetError(
+        f"linking for {target.triple} needs a C compiler: {remedy}, "
+        f"or name one with --cross-compiler, such as {_gnu_prefix(target)}-gcc"
     )
-    return ["-target", f"{target.architecture}-linux-{environment}{version}"]
 
 
-def _named(name: str, extra: tuple[str, ...], target: Target) -> Toolchain:
+def _host_compiler() -> str | None:
+    return shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
+
+
+def _gnu_prefix(target: Target) -> str:
+    if target.is_bare_metal:
+        return "arm-none-eabi"
+    return f"{target.architecture}-linux-{target.environment}"
+
+
+def _zig(target: Target, extra: Sequence[str]) -> Toolchain:
+    def compiler(triple: str) -> list[str]:
+        cpu = [f"-mcpu={_zig_cpu(target, target.arm32)}"] if target.arm32 else []
+        return [*_ZIG, "cc", "-target", triple, *cpu, *extra]
+
+    machine = "thumb" if "mclass" in target.features else target.architecture
+    if target.is_bare_metal:
+        triple = f"{machine}-freestanding-{target.environment}"
+    else:
+        triple = f"{machine}-linux-{target.environment}"
+    # zig has only stubs of glibc, and all of musl.
+    static_triple = triple.replace("gnu", "musl")
+    if "gnu" in target.environment:
+        triple += f".{_OLDEST_GLIBC[target.architecture]}"
+    # Without -O, zig takes the link for a debug build, and first builds a sanitizer's runtime.
+    return Toolchain(compiler(triple), compiler(static_triple), [*_ZIG, "ar"], link_flags=["-O2"])
+
+
+def _zig_cpu(target: Target, arm32: Arm32) -> str:
+    """Such as generic+v8_1m_main-neon+vfp2, for the version armv8.1-m.main."""
+    version = arm32.version.removeprefix("arm").removesuffix(".base")
+    words = ["generic+" + version.replace("-", "").replace(".", "_")]
+    for name in (*_ZIG_FPU_FEATURES, "soft-float", "strict-align"):
+        sign = "+" if name in target.features else "-"
+        words.append(sign + name.replace("-", "_"))
+    return "".join(words)
+
+
+def _named(name: str, target: Target, extra: Sequence[str]) -> Toolchain:
     found = shutil.which(name)
     if found is None:
         raise TargetError(f"the cross compiler {name!r} was not found")
     path = Path(found).absolute()
-    beside = (path.with_name(f"{path.name.rpartition('-')[0]}-ar"), path.with_name("llvm-ar"))
+    prefix = path.name.rpartition("-")[0]
+    beside = (path.with_name(f"{prefix}-ar"), path.with_name("llvm-ar"))
     archiver = next((str(candidate) for candidate in beside if candidate.exists()), "ar")
-    flags = (
-        [f"-mcpu={target.cpu}", "-mthumb", f"-mfloat-abi={target.options['mfloat-abi']}"]
-        if target.is_bare_metal
-        else []
-    )
-    # A C++ driver, which the original tvmc wanted, is told by `-x c` that the sources are C.
-    return Toolchain((str(path), *flags, *extra), (archiver,))
+    return _gnu(str(path), archiver, target, extra)
+
+
+def _gnu(program: str, archiver: str, target: Target, extra: Sequence[str]) -> Toolchain:
+    """A compiler that takes GCC's flags, as clang does."""
+    flags = _gnu_arm32_flags(target, target.arm32) if target.arm32 else []
+    compiler = [program, *flags, *extra]
+    link_flags = [f"-Wl,-z,max-page-size={_ANDROID_PAGE_BYTES}"] if target.is_android else []
+    return Toolchain(compiler, compiler, [archiver], link_flags)
+
+
+def _gnu_arm32_flags(target: Target, arm32: Arm32) -> list[str]:
+    flags = [f"-march={arm32.version}", f"-mfloat-abi={arm32.float_abi}"]
+    for feature, fpu in _GNU_FPUS.items():
+        if feature in target.features:
+            flags.append(f"-mfpu={fpu}")
+            break
+    if "mclass" in target.features:
+        flags.append("-mthumb")
+    elif "thumb2" not in target.features:
+        flags.append("-marm")
+    return flags
