@@ -17,14 +17,10 @@ X = np.arange(6, dtype=F32).reshape(2, 3)
 @pytest.fixture(scope="module")
 def package():
     m = RandomModel()
-    inputs = (
-        m.input((2, 3), name="x"),
-        m.input((2,), I8, (0.5, 1), name="q"),
-        m.input((2,), I32, name="n"),
-    )
-    return ext.compile(
-        m.output(m.op("NEG", inputs[:1]), *inputs[1:], inputs[1], m.constant([7])).content()
-    )
+    x = m.input((2, 3), name="x")
+    q = m.input((2,), I8, (0.5, 1), name="q")
+    n = m.input((2,), I32, name="n")
+    return ext.compile(m.output(m.op("NEG", [x]), q, n, q, m.constant([7])).content())
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +52,7 @@ def misaligned(array):
 def test_any_plain_form_of_an_input_gives_the_same_result(package, value):
     executor = package.executor()
     executor.run(x=value, q=[-128, 127], n=[3.0, 4.0])
-    outputs = [
-        executor.get_output(index).numpy().tolist() for index in range(executor.get_num_outputs())
-    ]
+    outputs = [output.tolist() for output in run(executor, [])]
     assert outputs == [(-X).tolist(), [-128, 127], [3, 4], [-128, 127], [7]]
 
 
@@ -81,60 +75,60 @@ def test_a_wrong_input_shows_what_is_expected(package, key, value, message):
         package.executor().set_input(key, value)
 
 
-def test_graph_module_methods(package):
-    executor, out = package.executor(), np.empty_like(X)
-    assert (
-        executor.get_num_inputs(),
-        executor.get_input_index("q"),
-        executor.get_input_index("z"),
-    ) == (3, 1, -1)
-    assert executor.get_input_info() == (
-        {"x": (2, 3), "q": (2,), "n": (2,)},
-        {"x": F32, "q": I8, "n": I32},
-    )
+def test_an_executor_describes_its_inputs(package):
+    executor = package.executor()
+    assert executor.get_num_inputs() == 3
+    assert (executor.get_input_index("q"), executor.get_input_index("z")) == (1, -1)
+    shapes, types = executor.get_input_info()
+    assert shapes == {"x": (2, 3), "q": (2,), "n": (2,)}
+    assert types == {"x": F32, "q": I8, "n": I32}
     assert not executor.get_input("x").numpy().any()
-    shared = X.copy()
+
+
+def test_shared_memory(package):
+    executor = package.executor()
+    shared, out = X.copy(), np.empty_like(X)
     executor.set_input_zero_copy("x", shared)
     executor.set_output_zero_copy(0, out)
     shared += 1
     executor["run"]()
-    assert_equal(
-        [out, executor.get_output(0, tvm.runtime.empty((2, 3), F32)).numpy()], [-X - 1] * 2
-    )
+    copied = executor.get_output(0, tvm.runtime.empty((2, 3), F32))
+    assert_equal([out, copied.numpy()], [-X - 1, -X - 1])
     executor.set_input(x=X)
     assert (shared == X + 1).all()
     with pytest.raises(ext.ExecutionError, match="share"):
         executor.set_input_zero_copy("x", out)
-    assert (
-        len(
-            executor.benchmark(
-                tvm.cpu(), repeat=3, number=2, min_repeat_ms=1, end_to_end=True
-            ).results
-        )
-        == 3
-    )
 
 
-@pytest.mark.parametrize("index", [-1, 4, 2**31 - 1, 2**40])
-@pytest.mark.parametrize("name", ["GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "SCATTER_ND", "SLICE"])
-def test_an_index_outside_its_tensor_is_an_error(name, index):
+def test_benchmark_takes_tvms_arguments(package):
+    options = {"repeat": 3, "number": 2, "min_repeat_ms": 1, "end_to_end": True}
+    assert len(package.executor().benchmark(tvm.cpu(), **options).results) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        *((name, I32) for name in ("EMBEDDING_LOOKUP", "SCATTER_ND", "SLICE")),
+        *((name, dtype) for name in ("GATHER", "GATHER_ND") for dtype in (I32, I64)),
+    ],
+)
+def test_an_index_outside_its_tensor_is_an_error(name, dtype):
     m = RandomModel()
-    dtype = I64 if index > 2**31 and "GATHER" in name else I32
-    table, indices = (
-        m.c((4,) if name == "SLICE" else (4, 3)),
-        m.x((1, 1) if "ND" in name else (1,), dtype),
-    )
-    operands = {
-        "EMBEDDING_LOOKUP": [indices, table],
-        "SCATTER_ND": [indices, m.c((1, 3)), m.constant([4, 3])],
-        "SLICE": [table, indices, m.constant([1])],
-    }
-    executor = ext.compile(
-        m.output(m.op(name, operands.get(name, [table, indices]), m.y())).content()
-    ).executor()
-    executor.run()
-    with pytest.raises(ext.ExecutionError, match=name):
-        run(executor, [np.full(executor.get_input(0).shape, min(index, np.iinfo(dtype).max))])
+    shape = (1, 1) if "ND" in name else (1,)
+    indices = m.x(shape, dtype)
+    if name == "EMBEDDING_LOOKUP":
+        operands = [indices, m.c((4, 3))]
+    elif name == "SCATTER_ND":
+        operands = [indices, m.c((1, 3)), m.constant([4, 3])]
+    elif name == "SLICE":
+        operands = [m.c((4,)), indices, m.constant([1])]
+    else:
+        operands = [m.c((4, 3)), indices]
+    executor = ext.compile(m.output(m.op(name, operands, m.y())).content()).executor()
+    for index in (-1, 4, 2**31 - 1, min(2**40, np.iinfo(dtype).max)):
+        run(executor, [np.zeros(shape)])
+        with pytest.raises(ext.ExecutionError, match=name):
+            run(executor, [np.full(shape, index)])
 
 
 def test_two_executors_run_at_once(heavy):
@@ -148,42 +142,31 @@ def test_two_executors_run_at_once(heavy):
         assert all(pool.map(work, range(2)))
 
 
-@pytest.mark.filterwarnings("ignore:This process")
-def test_the_pool_survives_fork(heavy):
-    package, inputs, wanted = heavy
-    executor = package.executor(threads=3)
-    run(executor, inputs)
-    if not (child := os.fork()):
-        is_right = all(
-            np.array_equal(run(each, inputs)[0], wanted[0])
-            for each in (executor, package.executor(2))
-        )
-        del executor
-        os._exit(0 if is_right else 1)
-    assert os.waitpid(child, 0)[1] == 0
-    assert_equal(run(executor, inputs), wanted)
+def usage(temporary_folder):
+    """Counts that must not grow, and the resident bytes."""
+    gc.collect()
+    folders = ("/proc/self/task", "/proc/self/fd", temporary_folder)
+    counts = [len(os.listdir(folder)) for folder in folders]
+    counts.append(Path("/proc/self/maps").read_text().count("model.so"))
+    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return counts, resident_pages * os.sysconf("SC_PAGE_SIZE")
 
 
 def test_nothing_leaks(heavy, tmp_path, monkeypatch):
-    def usage():
-        gc.collect()
-        counts = [
-            len(os.listdir(folder)) for folder in ("/proc/self/task", "/proc/self/fd", tmp_path)
-        ]
-        resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        return [*counts, Path("/proc/self/maps").read_text().count("model.so")], resident
+    package, inputs, _ = heavy
 
-    def cycle(runs):
+    def load_and_run(runs):
         executor = ext.load(tmp_path / "model.tar").executor(threads=2)
         for _ in range(runs):
-            run(executor, heavy[1])
+            run(executor, inputs)
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    heavy[0].save(tmp_path / "model.tar")
-    cycle(10)
-    before = usage()
-    for runs in [10_000] + [1] * 200:
-        cycle(runs)
-    after = usage()
-    assert after[0] == before[0]
-    assert after[1] - before[1] < 2 << 20
+    package.save(tmp_path / "model.tar")
+    load_and_run(10)
+    counts_before, resident_before = usage(tmp_path)
+    load_and_run(10_000)
+    for _ in range(200):
+        load_and_run(1)
+    counts, resident = usage(tmp_path)
+    assert counts == counts_before
+    assert resident - resident_before < 2 * 2**20

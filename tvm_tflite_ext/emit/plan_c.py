@@ -94,6 +94,7 @@ def _statements(action: Action) -> list[str]:
     if isinstance(action, While):
         (flag,) = action.condition.outputs
         turn = [
+            "if (should_stop(run)) break;",
             _invoke(action.condition),
             f"if (!*({_address(flag)})) break;",
             _invoke(action.body),

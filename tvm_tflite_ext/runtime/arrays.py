@@ -1,116 +1,136 @@
 """Arrays going into and out of an executor."""
 
-from typing import Any
+import math
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.errors import ExecutionError
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 
-_ALIGNMENT = 64
+# A NumPy array, a nested list, or another library's tensor.
+TensorLike: TypeAlias = Any
+
+# NumPy's letters for kinds of numbers.
+_INTEGER_KINDS, _REAL_KINDS, _ALL_KINDS = "biu", "biuf", "biufc"
 
 
 def aligned_zeros(shape: Shape, dtype: str) -> Array:
-    size = TensorInfo("", shape, dtype).bytes
+    size = math.prod(shape) * dtypes.item_size(dtype)
     try:
-        memory = np.zeros(size + _ALIGNMENT, np.uint8)
+        memory = np.zeros(size + ALIGNMENT, np.uint8)
     except MemoryError:
         raise ExecutionError(f"there is not enough memory for {size} bytes") from None
-    start = -memory.ctypes.data % _ALIGNMENT
+    start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + size].view(dtypes.numpy_type(dtype)).reshape(shape)
 
 
-def as_input(value: Any, info: TensorInfo) -> Array:
+def as_input(value: TensorLike, info: TensorInfo) -> Array:
     """`value` in the input's type, where that keeps its meaning."""
-    wanted, label = dtypes.numpy_type(info.dtype), f"input {info.name!r} must be {info}"
+    wanted = dtypes.numpy_type(info.dtype)
     try:
         array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
     except (ValueError, TypeError):
-        raise ExecutionError(f"{label}, but the value is no rectangular array") from None
+        raise _wrong_input(info, "but the value is no rectangular array") from None
     if array.shape != info.shape:
-        raise ExecutionError(f"{label}, but has shape {list(array.shape)}")
+        raise _wrong_input(info, f"but has shape {list(array.shape)}")
     if array.dtype == wanted and info.dtype not in dtypes.SUB_BYTE_BITS:
         return array
     if info.dtype == "bfloat16" and array.dtype == np.dtype("V2"):
         return array.view(wanted)  # How .npy files hold it.
-    kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
-    if array.size and kind not in (
-        "biufc"
-        if wanted.kind == "c"
-        else "biuf"
-        if dtypes.is_float(info.dtype) or not info.scales
-        else "biu"
-    ):
-        remedy = "; quantize it as round(x / scale) + zero point" if kind == "f" else ""
-        raise ExecutionError(f"{label}, but is {array.dtype.name}{remedy}")
-    if array.size and wanted.kind in "biu":
-        low, high = dtypes.finite_range(info.dtype)
-        if kind == "f" and not (np.floor(array) == array).all():
-            raise ExecutionError(
-                f"{label}, but holds {array.dtype.name} values that are not whole numbers"
-            )
-        if array.min().item() < low or array.max().item() > high:
-            raise ExecutionError(
-                f"{label}, within {low} to {high}, but holds {array.min()} to {array.max()}"
-            )
+    if array.size:
+        _check_values(array, info)
     with np.errstate(over="ignore"):
         return array.astype(wanted)
 
 
-def as_shared(value: Any, info: TensorInfo, writable: bool) -> Array:
+def _check_values(array: Array, info: TensorInfo) -> None:
+    kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
+    if kind not in _accepted_kinds(info):
+        remedy = "; quantize it as round(x / scale) + zero point" if kind == "f" else ""
+        raise _wrong_input(info, f"but is {array.dtype.name}{remedy}")
+    if dtypes.numpy_type(info.dtype).kind not in _INTEGER_KINDS:
+        return
+    if kind == "f" and not (np.floor(array) == array).all():
+        raise _wrong_input(info, f"but holds {array.dtype.name} values that are not whole numbers")
+    low, high = dtypes.finite_range(info.dtype)
+    least, most = array.min(), array.max()
+    if least.item() < low or most.item() > high:
+        raise _wrong_input(info, f"within {low} to {high}, but holds {least} to {most}")
+
+
+def _accepted_kinds(info: TensorInfo) -> str:
+    if dtypes.numpy_type(info.dtype).kind == "c":
+        return _ALL_KINDS
+    is_quantized = bool(info.scales) and not dtypes.is_float(info.dtype)
+    return _INTEGER_KINDS if is_quantized else _REAL_KINDS
+
+
+def _wrong_input(info: TensorInfo, problem: str) -> ExecutionError:
+    return ExecutionError(f"input {info.name!r} must be {info}, {problem}")
+
+
+def as_shared(value: TensorLike, info: TensorInfo, writable: bool) -> Array:
     """The very memory of `value`."""
-    array = (
-        value._array
-        if isinstance(value, Tensor)
-        else value
-        if isinstance(value, np.ndarray)
-        else None
-    )
-    array = np.from_dlpack(value) if array is None and hasattr(value, "__dlpack__") else array
-    fits = array is not None and (array.shape, array.dtype) == (
-        info.shape,
-        dtypes.numpy_type(info.dtype),
-    )
-    if array is None or not (
-        fits
-        and array.flags.c_contiguous
-        and array.flags.aligned
-        and (array.flags.writeable or not writable)
-    ):
-        raise ExecutionError(
-            f"to share its memory, {info.name!r} must be a contiguous{', writable' * writable} array of {info}"
-        )
+    array = _memory_of(value)
+    if array is None or not _can_share(array, info, writable):
+        needs = "contiguous, writable" if writable else "contiguous"
+        form = f"a {needs} array of {info}"
+        raise ExecutionError(f"to share its memory, {info.name!r} must be {form}")
     return array
 
 
+def _memory_of(value: TensorLike) -> Array | None:
+    if isinstance(value, Tensor):
+        return value._array
+    if isinstance(value, np.ndarray):
+        return value
+    if hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value)
+    return None
+
+
+def _can_share(array: Array, info: TensorInfo, writable: bool) -> bool:
+    if array.shape != info.shape or array.dtype != dtypes.numpy_type(info.dtype):
+        return False
+    if writable and not array.flags.writeable:
+        return False
+    return array.flags.c_contiguous and array.flags.aligned
+
+
 class Tensor:
-    """One of an executor's buffers, with the methods of TVM's NDArray. The next run overwrites it."""
+    """An executor's buffer, with the methods of TVM's NDArray. The next run overwrites it."""
 
     def __init__(self, array: Array) -> None:
-        self._array, self.shape, self.dtype = array, array.shape, array.dtype.name
+        self._array = array
+        self.shape = array.shape
+        self.dtype = array.dtype.name
 
     def numpy(self) -> Array:
         return self._array.copy()
 
     asnumpy = numpy
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: Any) -> object:
         return self._array.__dlpack__(**options)
 
-    def __dlpack_device__(self) -> Any:
+    def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
 
-    def copyfrom(self, source: Any) -> "Tensor":
+    def copyfrom(self, source: TensorLike) -> "Tensor":
         self._array[...] = as_input(source, TensorInfo("tensor", self.shape, self.dtype))
         return self
 
-    def copyto(self, target: Any) -> Any:
-        if tuple(getattr(target, "shape", (-1,))) != self.shape or str(target.dtype) != self.dtype:
+    def copyto(self, target: TensorLike) -> TensorLike:
+        has_shape = hasattr(target, "shape") and tuple(target.shape) == self.shape
+        if not has_shape or str(target.dtype) != self.dtype:
             raise ExecutionError(f"the array to fill must be {self.dtype} {list(self.shape)}")
         if isinstance(target, np.ndarray):
             target[...] = self._array

@@ -5,16 +5,25 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias, TypedDict
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.errors import PackageError, last_line
 from tvm_tflite_ext.base.version import VERSION
 
-FORMAT, FORMAT_VERSION = "tvm-tflite-ext", 1
-MANIFEST, HEADER, SHARED_LIBRARY, STATIC_LIBRARY = "manifest.json", "model.h", "model.so", "model.a"
-RUNNER, SERVER = "runner", "server"
+FORMAT = "tvm-tflite-ext"
+FORMAT_VERSION = 1
+
+# The members of a package.
+MANIFEST = "manifest.json"
+HEADER = "model.h"
+SHARED_LIBRARY = "model.so"
+STATIC_LIBRARY = "model.a"
+RUNNER = "runner"
+SERVER = "server"
+
+_JsonObject: TypeAlias = dict[str, Any]
 
 
 def state_file(index: int) -> str:
@@ -23,7 +32,10 @@ def state_file(index: int) -> str:
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or output. A size of -1 is known only at run time. `aliases` are its names in the signature."""
+    """An input or output. `aliases` are its names in the signature.
+
+    A size of -1 is known only at run time.
+    """
 
     name: str
     shape: Shape
@@ -38,12 +50,18 @@ class TensorInfo:
         return math.prod(self.shape) * dtypes.item_size(self.dtype)
 
     def __str__(self) -> str:
-        quantized = (
-            f", scale {self.scales[0]:.6g}, zero point {self.zero_points[0]}"
-            if len(self.scales) == 1
-            else ""
-        )
-        return f"{self.dtype} {list(self.shape)}{quantized}"
+        text = f"{self.dtype} {list(self.shape)}"
+        if len(self.scales) == 1:
+            text += f", scale {self.scales[0]:.6g}, zero point {self.zero_points[0]}"
+        return text
+
+
+class KernelInfo(TypedDict):
+    """What a profile says about a kernel, apart from its time."""
+
+    kernel: str
+    operators: list[str]
+    macs: int
 
 
 @dataclass(frozen=True)
@@ -64,10 +82,11 @@ class Manifest:
     live_tensor_bytes: int
     # For bare metal only.
     flash_bytes: int = 0
-    # The failed run-time checks, by status from 1, and which of the VM's states holds that status.
+    # The texts of the run-time checks, by status from 1.
     messages: tuple[str, ...] = ()
+    # Which of the VM's states holds that status.
     status_state: int | None = None
-    kernels: tuple[dict[str, Any], ...] = field(default=(), repr=False)
+    kernels: tuple[KernelInfo, ...] = field(default=(), repr=False)
     written_by: str = VERSION
 
     def dumps(self, checksums: dict[str, str]) -> bytes:
@@ -81,19 +100,11 @@ class Manifest:
 
     @staticmethod
     def loads(content: bytes) -> tuple["Manifest", dict[str, str]]:
+        """With the checksum of each other member."""
         try:
             fields = json.loads(content)
             is_intact = fields.pop("checksum", None) == _checksum(fields)
-            if fields.pop("format") != FORMAT:
-                raise PackageError("its manifest belongs to another program")
-            version = fields.pop("format_version")
-            if version != FORMAT_VERSION:
-                known = (
-                    "comes from a newer release of tvm-tflite-ext; upgrade"
-                    if version > FORMAT_VERSION
-                    else "is unknown"
-                )
-                raise PackageError(f"its format version, {version}, {known}")
+            _check_format(fields.pop("format"), fields.pop("format_version", None))
             if not is_intact:
                 raise PackageError("its manifest is damaged: it fails its checksum")
             checksums = dict(fields.pop("files"))
@@ -104,12 +115,21 @@ class Manifest:
             raise PackageError(f"its manifest is damaged ({last_line(error)})") from None
 
 
-def _checksum(fields: dict[str, Any]) -> str:
+def _check_format(name: str, version: int) -> None:
+    if name != FORMAT:
+        raise PackageError("its manifest belongs to another program")
+    if version > FORMAT_VERSION:
+        origin = "comes from a newer release of tvm-tflite-ext"
+        raise PackageError(f"its format version, {version}, {origin}; upgrade")
+    if version != FORMAT_VERSION:
+        raise PackageError(f"its format version, {version}, is unknown")
+
+
+def _checksum(fields: _JsonObject) -> str:
     """The executor sizes its buffers from the manifest, so a changed number must not pass."""
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
-    }
+def _with_tuples(fields: _JsonObject) -> _JsonObject:
+    tuples = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
+    return {**fields, **tuples}

@@ -8,16 +8,20 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import PackageError
 from tvm_tflite_ext.runtime import manifest as names
+from tvm_tflite_ext.runtime import soname
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.runtime.files import write_atomically
 from tvm_tflite_ext.runtime.manifest import Manifest, TensorInfo
 
 _MOST_MEMBERS = 4096
 _LIBRARIES = {".so": names.SHARED_LIBRARY, ".a": names.STATIC_LIBRARY}
+_PROGRAMS = (names.RUNNER, names.SERVER)
+_MEMBERS_OF_ORIGINAL_TVMC = {"mod.so", "mod.tar", "mod.json", "lib.so", "lib.tar"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,42 +48,39 @@ class Package:
         return Executor(self.manifest, self.files, threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """By suffix: `.so` and `.a` give the bare library with its header beside it, and any other the package."""
+        """A `.so` or `.a` is the bare library, with its header beside it. Any other is a tar."""
         write_atomically(self.contents_for(Path(path)))
 
     def contents_for(self, path: Path) -> dict[Path, bytes]:
-        library = _LIBRARIES.get(path.suffix.lower())
-        if library is None:
+        member = _LIBRARIES.get(path.suffix.lower())
+        if member is None:
             return {path: self.archive()}
+        self._check_has_library(member, path.suffix)
+        library = self.files[member]
+        if member == names.SHARED_LIBRARY:
+            library = soname.renamed(library, path.name)
+        return {path: library, path.with_suffix(".h"): self.files[names.HEADER]}
+
+    def _check_has_library(self, member: str, suffix: str) -> None:
         if self.manifest.executor != "static":
-            raise PackageError(
-                "this model needs TVM's VM, so it has no C interface; save it as a .tar"
-            )
-        if library not in self.files:
-            remedy = (
-                "compile it with static_library=True"
-                if library == names.STATIC_LIBRARY
-                else "save it as a .a"
-            )
-            raise PackageError(f"this package has no {path.suffix} library; {remedy}")
-        return {path: self.files[library], path.with_suffix(".h"): self.files[names.HEADER]}
+            problem = "this model needs TVM's VM, so it has no C interface"
+            raise PackageError(f"{problem}; save it as a .tar")
+        if member in self.files:
+            return
+        problem = f"this package has no {suffix} library"
+        if member == names.STATIC_LIBRARY:
+            raise PackageError(f"{problem}; compile it with static_library=True")
+        raise PackageError(f"{problem}; save it as a .a")
 
     def archive(self) -> bytes:
-        checksums = {
-            name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()
-        }
-        with tarfile.open(
-            fileobj=(stream := io.BytesIO()), mode="w", format=tarfile.USTAR_FORMAT
-        ) as archive:
-            for name, content in {
-                names.MANIFEST: self.manifest.dumps(checksums),
-                **self.files,
-            }.items():
+        checksums = {name: _checksum(content) for name, content in self.files.items()}
+        members = {names.MANIFEST: self.manifest.dumps(checksums), **self.files}
+        stream = io.BytesIO()
+        with tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive:
+            for name, content in members.items():
                 member = tarfile.TarInfo(name)
-                member.size, member.mode = (
-                    len(content),
-                    0o755 if name in (names.RUNNER, names.SERVER) else 0o644,
-                )
+                member.size = len(content)
+                member.mode = 0o755 if name in _PROGRAMS else 0o644
                 archive.addfile(member, io.BytesIO(content))
         return stream.getvalue()
 
@@ -89,49 +90,53 @@ def load(path: str | os.PathLike[str]) -> Package:
     if not isinstance(path, str | os.PathLike):
         raise PackageError(f"a package is named by its path, not by {type(path).__name__}")
     try:
-        members = _members(Path(path))
-        if names.MANIFEST not in members:
-            if members.keys() & {"mod.so", "mod.tar", "mod.json", "lib.so", "lib.tar"}:
-                raise PackageError(
-                    "it comes from TVM's original tvmc; compile the .tflite file again"
-                )
-            raise PackageError("it has no manifest, so it is no package")
-        manifest, checksums = Manifest.loads(members[names.MANIFEST])
-        for name, checksum in checksums.items():
-            if name not in members or hashlib.sha256(members[name]).hexdigest() != checksum:
-                raise PackageError(
-                    f"it is damaged: {name!r} {'fails its checksum' if name in members else 'is missing'}"
-                )
-        return Package(manifest, {name: members[name] for name in checksums})
+        with open(path, "rb") as file:
+            return _checked(_read_members(file))
     except PackageError as error:
-        raise PackageError(f"cannot load {os.fspath(path)!r}: {error}") from None
-
-
-def _members(path: Path) -> dict[str, bytes]:
-    """Members are only ever read into memory, so their names cannot lead anywhere."""
-    members, total = {}, 0
-    try:
-        with path.open("rb") as file:
-            start = file.read(8)
-            if start[4:] == b"TFL3" or start.startswith(b"\x7fELF"):
-                kind = (
-                    "a .tflite model; compile it first"
-                    if start[4:] == b"TFL3"
-                    else "a bare library; compile to a .tar"
-                )
-                raise PackageError(f"it is {kind}")
-            file.seek(0)
-            with tarfile.open(fileobj=file) as archive:
-                for count, member in enumerate(archive):
-                    total += member.size
-                    if count >= _MOST_MEMBERS or total > limits.PACKAGE_BYTES:
-                        raise PackageError(
-                            f"it is above the limit of {_MOST_MEMBERS} files and {limits.PACKAGE_BYTES} bytes"
-                        )
-                    if member.isfile() and (stream := archive.extractfile(member)):
-                        members[member.name.removeprefix("./")] = stream.read()
+        problem = str(error)
     except (tarfile.TarError, EOFError, zlib.error, ValueError):
-        raise PackageError("it is no tar file, or is cut short") from None
+        problem = "it is no tar file, or is cut short"
     except OSError as error:
-        raise PackageError(error.strerror or "it is damaged") from None
+        problem = error.strerror or "it is damaged"
+    except MemoryError:
+        problem = "there is not enough memory"
+    raise PackageError(f"cannot load {os.fspath(path)!r}: {problem}")
+
+
+def _read_members(file: BinaryIO) -> dict[str, bytes]:
+    """Members are only ever read into memory, so their names cannot lead anywhere."""
+    start = file.read(8)
+    if start[4:] == b"TFL3":
+        raise PackageError("it is a .tflite model; compile it first")
+    if start.startswith(b"\x7fELF"):
+        raise PackageError("it is a bare library; compile to a .tar")
+    file.seek(0)
+    members, total_bytes = {}, 0
+    with tarfile.open(fileobj=file) as archive:
+        for count, member in enumerate(archive, start=1):
+            total_bytes += member.size
+            if count > _MOST_MEMBERS or total_bytes > limits.PACKAGE_BYTES:
+                limit = f"{_MOST_MEMBERS} files and {limits.PACKAGE_BYTES} bytes"
+                raise PackageError(f"it is above the limit of {limit}")
+            stream = archive.extractfile(member) if member.isfile() else None
+            if stream is not None:
+                members[member.name.removeprefix("./")] = stream.read()
     return members
+
+
+def _checked(members: Mapping[str, bytes]) -> Package:
+    if names.MANIFEST not in members:
+        if members.keys() & _MEMBERS_OF_ORIGINAL_TVMC:
+            raise PackageError("it comes from TVM's original tvmc; compile the .tflite file again")
+        raise PackageError("it has no manifest, so it is no package")
+    manifest, checksums = Manifest.loads(members[names.MANIFEST])
+    for name, checksum in checksums.items():
+        if name not in members:
+            raise PackageError(f"it is damaged: {name!r} is missing")
+        if _checksum(members[name]) != checksum:
+            raise PackageError(f"it is damaged: {name!r} fails its checksum")
+    return Package(manifest, {name: members[name] for name in checksums})
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -9,26 +9,25 @@ class BenchmarkResult:
     """Seconds per run, with the fields of TVM's class of this name."""
 
     def __init__(self, results: Sequence[float], emulated: bool = False) -> None:
-        self.results, self.emulated = tuple(results), emulated
-        self.mean, self.median, self.std = (
-            statistics.fmean(results),
-            statistics.median(results),
-            statistics.pstdev(results),
-        )
-        self.min, self.max = min(results), max(results)
+        self.results = tuple(results)
+        self.emulated = emulated
+        self.mean = statistics.fmean(results)
+        self.median = statistics.median(results)
+        self.std = statistics.pstdev(results)
+        self.min = min(results)
+        self.max = max(results)
 
     def __str__(self) -> str:
+        caveat = " (emulated, so no guide to a real board)" if self.emulated else ""
         fields = ("mean", "median", "max", "min", "std")
-        return "\n".join(
-            [
-                f"Execution time summary{' (emulated, so no guide to a real board)' if self.emulated else ''}:",
-                " ".join(f"{f'{name} (ms)':^12}" for name in fields),
-                " ".join(f"{getattr(self, name) * 1000:^12.4f}" for name in fields),
-            ]
-        )
+        headings = " ".join(f"{name + ' (ms)':^12}" for name in fields)
+        figures = " ".join(f"{getattr(self, name) * 1000:^12.4f}" for name in fields)
+        return f"Execution time summary{caveat}:\n{headings}\n{figures}"
 
     def __repr__(self) -> str:
-        return f"BenchmarkResult(min={self.min}, mean={self.mean}, median={self.median}, max={self.max}, std={self.std})"
+        fields = ("min", "mean", "median", "max", "std")
+        listed = ", ".join(f"{name}={getattr(self, name)}" for name in fields)
+        return f"BenchmarkResult({listed})"
 
 
 @dataclass(frozen=True)

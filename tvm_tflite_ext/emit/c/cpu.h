@@ -3,6 +3,8 @@
 #include <cpuid.h>
 
 enum { EAX, EBX, ECX, EDX };
+enum { HAS_XGETBV = 1 << 27, HAS_AVX = 1 << 28, HAS_AVX512 = 1 << 16 };
+enum { AVX_REGISTERS = 0x06, AVX512_REGISTERS = 0xE6 };
 
 static inline unsigned cpuid(unsigned leaf, unsigned subleaf, int which) {
   unsigned found[4] = {0};
@@ -11,23 +13,29 @@ static inline unsigned cpuid(unsigned leaf, unsigned subleaf, int which) {
 }
 
 /* A feature counts only if the system saves its registers. */
-static inline int saves(unsigned registers) {
-  unsigned low = 0, high;
-  if (cpuid(1, 0, ECX) >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
-  return (low & registers) == registers;
+static inline unsigned if_saved(unsigned word, unsigned feature, unsigned registers) {
+  unsigned saved = 0, high;
+  if (cpuid(1, 0, ECX) & HAS_XGETBV) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
+  return (saved & registers) == registers ? word : word & ~feature;
 }
 
-static inline unsigned basic_ecx(void) { return cpuid(1, 0, ECX) & ~(saves(0x06) ? 0 : 1u << 28); }
+static inline unsigned basic_ecx(void) {
+  return if_saved(cpuid(1, 0, ECX), HAS_AVX, AVX_REGISTERS);
+}
+static inline unsigned leaf7_ebx(void) {
+  return if_saved(cpuid(7, 0, EBX), HAS_AVX512, AVX512_REGISTERS);
+}
 static inline unsigned extended_ecx(void) { return cpuid(0x80000001, 0, ECX); }
-static inline unsigned leaf7_ebx(void) { return cpuid(7, 0, EBX) & ~(saves(0xE6) ? 0 : 1u << 16); }
 static inline unsigned leaf7_ecx(void) { return cpuid(7, 0, ECX); }
 static inline unsigned leaf7_edx(void) { return cpuid(7, 0, EDX); }
 static inline unsigned leaf7_1_eax(void) { return cpuid(7, 1, EAX); }
-#elif defined(__linux__)
+#else
 #include <sys/auxv.h>
 
+enum { SECOND_HWCAP = 26 }; /* AT_HWCAP2, which old headers lack. */
+
 static inline unsigned long hwcap(void) { return getauxval(AT_HWCAP); }
-static inline unsigned long hwcap2(void) { return getauxval(26); /* AT_HWCAP2, which old headers lack */ }
+static inline unsigned long hwcap2(void) { return getauxval(SECOND_HWCAP); }
 #endif
 
 #define NEEDS(feature, word, bit) \
@@ -36,4 +44,11 @@ static inline unsigned long hwcap2(void) { return getauxval(26); /* AT_HWCAP2, w
 static const char *missing_feature(void) {
   NEEDED_FEATURES
   return 0;
+}
+
+/* Asking the CPU is slow in a virtual machine, and a reset should be quick. */
+static int has_features(void) {
+  static _Atomic int is_confirmed;
+  if (!is_confirmed) is_confirmed = !missing_feature();
+  return is_confirmed;
 }

@@ -1,39 +1,67 @@
-/* The functions that model.h declares, apart from the pool's. */
-#include "cpu.h"
-
+/* The functions that model.h declares, apart from the pool's.
+ *
+ * None calls another, since the loader could bind that call to another library of the same name.
+ */
 enum { WRONG_CPU = -1, WRONG_WORKSPACE = -2 };
 
-static int is_wrong(void *workspace) {
-  return !workspace || (__UINTPTR_TYPE__)workspace % MACRO(WORKSPACE_ALIGNMENT);
+#if MODEL_HAS_THREADS
+#include "cpu.h"
+#else
+/* Firmware is built for one chip. */
+static int has_features(void) { return 1; }
+static const char *missing_feature(void) { return 0; }
+#endif
+
+static int is_aligned(void *workspace) {
+  return workspace && (__UINTPTR_TYPE__)workspace % MODEL_WORKSPACE_ALIGNMENT == 0;
 }
 
-int NAME(init)(void *workspace) {
-  /* Asking the CPU is slow in a virtual machine, and a reset should be quick. */
-  static _Atomic int is_checked;
-  if (!is_checked && missing_feature()) return WRONG_CPU;
-  is_checked = 1;
-  if (is_wrong(workspace)) return WRONG_WORKSPACE;
+int model_init(void *workspace) {
+  if (!has_features()) return WRONG_CPU;
+  if (!is_aligned(workspace)) return WRONG_WORKSPACE;
   reset_state(workspace);
   return 0;
 }
 
-int NAME(run)(void **inputs, void **outputs, void *workspace) {
-  return is_wrong(workspace) ? WRONG_WORKSPACE : run_model(&(struct run){0, 0}, inputs, outputs, workspace);
+int model_run(void **inputs, void **outputs, void *workspace) {
+  static const struct run alone = {0};
+  if (!is_aligned(workspace)) return WRONG_WORKSPACE;
+  return run_model(&alone, inputs, outputs, workspace);
 }
 
-const char *NAME(error)(int status) {
+const char *model_error(int status) {
+  int message_count = sizeof messages / sizeof *messages;
+  if (status >= 0 && status < message_count) return messages[status];
   if (status == WRONG_CPU && missing_feature()) return missing_feature();
   if (status == WRONG_WORKSPACE) return "the workspace must be aligned to 64 bytes";
-  return status >= 0 && status < (int)(sizeof messages / sizeof *messages) ? messages[status] : "unknown status";
+#if MODEL_HAS_THREADS
+  if (status == MODEL_STOPPED) return "the run was stopped";
+#endif
+  return "unknown status";
 }
 
-#if MACRO(HAS_THREADS)
-int NAME(profile)(void **inputs, void **outputs, void *workspace, NAME(pool) *pool, double *seconds) {
-  struct run run = {pool && pool->worker_count && pool->owner == getpid() ? pool : NULL, seconds};
-  return is_wrong(workspace) ? WRONG_WORKSPACE : run_model(&run, inputs, outputs, workspace);
+#if MODEL_HAS_THREADS
+static int run_in(model_pool *pool, void **inputs, void **outputs, void *workspace,
+                  double *seconds) {
+  if (!is_aligned(workspace)) return WRONG_WORKSPACE;
+  struct run run = {.seconds = seconds};
+  struct watch watch = {0};
+  if (pool && pool->worker_count && !is_inherited(pool)) run.pool = pool;
+  if (pool && pool->stop) {
+    watch.stop = pool->stop;
+    watch.context = pool->stop_context;
+    run.watch = &watch;
+  }
+  int status = run_model(&run, inputs, outputs, workspace);
+  return watch.is_stopped ? MODEL_STOPPED : status;
 }
 
-int NAME(run_parallel)(void **inputs, void **outputs, void *workspace, NAME(pool) *pool) {
-  return NAME(profile)(inputs, outputs, workspace, pool, NULL);
+int model_run_parallel(void **inputs, void **outputs, void *workspace, model_pool *pool) {
+  return run_in(pool, inputs, outputs, workspace, NULL);
+}
+
+int model_profile(void **inputs, void **outputs, void *workspace, model_pool *pool,
+                  double *seconds) {
+  return run_in(pool, inputs, outputs, workspace, seconds);
 }
 #endif

@@ -1,8 +1,20 @@
-/* The model's own names, from MODULE and MODULE_UPPER, which the compiler is given. */
+/* In these files the model is always called "model", and model.h is its header under that name.
+ *
+ * The user's name comes as the string MODULE and reaches only the linker, so no macro or
+ * declaration can clash with it. To keep it so, no other symbol may end like a function below.
+ */
 #define _GNU_SOURCE 1
 #include "model.h"
 
-#define JOIN_EXPANDED(a, b) a##_##b
-#define JOIN(a, b) JOIN_EXPANDED(a, b)
-#define NAME(suffix) JOIN(MODULE, suffix)
-#define MACRO(suffix) JOIN(MODULE_UPPER, suffix)
+#define RENAME(suffix) extern __typeof__(model_##suffix) model_##suffix __asm__(MODULE "_" #suffix)
+
+RENAME(init);
+RENAME(run);
+RENAME(error);
+#if MODEL_HAS_THREADS
+RENAME(pool_create);
+RENAME(pool_destroy);
+RENAME(pool_set_stop);
+RENAME(run_parallel);
+RENAME(profile);
+#endif

@@ -6,30 +6,35 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MOST_THREADS = 256, SPINS_PER_CHECK = 64 };
+enum { MOST_THREADS = 256, CACHE_LINE = 64, SPINS_PER_CHECK = 64, SPINS_PER_YIELD = 1024 };
 static const double SPIN_SECONDS = 300e-6;
 
 struct worker {
-  NAME(pool) *pool;
+  model_pool *pool;
   pthread_t thread;
   void *scratch;
 };
 
-struct NAME(pool) {
-  /* Parts of the current step, numbered from 1, that no thread has taken. Storing it publishes the fields below. */
-  _Alignas(64) atomic_int unclaimed;
+struct model_pool {
+  /* The parts of the current step, numbered from 1, that no thread has taken.
+   * Storing it publishes the three fields below. */
+  _Alignas(CACHE_LINE) atomic_int unclaimed;
   const struct step *step;
   const struct scope *scope;
   int parts;
-  _Alignas(64) atomic_int unfinished;
-  _Alignas(64) atomic_int sleepers, is_closing;
+  _Alignas(CACHE_LINE) atomic_int unfinished;
+  _Alignas(CACHE_LINE) atomic_int sleepers, is_closing;
   pthread_mutex_t mutex;
   pthread_cond_t wake;
-  /* A forked child has the pool but none of its threads. */
   pid_t owner;
+  int (*stop)(void *context);
+  void *stop_context;
   int worker_count;
   struct worker workers[];
 };
+
+/* A forked child has the pool, but none of its threads, and must not touch its mutex. */
+static int is_inherited(const model_pool *pool) { return pool->owner != getpid(); }
 
 static inline void pause_briefly(void) {
 #if defined(__x86_64__)
@@ -39,12 +44,14 @@ static inline void pause_briefly(void) {
 #endif
 }
 
-static void run_part(NAME(pool) *pool, int part, char *scratch) {
+static void run_part(model_pool *pool, int part, char *scratch) {
   long long tasks = pool->step->tasks;
-  pool->step->function(pool->scope, scratch, tasks * part / pool->parts, tasks * (part + 1) / pool->parts);
+  int first = tasks * part / pool->parts;
+  int last = tasks * (part + 1) / pool->parts;
+  pool->step->function(pool->scope, scratch, first, last);
 }
 
-static int claim_part(NAME(pool) *pool, char *scratch) {
+static int claim_part(model_pool *pool, char *scratch) {
   int part = atomic_load_explicit(&pool->unclaimed, memory_order_relaxed);
   if (!part || !atomic_compare_exchange_strong(&pool->unclaimed, &part, part - 1)) return 0;
   run_part(pool, part, scratch);
@@ -52,7 +59,7 @@ static int claim_part(NAME(pool) *pool, char *scratch) {
   return 1;
 }
 
-static void wait_for_work(NAME(pool) *pool) {
+static void wait_for_work(model_pool *pool) {
   for (double start = seconds_now(); seconds_now() - start < SPIN_SECONDS;)
     for (int spin = 0; spin < SPINS_PER_CHECK; spin++) {
       if (pool->unclaimed || pool->is_closing) return;
@@ -72,32 +79,33 @@ static void *work(void *argument) {
   return NULL;
 }
 
-static void wake_workers(NAME(pool) *pool) {
+static void wake_workers(model_pool *pool) {
   pthread_mutex_lock(&pool->mutex);
   pthread_cond_broadcast(&pool->wake);
   pthread_mutex_unlock(&pool->mutex);
 }
 
 /* The caller also takes the parts for which no worker turns up in time. */
-static void share_step(NAME(pool) *pool, const struct step *step, const struct scope *scope, char *scratch) {
+static void share_step(model_pool *pool, const struct step *step, const struct scope *scope,
+                       char *scratch) {
+  int threads = pool->worker_count + 1;
   pool->step = step;
   pool->scope = scope;
-  pool->parts = step->tasks <= pool->worker_count ? step->tasks : pool->worker_count + 1;
+  pool->parts = step->tasks < threads ? step->tasks : threads;
   atomic_store_explicit(&pool->unfinished, pool->parts - 1, memory_order_relaxed);
   pool->unclaimed = pool->parts - 1;
   if (pool->sleepers) wake_workers(pool);
   run_part(pool, 0, scratch);
   while (pool->unclaimed) claim_part(pool, scratch);
   for (unsigned spin = 1; pool->unfinished; spin++)
-    if (spin % (16 * SPINS_PER_CHECK))
+    if (spin % SPINS_PER_YIELD)
       pause_briefly();
     else
       sched_yield();
 }
 
-void NAME(pool_destroy)(NAME(pool) *pool) {
-  if (!pool) return;
-  if (pool->owner == getpid()) {
+static void dismantle(model_pool *pool) {
+  if (!is_inherited(pool)) {
     pool->is_closing = 1;
     wake_workers(pool);
     for (int i = 0; i < pool->worker_count; i++) pthread_join(pool->workers[i].thread, NULL);
@@ -108,20 +116,24 @@ void NAME(pool_destroy)(NAME(pool) *pool) {
   free(pool);
 }
 
-static int add_worker(NAME(pool) *pool) {
+static int add_worker(model_pool *pool) {
   struct worker *worker = &pool->workers[pool->worker_count];
   worker->pool = pool;
-  if (posix_memalign(&worker->scratch, 64, SCRATCH_BYTES + 1)) return 0;
-  if (!pthread_create(&worker->thread, NULL, work, worker)) return ++pool->worker_count;
-  free(worker->scratch);
-  return 0;
+  if (posix_memalign(&worker->scratch, MODEL_WORKSPACE_ALIGNMENT, SCRATCH_BYTES + 1)) return 0;
+  if (pthread_create(&worker->thread, NULL, work, worker)) {
+    free(worker->scratch);
+    return 0;
+  }
+  pool->worker_count++;
+  return 1;
 }
 
-NAME(pool) *NAME(pool_create)(int threads) {
-  void *memory;
+model_pool *model_pool_create(int threads) {
   if (threads < 1 || threads > MOST_THREADS) return NULL;
-  if (posix_memalign(&memory, 64, sizeof(NAME(pool)) + threads * sizeof(struct worker))) return NULL;
-  NAME(pool) *pool = __builtin_memset(memory, 0, sizeof *pool);
+  void *memory;
+  size_t size = sizeof(model_pool) + threads * sizeof(struct worker);
+  if (posix_memalign(&memory, CACHE_LINE, size)) return NULL;
+  model_pool *pool = __builtin_memset(memory, 0, sizeof *pool);
   pool->owner = getpid();
   pthread_mutex_init(&pool->mutex, NULL);
   pthread_cond_init(&pool->wake, NULL);
@@ -132,6 +144,15 @@ NAME(pool) *NAME(pool_create)(int threads) {
   while (pool->worker_count < threads - 1 && add_worker(pool)) continue;
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (pool->worker_count == threads - 1) return pool;
-  NAME(pool_destroy)(pool);
+  dismantle(pool);
   return NULL;
+}
+
+void model_pool_destroy(model_pool *pool) {
+  if (pool) dismantle(pool);
+}
+
+void model_pool_set_stop(model_pool *pool, int (*stop)(void *context), void *context) {
+  pool->stop = stop;
+  pool->stop_context = context;
 }

@@ -1,0 +1,83 @@
+"""The commands that turn objects and the files of c/ into libraries and programs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tvm_tflite_ext.base.errors import TargetError
+from tvm_tflite_ext.emit.elf import needs_armv7
+from tvm_tflite_ext.runtime import manifest as names
+from tvm_tflite_ext.runtime import soname
+from tvm_tflite_ext.targets.target import Target
+from tvm_tflite_ext.targets.toolchain import Toolchain
+
+# What the files of c/ call the model. c/names.h gives its functions the user's name.
+INTERNAL_NAME = "model"
+_EXPORTED = (
+    *("init", "run", "error", "run_parallel", "profile"),
+    *("pool_create", "pool_destroy", "pool_set_stop"),
+)
+# `-x c`, because the original tvmc had its users name a C++ driver.
+_C_FLAGS = ("-O1", "-g0", "-std=gnu11", "-fno-sanitize=all", "-x", "c")
+_SHARED_FLAGS = ("-shared", "-Wl,--version-script=exports.map", "-Wl,-z,defs", "-Wl,-z,noexecstack")
+_SYSTEM_LIBRARIES = ("-lm", "-pthread")
+
+
+@dataclass(frozen=True)
+class Linker:
+    """Works in `folder`, which holds the sources and objects."""
+
+    module_name: str
+    target: Target
+    toolchain: Toolchain
+    folder: Path
+
+    def compile(self, stem: str) -> str:
+        """The name of the object."""
+        output = f"{self.module_name}_{stem}.o"
+        environment = "-ffreestanding" if self.target.is_bare_metal else "-fPIC"
+        flags = (*_C_FLAGS, environment, f'-DMODULE="{self.module_name}"')
+        self.toolchain.compile(self.folder, *flags, "-c", f"{stem}.c", "-o", output)
+        return output
+
+    def static_library(self, objects: Sequence[str]) -> bytes:
+        self.toolchain.archive(self.folder, names.STATIC_LIBRARY, objects)
+        return (self.folder / names.STATIC_LIBRARY).read_bytes()
+
+    def shared_library(self, objects: Sequence[str]) -> bytes:
+        symbols = " ".join(f"{self.module_name}_{function};" for function in _EXPORTED)
+        (self.folder / "exports.map").write_text(f"{{ global: {symbols} local: *; }};")
+        naming = f"-Wl,-soname,{soname.PLACEHOLDER}"
+        linked = self._link(names.SHARED_LIBRARY, *_SHARED_FLAGS, naming, *objects)
+        # The server is linked against this file, and so asks for it by its name in a package.
+        library = soname.as_in_package(linked)
+        (self.folder / names.SHARED_LIBRARY).write_bytes(library)
+        return library
+
+    def program(self, name: str, linked: Sequence[str]) -> bytes:
+        return self._link(name, self.compile(name), *linked)
+
+    def server(self, kernels: Sequence[str]) -> bytes:
+        """It loads the shared library, unless the emulated core cannot run a system's C library."""
+        if _runs_debians_libc(self.target):
+            return self.program(names.SERVER, [names.SHARED_LIBRARY])
+        static = replace(self, toolchain=self.toolchain.for_static_programs())
+        return static.program(names.SERVER, [*kernels, static.compile("model")])
+
+    def _link(self, output: str, *arguments: str) -> bytes:
+        self.toolchain.link(self.folder, output, *arguments, *_SYSTEM_LIBRARIES)
+        content = (self.folder / output).read_bytes()
+        arm32 = self.target.arm32
+        if arm32 and "v7" not in self.target.features and needs_armv7(content):
+            raise TargetError(
+                f"the C compiler links in ARMv7 code of its own, which {arm32.version} cannot run; "
+                "name a compiler for this CPU, or none, so that zig links"
+            )
+        return content
+
+
+def _runs_debians_libc(target: Target) -> bool:
+    """For 32-bit Arm, it is built for ARMv7 with hard floats."""
+    if target.arm32 is None:
+        return True
+    return target.environment == "gnueabihf" and {"v7", "vfp3d16"} <= target.features

@@ -1,0 +1,125 @@
+"""Running a package's library in this process."""
+
+import ctypes
+import functools
+import secrets
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NoReturn
+
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.errors import ExecutionError, PackageError, last_line
+from tvm_tflite_ext.runtime import manifest as names
+from tvm_tflite_ext.runtime import soname
+from tvm_tflite_ext.runtime.arrays import aligned_zeros
+from tvm_tflite_ext.runtime.engines.engine import STOPPED, Buffers, Engine, StateRecord
+from tvm_tflite_ext.runtime.engines.mapping import LIBC, mapped
+from tvm_tflite_ext.runtime.manifest import Manifest
+
+
+class _Library:
+    """The functions of a header."""
+
+    def __init__(self, content: bytes, prefix: str) -> None:
+        # Under its usual name, it would stand in for a model.so that the program loads later.
+        content = soname.renamed(content, f"model-{secrets.token_hex(8)}.so")
+        with mapped({names.SHARED_LIBRARY: content}) as (folder, _):
+            library = ctypes.CDLL(str(folder / names.SHARED_LIBRARY))
+        self.handle = ctypes.c_void_p(library._handle)
+        try:
+            self.init = library[f"{prefix}_init"]
+            self.error = library[f"{prefix}_error"]
+            self.run_parallel = library[f"{prefix}_run_parallel"]
+            self.profile = library[f"{prefix}_profile"]
+            self.pool_create = library[f"{prefix}_pool_create"]
+            self.pool_destroy = library[f"{prefix}_pool_destroy"]
+        except AttributeError as error:
+            raise PackageError(f"cannot load the package's library: {last_line(error)}") from None
+        # The first release's libraries cannot be stopped.
+        self.pool_set_stop = getattr(library, f"{prefix}_pool_set_stop", lambda *_: None)
+        self.error.restype = ctypes.c_char_p
+        self.pool_create.restype = ctypes.c_void_p
+
+    def unload(self, pool: ctypes.c_void_p) -> None:
+        self.pool_destroy(pool)
+        LIBC.dlclose(self.handle)
+
+
+def _answers(caught: list[BaseException], state: StateRecord) -> Iterator[int]:
+    """Tells a library's loop whether to stop: it should once a signal's handler has raised.
+
+    Python runs pending handlers as soon as it is called. A function could be interrupted before
+    it reached its `try`, and ctypes would drop the exception. A generator resumes inside it.
+    """
+    answer = 0
+    while True:
+        try:
+            yield answer
+            while True:
+                yield 0
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            state.lose("a run was interrupted")
+            caught[:] = [error]
+            answer = 1
+
+
+class NativeEngine(Engine):
+    def __init__(
+        self, manifest: Manifest, files: Mapping[str, bytes], buffers: Buffers, threads: int
+    ) -> None:
+        super().__init__(manifest, files, buffers)
+        self._workspace = aligned_zeros((manifest.workspace_bytes,), "uint8")
+        self._library = _Library(files[names.SHARED_LIBRARY], manifest.module_name)
+        self._pool = ctypes.c_void_p()
+        # At exit, a daemon thread may still be running in the library.
+        weakref.finalize(self, self._library.unload, self._pool).atexit = False
+        self.reset()  # It checks the CPU, so it comes before any other call.
+        self._pool.value = self._library.pool_create(threads)
+        if not self._pool:
+            cause = "there is not enough memory, or the system allows no more"
+            raise ExecutionError(f"{threads} threads could not be started: {cause}")
+        self._listen_for_signals()
+        self.rebind()
+
+    def _listen_for_signals(self) -> None:
+        self._caught: list[BaseException] = []
+        answers = _answers(self._caught, self.state)
+        next(answers)
+        # It leaves out the context that the library passes, which C's conventions allow.
+        self._stop = ctypes.CFUNCTYPE(ctypes.c_int)(functools.partial(next, answers, 0))
+        self._library.pool_set_stop(self._pool, self._stop, None)
+
+    def rebind(self) -> None:
+        # Converting the arguments on each call would take as long as the smallest models do.
+        inputs, outputs = map(_pointer_table, self.buffers)
+        workspace = ctypes.c_void_p.from_param(self._workspace.ctypes.data)
+        pool = ctypes.c_void_p.from_param(self._pool.value)
+        arguments = (inputs, outputs, workspace, pool)
+        self.run = functools.partial(self._library.run_parallel, *arguments)
+        self._profile: Callable[..., int] = functools.partial(self._library.profile, *arguments)
+
+    def profile(self, seconds: Array) -> int:
+        return self._profile(ctypes.c_void_p(seconds.ctypes.data))
+
+    def reset(self) -> None:
+        status = self._library.init(ctypes.c_void_p(self._workspace.ctypes.data))
+        if status:
+            problem = f"{self._library.error(status).decode()} ({self.manifest.target})"
+            raise PackageError(f"{problem}; compile it again for this machine")
+
+    def fail(self, status: int) -> NoReturn:
+        if status == STOPPED:
+            raise self._caught.pop()
+        super().fail(status)
+
+    def after_fork(self, was_running: bool) -> None:
+        if was_running:
+            self.state.lose("the process forked in the middle of another thread's run")
+            self._listen_for_signals()  # That thread may have been inside the generator.
+
+
+def _pointer_table(arrays: Sequence[Array]) -> object:
+    addresses = [array.ctypes.data for array in arrays]
+    return ctypes.byref((ctypes.c_void_p * len(addresses))(*addresses))

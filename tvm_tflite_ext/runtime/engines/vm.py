@@ -1,0 +1,94 @@
+"""Running a package on TVM's VM."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.errors import ExecutionError, PackageError, is_out_of_memory, last_line
+from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.runtime import manifest as names
+from tvm_tflite_ext.runtime.engines.engine import Buffers, Engine
+from tvm_tflite_ext.runtime.engines.mapping import mapped
+from tvm_tflite_ext.runtime.manifest import Manifest
+
+
+class VmEngine(Engine):
+    """The states are further arguments and results of the main function, so none is ever lost."""
+
+    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], buffers: Buffers) -> None:
+        super().__init__(manifest, files, buffers)
+        _check_cpu(manifest)
+        try:
+            with no_fork():
+                self._load(files[names.SHARED_LIBRARY])
+        except (ImportError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise ExecutionError("there is not enough memory to load TVM's VM") from None
+            problem = "this package needs the VM of apache-tvm 0.27"
+            raise PackageError(f"{problem}: {last_line(error)}") from None
+        state_files = [name for name in map(names.state_file, range(len(files))) if name in files]
+        self._initial_states = [np.load(io.BytesIO(files[name])) for name in state_files]
+        self.reset()
+
+    def _load(self, library: bytes) -> None:
+        import tvm
+        import tvm_ffi
+        from tvm import relax
+
+        with mapped({names.SHARED_LIBRARY: library}) as (folder, _):
+            module = tvm_ffi.load_module(str(folder / names.SHARED_LIBRARY))
+        self._machine = relax.VirtualMachine(module, tvm.cpu())
+        self._main = self._machine["main"]
+        self._tensor = tvm.runtime.tensor
+
+    def reset(self) -> None:
+        self._states = list(map(self._tensor, self._initial_states))
+
+    def run(self) -> int:
+        try:
+            with no_fork():  # All of a process's VMs allocate under one lock.
+                inputs = [self._tensor(_as_pairs(array)) for array in self.buffers.inputs]
+                results = list(self._main(*inputs, *self._states))
+                for index in range(len(self.buffers.outputs)):
+                    self._store(index, results[index].numpy())
+        except (RuntimeError, ValueError, TypeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise ExecutionError("there is not enough memory for this run") from None
+            raise ExecutionError(f"TVM's VM failed: {last_line(error)}") from None
+
+        states, status = results[len(self.buffers.outputs) :], 0
+        position = self.manifest.status_state
+        if position is not None:
+            status = int(states[position].numpy())
+            states[position] = self._tensor(self._initial_states[position])
+        self._states = states
+        return status
+
+    def _store(self, index: int, array: Array) -> None:
+        dtype, outputs = self.manifest.outputs[index].dtype, self.buffers.outputs
+        if dtype.startswith("complex"):
+            array = array.view(dtypes.numpy_type(dtype))[..., 0]
+        if outputs[index].shape == array.shape:
+            outputs[index][...] = array
+        else:
+            outputs[index] = array
+
+    def profile(self, seconds: Array) -> int:
+        raise ExecutionError("this package runs on TVM's VM, which has no profile by kernel")
+
+
+def _as_pairs(array: Array) -> Array:
+    """Inside a module, a complex number is a pair of floats."""
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+
+
+def _check_cpu(manifest: Manifest) -> None:
+    present = Path("/proc/cpuinfo").read_text().split()
+    missing = ", ".join(sorted(set(manifest.cpu_flags).difference(present)))
+    if missing:
+        problem = f"this CPU lacks {missing}, which the model was compiled for"
+        raise PackageError(f"{problem}; compile it again")
