@@ -26,7 +26,7 @@ def compile(
     signature: str | None = None,
     module_name: str = "model",
     rounding: str = "exact",
-    cross_compiler: str | os.PathLike[str] | None = None,
+    cross_compiler: str | os.PathLike[str] | Callable[..., object] | None = None,
     cross_compiler_options: str | Sequence[str] | None = None,
     target_options: Mapping[str, Any] | None = None,
     static_library: bool = False,
@@ -49,9 +49,7 @@ def compile(
         from tvm_tflite_ext import stages
 
     checked = stages.resolve(target, target_options)
-    toolchain = stages.find_toolchain(
-        checked, os.fspath(cross_compiler) if cross_compiler else None, cross_compiler_options
-    )
+    toolchain = stages.find_toolchain(checked, cross_compiler, cross_compiler_options)
     job = stages.Job(
         checked,
         toolchain,

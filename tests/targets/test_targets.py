@@ -14,6 +14,7 @@ from kernel_cases import kernel_model
 from make_model import example_model
 from runtime_cases import unary
 from support import F32, I8, RandomModel, assert_equal, assert_like_litert, litert
+from tvm.support import cc
 from tvm.target import codegen
 
 import tvm_tflite_ext as ext
@@ -185,6 +186,17 @@ def test_android_gets_pages_of_16_kb(tmp_path):
 )
 def test_gnu_cross_compilers(target, compiler):
     assert_like_litert(kernel_model("fused", [I8]), target, runs=1, cross_compiler=compiler)
+
+
+def test_a_link_function_of_tvms_as_the_cross_compiler(tmp_path):
+    m = RandomModel()
+    m.output(m.op("TANH", [m.x((5,))]))
+    link = cc.cross_compiler("aarch64-linux-gnu-g++")
+    options = f"-Wl,-Map={tmp_path / 'map'}"
+    assert_like_litert(m, "aarch64", runs=1, cross_compiler=link, cross_compiler_options=options)
+    assert "model_run" in (tmp_path / "map").read_text()
+    with pytest.raises(ext.TargetError, match="wrote no library"):
+        unary(cross_compiler=lambda *_, **__: None)
 
 
 def test_zigs_cache_never_links_stale_weights():

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NoReturn, TextIO
 
@@ -132,7 +132,7 @@ def compile(
     opt_level: int = _FULL_OPTIMIZATION,
     *,
     package_path: PathLike | None = None,
-    cross: str | None = None,
+    cross: str | Callable[..., object] | None = None,
     cross_options: str | Sequence[str] | None = None,
     output_format: str = "so",
     dump_code: str | Sequence[str] | None = None,

@@ -36,6 +36,7 @@ class Library:
     schedule: Plan
     kernels: Mapping[str, PrimFunc]
     tensors: c_text.Tensors
+    source: str
     flash_bytes: int = 0
 
     @staticmethod
@@ -54,15 +55,12 @@ class Library:
         if plan.workspace_bytes > limits.WORKSPACE_BYTES:
             need = f"the model needs {plan.workspace_bytes} bytes of workspace"
             raise UnsupportedModelError(f"{need}; the limit is {limits.WORKSPACE_BYTES}")
-        return Library(name, target, plan, kernels.functions, c_text.Tensors(*tensors))
+        source = c_text.source(target, plan)
+        return Library(name, target, plan, kernels.functions, c_text.Tensors(*tensors), source)
 
     @property
     def workspace_bytes(self) -> int:
         return c_text.workspace_bytes(self.schedule)
-
-    @property
-    def source(self) -> str:
-        return c_text.source(self.target, self.schedule)
 
     def kernel_descriptions(self) -> tuple[KernelInfo, ...]:
         """For the manifest, in the order of a profile."""

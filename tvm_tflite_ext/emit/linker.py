@@ -19,7 +19,7 @@ _EXPORTED = (
 )
 # `-x c`, because the original tvmc had its users name a C++ driver.
 _C_FLAGS = ("-O1", "-g0", "-std=gnu11", "-fno-sanitize=all", "-x", "c")
-_SHARED_FLAGS = ("-shared", "-Wl,--version-script=exports.map", "-Wl,-z,defs", "-Wl,-z,noexecstack")
+_LIBRARY_FLAGS = ("-Wl,-z,defs", "-Wl,-z,noexecstack", f"-Wl,-soname,{soname.PLACEHOLDER}")
 _SYSTEM_LIBRARIES = ("-lm", "-pthread")
 
 
@@ -46,27 +46,32 @@ class Linker:
 
     def shared_library(self, objects: Sequence[str]) -> bytes:
         symbols = " ".join(f"{self.module_name}_{function};" for function in _EXPORTED)
-        (self.folder / "exports.map").write_text(f"{{ global: {symbols} local: *; }};")
-        naming = f"-Wl,-soname,{soname.PLACEHOLDER}"
-        linked = self._link(names.SHARED_LIBRARY, *_SHARED_FLAGS, naming, *objects)
+        exports = (self.folder / "exports.map").absolute()
+        exports.write_text(f"{{ global: {symbols} local: *; }};")
+        # Unlike -Wl, -Xlinker does not split a path at its commas.
+        flags = [*_LIBRARY_FLAGS, "-Xlinker", f"--version-script={exports}", *_SYSTEM_LIBRARIES]
+        output = self.folder / names.SHARED_LIBRARY
+        self.toolchain.link_library(output, objects, flags)
+        library = soname.as_in_package(self._checked(output))
         # The server is linked against this file, and so asks for it by its name in a package.
-        library = soname.as_in_package(linked)
-        (self.folder / names.SHARED_LIBRARY).write_bytes(library)
+        output.write_bytes(library)
         return library
 
     def program(self, name: str, linked: Sequence[str]) -> bytes:
-        return self._link(name, self.compile(name), *linked)
+        output = self.folder / name
+        self.toolchain.link_program(output, [self.compile(name), *linked], _SYSTEM_LIBRARIES)
+        return self._checked(output)
 
     def server(self, kernels: Sequence[str]) -> bytes:
         """It loads the shared library, unless the emulated core cannot run a system's C library."""
         if _runs_debians_libc(self.target):
-            return self.program(names.SERVER, [names.SHARED_LIBRARY])
+            # A user's link function may have linked the library against a newer glibc.
+            return self.program(names.SERVER, [names.SHARED_LIBRARY, "-Wl,--allow-shlib-undefined"])
         static = replace(self, toolchain=self.toolchain.for_static_programs())
         return static.program(names.SERVER, [*kernels, static.compile("model")])
 
-    def _link(self, output: str, *arguments: str) -> bytes:
-        self.toolchain.link(self.folder, output, *arguments, *_SYSTEM_LIBRARIES)
-        content = (self.folder / output).read_bytes()
+    def _checked(self, linked: Path) -> bytes:
+        content = linked.read_bytes()
         arm32 = self.target.arm32
         if arm32 and "v7" not in self.target.features and needs_armv7(content):
             raise TargetError(

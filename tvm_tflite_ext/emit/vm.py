@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import tvm
@@ -24,7 +25,7 @@ def link_for_vm(
     with no_fork(), temporary_folder() as folder:
 
         def link(output: str, objects: Sequence[str], **_: object) -> None:
-            toolchain.link(folder, output, "-shared", "-fPIC", *objects, "-lm")
+            toolchain.link_library(Path(output), objects, ["-lm"])
 
         library = folder / names.SHARED_LIBRARY
         executable = tvm.compile(module, target.tvm, relax_pipeline=pipeline)

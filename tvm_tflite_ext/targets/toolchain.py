@@ -12,14 +12,25 @@ import shutil
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 from tvm_tflite_ext.base.cleanup import run_program
-from tvm_tflite_ext.base.errors import OutOfMemoryError, TargetError, printable, tells_of_no_memory
+from tvm_tflite_ext.base.errors import (
+    OutOfMemoryError,
+    TargetError,
+    last_line,
+    printable,
+    tells_of_no_memory,
+)
 from tvm_tflite_ext.targets.arm32 import Arm32
 from tvm_tflite_ext.targets.target import Target
+
+# TVM's form of a linker, which is called as `link(output, objects, options=[...])`.
+LinkFunction: TypeAlias = Callable[..., object]
+CrossCompiler: TypeAlias = str | os.PathLike[str] | LinkFunction
 
 _ZIG = (sys.executable, "-m", "ziglang")
 _OLDEST_GLIBC = {"x86_64": "2.17", "aarch64": "2.17", "arm": "2.17", "riscv64": "2.27"}
@@ -38,18 +49,37 @@ _MOST_LINES_SHOWN = 12
 
 @dataclass(frozen=True)
 class Toolchain:
-    """Each field is the start of a command. `static_compiler` links in a C library of its own."""
+    """The first three fields are the starts of commands.
+
+    `static_compiler` links in a C library of its own. A `link_function` links the shared library in
+    the compiler's place.
+    """
 
     compiler: Sequence[str]
     static_compiler: Sequence[str]
     archiver: Sequence[str]
     link_flags: Sequence[str] = ()
+    link_function: LinkFunction | None = None
 
     def compile(self, folder: Path, *arguments: str) -> None:
         _run([*self.compiler, *arguments], folder)
 
-    def link(self, folder: Path, output: str, *arguments: str) -> None:
-        self.compile(folder, "-s", *self.link_flags, "-o", output, *arguments)
+    def link_program(self, output: Path, objects: Sequence[str], flags: Sequence[str]) -> None:
+        self.compile(output.parent, "-s", *self.link_flags, "-o", output.name, *objects, *flags)
+
+    def link_library(self, output: Path, objects: Sequence[str], flags: Sequence[str]) -> None:
+        """`objects` lie beside `output`. A path among the `flags` must be absolute."""
+        flags = ["-shared", "-fPIC", *flags]
+        if self.link_function is None:
+            self.link_program(output, objects, flags)
+            return
+        paths = [str(output.parent / name) for name in objects]
+        try:
+            self.link_function(str(output), paths, options=["-s", *self.link_flags, *flags])
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            raise TargetError(f"the cross compiler failed: {last_line(error)}") from error
+        if not output.is_file():
+            raise TargetError("the cross compiler wrote no library")
 
     def for_static_programs(self) -> "Toolchain":
         flags = [*self.link_flags, "-static"]
@@ -82,9 +112,13 @@ def _run(command: Sequence[str], folder: Path) -> None:
 
 
 def find_toolchain(
-    target: Target, cross_compiler: str | None = None, options: str | Sequence[str] | None = None
+    target: Target,
+    cross_compiler: CrossCompiler | None = None,
+    options: str | Sequence[str] | None = None,
 ) -> Toolchain:
     extra = shlex.split(options) if isinstance(options, str) else list(options or ())
+    if callable(cross_compiler):
+        return _with_link_function(cross_compiler, target, extra)
     if cross_compiler:
         return _named(os.fspath(cross_compiler), target, extra)
     if target.is_android:
@@ -104,6 +138,16 @@ def find_toolchain(
         f"linking for {target.triple} needs a C compiler: {remedy}, "
         f"or name one with --cross-compiler, such as {_gnu_prefix(target)}-gcc"
     )
+
+
+def _with_link_function(link: LinkFunction, target: Target, extra: Sequence[str]) -> Toolchain:
+    """Such a function only links, so the C parts need a compiler too. TVM_NDK_CC is TVM's own."""
+    compiler = os.environ.get("TVM_NDK_CC") if target.is_android else None
+
+    def link_with_extra(output: str, objects: list[str], options: list[str]) -> None:
+        link(output, objects, options=[*options, *extra])
+
+    return replace(find_toolchain(target, compiler), link_function=link_with_extra)
 
 
 def _host_compiler() -> str | None:
