@@ -16,7 +16,7 @@ def _level(size=0, segments=None, indices=None):
     return level
 
 
-def sparse_matrix(m, rows, columns, block=1, dtype=F32, q="auto"):
+def sparse_matrix(m, rows, columns, block=1, dtype=F32, q="auto", bounds=None):
     """About half of the runs of `block` values in each row are stored."""
     kept = m.rng.random((rows, columns // block)) < 0.5
     segments = [0, *kept.sum(1).cumsum()]
@@ -27,7 +27,7 @@ def sparse_matrix(m, rows, columns, block=1, dtype=F32, q="auto"):
         sparsity.blockMap = [1]
     sparsity.dimMetadata = levels
     sparsity.traversalOrder = list(range(len(levels)))
-    weights = m.c((kept.sum() * block,), dtype, q)
+    weights = m.c((kept.sum() * block,), dtype, q, bounds)
     m.graph.tensors[weights].shape = [rows, columns]
     m.graph.tensors[weights].sparsity = sparsity
     return weights

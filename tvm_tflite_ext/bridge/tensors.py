@@ -148,5 +148,9 @@ def _described(value: Value, tensor: Tensor) -> Value:
         is_held = is_held and value.shape[-1:] == (2,)
     file_type = tensor.type if is_held else None
     return dataclasses.replace(
-        value, name=tensor.name, quantization=tensor.quantization, file_type=file_type
+        value,
+        name=tensor.name,
+        quantization=tensor.quantization,
+        file_type=file_type,
+        is_sparse=tensor.is_sparse,
     )

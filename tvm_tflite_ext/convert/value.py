@@ -24,6 +24,8 @@ class Value:
     quantization: Quantization | None = None
     # The file's type, where it is not `dtype`: int4 is held as int8, complex64 as float32 pairs.
     file_type: str | None = None
+    # Whether the file stores it sparsely, for which LiteRT has other kernels. `data` is dense.
+    is_sparse: bool = False
 
     @property
     def type(self) -> str:

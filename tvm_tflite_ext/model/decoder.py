@@ -108,7 +108,8 @@ class Decoder:
         if type_name not in dtypes.TYPE_NAMES:
             # The tensor will be refused. Until then, bytes let the search for problems go on.
             type_name = "uint8"
-        return Tensor(index, name, type_name, shape, is_variable=bool(table.scalar("is_variable")))
+        is_variable, is_sparse = bool(table.scalar("is_variable")), table.has("sparsity")
+        return Tensor(index, name, type_name, shape, is_variable=is_variable, is_sparse=is_sparse)
 
     def _data(self, tensor: Tensor, table: Table) -> Array | None:
         if table.integer("external_buffer"):

@@ -44,6 +44,8 @@ class Tensor:
     quantization: Quantization | None = None
     data: Array | None = None
     is_variable: bool = False
+    # How the file stores it. `data` is always dense.
+    is_sparse: bool = False
     unsupported: str | None = None
 
     @property

@@ -95,6 +95,8 @@ def _quantized(builder: Builder, node: Node, layer: Layer) -> Value:
     bias = integer.integer_bias(builder, node, layer.filters, x, weights, node.optional(2))
     if weights.dtype == "int16":
         bias = builder.map(lambda e: e.astype("int64"), bias)
+    # For these weights LiteRT has only kernels that rescale as its convolutions do.
+    if weights.dtype == "int16" or (weights.is_sparse and x.dtype == "int8"):
         return integer.fixed_point_layer(
             builder, node, layer, x, weights, bias, source, factors, weight_zero
         )
