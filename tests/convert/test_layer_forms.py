@@ -1,7 +1,7 @@
 """The rarer types and options of the layers, and layers whose weights are computed."""
 
 import pytest
-from audit.recurrent import lstm_operands
+from audit.recurrent import bidirectional_operands, lstm_operands
 from model_writer import RELU, TANH, type_code
 from support import F32, I8, I16, I32, I64, U8, RandomModel, assert_like_litert
 
@@ -57,16 +57,12 @@ def test_auxiliary_inputs_and_diagonal_weights():
     m = RandomModel()
     x, auxiliary = m.x((2, 2, 16)), m.x((2, 2, 16))
     options = {"fused_activation_function": TANH, "merge_outputs": True, "time_major": True}
-    for has_weights in (False, True):
-        operands = [x]
-        for _ in range(2):
-            operands += [m.c((7, 16)), m.c((7, 7)), m.c((7,)), m.tensor(F32, (2, 7), variable=True)]
-        operands += [auxiliary, *(m.c((7, 16)) if has_weights else -1 for _ in range(2))]
-        m.output(m.op("BIDIRECTIONAL_SEQUENCE_RNN", operands, **options))
-    ahead, back = (lstm_operands(m, x, F32) for _ in range(2))
-    operands = [x, *ahead[1:18], *back[1:18], *ahead[18:20], *back[18:20], auxiliary]
-    operands += [m.c((8, 16), bounds=(-0.5, 0.5)) for _ in range(8)]
-    m.output(m.op("BIDIRECTIONAL_SEQUENCE_LSTM", operands, **options))
+    for name, weights in (
+        ("BIDIRECTIONAL_SEQUENCE_RNN", [-1, -1]),
+        ("BIDIRECTIONAL_SEQUENCE_RNN", [m.c((7, 16)), m.c((7, 16))]),
+        ("BIDIRECTIONAL_SEQUENCE_LSTM", [m.c((8, 16), bounds=(-0.5, 0.5)) for _ in range(8)]),
+    ):
+        m.output(m.op(name, [*bidirectional_operands(m, name, x), auxiliary, *weights], **options))
     operands = lstm_operands(m, x, F32)
     operands[5:9] = [m.c((8,)) for _ in range(4)]
     options = {"fused_activation_function": TANH, "diagonal_recurrent_tensors": True}
