@@ -19,7 +19,8 @@ def small():
 
 
 def zipped(members):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
         for name, content in members.items():
             archive.writestr(name, content)
     return stream.getvalue()
@@ -77,9 +78,8 @@ def with_wrong_shapes(m):
 )
 def test_an_odd_file_gives_the_same_result(odd):
     inputs = small().feed()
-    assert_equal(
-        run(ext.compile(odd(small())).executor(), inputs), litert(small().content()).run(inputs)
-    )
+    wanted = litert(small().content()).run(inputs)
+    assert_equal(run(ext.compile(odd(small())).executor(), inputs), wanted)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,8 @@ def test_an_odd_file_gives_the_same_result(odd):
     ],
 )
 def test_a_damaged_field_is_named(owner, field, value, message):
-    setattr(owner(m := small()), field, value)
+    m = small()
+    setattr(owner(m), field, value)
     with pytest.raises(ext.Error, match=message):
         ext.compile(m.content())
 

@@ -121,14 +121,15 @@ def _real_sums(
     stored = builder.reshape(builder.transpose(stored, (0, 2, 1, 3)), (-1, filters, size))
     block_scales = builder.constant(weights.scales.reshape(-1, filters), dtype)
 
+    def less_zero(term: Element, zero_point: Element, total: Element) -> Element:
+        return term - zero_point.astype(dtype) * total.astype(dtype)
+
     def scaled(products: Value, inputs: Value) -> Value:
         """From each block's sum of products and its sum of inputs."""
         terms = builder.map(lambda e: e.astype(dtype), products)
         if weights.zeros.any():
             zeros = builder.constant(weights.zeros.reshape(-1, filters), dtype)
-            terms = builder.map(
-                lambda e, z, total: e - z * total.astype(dtype), terms, zeros, inputs
-            )
+            terms = builder.map(less_zero, terms, zeros, inputs)
         terms = builder.map(operator.mul, terms, block_scales)
         by_matrix = builder.reshape(terms, (-1, matrices, count, filters))
         return builder.reduce("sum", by_matrix, [2], keep_dims=False)
@@ -140,7 +141,7 @@ def _real_sums(
     lengths = np.minimum(size, depth - size * np.arange(count))
     weight_totals = builder.reshape(totals(builder, stored), (-1, filters))
     shares = scaled(weight_totals, builder.constant(np.tile(lengths, matrices)[:, None], "int32"))
-    return builder.map(lambda total, z, share: total - z.astype(dtype) * share, sums, zero, shares)
+    return builder.map(less_zero, sums, zero, shares)
 
 
 def _dynamic_range(builder: Builder, node: Node, layer: Layer, weights: _Weights) -> Value:
@@ -164,9 +165,11 @@ def _dynamic_range(builder: Builder, node: Node, layer: Layer, weights: _Weights
     if bias is not None:
         bias = builder.map(lambda e: e.astype(dtype), bias)
     activation = scales.full_activation(node)
-    return floats.add_bias(
-        builder, sums, bias, lambda e: activation(e.astype("float32")).astype(x.dtype)
-    )
+
+    def finish(total: Element) -> Element:
+        return activation(total.astype("float32")).astype(x.dtype)
+
+    return floats.add_bias(builder, sums, bias, finish)
 
 
 def _real_bias(builder: Builder, node: Node, filters: int) -> Value:

@@ -35,13 +35,11 @@ def conv_2d(builder: Builder, node: Node) -> Value:
     else:
         layer = Layer(x.shape[0], rows, columns, channels, filters, groups)
         kernel = weights
-    factors, zero = integer.convolution_scales(weights, 0)
     bias = node.optional(2)
     if x.dtype != "float32":
-        source = scales.affine(x)
-        return integer.fixed_point_layer(
-            builder, node, layer, x, kernel, bias, source, factors, zero
-        )
+        given = integer.convolution_scales(x, weights, axis=0)
+        return integer.fixed_point_layer(builder, node, layer, x, kernel, bias, given)
+    factors, _ = scales.channel_scales(weights, 0)
     # LiteRT has one kernel for a single scale, and another for all else.
     is_simple = groups == 1 and bool((factors == factors[0]).all())
     quantized = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=not is_simple)
@@ -65,13 +63,11 @@ def depthwise_conv_2d(builder: Builder, node: Node) -> Value:
     else:
         layer = _depthwise_layer(x, rows, columns, filters)
         image, kernel = _repeat_channels(builder, x, filters), weights
-    factors, zero = integer.convolution_scales(weights, 3)
     bias = node.optional(2)
     if x.dtype != "float32":
-        source = scales.affine(x)
-        return integer.fixed_point_layer(
-            builder, node, layer, image, kernel, bias, source, factors, zero
-        )
+        given = integer.convolution_scales(x, weights, axis=3)
+        return integer.fixed_point_layer(builder, node, layer, image, kernel, bias, given)
+    factors, _ = scales.channel_scales(weights, 3)
     quantized = hybrid.quantize_rows(builder, image, layer.batch, asymmetric=True)
     sums = hybrid.scaled_sums(builder, layer, quantized, kernel, factors)
     return hybrid.finish(builder, node, sums, bias)
@@ -114,9 +110,8 @@ def _float_convolution(builder: Builder, node: Node, weights: Value, groups: int
         weights = builder.slice(weights, ALL, row.taps, column.taps)
         rows, columns = row.sweep, column.sweep
     window = images.window_attributes(rows, columns)
-    sums = _standard_convolution(
-        builder, x, weights, groups=groups, data_layout="NHWC", kernel_layout="OHWI", **window
-    )
+    layouts = {"data_layout": "NHWC", "kernel_layout": "OHWI"}
+    sums = _standard_convolution(builder, x, weights, groups=groups, **layouts, **window)
     return finish_float_layer(builder, node, sums, node.optional(2))
 
 

@@ -88,8 +88,7 @@ def _dynamic_range(builder: Builder, node: Node, layer: Layer) -> Value:
 def _quantized(builder: Builder, node: Node, layer: Layer) -> Value:
     _require_clamping_activation(node)
     x, weights = node.input(0), node.input(1)
-    source = scales.affine(x)
-    factors, weight_zero = scales.channel_scales(weights, 0)
+    given = integer.Scales(scales.affine(x), *scales.channel_scales(weights, 0))
     is_by_filter = scales.checked_quantization(weights, allow_zero=True).axis == 0
     require(is_by_filter, f"{weights.name!r} must have one scale, or one per slice along axis 0")
     bias = integer.integer_bias(builder, node, layer.filters, x, weights, node.optional(2))
@@ -97,11 +96,10 @@ def _quantized(builder: Builder, node: Node, layer: Layer) -> Value:
         bias = builder.map(lambda e: e.astype("int64"), bias)
     # For these weights LiteRT has only kernels that rescale as its convolutions do.
     if weights.dtype == "int16" or (weights.is_sparse and x.dtype == "int8"):
-        return integer.fixed_point_layer(
-            builder, node, layer, x, weights, bias, source, factors, weight_zero
-        )
-    sums = layer.accumulate(builder, x, weights, bias, Arithmetic(source.zero, weight_zero))
-    return _store_rounded_once(builder, node, sums, integer.output_scales(node, source, factors))
+        return integer.fixed_point_layer(builder, node, layer, x, weights, bias, given)
+    arithmetic = Arithmetic(given.source.zero, given.weight_zero)
+    sums = layer.accumulate(builder, x, weights, bias, arithmetic)
+    return _store_rounded_once(builder, node, sums, given.per_output_step(node))
 
 
 def _store_rounded_once(builder: Builder, node: Node, sums: Value, real: dtypes.Array) -> Value:

@@ -1,5 +1,7 @@
 """Layers on quantized tensors: an integer sum, rescaled to the output's scale."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
@@ -13,6 +15,25 @@ from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.formula import Element
 
 _WEIGHTS_FOR_INPUT = {"uint8": ("uint8",), "int8": ("int8",), "int16": ("int8", "int16")}
+
+
+class Scales(NamedTuple):
+    """The quantization of a layer's input, and of its weights, which have a scale per filter."""
+
+    source: scales.Affine
+    weights: Array
+    weight_zero: int
+
+    def per_output_step(self, node: Node) -> Array:
+        """For each filter, how many steps of the node's output one unit of its sum is."""
+        result = scales.affine(node.output)
+        return self.weights.astype(np.float64) * float(self.source.scale) / float(result.scale)
+
+
+def convolution_scales(x: Value, weights: Value, axis: int) -> Scales:
+    """Only the unsigned kernels subtract the weights' zero point."""
+    factors, zero = scales.channel_scales(weights, axis)
+    return Scales(scales.affine(x), factors, zero if weights.dtype == "uint8" else 0)
 
 
 def require_symmetric(weights: Value) -> None:
@@ -40,12 +61,6 @@ def integer_bias(
     return bias
 
 
-def output_scales(node: Node, source: scales.Affine, weight_scales: Array) -> Array:
-    """For each filter, how many steps of the output one unit of its sum is."""
-    result = scales.affine(node.output)
-    return weight_scales.astype(np.float64) * float(source.scale) / float(result.scale)
-
-
 def store_wide(builder: Builder, node: Node, sums: Value, real_scales: Array | float) -> Value:
     """int64 sums as the node's output."""
     result, bounds = scales.affine(node.output), scales.activation_bounds(node)
@@ -64,24 +79,17 @@ def fixed_point_layer(
     x: Value,
     weights: Value,
     bias: Value | None,
-    source: scales.Affine,
-    weight_scales: Array,
-    weight_zero: int,
+    given: Scales,
 ) -> Value:
-    """The node's output, rescaled by an integer multiplier. `source` is the quantization of `x`."""
+    """The node's output, rescaled by an integer multiplier."""
     bias = integer_bias(builder, node, layer.filters, x, weights, bias)
-    real_scales = output_scales(node, source, weight_scales)
+    real_scales = given.per_output_step(node)
+    zeros = (given.source.zero, given.weight_zero)
     if bias.dtype == "int64":
-        sums = layer.accumulate(builder, x, weights, bias, Arithmetic(source.zero, weight_zero))
+        sums = layer.accumulate(builder, x, weights, bias, Arithmetic(*zeros))
         return store_wide(builder, node, sums, real_scales)
     result, bounds = scales.affine(node.output), scales.activation_bounds(node)
     lowest, _ = result.stored_bounds(bounds)
-    arithmetic = Arithmetic(source.zero, weight_zero, real_scales, rectified=lowest >= result.zero)
+    arithmetic = Arithmetic(*zeros, real_scales, rectified=lowest >= result.zero)
     sums = layer.accumulate(builder, x, weights, bias, arithmetic)
     return builder.map(lambda total: result.store(total, bounds), sums)
-
-
-def convolution_scales(weights: Value, axis: int) -> tuple[Array, int]:
-    """One scale for each filter, and the zero point, which only the unsigned kernels subtract."""
-    factors, zero = scales.channel_scales(weights, axis)
-    return factors, zero if weights.dtype == "uint8" else 0

@@ -93,10 +93,8 @@ def _transposed(
     columns = _axis(x.shape[2], shape[2], weights.shape[2], strides[1], padding)
     filters = weights.shape[0]
     by_phase = _all_phases(builder, node, operands, rows, columns)
-    sweeps_shape = by_phase.shape[:3]
-    image, row, pixel, row_phase, column_phase, _ = dense_strides(
-        (*sweeps_shape, rows.phase_count, columns.phase_count, filters)
-    )
+    split_shape = (*by_phase.shape[:3], rows.phase_count, columns.phase_count, filters)
+    image, row, pixel, row_phase, column_phase, _ = dense_strides(split_shape)
     row_offsets = rows.windows * row + rows.phases * row_phase
     column_offsets = columns.windows * pixel + columns.phases * column_phase
     place = table_access([row_offsets, column_offsets])
@@ -141,14 +139,12 @@ def _all_phases(
         weights = floats.float_weights(builder, node, weights)
         sums = layer.accumulate(builder, x, _phase_weights(builder, weights, rows, columns))
         return floats.finish_float_layer(builder, node, sums, bias)
-    factors, zero = integer.convolution_scales(weights, 0)
-    factors = np.tile(factors, phases)
     if x.dtype != "float32":
-        kernel = _phase_weights(builder, weights, rows, columns, zero)
-        source = scales.affine(x)
-        return integer.fixed_point_layer(
-            builder, node, layer, x, kernel, bias, source, factors, zero
-        )
+        given = integer.convolution_scales(x, weights, axis=0)
+        given = given._replace(weights=np.tile(given.weights, phases))
+        kernel = _phase_weights(builder, weights, rows, columns, given.weight_zero)
+        return integer.fixed_point_layer(builder, node, layer, x, kernel, bias, given)
+    factors = np.tile(scales.channel_scales(weights, 0)[0], phases)
     kernel = _phase_weights(builder, weights, rows, columns)
     quantized = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
     terms = math.prod(layer.shape) * math.prod(layer.weights_shape[1:])

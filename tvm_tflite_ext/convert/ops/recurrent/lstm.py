@@ -75,8 +75,8 @@ def _cell(builder: Builder, places: _Places, node: Node) -> sequence.Cell:
     parts = [part for gate in gates for part in (gate.weights, gate.recurrent, gate.bias)]
     sizes = {part.shape[:1] for part in parts}
     require(len(sizes) == 1, "its gates must all have the same number of cells")
-    kind = IntegerCell if node.input(0).dtype == "int8" else FloatCell
-    return kind(
+    cell_type = IntegerCell if node.input(0).dtype == "int8" else FloatCell
+    return cell_type(
         builder,
         node,
         gates,

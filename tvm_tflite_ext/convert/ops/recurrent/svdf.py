@@ -49,9 +49,8 @@ def _weigh_history(
     state = node.input(_STATE)
     batch, rank = features.shape[0], node.option("rank")
     filters, memory = time_weights.shape
-    older = builder.slice(
-        builder.reshape(state, (batch, filters, memory)), ALL, ALL, slice(1, None)
-    )
+    by_age = builder.reshape(state, (batch, filters, memory))
+    older = builder.slice(by_age, ALL, ALL, slice(1, None))
     history = builder.concatenate([older, builder.reshape(features, (batch, filters, 1))], 2)
     node.update(_STATE, builder.reshape(history, state.shape))
     terms = builder.map(lambda e, w: e.astype(dtype) * w.astype(dtype), history, time_weights)
