@@ -31,5 +31,6 @@ def require_relax(feature: str) -> None:
     require_tvm()
     if is_relay():
         raise TargetError(
-            f"{feature} needs today's TVM (apache-tvm 0.27), but this TVM has Relay. Build with:\n{_RELAY_ROUTE}"
+            f"{feature} needs today's TVM (apache-tvm 0.27), but this TVM has Relay. "
+            f"Build with:\n{_RELAY_ROUTE}"
         )
