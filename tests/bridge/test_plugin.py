@@ -75,25 +75,12 @@ def test_tvms_own_entry_points_give_litert_results(registered, tuned):
 def test_tvms_converters_see_computed_shapes_and_folded_constants():
     m = RandomModel()
     x = m.op("TANH", [m.x((1, 6))], m.tensor(F32, (1, 6)))
-    padded = m.op(
-        "STABLEHLO_PAD",
-        [x, m.op("NEG", [m.constant(2, F32)])],
-        edge_padding_low=[0, 1],
-        edge_padding_high=[0, 1],
-        interior_padding=[0, 0],
-    )
-    content = m.output(
-        m.op("ABS", [m.op("STABLEHLO_MULTIPLY", [m.op("STABLEHLO_ADD", [padded, padded]), padded])])
-    ).content()
-    shapes, inputs = {0: (3, 6)}, [m.values((3, 6), F32)]
-    assert [op.converter for op in ext.inspect(content).operators] == [
-        "plugin",
-        "plugin",
-        "tvm",
-        "tvm",
-        "tvm",
-        "plugin",
-    ]
+    product = m.op("STABLEHLO_MULTIPLY", [m.op("STABLEHLO_ADD", [x, x]), x])
+    shifted = m.op("STABLEHLO_ADD", [m.x((2,)), m.op("NEG", [m.c((2,))])])
+    content = m.output(m.op("ABS", [product]), shifted).content()
+    shapes, inputs = {0: (3, 6)}, [m.values((3, 6), F32), m.values((2,), F32)]
+    converters = [op.converter for op in ext.inspect(content).operators]
+    assert converters == ["plugin", "tvm", "tvm", "plugin", "tvm", "plugin"]
     package = ext.compile(content, input_shapes=shapes)
     assert package.manifest.executor == "static"
     assert_equal(run(package.executor(), inputs), litert(content, shapes).run(inputs))

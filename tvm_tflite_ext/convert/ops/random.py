@@ -1,116 +1,124 @@
-"""Random numbers, from the same Philox 4x32-10 streams as LiteRT's. The place in a stream is the model's state."""
+"""Random numbers, from the same Philox 4x32-10 streams as LiteRT's.
+
+The place in a stream is a state of the model.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.convert.builder import Builder, positions
+from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, integer, integers, require, require_rank
+from tvm_tflite_ext.convert.ops.idioms import count_up, slice_axis
 from tvm_tflite_ext.convert.ops.reductions.reduction import running_sums
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.formula import Element, maximum, where
 from tvm_tflite_ext.model.check import check_shape
 
-_MULTIPLIERS, _KEY_STEPS, _ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
+_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_ROUNDS = 10
 _WORD = 0xFFFFFFFF
+# MULTINOMIAL reserves this many blocks of the stream for every four samples.
+_RESERVED_BLOCKS = 2048
 
 
-def _philox(counter: Element, seed: int, seed2: int) -> list[Element]:
-    """Four 32-bit words, each in an int64."""
-    words = [
-        counter & _WORD,
-        counter >> 32,
-        counter.like(seed2 & _WORD),
-        counter.like(seed2 >> 32 & _WORD),
-    ]
+class _Words(NamedTuple):
+    """The 32-bit words at a stream's even and odd places, each in an int64."""
+
+    even: Value
+    odd: Value
+
+
+def _philox(counter: Element, key: int, stream: int) -> list[Element]:
+    """One block: four 32-bit words, each in an int64."""
+    a, b = counter & _WORD, counter >> 32
+    c, d = counter.like(stream & _WORD), counter.like(stream >> 32 & _WORD)
     for done in range(_ROUNDS):
-        keys = [
-            (part + done * step) & _WORD
-            for part, step in zip((seed, seed >> 32), _KEY_STEPS, strict=True)
-        ]
-        first, second = words[0] * _MULTIPLIERS[0], words[2] * _MULTIPLIERS[1]
-        words = [second >> 32 ^ words[1] ^ keys[0], second, first >> 32 ^ words[3] ^ keys[1], first]
-        words = [word & _WORD for word in words]
-    return words
+        low_key = (key + done * _KEY_STEPS[0]) & _WORD
+        high_key = ((key >> 32) + done * _KEY_STEPS[1]) & _WORD
+        first, second = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
+        mixed = [(second >> 32) ^ b ^ low_key, second, (first >> 32) ^ d ^ high_key, first]
+        a, b, c, d = (word & _WORD for word in mixed)
+    return [a, b, c, d]
 
 
-def _word_pairs(
-    builder: Builder, node: Node, count: int, advance: int | None = None
-) -> list[Value]:
-    """The stream's even words and its odd ones, `count` of each. A run moves on by `advance` blocks, or those used."""
-    # LiteRT cuts the seeds to 32 bits.
-    blocks, seeds = (
-        -(-count // 2),
-        np.array([node.option("seed"), node.option("seed2")]).astype(np.int32).tolist(),
-    )
-    # Without a seed LiteRT differs from start to start. Here each such operator has one fixed stream of its own.
-    seeds = seeds if any(seeds) else [node.index + 1, 0]
+def _seeds(node: Node) -> list[int]:
+    """LiteRT cuts them to 32 bits. Without any, each operator gets a fixed stream of its own."""
+    seeds = np.array([node.option("seed"), node.option("seed2")]).astype(np.int32)
+    return seeds.tolist() if seeds.any() else [node.index + 1, 0]
+
+
+def _draw(builder: Builder, node: Node, pairs: int, advance: int) -> _Words:
+    """The next pairs of words. Each run moves the stream on by `advance` blocks."""
     start = builder.state(node.label, np.zeros((), np.int64))
-    builder.set_state(node.label, builder.map(lambda n: n + (advance or blocks), start))
-    pairs = builder.constant(positions(count), "int64")
+    builder.set_state(node.label, builder.map(lambda block: block + advance, start))
 
-    def word(first: Element, pair: Element, odd: int) -> Element:
-        return where((pair & 1).equals(0), *_philox(first + (pair >> 1), *seeds)[odd::2])
+    def words(parity: int) -> Value:
+        def word(first_block: Element, pair: Element) -> Element:
+            block = _philox(first_block + (pair >> 1).astype("int64"), *_seeds(node))
+            return where((pair & 1).equals(0), block[parity], block[parity + 2])
 
-    return [builder.map(lambda first, pair: word(first, pair, odd), start, pairs) for odd in (0, 1)]
+        return builder.map(word, start, count_up(builder, pairs))
+
+    return _Words(words(0), words(1))
 
 
-def _fraction(word: Element) -> Element:
+def _fraction32(word: Element) -> Element:
+    """In [0, 1), from the bits as the mantissa of a number in [1, 2)."""
     return (word & 0x7FFFFF | 127 << 23).astype("int32").view("float32") - 1
+
+
+def _fraction64(high: Element, low: Element) -> Element:
+    return ((high & 0xFFFFF) << 32 | low | 1023 << 52).view("float64") - 1
 
 
 @builtin("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", inputs=1, types=("int32",))
 def random(builder: Builder, node: Node) -> Value:
     """Without a seed, every start gives the same numbers."""
-    check_shape(shape := tuple(integers(node.input(0))))
+    shape = tuple(integers(node.input(0)))
+    check_shape(shape)
     require(node.output.type == "float32", f"its output must be float32, but is {node.output.type}")
     size = math.prod(shape)
-    parts = [builder.map(_fraction, words) for words in _word_pairs(builder, node, -(-size // 2))]
+    words = _draw(builder, node, ceil_div(size, 2), advance=ceil_div(size, 4))
+    even, odd = builder.map(_fraction32, words.even), builder.map(_fraction32, words.odd)
     if node.name == "RANDOM_STANDARD_NORMAL":
-        radius = builder.map(lambda u: (maximum(u, 1e-7).call("log") * -2).call("sqrt"), parts[0])
-        parts = [
-            builder.map(lambda r, u: (u * math.tau).call(wave) * r, radius, parts[1])
-            for wave in ("sin", "cos")
-        ]
-    return builder.reshape(
-        builder.slice(builder.reshape(builder.stack(parts, 1), (-1,)), slice(size)), shape
-    )
+        even, odd = _box_muller(builder, even, odd)
+    numbers = builder.reshape(builder.stack([even, odd], 1), (-1,))
+    return builder.reshape(builder.slice(numbers, slice(size)), shape)
+
+
+def _box_muller(builder: Builder, first: Value, second: Value) -> list[Value]:
+    """Two normal numbers from two uniform ones."""
+    radius = builder.map(lambda u: (maximum(u, 1e-7).call("log") * -2).call("sqrt"), first)
+    return [
+        builder.map(lambda r, u: (u * math.tau).call(wave) * r, radius, second)
+        for wave in ("sin", "cos")
+    ]
 
 
 @builtin("MULTINOMIAL", inputs=2, types=("float32",))
 def multinomial(builder: Builder, node: Node) -> Value:
     """Without a seed, every start gives the same numbers."""
-    logits, count = node.input(0), integer(node.input(1))
+    logits, count, dtype = node.input(0), integer(node.input(1)), node.output.type
     require_rank(logits, 2)
-    require(
-        count >= 0 and logits.shape[1],
-        "it needs at least one class, and a count that is not negative",
-    )
-    require(
-        node.output.type in dtypes.INDICES,
-        f"its output must be int32 or int64, but is {node.output.type}",
-    )
-    batch, logits = (
-        logits.shape[0],
-        builder.map(lambda e: where(abs(e) < np.inf, e, -np.inf), logits),
-    )
-    weights = builder.map(
-        lambda e, top: (e.astype("float64") - top.astype("float64")).call("exp"),
-        logits,
-        builder.reduce("max", logits, [1]),
-    )
+    batch, classes = logits.shape
+    require(count >= 0 and classes, "it needs at least one class, and a count that is not negative")
+    require(dtype in dtypes.INDICES, f"its output must be int32 or int64, but is {dtype}")
+
+    def weight(logit: Element, top: Element) -> Element:
+        return (logit.astype("float64") - top.astype("float64")).call("exp")
+
+    logits = builder.map(lambda e: where(abs(e) < np.inf, e, -np.inf), logits)
+    weights = builder.map(weight, logits, builder.reduce("max", logits, [1]))
     bounds = builder.reshape(running_sums(builder, weights, 1), (batch, 1, -1))
-    words = _word_pairs(builder, node, batch * count, batch * -(-count // 4) * 2048)
-    points = builder.map(
-        lambda high, low, total: (
-            (((high & 0xFFFFF) << 32 | low | 1023 << 52).view("float64") - 1) * total
-        ),
-        *(builder.reshape(part, (batch, count, 1)) for part in words),
-        builder.slice(bounds, slice(None), slice(None), slice(-1, None)),
-    )
-    passed = builder.map(
-        lambda point, bound: (bound <= point).astype(node.output.type), points, bounds
-    )
+    totals = slice_axis(builder, bounds, 2, slice(-1, None))
+    advance = batch * ceil_div(count, 4) * _RESERVED_BLOCKS
+    fractions = builder.map(_fraction64, *_draw(builder, node, batch * count, advance))
+    points = builder.map(Element.__mul__, builder.reshape(fractions, (batch, count, 1)), totals)
+    passed = builder.map(lambda point, bound: (bound <= point).astype(dtype), points, bounds)
     return builder.reduce("sum", passed, [2], keep_dims=False)

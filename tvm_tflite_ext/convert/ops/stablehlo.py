@@ -1,31 +1,42 @@
-"""The StableHLO operators that LiteRT runs, where TVM's converters take few forms or let an index leave its tensor."""
+"""The StableHLO operators that LiteRT runs, where TVM's converters fall short.
+
+Those take few forms, let an index leave its tensor, or treat NaN in another way.
+"""
 
 import math
-from collections.abc import Sequence
-
-import numpy as np
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
-from tvm_tflite_ext.convert.builder import Builder, positions
-from tvm_tflite_ext.convert.node import (
-    DeclinedError,
-    Node,
-    constant,
-    integers,
-    require,
-    require_same_type,
+from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.halves import in_float32
+from tvm_tflite_ext.convert.node import DeclinedError, Node, integers, require, require_same_type
+from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
+from tvm_tflite_ext.convert.ops.idioms import (
+    along,
+    bools_as_bytes,
+    count_up,
+    filled,
+    insert_axis,
+    kind_for,
+    move_from_front,
+    move_to_front,
+    retyped,
+    take,
 )
-from tvm_tflite_ext.convert.ops.layers.volume import dilated
+from tvm_tflite_ext.convert.ops.movement.padding import Margins, dilated_and_padded
 from tvm_tflite_ext.convert.ops.movement.scatter import scatter_rows
+from tvm_tflite_ext.convert.ops.reductions.ranking import from_order_key, order_key
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
 
-_TYPES = ("float32", "float64", *dtypes.INTEGERS, "bool")
-_KINDS = {
+_TYPES = (*dtypes.FLOATS, *dtypes.INTEGERS, "bool")
+_BODY_KINDS = {
     "ADD": "sum",
     "MUL": "prod",
     "MULTIPLY": "prod",
@@ -34,204 +45,205 @@ _KINDS = {
     "AND": "min",
     "OR": "max",
 }
-# By the codes of ReduceWindowFunction.
-_WINDOW_KINDS = dict(enumerate(("sum", "prod", "min", "max", "min", "max"), 1))
-_COMBINE = {"sum": Element.__add__, "prod": Element.__mul__, "max": maximum, "min": minimum}
+# A sliding window: its sizes, its strides and its dilations.
+_Window = Sequence[Sequence[int]]
+# By the codes of ReduceWindowFunction, whose last two are ALL and ANY.
+_WINDOW_KINDS = {1: "sum", 2: "prod", 3: "min", 4: "max", 5: "min", 6: "max"}
+_COMBINE: dict[str, Callable[[Element, Element], Element]] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "max": maximum,
+    "min": minimum,
+}
+
+
+class _Slices(NamedTuple):
+    """Like slices of a tensor: their shape, and where they start along some of its axes."""
+
+    shape: Shape
+    batch: Shape
+    starts: dict[int, Value]  # By axis, int64 [windows].
 
 
 def _kind_of_body(node: Node, option: str) -> str:
-    names = [
-        op.name.removeprefix("STABLEHLO_").removeprefix("LOGICAL_")
-        for op in node.graphs[node.option(option)].operators
-    ]
-    if len(names) > 1 or not set(names) <= set(_KINDS):
-        raise UnsupportedModelError(
-            f"its body must be one of {', '.join(_KINDS)}, but is {', '.join(names)}"
-        )
-    return _KINDS[names[0]] if names else "set"
+    body = node.graphs[node.option(option)].operators
+    names = [op.name.removeprefix("STABLEHLO_").removeprefix("LOGICAL_") for op in body]
+    if not names:
+        return "set"
+    if len(names) > 1 or names[0] not in _BODY_KINDS:
+        known, found = ", ".join(_BODY_KINDS), ", ".join(names)
+        raise UnsupportedModelError(f"its body must be one of {known}, but is {found}")
+    return _BODY_KINDS[names[0]]
 
 
-def _numeric(builder: Builder, x: Value) -> Value:
-    return builder.map(lambda e: e.astype("uint8"), x) if x.dtype == "bool" else x
-
-
-def _index_vectors(
-    builder: Builder, node: Node, indices: Value, axes: Sequence[int], rank: int
-) -> tuple[Shape, Value]:
-    """The shape of the batch, and the indices as int64 [batch, one for each of `axes`]."""
-    axis = node.option("index_vector_dim")
-    require(
-        indices.dtype in dtypes.INDICES and 0 <= axis <= indices.rank,
-        f"{indices.name!r} holds no index vectors",
-    )
-    indices = builder.reshape(indices, (*indices.shape, 1)) if axis == indices.rank else indices
-    fits = indices.shape[axis] == len(axes) == len({*axes} & {*range(rank)})
+def _windows(builder: Builder, node: Node, shape: Shape, axes: Sequence[int]) -> _Slices:
+    indices, vector_axis = node.input(1), node.option("index_vector_dim")
+    has_vectors = indices.dtype in dtypes.INDICES and 0 <= vector_axis <= indices.rank
+    require(has_vectors, f"{indices.name!r} holds no index vectors")
+    if vector_axis == indices.rank:
+        indices = insert_axis(builder, indices, vector_axis)
+    valid_axes = set(axes).intersection(range(len(shape)))
+    fits = indices.shape[vector_axis] == len(axes) == len(valid_axes)
     require(fits, f"indices of shape {list(indices.shape)} do not suit the axes {list(axes)}")
-    moved = builder.transpose(
-        indices, [*(other for other in range(indices.rank) if other != axis), axis]
-    )
-    return moved.shape[:-1], builder.map(
-        lambda i: i.astype("int64"), builder.reshape(moved, (-1, len(axes)))
-    )
+    wide = retyped(builder, indices, "int64")
+    starts = {
+        axis: builder.reshape(take(builder, wide, vector_axis, entry), (-1,))
+        for entry, axis in enumerate(axes)
+    }
+    batch = indices.shape[:vector_axis] + indices.shape[vector_axis + 1 :]
+    return _Slices(shape, batch, starts)
 
 
-def _window_last(rank: int, window_axes: Sequence[int]) -> list[int]:
-    return [*(axis for axis in range(rank) if axis not in window_axes), *window_axes]
-
-
-def _coordinates(shape: Shape) -> Array:
-    """[elements, axes]"""
-    return np.stack(np.unravel_index(positions(math.prod(shape)), shape), 1)
-
-
-def _indexed_axes(x: Value, window: Sequence[int], axes: Sequence[int]) -> int:
+def _indexed_axes(x: Value, windows: _Slices) -> int:
     """How many axes come before the whole ones at the end, which move as rows."""
-    return 1 + max(
-        (axis for axis in range(x.rank) if axis in axes or window[axis] != x.shape[axis]), default=0
-    )
+    partial = [axis for axis in range(x.rank) if windows.shape[axis] != x.shape[axis]]
+    return 1 + max([0, *partial, *windows.starts])
 
 
-@builtin("STABLEHLO_GATHER", inputs=2, types=_TYPES)
+def _rows(builder: Builder, x: Value, windows: _Slices) -> Value:
+    """The row of `x` at each position of each window, or -1 where that lies outside."""
+    count = _indexed_axes(x, windows)
+    rank = 1 + count
+    rows = filled(builder, (math.prod(windows.batch), *[1] * count), 0, "int32")
+    for axis, stride in enumerate(dense_strides(x.shape[:count])):
+
+        def advanced(row: Element, start: Element, offset: Element) -> Element:
+            place = start.clamp(-windows.shape[axis], x.shape[axis]).astype("int32") + offset
+            is_inside = (row >= 0) & (place >= 0) & (place < x.shape[axis])
+            return where(is_inside, row + place * stride, -1)
+
+        starts = windows.starts.get(axis, builder.constant(0, "int64"))
+        offsets = along(builder, count_up(builder, windows.shape[axis]), 1 + axis, rank)
+        rows = builder.map(advanced, rows, along(builder, starts, 0, rank), offsets)
+    return rows
+
+
+def _batch_axes(rank: int, window_axes: Sequence[int]) -> list[int]:
+    return [axis for axis in range(rank) if axis not in window_axes]
+
+
+@builtin("STABLEHLO_GATHER", inputs=2)
+@each_part
 def gather(builder: Builder, node: Node) -> Value:
     """A slice that would leave the tensor is moved inside it."""
-    x, sizes, axes = (
-        node.input(0),
-        node.option("slice_sizes", ()),
-        list(node.option("start_index_map", ())),
-    )
-    fits = len(sizes) == x.rank and all(
-        0 <= size <= n for size, n in zip(sizes, x.shape, strict=True)
-    )
+    x, sizes = node.input(0), node.option("slice_sizes", ())
+    pairs = zip(sizes, x.shape, strict=False)
+    fits = len(sizes) == x.rank and all(0 <= size <= extent for size, extent in pairs)
     require(fits, f"slices of shape {list(sizes)} do not fit {list(x.shape)}")
-    batch, starts = _index_vectors(builder, node, node.input(1), axes, x.rank)
-    count = _indexed_axes(x, sizes, axes)
-    strides = np.array(dense_strides(x.shape[:count]))
-    terms = builder.map(
-        lambda i, last, stride: minimum(maximum(i, 0), last) * stride,
-        starts,
-        builder.constant(np.subtract(x.shape, sizes)[axes], "int64"),
-        builder.constant(strides[axes], "int64"),
-    )
-    offsets = builder.constant(_coordinates(sizes[:count]) @ strides, "int64")
-    rows = builder.map(Element.__add__, builder.reduce("sum", terms, [1]), offsets)
-    picked = builder.gather(builder.reshape(x, (math.prod(x.shape[:count]), -1)), rows)
-    kept = [
-        size
-        for axis, size in enumerate(sizes)
-        if axis not in node.option("collapsed_slice_dims", ())
-    ]
-    order = _window_last(len(batch) + len(kept), node.option("offset_dims", ()))
-    return builder.transpose(builder.reshape(picked, (*batch, *kept)), np.argsort(order).tolist())
+    windows = _windows(builder, node, sizes, node.option("start_index_map", ()))
+    moved_inside = {
+        axis: builder.map(lambda i: i.clamp(0, x.shape[axis] - sizes[axis]), starts)
+        for axis, starts in windows.starts.items()
+    }
+    rows = _rows(builder, x, windows._replace(starts=moved_inside))
+    row_count = math.prod(x.shape[: _indexed_axes(x, windows)])
+    picked = builder.gather(builder.reshape(x, (row_count, -1)), builder.reshape(rows, (-1,)))
+    collapsed = node.option("collapsed_slice_dims", ())
+    kept = [size for axis, size in enumerate(sizes) if axis not in collapsed]
+    slices = builder.reshape(picked, (*windows.batch, *kept))
+    batch_axes = _batch_axes(slices.rank, node.option("offset_dims", ()))
+    require(len(batch_axes) == len(windows.batch), "its offset_dims do not suit its slices")
+    return move_from_front(builder, slices, batch_axes)
 
 
 @builtin("STABLEHLO_SCATTER", inputs=3, types=_TYPES)
 def scatter(builder: Builder, node: Node) -> Value:
     """An update outside the tensor is dropped."""
-    x, indices, updates = node.inputs
+    x, _, updates = node.inputs
     require_same_type(x, updates)
-    axes, inserted = (
-        list(node.option(name, ()))
-        for name in ("scatter_dims_to_operand_dims", "inserted_window_dims")
-    )
-    batch, starts = _index_vectors(builder, node, indices, axes, x.rank)
-    updates = builder.transpose(
-        updates, _window_last(updates.rank, node.option("update_window_dims", ()))
-    )
-    fits = (
-        updates.shape[: len(batch)] == batch and updates.rank - len(batch) + len(inserted) == x.rank
-    )
-    require(
-        fits,
-        f"updates of shape {list(updates.shape)} do not suit {list(x.shape)} and their indices",
-    )
-    sizes = iter(updates.shape[len(batch) :])
-    window = tuple(1 if axis in inserted else next(sizes) for axis in range(x.rank))
-    count = _indexed_axes(x, window, axes)
-    starts = builder.pick(
-        builder.pad(starts, (0, 0), (0, 1)),
-        positions(starts.shape[0]),
-        np.array([axes.index(axis) if axis in axes else len(axes) for axis in range(count)]),
-    )
-
-    def term(start: Element, offset: Element, size: Element, stride: Element) -> Element:
-        """So far below zero, where it is outside, that the other axes cannot make up for it."""
-        place = start.clamp(-x.size, x.size) + offset
-        return where((place >= 0) & (place < size), place * stride, -x.size)
-
-    tables = _coordinates(window[:count]), x.shape[:count], dense_strides(x.shape[:count])
-    terms = builder.map(
-        term,
-        builder.reshape(starts, (-1, 1, count)),
-        *(builder.constant(t, "int64") for t in tables),
-    )
-    rows = builder.map(
-        lambda row: maximum(row, -1).astype("int32"), builder.reduce("sum", terms, [2])
-    )
+    misfit = f"updates of shape {list(updates.shape)} do not suit {list(x.shape)} and their indices"
+    batch_axes = _batch_axes(updates.rank, node.option("update_window_dims", ()))
+    updates = move_to_front(builder, updates, batch_axes)
+    batch, shape = updates.shape[: len(batch_axes)], list(updates.shape[len(batch_axes) :])
+    for axis in sorted(node.option("inserted_window_dims", ())):
+        shape.insert(axis, 1)
+    windows = _windows(builder, node, tuple(shape), node.option("scatter_dims_to_operand_dims", ()))
+    require(len(shape) == x.rank and batch == windows.batch, misfit)
     kind = _kind_of_body(node, "update_computation_subgraph_index")
-    result = scatter_rows(
-        builder, kind, _numeric(builder, x), count, rows, _numeric(builder, updates)
-    )
-    return builder.map(lambda e: e.astype(x.dtype), result)
+    rows = _rows(builder, x, windows)
+    return scatter_rows(builder, kind, x, _indexed_axes(x, windows), rows, updates)
 
 
-def _padded(builder: Builder, node: Node, x: Value, fill: Value) -> Value:
-    factors, widths = (
-        node.option("base_dilations", (1,) * x.rank),
-        node.option("padding", (0, 0) * x.rank),
-    )
-    fits = (len(factors), len(widths)) == (x.rank, 2 * x.rank) and min(factors, default=1) > 0
-    require(fits, f"its base dilations and padding do not suit {list(x.shape)}")
-    if not any(widths) and set(factors) <= {1}:
-        return x
-    value, before, after = constant(fill).item(), np.array(widths[::2]), np.array(widths[1::2])
-    x = builder.pad(
-        dilated(builder, x, factors, value), before.clip(0).tolist(), after.clip(0).tolist(), value
-    )
-    return builder.slice(
-        x, *(slice(max(-a, 0), b if b < 0 else None) for a, b in zip(before, after, strict=True))
-    )
-
-
-@builtin("STABLEHLO_REDUCE_WINDOW", "REDUCE_WINDOW", inputs=(2, 5), types=_TYPES)
+@builtin("REDUCE_WINDOW", inputs=5, types=_TYPES)
 def reduce_window(builder: Builder, node: Node) -> Value:
-    require_same_type(node.input(0), node.input(1))
-    x, initial = (
-        _numeric(builder, node.input(0)),
-        _numeric(builder, builder.reshape(node.input(1), ())),
-    )
-    if node.name == "REDUCE_WINDOW":
-        kind, window = (
-            _WINDOW_KINDS.get(node.option("reduce_function")),
-            [integers(node.input(i)) for i in (2, 3, 4)],
-        )
-    else:
-        x, kind = _padded(builder, node, x, initial), _kind_of_body(node, "body_subgraph_index")
-        window = [
-            node.option(f"window_{name}", (1,) * x.rank)
-            for name in ("dimensions", "strides", "dilations")
-        ]
+    kind = _WINDOW_KINDS.get(node.option("reduce_function"))
+    window = [integers(operand) for operand in node.inputs[2:]]
+    return _reduce_windows(builder, kind, node.input(0), node.input(1), window)
+
+
+@builtin("STABLEHLO_REDUCE_WINDOW", inputs=2, types=_TYPES)
+def stablehlo_reduce_window(builder: Builder, node: Node) -> Value:
+    x, initial = node.inputs
+    ones = (1,) * x.rank
+    widths = node.option("padding", (0, 0) * x.rank)
+    margins = Margins(widths[0::2], widths[1::2])
+    padded = dilated_and_padded(builder, x, node.option("base_dilations", ones), margins, initial)
+    window = [
+        node.option(f"window_{name}", ones) for name in ("dimensions", "strides", "dilations")
+    ]
+    kind = _kind_of_body(node, "body_subgraph_index")
+    return _reduce_windows(builder, kind, padded, initial, window)
+
+
+def _reduce_windows(
+    builder: Builder, kind: str | None, x: Value, initial: Value, window: _Window
+) -> Value:
+    require_same_type(x, initial)
     if kind not in _COMBINE:
         raise DeclinedError("it names no reduction")
-    fits = all(len(sizes) == x.rank and min(sizes, default=1) > 0 for sizes in window)
-    require(
-        fits,
-        f"its window needs a positive size, stride and dilation for each axis of {list(x.shape)}",
-    )
+    fits = all(len(numbers) == x.rank and min(numbers, default=1) > 0 for numbers in window)
+    needs = "a positive size, stride and dilation"
+    require(fits, f"its window needs {needs} for each axis of {list(x.shape)}")
+    initial = builder.reshape(initial, ())
+    if x.dtype == "float32" and kind in ("max", "min"):
+        return _float_extremes(builder, kind, x, initial, window)
+    kind = kind_for(kind, x.dtype)
+    totals = _totals(builder, kind, bools_as_bytes(builder, x), window)
+    result = builder.map(_COMBINE[kind], bools_as_bytes(builder, initial), totals)
+    return retyped(builder, result, x.dtype)
+
+
+def _float_extremes(
+    builder: Builder, kind: str, x: Value, initial: Value, window: _Window
+) -> Value:
+    """By their keys, since a reduction of floats would turn an infinity into a finite number."""
+
+    def finished(first: Element, best_key: Element) -> Element:
+        best = from_order_key(_COMBINE[kind](order_key(first, kind), best_key))
+        return where(first.equals(first), best, first)
+
+    keys = builder.map(lambda e: order_key(e, kind), x)
+    return builder.map(finished, initial, _totals(builder, kind, keys, window))
+
+
+def _totals(builder: Builder, kind: str, x: Value, window: _Window) -> Value:
+    """One axis at a time."""
     for axis, (taps, stride, dilation) in enumerate(zip(*window, strict=True)):
-        outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        count, step = max((size - (taps - 1) * dilation - 1) // stride + 1, 0), math.prod(inner)
-        access = Access((size * step, stride * step * (count > 1), dilation * step * (taps > 1), 1))
-        windows = builder.view(x, (math.prod(outer), count, taps, step), access)
+        outer, extent, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        reach = (taps - 1) * dilation + 1
+        count = max((extent - reach) // stride + 1, 0)
+        row = math.prod(inner)
+        window_stride = stride * row if count > 1 else 0
+        tap_stride = dilation * row if taps > 1 else 0
+        access = Access((extent * row, window_stride, tap_stride, 1))
+        windows = builder.view(x, (math.prod(outer), count, taps, row), access)
         x = builder.reshape(builder.reduce(kind, windows, [2]), (*outer, count, *inner))
-    return builder.map(
-        lambda first, e: _COMBINE[kind](first, e).astype(node.input(0).dtype), initial, x
-    )
+    return x
+
+
+@builtin("STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM", inputs=2, types=_TYPES)
+def extremum(builder: Builder, node: Node) -> Value:
+    require_same_type(*node.inputs)
+    pick = maximum if node.name == "STABLEHLO_MAXIMUM" else minimum
+    return builder.map(in_float32(pick), *node.inputs)
 
 
 @builtin("STABLEHLO_SHIFT_LEFT", inputs=2, types=dtypes.INTEGERS)
 def shift_left(builder: Builder, node: Node) -> Value:
     require_same_type(*node.inputs)
     bits = 8 * dtypes.item_size(node.input(0).dtype)
-    return builder.map(
-        lambda x, n: where((n >= 0) & (n < bits), x << (n & bits - 1), 0), *node.inputs
-    )
+
+    def shifted(x: Element, amount: Element) -> Element:
+        return where((amount >= 0) & (amount < bits), x << (amount & (bits - 1)), 0)
+
+    return builder.map(shifted, *node.inputs)

@@ -1,6 +1,7 @@
 """The fixed-point functions behind LiteRT's quantized softmax, division, normalization and LSTM.
 
-Numbers are int32 elements that hold `bits` bits, with the sign and `integer_bits` bits before the binary point.
+Numbers are int32 elements that hold `bits` bits, with the sign and `integer_bits` bits before the
+binary point.
 """
 
 import math
@@ -30,8 +31,9 @@ def _constant(real: float, integer_bits: int = 0, bits: int = 32) -> int:
 
 
 def exp_of_negative(x: Element, integer_bits: int, bits: int = 32) -> Element:
-    """A Taylor series around -1/8 for the remainder modulo 1/4, times one factor per higher bit."""
-    fraction_bits, one = bits - 1 - integer_bits, (1 << (bits - 1)) - 1
+    """A Taylor series around -1/8 for the remainder modulo 1/4, times a factor per higher bit."""
+    fraction_bits = bits - 1 - integer_bits
+    one = (1 << (bits - 1)) - 1
     quarter = 1 << (fraction_bits - 2)
     remainder = (x & (quarter - 1)) - quarter
     t = (remainder << integer_bits) + (1 << (bits - 4))
@@ -40,7 +42,8 @@ def exp_of_negative(x: Element, integer_bits: int, bits: int = 32) -> Element:
     series = t + rounding_shift(product(higher, _constant(1 / 3, 0, bits), bits) + square, 1)
     center = _constant(math.exp(-1 / 8), 0, bits)
     result = product(series, center, bits) + center
-    result = result if bits == 32 else minimum(result, one)
+    if bits == 16:
+        result = minimum(result, one)
     for exponent in range(-2, min(integer_bits, 5)):
         factor = _constant(math.exp(-(2.0**exponent)), 0, bits)
         is_set = ((remainder - x) & (1 << (fraction_bits + exponent))) > 0
@@ -53,10 +56,10 @@ def exp_of_negative(x: Element, integer_bits: int, bits: int = 32) -> Element:
 def inverse(x: Element, bits: int = 32) -> Element:
     """1 / x for x in [1/2, 1), with two integer bits, by three Newton steps."""
     estimate = product(x, _constant(-32 / 17, 2, bits), bits) + _constant(48 / 17, 2, bits)
+    one = 1 << (bits - 3)
     for _ in range(3):
-        estimate = estimate + (
-            product(estimate, (1 << (bits - 3)) - product(x, estimate, bits), bits) << 2
-        )
+        error = one - product(x, estimate, bits)
+        estimate = estimate + (product(estimate, error, bits) << 2)
     return estimate
 
 
@@ -97,26 +100,28 @@ def inverse_root(x: Element) -> tuple[Element, Element]:
 
 def logarithm(x: Element, integer_bits: int, result_bits: int) -> Element:
     """ln x for x >= 1: a power of sqrt(2) is split off, and a rational function gives the rest."""
-    point, fourth_root = 30 - result_bits, 2**0.25
-    quarter, root_half = 1 << (point - 2), _constant(math.sqrt(0.5))
+    point = 30 - result_bits
+    quarter = 1 << (point - 2)
+    fourth_root = 2**0.25
+    root_half = _constant(math.sqrt(0.5))
+
+    # x is normalized as it is, and after a division by sqrt(2). The smaller mantissa is taken.
     zeros = leading_zeros(x)
     scaled_zeros = leading_zeros(product(x, root_half)) - 1
-    r = minimum(shift_left(product(x << (zeros - 1), root_half), 1), shift_left(x, scaled_zeros))
-    power = maximum(
-        ((integer_bits - zeros) << point) + quarter,
-        ((integer_bits - scaled_zeros) << point) - quarter,
-    )
+    mantissa = shift_left(product(x << (zeros - 1), root_half), 1)
+    r = minimum(mantissa, shift_left(x, scaled_zeros))
+    exponent = ((integer_bits - zeros) << point) + quarter
+    scaled_exponent = ((integer_bits - scaled_zeros) << point) - quarter
+    power = maximum(exponent, scaled_exponent)
+
     center = _constant(1 / fourth_root)
     p = ((r.astype("int64") + center + 1) >> 1).astype("int32")
     q = (r - center) << 1
     square = product(q, q)
     numerator = product(q, r) + product(product(q, square), _constant(11 / 240 * fourth_root))
-    inner = (
-        q + _constant(2 / fourth_root - fourth_root) + product(square, _constant(fourth_root / 20))
-    )
-    denominator = product(p, inner) + product(q, _constant(fourth_root / 4))
-    ratio = product(
-        rounding_shift(numerator, result_bits + 1),
-        shift_left(_inverse_of_half_sum(denominator, 32), 1),
-    )
+    linear = q + _constant(2 / fourth_root - fourth_root)
+    quadratic = linear + product(square, _constant(fourth_root / 20))
+    denominator = product(p, quadratic) + product(q, _constant(fourth_root / 4))
+    over_denominator = shift_left(_inverse_of_half_sum(denominator, 32), 1)
+    ratio = product(rounding_shift(numerator, result_bits + 1), over_denominator)
     return shift_left(product(power, _constant(math.log(2))) + ratio, 1)

@@ -1,13 +1,15 @@
 """Quantization parameters and fused activations, derived as LiteRT derives them.
 
-A scale is a NumPy float32, so arithmetic on scales rounds like LiteRT's; `float()` marks where that uses double.
+A scale is a NumPy float32, so arithmetic on scales rounds like LiteRT's. `float()` marks where
+that uses double.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
@@ -42,17 +44,15 @@ class Affine(NamedTuple):
 
     def stored_bounds(self, bounds: Bounds) -> tuple[int, int]:
         lowest, highest = dtypes.finite_range(self.dtype)
-        low, high = (
-            limit
-            if bound is None
-            else int(
-                np.clip(
-                    self.zero + round_half_away(np.float32(bound) / self.scale), lowest, highest
-                )
-            )
-            for bound, limit in zip(bounds, (lowest, highest), strict=True)
-        )
-        return low, high
+
+        def stored(bound: float | None, limit: int) -> int:
+            if bound is None:
+                return limit
+            steps = round_half_away(np.float32(bound) / self.scale)
+            return int(np.clip(self.zero + steps, lowest, highest))
+
+        low, high = bounds
+        return stored(low, lowest), stored(high, highest)
 
 
 def is_quantized(tensor: Value | Tensor) -> bool:
@@ -90,17 +90,14 @@ def checked_quantization(tensor: Value | Tensor, allow_zero: bool = False) -> Qu
 
 def affine(tensor: Value | Tensor) -> Affine:
     quantization = checked_quantization(tensor)
-    require(
-        quantization.per_tensor,
-        f"{tensor.name!r} must have one scale, but has {quantization.scales.size}",
-    )
-    return Affine(
-        quantization.scales[0], int(quantization.zero_points[0]), dtypes.held_as(tensor.type)
-    )
+    count = quantization.scales.size
+    require(quantization.per_tensor, f"{tensor.name!r} must have one scale, but has {count}")
+    scale, zero = quantization.scales[0], int(quantization.zero_points[0])
+    return Affine(scale, zero, dtypes.held_as(tensor.type))
 
 
 def channel_scales(weights: Value, axis: int) -> tuple[Array, int]:
-    """One scale per slice along `axis`, and the zero point that they share. A pruned channel's scale may be zero."""
+    """One scale per slice along `axis`, zero for a pruned one, and their common zero point."""
     quantization = checked_quantization(
         weights, allow_zero=weights.quantization is not None and not weights.quantization.per_tensor
     )
@@ -110,38 +107,36 @@ def channel_scales(weights: Value, axis: int) -> tuple[Array, int]:
     return np.broadcast_to(quantization.scales, weights.shape[axis]), zero
 
 
-def round_half_away(x: Any) -> Any:
-    whole = np.trunc(x)
-    return (
-        whole + np.trunc((x - whole) * 2).astype(whole.dtype)
-        if np.isfinite(x).all()
-        else round_half_away(np.nan_to_num(x))
-    )
+def round_half_away(x: ArrayLike) -> Array:
+    """In the type of `x`. A NaN gives zero, and an infinity the largest number."""
+    finite = np.nan_to_num(np.asarray(x))
+    whole = np.trunc(finite)
+    return whole + np.trunc((finite - whole) * 2)
 
 
-def fixed_point(real: Any) -> tuple[Array, Array]:
+def fixed_point(real: ArrayLike) -> tuple[Array, Array]:
     """Multipliers and shifts with real = multiplier * 2**(shift - 31)."""
     fraction, shift = np.frexp(np.asarray(real, np.float64))
     multiplier = round_half_away(fraction * 2.0**31).astype(np.int64)
     carry = multiplier == 1 << 31
     multiplier, shift = np.where(carry, 1 << 30, multiplier), shift + carry
     representable = shift >= -31
-    # Real models have dead branches with absurd scales. LiteRT shifts by those, and CPUs count modulo 32.
+    # Dead branches of real models have absurd scales. LiteRT shifts by those, modulo 32.
     shift = np.where(shift > 0, shift % 32, shift * representable)
     return (multiplier * representable).astype(np.int32), shift.astype(np.int32)
 
 
-def multiplier(real: Any) -> tuple[int, int]:
-    value, shift = fixed_point(real)
+def multiplier(real: SupportsFloat) -> tuple[int, int]:
+    value, shift = fixed_point(float(real))
     return int(value), int(shift)
 
 
-def ratio(*scales: Any, over: Any) -> float:
-    """The product of `scales` over another. LiteRT 2.4 takes it in float64, where 2.2 often took it in float32."""
+def ratio(*scales: SupportsFloat, over: SupportsFloat) -> float:
+    """The product of `scales` over another, in float64 like LiteRT 2.4. 2.2 often took float32."""
     return math.prod(map(float, scales)) / float(over)
 
 
-def scale_by(x: Element, real: Any) -> Element:
+def scale_by(x: Element, real: SupportsFloat) -> Element:
     return composite.rescale(x, *multiplier(real))
 
 
@@ -171,15 +166,3 @@ def full_activation(node: Node) -> Callable[[Element], Element]:
     if kind == SIGN_BIT:
         return lambda x: where(x.view("int32") < 0, 1.0, 0.0)
     return lambda x: x.clamp(*activation_bounds(node))
-
-
-def in_float32(function: Callable[..., Element]) -> Callable[..., Element]:
-    """Compute a function of float16 elements in float32."""
-
-    def wrapper(*elements: Element) -> Element:
-        if elements[0].dtype != "float16":
-            return function(*elements)
-        result = function(*(element.astype("float32") for element in elements))
-        return result.astype("float16") if result.dtype == "float32" else result
-
-    return wrapper

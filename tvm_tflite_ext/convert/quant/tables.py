@@ -17,11 +17,10 @@ RealFunction = Callable[[Array], Array]
 
 @functools.cache
 def libm(name: str) -> RealFunction:
-    """A float32 function of the C library. LiteRT fills its tables with these, and NumPy's differ in the last bit."""
-    function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(
-        (f"{name}f", ctypes.CDLL(ctypes.util.find_library("m")))
-    )
-    return np.vectorize(function, [np.float32])
+    """A float32 function of the C library, as in LiteRT's tables. NumPy's differ by a bit."""
+    library = ctypes.CDLL(ctypes.util.find_library("m"))
+    prototype = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)
+    return np.vectorize(prototype((f"{name}f", library)), [np.float32])
 
 
 def tabulated(x: Element, function: RealFunction, source: Affine, result: Affine) -> Element:
@@ -29,32 +28,33 @@ def tabulated(x: Element, function: RealFunction, source: Affine, result: Affine
         table = interpolation_table(function, source.scale, source.zero, result.scale, result.zero)
         return interpolate(x.astype("int32"), table).astype("int16")
     real = source.scale * (every_value(x.dtype).astype(np.float32) - np.float32(source.zero))
-    steps = round_half_away(function(real) * (np.float32(1) / result.scale)) + np.float32(
-        result.zero
-    )
+    steps = round_half_away(function(real) * (np.float32(1) / result.scale))
+    stored = steps + np.float32(result.zero)
     # LiteRT's conversion turns whatever is outside int32 into the lowest int32.
-    steps = np.where(np.abs(steps) < 2.0**31, steps, -(2.0**31))
-    return x.lookup(np.clip(steps, *dtypes.finite_range(result.dtype)).astype(result.dtype))
+    stored = np.where(np.abs(stored) < 2.0**31, stored, -(2.0**31))
+    return x.lookup(np.clip(stored, *dtypes.finite_range(result.dtype)).astype(result.dtype))
 
 
 def interpolation_table(
     function: RealFunction, scale: np.floating, zero: int, out_scale: np.floating, out_zero: int
 ) -> Array:
-    """513 samples over int16, each moved by half the error at its segment's middle, in the scale's type."""
+    """513 samples over int16, computed in the scale's type.
+
+    Each is moved by half the error of interpolating at its segment's middle.
+    """
     real = type(scale)
     first, last = scale * real(-32768 - zero), scale * real(32767 - zero)
     step = (last - first) / real(512)
-    gain = real(65536) / (out_scale * real(32767 - out_zero) - out_scale * real(-32768 - out_zero))
+    out_span = out_scale * real(32767 - out_zero) - out_scale * real(-32768 - out_zero)
+    gain = real(65536) / out_span
     points = first + np.arange(513, dtype=real) * step
     exact = function(points) * gain
     samples = round_half_away(exact[:-1])
-    error = round_half_away((exact[1:] + samples) / 2) - round_half_away(
-        function(points[:-1] + step / real(2)) * gain
-    )
-    table = np.append(
-        samples - round_half_away(error / 2), round_half_away(function(np.array([last])) * gain)
-    )
-    return np.clip(np.nan_to_num(table), -32768, 32767).astype(np.int32)
+    interpolated = round_half_away((exact[1:] + samples) / 2)
+    middles = round_half_away(function(points[:-1] + step / real(2)) * gain)
+    moved = samples - round_half_away((interpolated - middles) / 2)
+    end = round_half_away(function(np.array([last])) * gain)
+    return np.clip(np.nan_to_num(np.append(moved, end)), -32768, 32767).astype(np.int32)
 
 
 def interpolate(x: Element, table: Array) -> Element:
@@ -66,25 +66,36 @@ def interpolate(x: Element, table: Array) -> Element:
 
 def sigmoid16(x: Element, scale: np.float32, is_tanh: bool) -> Element:
     """LOGISTIC and TANH of int16 share one table of the sigmoid, at steps of 1/24."""
+    position = _sigmoid_position(x, scale, is_tanh)
+    fraction_bits = 8 if is_tanh else 9
+    whole, fraction = abs(position) >> fraction_bits, abs(position) & ((1 << fraction_bits) - 1)
+    table = _sigmoid_table()
+    segment = minimum(whole, 254)
+    between = (segment.lookup(table) << fraction_bits) + fraction * segment.lookup(np.diff(table))
+    if is_tanh:
+        upper = where(whole < 255, between, 0xFFFF << 8)
+        result = where(position < 0, (1 << 23) + 127 - upper, upper - (1 << 23) + 128) >> 8
+    else:
+        upper = where(whole < 255, between, 0x7FFF << 10)
+        result = where(position < 0, (1 << 25) + 511 - upper, upper + 512) >> 10
+    return result.astype("int16")
+
+
+def _sigmoid_position(x: Element, scale: np.float32, is_tanh: bool) -> Element:
+    """The real number, in units of 1 / (3 * 4096)."""
     exponent = power_of_two(scale)
-    if exponent is not None and exponent in ((-12, -11) if is_tanh else (-12,)):
+    exact_exponents = (-12, -11) if is_tanh else (-12,)
+    if exponent is not None and exponent in exact_exponents:
         factor, shift = 3 << (exponent + 12), 0
     else:
         real = float(scale) * 4096 * 3
         shift = next((bits for bits in range(31) if real * 2**bits > 32767 / 2), 31)
         factor = int(real * 2**shift)
-    position = (x.astype("int32") * factor + (1 << shift >> 1)) >> shift
-    bits = 8 if is_tanh else 9
+    return (x.astype("int32") * factor + (1 << shift >> 1)) >> shift
+
+
+def _sigmoid_table() -> Array:
     curve = 65536 / (1 + np.exp(-np.arange(-1, 257) / 24))
     # Raising each sample by a sixteenth of the curvature halves the error of interpolating.
-    table = np.append(np.rint(curve[1:-1] - np.diff(curve, 2) / 16)[:-1], 65535).astype(np.int32)
-    segment = minimum(abs(position) >> bits, 254)
-    between = (segment.lookup(table) << bits) + (
-        abs(position) & ((1 << bits) - 1)
-    ) * segment.lookup(np.diff(table))
-    upper = where(abs(position) >> bits < 255, between, 0xFFFF << 8 if is_tanh else 0x7FFF << 10)
-    if is_tanh:
-        return (where(position < 0, (1 << 23) + 127 - upper, upper - (1 << 23) + 128) >> 8).astype(
-            "int16"
-        )
-    return (where(position < 0, (1 << 25) + 511 - upper, upper + 512) >> 10).astype("int16")
+    raised = np.rint(curve[1:-1] - np.diff(curve, 2) / 16)
+    return np.append(raised[:-1], 65535).astype(np.int32)

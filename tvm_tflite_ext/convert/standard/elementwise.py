@@ -8,8 +8,10 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.halves import in_float32, widened
 from tvm_tflite_ext.convert.node import DeclinedError
 from tvm_tflite_ext.convert.quant import scales
+from tvm_tflite_ext.convert.standard import close_math
 from tvm_tflite_ext.convert.standard.table import ANY_NUMBER, FLOAT32, Standard, standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir import formula, functions
@@ -32,7 +34,7 @@ def _rounding(
     @standard(name, types)
     def expand(builder: Builder, *operands: Value) -> Value:
         chosen = faithful if faithful and builder.is_faithful else function
-        return builder.map(scales.in_float32(chosen), *operands)
+        return builder.map(in_float32(chosen), *operands)
 
     return expand
 
@@ -40,15 +42,9 @@ def _rounding(
 def _exact(name: str, function: Function, types: Collection[str] = FLOAT32) -> Standard:
     @standard(name, types, rounds=False)
     def expand(builder: Builder, *operands: Value) -> Value:
-        return builder.map(scales.in_float32(function), *operands)
+        return builder.map(in_float32(function), *operands)
 
     return expand
-
-
-def _faithful_logistic(x: Element) -> Element:
-    """Below -9, LiteRT takes the exponential itself."""
-    power = functions.rounded_exp(formula.where(x < -9, x, -x))
-    return formula.where(x < -9, power, 1 / (power + 1))
 
 
 def _gelu_by(erfc: Function) -> Function:
@@ -71,9 +67,9 @@ rsqrt = _rounding("rsqrt", lambda x: 1 / x.call("sqrt"))
 sin = _rounding("sin", lambda x: x.call("sin"))
 cos = _rounding("cos", lambda x: x.call("cos"))
 exp = _rounding("exp", functions.exp, functions.rounded_exp)
-log = _rounding("log", functions.log)
-tanh = _rounding("tanh", functions.tanh)
-sigmoid = _rounding("sigmoid", functions.logistic, _faithful_logistic)
+log = _rounding("log", functions.log, lambda x: x.call("log"))
+tanh = _rounding("tanh", functions.tanh, close_math.tanh)
+sigmoid = _rounding("sigmoid", functions.logistic, close_math.logistic)
 gelu = _rounding("nn.gelu", _gelu_by(functions.erfc), _gelu_by(functions.close_erfc))
 gelu_tanh = _rounding("nn.gelu_tanh", _gelu_tanh)
 
@@ -90,7 +86,11 @@ greater_equal = _exact("greater_equal", operator.ge, _ORDERED)
 logical_and = _exact("logical_and", operator.and_, ["bool"])
 logical_or = _exact("logical_or", operator.or_, ["bool"])
 logical_not = _exact("logical_not", operator.invert, ["bool"])
-where = _exact("where", formula.where, ANY_NUMBER)
+
+
+@standard("where", ANY_NUMBER, rounds=False)
+def where(builder: Builder, condition: Value, if_true: Value, if_false: Value) -> Value:
+    return builder.map(formula.where, condition, if_true, if_false)
 
 
 @standard("astype", ANY_NUMBER, rounds=False)
@@ -103,9 +103,10 @@ def astype(builder: Builder, x: Value, *, dtype: str) -> Value:
 
 def _bound(value: Value) -> float | None:
     """The number in a constant that holds just one, unless it is a NaN."""
-    if value.data is None or value.size != 1 or math.isnan(value.data.item()):
+    if value.data is None or value.size != 1 or value.dtype == "bfloat16":
         return None
-    return value.data.item()
+    number = value.data.item()
+    return None if math.isnan(number) else number
 
 
 @standard("maximum", _ORDERED, rounds=False)
@@ -114,7 +115,7 @@ def maximum(builder: Builder, a: Value, b: Value) -> Value:
     low = _bound(a)
     if low is not None:
         return builder.map(lambda _, y: y.clamp(low, None), a, b)
-    return builder.map(lambda x, y: formula.where(x > y, x, y), a, b)
+    return builder.map(lambda x, y: formula.where(widened(x) > widened(y), x, y), a, b)
 
 
 @standard("minimum", _ORDERED, rounds=False)
@@ -122,7 +123,7 @@ def minimum(builder: Builder, a: Value, b: Value) -> Value:
     high = _bound(a)
     if high is not None:
         return builder.map(lambda _, y: y.clamp(None, high), a, b)
-    return builder.map(lambda x, y: formula.where(x < y, x, y), a, b)
+    return builder.map(lambda x, y: formula.where(widened(x) < widened(y), x, y), a, b)
 
 
 def clamp(builder: Builder, x: Value, low: float | None, high: float | None) -> Value:
@@ -162,4 +163,4 @@ def activate(builder: Builder, x: Value, bounds: scales.Bounds) -> Value:
 
 @standard("nn.leakyrelu")
 def leaky_relu(builder: Builder, x: Value, *, alpha: float) -> Value:
-    return builder.map(scales.in_float32(lambda e: formula.where(e > 0, e, e * alpha)), x)
+    return builder.map(in_float32(lambda e: formula.where(e > 0, e, e * alpha)), x)

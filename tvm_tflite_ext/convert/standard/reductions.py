@@ -37,6 +37,12 @@ def _reduce(
     runs, (result_access,) = coalesce(x.shape, [broadcast_access(with_ones, x.shape)])
     reduced_runs = [run for run, stride in enumerate(result_access.strides) if stride == 0]
     in_order = kind in ("sum", "prod") and builder.keeps_order(x)
+    if in_order and len(reduced_runs) > 1:
+        # Totals of totals would round otherwise, so the reduced axes become neighbours.
+        kept = [each for each in range(x.rank) if each not in reduced]
+        moved = builder.transpose(x, [*sorted(reduced), *kept])
+        total = _reduce(kind, builder, moved, axis=range(len(reduced)), keepdims=False)
+        return builder.reshape(total, shape)
     sizes = list(runs)
     for run in reduced_runs:
         outer, inner = math.prod(sizes[:run]), math.prod(sizes[run + 1 :])

@@ -2,19 +2,21 @@
 
 import functools
 import math
+from typing import SupportsFloat
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.halves import in_float32, widened
 from tvm_tflite_ext.convert.node import Node, require, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.math import by_table, unary
 from tvm_tflite_ext.convert.quant import fixed_math, scales, tables
 from tvm_tflite_ext.convert.quant.scales import Affine
 from tvm_tflite_ext.convert.quant.tables import libm
 from tvm_tflite_ext.convert.registry import builtin
-from tvm_tflite_ext.convert.standard import elementwise
+from tvm_tflite_ext.convert.standard import close_math, elementwise
 from tvm_tflite_ext.convert.standard.elementwise import GELU_CUBIC, GELU_GAIN
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir import functions
@@ -23,21 +25,27 @@ from tvm_tflite_ext.ir.formula import Element, where
 
 _TYPES = ("float32", "float16", *dtypes.QUANTIZED)
 _RELU_BOUNDS: dict[str, scales.Bounds] = {
-    "RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1),
-}  # fmt: skip
+    "RELU": (0, None),
+    "RELU6": (0, 6),
+    "RELU_N1_TO_1": (-1, 1),
+    "RELU_0_TO_1": (0, 1),
+}
+
+
+def _passed(centered: Element, source: Affine, result: Affine) -> Element:
+    """The same real number, in the result's steps."""
+    return scales.scale_by(centered, scales.ratio(source.scale, over=result.scale))
 
 
 @builtin(*_RELU_BOUNDS, inputs=1, types=_TYPES)
 def relu(builder: Builder, node: Node) -> Value:
-    bounds = _RELU_BOUNDS[node.name]
-    return unary(
-        builder,
-        node,
-        lambda builder, x: elementwise.clamp(builder, x, *bounds),
-        lambda e, x, y: y.store(
-            scales.scale_by(x.center(e), scales.ratio(x.scale, over=y.scale)), bounds
-        ),
-    )
+    low, high = _RELU_BOUNDS[node.name]
+
+    def quantized(e: Element, source: Affine, result: Affine) -> Element:
+        return result.store(_passed(source.center(e), source, result), (low, high))
+
+    real = functools.partial(elementwise.clamp, low=low, high=high)
+    return unary(builder, node, real, quantized)
 
 
 @builtin("LEAKY_RELU", inputs=1, types=_TYPES)
@@ -47,13 +55,9 @@ def leaky_relu(builder: Builder, node: Node) -> Value:
     def quantized(e: Element, source: Affine, result: Affine) -> Element:
         x = source.center(e)
         leak = scales.scale_by(x, scales.ratio(source.scale, abs(alpha), over=result.scale))
-        return result.store(
-            where(
-                x < 0,
-                -leak if alpha < 0 else leak,
-                scales.scale_by(x, scales.ratio(source.scale, over=result.scale)),
-            )
-        )
+        if alpha < 0:
+            leak = -leak
+        return result.store(where(x < 0, leak, _passed(x, source, result)))
 
     real = functools.partial(elementwise.leaky_relu, alpha=float(alpha))
     return unary(builder, node, real, quantized)
@@ -67,24 +71,17 @@ def prelu(builder: Builder, node: Node) -> Value:
         is_negative = elementwise.less(builder, x, builder.constant(0, x.dtype))
         return elementwise.where(builder, is_negative, elementwise.multiply(builder, x, alpha), x)
     source, slope, result = scales.affine(x), scales.affine(alpha), scales.affine(node.output)
+    leak_gain = scales.ratio(source.scale, slope.scale, over=result.scale)
 
     def quantized(e: Element, a: Element) -> Element:
         centered = source.center(e)
-        leak = scales.scale_by(
-            centered * slope.center(a), scales.ratio(source.scale, slope.scale, over=result.scale)
-        )
-        return result.store(
-            where(
-                centered < 0,
-                leak,
-                scales.scale_by(centered, scales.ratio(source.scale, over=result.scale)),
-            )
-        )
+        leak = scales.scale_by(centered * slope.center(a), leak_gain)
+        return result.store(where(centered < 0, leak, _passed(centered, source, result)))
 
     return builder.map(quantized, x, alpha)
 
 
-@builtin("LOGISTIC", "TANH", inputs=1, types=_TYPES)
+@builtin("LOGISTIC", "TANH", inputs=1, types=(*_TYPES, "bfloat16"))
 def sigmoid(builder: Builder, node: Node) -> Value:
     x, is_tanh = node.input(0), node.name == "TANH"
     if x.dtype == "int16":
@@ -96,16 +93,16 @@ def sigmoid(builder: Builder, node: Node) -> Value:
 
 @builtin("ELU", inputs=1, types=("float32", "float16", "int8"))
 def elu(builder: Builder, node: Node) -> Value:
-    def real(x: Element) -> Element:
-        near_zero = x + x * x * (
-            x * (1 / 6) + 0.5
-        )  # Subtracting one there would cancel the leading digits.
-        return where(x < 0, where(x > -0.03, near_zero, functions.exp_of_negative(x) - 1), x)
+    def real(builder: Builder, x: Value) -> Value:
+        return builder.map(in_float32(close_math.elu if builder.is_faithful else _quick_elu), x)
 
-    def plain(builder: Builder, x: Value) -> Value:
-        return builder.map(scales.in_float32(real), x)
+    return by_table(builder, node, real, lambda x: np.where(x < 0, libm("expm1")(x), x))
 
-    return by_table(builder, node, plain, lambda x: np.where(x < 0, libm("expm1")(x), x))
+
+def _quick_elu(x: Element) -> Element:
+    # Near zero, subtracting one would cancel the leading digits.
+    series = x + x * x * (x * (1 / 6) + 0.5)
+    return where(x < 0, where(x > -0.03, series, functions.exp_of_negative(x) - 1), x)
 
 
 @builtin("GELU", inputs=1, types=_TYPES)
@@ -116,9 +113,29 @@ def gelu(builder: Builder, node: Node) -> Value:
     def exact(x: Array) -> Array:
         return 0.5 * x * libm("erfc")(x * np.float32(-math.sqrt(0.5)))
 
+    if node.input(0).dtype == "float16":
+        return builder.map(lambda e: _half_gelu(e, node.option("approximate")), node.input(0))
     if node.option("approximate"):
         return by_table(builder, node, elementwise.gelu_tanh, approximate)
     return by_table(builder, node, elementwise.gelu, exact)
+
+
+def _half_gelu(half: Element, is_approximate: bool) -> Element:
+    """LiteRT rounds each step to float16, which is coarse enough to show."""
+
+    def rounded(e: Element) -> Element:
+        return widened(e.astype("float16"))
+
+    def times(e: Element, number: SupportsFloat) -> Element:
+        return rounded(e * float(np.float16(float(number))))
+
+    x = widened(half)
+    if is_approximate:
+        cubic = rounded(x + times(rounded(rounded(x * x) * x), GELU_CUBIC))
+        gate = rounded(close_math.tanh(times(cubic, GELU_GAIN))) + 1
+    else:
+        gate = functions.close_erfc(times(x, -math.sqrt(0.5)))
+    return (times(x, 0.5) * rounded(gate)).astype("float16")
 
 
 @builtin("HARD_SWISH", inputs=1, types=("float32", "float16", *dtypes.BYTES))
@@ -143,19 +160,16 @@ def _quantized_hard_swish(e: Element, source: Affine, result: Affine) -> Element
     fine_scale = source.scale / np.float32(128)
     gain, gain_shift = _short_multiplier(fine_scale / result.scale)
     slope, slope_shift = _short_multiplier(fine_scale / np.float32(3 / 32768))
-    require(
-        gain_shift <= 0,
-        f"its output scale {result.scale} is too small for its input scale {source.scale}",
-    )
+    message = f"its output scale {result.scale} is too small for its input scale {source.scale}"
+    require(gain_shift <= 0, message)
     x = source.center(e) << 7
-    ramp = fixed_math.product(
-        fixed_math.shift_left(x, min(max(slope_shift - 1, 0), 16), 16), slope, 16
-    )
-    ramp = (
-        fixed_math.shift_left(ramp, 1, 16)
-        if slope_shift > 0
-        else rounding_shift(ramp, -slope_shift)
-    )
+    # Of a shift to the left, the last bit comes after the product, so that only it saturates.
+    early_shift = min(max(slope_shift - 1, 0), 16)
+    ramp = fixed_math.product(fixed_math.shift_left(x, early_shift, 16), slope, 16)
+    if slope_shift > 0:
+        ramp = fixed_math.shift_left(ramp, 1, 16)
+    else:
+        ramp = rounding_shift(ramp, -slope_shift)
     product = ((ramp + (1 << 15)) >> 1) * fixed_math.product(x, gain, 16) / (1 << 15)
     return result.store(rounding_shift(product, -gain_shift))
 

@@ -1,6 +1,5 @@
 """Elementwise operators of two or more operands, apart from division."""
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable
@@ -9,8 +8,9 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.halves import ALL_FLOATS, in_float32
 from tvm_tflite_ext.convert.node import Node, require_same_type
-from tvm_tflite_ext.convert.ops.elementwise.complex import each_part, part
+from tvm_tflite_ext.convert.ops.elementwise.complex import complex_product, each_part
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.quant.scales import Affine, Bounds
 from tvm_tflite_ext.convert.registry import builtin
@@ -23,6 +23,8 @@ from tvm_tflite_ext.ir.formula import Element, where
 
 Binary = Callable[[Element, Element], Element]
 NUMBERS = (*dtypes.FLOATS, *dtypes.INTEGERS)
+# LiteRT multiplies out a broadcast exponent that is this near to a positive whole number.
+_NEAR_WHOLE = 1e-5
 
 
 def _plain(builder: Builder, node: Node, operation: Standard) -> Value:
@@ -39,45 +41,52 @@ def _is_plain(value: Value) -> bool:
 def add(builder: Builder, node: Node) -> Value:
     a, b = node.inputs
     require_same_type(a, b)
-    combine = operator.add if node.name == "ADD" else operator.sub
+    is_sum = node.name == "ADD"
     if _is_plain(a):
-        return _plain(
-            builder, node, elementwise.add if node.name == "ADD" else elementwise.subtract
-        )
+        return _plain(builder, node, elementwise.add if is_sum else elementwise.subtract)
     require_same_type(a, node.output)
     first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
     bounds = scales.activation_bounds(node)
-    exponents = [
-        e
-        for tensor in (first, second, result)
-        if (e := scales.power_of_two(tensor.scale)) is not None
-    ]
-    if a.dtype == "int16" and node.option("pot_scale_int16") and len(exponents) == 3:
-        shifts = [min(max(exponents[2] - exponent, 0), 16) for exponent in exponents[:2]]
-        return builder.map(
-            lambda x, y: result.store(
-                combine(
-                    rounding_shift(first.center(x), shifts[0]),
-                    rounding_shift(second.center(y), shifts[1]),
-                ),
-                bounds,
-            ),
-            a,
-            b,
-        )
-    headroom = 15 if a.dtype == "int16" else 20
+    combine = operator.add if is_sum else operator.sub
+    rescaled = _rescaled_sum(combine, first, second, result)
+    if a.dtype != "int16":
+        first_gain = scales.ratio(first.scale, over=result.scale)
+        second_gain = combine(0, scales.ratio(second.scale, over=result.scale))
+        shortcut = _linear_form(rescaled, (first_gain, second_gain), result, bounds)
+    elif node.option("pot_scale_int16"):
+        shortcut = _shifted_sum(combine, first, second, result)
+    else:
+        shortcut = None
+    function = shortcut or rescaled
+    return builder.map(lambda x, y: result.store(function(x, y), bounds), a, b)
+
+
+def _rescaled_sum(combine: Binary, first: Affine, second: Affine, result: Affine) -> Binary:
+    """Both terms go to a common fine scale, and their sum to the result's."""
+    headroom = 15 if first.dtype == "int16" else 20
     common = 2 * float(max(first.scale, second.scale))
 
-    def exact(x: Element, y: Element) -> Element:
-        total = combine(_aligned(x, first, common, headroom), _aligned(y, second, common, headroom))
-        return scales.scale_by(total, common / (2**headroom * float(result.scale)))
+    def total(x: Element, y: Element) -> Element:
+        fine = combine(_aligned(x, first, common, headroom), _aligned(y, second, common, headroom))
+        return scales.scale_by(fine, common / (2**headroom * float(result.scale)))
 
-    gains = [
-        float(first.scale) / float(result.scale),
-        combine(0, float(second.scale) / float(result.scale)),
-    ]
-    function = exact if a.dtype == "int16" else _linear_form(exact, gains, result, bounds) or exact
-    return builder.map(lambda x, y: result.store(function(x, y), bounds), a, b)
+    return total
+
+
+def _shifted_sum(combine: Binary, first: Affine, second: Affine, result: Affine) -> Binary | None:
+    """LiteRT's older int16 form, if all three scales are powers of two."""
+    wanted = scales.power_of_two(result.scale)
+    x_exponent, y_exponent = scales.power_of_two(first.scale), scales.power_of_two(second.scale)
+    if wanted is None or x_exponent is None or y_exponent is None:
+        return None
+
+    def shifted(centered: Element, exponent: int) -> Element:
+        return rounding_shift(centered, min(max(wanted - exponent, 0), 16))
+
+    def total(x: Element, y: Element) -> Element:
+        return combine(shifted(first.center(x), x_exponent), shifted(second.center(y), y_exponent))
+
+    return total
 
 
 def _aligned(x: Element, tensor: Affine, common: float, headroom: int) -> Element:
@@ -85,26 +94,27 @@ def _aligned(x: Element, tensor: Affine, common: float, headroom: int) -> Elemen
 
 
 def _linear_form(
-    exact: Binary, gains: list[float], result: Affine, bounds: Bounds
+    exact: Binary, gains: tuple[float, float], result: Affine, bounds: Bounds
 ) -> Binary | None:
-    """(m x + n y + c) >> s, if some such form equals the three rescalings of `exact` on all 65,536 pairs."""
+    """(m x + n y + c) >> s, if some such form equals `exact` on all 65,536 pairs of bytes."""
     values = every_value(result.dtype)
     unclamped = evaluate(exact, values[:, None], values).astype(np.int64)
     low, high = (bound - result.zero for bound in result.stored_bounds(bounds))
     wanted = unclamped.clip(low, high)
+    above_low, below_high = wanted > low, wanted < high
     shift = 31 - int(np.abs(unclamped).max() + 2).bit_length()
-    wide = values.astype(np.int64)
-    if shift < 8 or low == high:
+    if shift < 8 or not above_low.any():
         return None
-    for first, second in sorted(
-        itertools.product(range(-2, 3), repeat=2), key=lambda nudge: np.abs(nudge).sum()
-    ):
-        m, n = round(gains[0] * 2**shift) + first, round(gains[1] * 2**shift) + second
+    wide = values.astype(np.int64)
+    nearest_m, nearest_n = (round(gain * 2**shift) for gain in gains)
+    nudges = sorted(itertools.product(range(-2, 3), repeat=2), key=lambda pair: sum(map(abs, pair)))
+    for m_nudge, n_nudge in nudges:
+        m, n = nearest_m + m_nudge, nearest_n + n_nudge
         # Each pair needs c within one step above this, unless its result saturates on that side.
         floors = (wanted << shift) - (m * wide[:, None] + n * wide)
-        least = int(floors[wanted > low].max(initial=-(2**62)))
-        if (wanted > low).any() and least < floors[wanted < high].min(initial=least) + (1 << shift):
-            return lambda x, y: (x.astype("int32") * m + y.astype("int32") * n + least) >> shift
+        c = int(floors[above_low].max())
+        if c < floors[below_high].min(initial=c) + (1 << shift):
+            return lambda x, y: (x.astype("int32") * m + y.astype("int32") * n + c) >> shift
     return None
 
 
@@ -113,33 +123,21 @@ def multiply(builder: Builder, node: Node) -> Value:
     a, b = node.inputs
     require_same_type(a, b)
     if a.is_complex:
-        parts = [part(builder, value, which) for value in (a, b) for which in (0, 1)]
-        real = builder.map(lambda p, q, r, s: p * r - q * s, *parts)
-        return builder.stack(
-            [real, builder.map(lambda p, q, r, s: p * s + q * r, *parts)], real.rank
-        )
+        return complex_product(builder, a, b)
     if _is_plain(a):
         return _plain(builder, node, elementwise.multiply)
     first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
-    if a.dtype == "int16" and result.dtype != "int16":
-        # The gate product of LiteRT's first LSTM cell, whose scales are fixed.
-        narrow = lambda x, y: rounding_shift(
-            (first.center(x) * second.center(y) + (1 << 14)) >> 15, 8
-        )  # noqa: E731
-        return builder.map(
-            lambda x, y: result.store(narrow(x, y), scales.activation_bounds(node)), a, b
-        )
-    real_scale, bounds = (
-        scales.ratio(first.scale, second.scale, over=result.scale),
-        scales.activation_bounds(node),
-    )
-    return builder.map(
-        lambda x, y: result.store(
-            scales.scale_by(first.center(x) * second.center(y), real_scale), bounds
-        ),
-        a,
-        b,
-    )
+    gain = scales.ratio(first.scale, second.scale, over=result.scale)
+    bounds = scales.activation_bounds(node)
+
+    def quantized(x: Element, y: Element) -> Element:
+        product = first.center(x) * second.center(y)
+        if a.dtype == "int16" and result.dtype != "int16":
+            # The gate product of LiteRT's first LSTM cell, whose scales are fixed.
+            return result.store(rounding_shift((product + (1 << 14)) >> 15, 8), bounds)
+        return result.store(scales.scale_by(product, gain), bounds)
+
+    return builder.map(quantized, a, b)
 
 
 @builtin("SQUARED_DIFFERENCE", inputs=2, types=(*dtypes.FLOATS, *dtypes.INDICES, "int8"))
@@ -147,22 +145,22 @@ def squared_difference(builder: Builder, node: Node) -> Value:
     a, b = node.inputs
     require_same_type(a, b, node.output)
     if a.dtype == "float16":
-        return builder.map(scales.in_float32(lambda x, y: (x - y) * (x - y)), a, b)
+        return builder.map(in_float32(lambda x, y: (x - y) * (x - y)), a, b)
     if a.dtype != "int8":
         return elementwise.square(builder, elementwise.subtract(builder, a, b))
     first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
     common = 2 * float(max(first.scale, second.scale))
+    headroom = 7
+    gain = common**2 / (4**headroom * float(result.scale))
 
     def quantized(x: Element, y: Element) -> Element:
-        difference = _aligned(x, first, common, 7) - _aligned(y, second, common, 7)
-        return result.store(
-            scales.scale_by(difference * difference, common**2 / (2**14 * float(result.scale)))
-        )
+        difference = _aligned(x, first, common, headroom) - _aligned(y, second, common, headroom)
+        return result.store(scales.scale_by(difference * difference, gain))
 
     return builder.map(quantized, a, b)
 
 
-@builtin("MAXIMUM", "MINIMUM", inputs=2, types=NUMBERS)
+@builtin("MAXIMUM", "MINIMUM", inputs=2, types=(*NUMBERS, "bfloat16"))
 def extremum(builder: Builder, node: Node) -> Value:
     require_same_type(*node.inputs)
     operation = elementwise.maximum if node.name == "MAXIMUM" else elementwise.minimum
@@ -172,7 +170,11 @@ def extremum(builder: Builder, node: Node) -> Value:
 @builtin("ADD_N", inputs=(1, None), types=("float32", *dtypes.INDICES))
 def add_n(builder: Builder, node: Node) -> Value:
     require_same_type(*node.inputs)
-    return functools.reduce(lambda a, b: elementwise.add(builder, a, b), node.inputs)
+    total, *rest = node.inputs
+    for term in rest:
+        total = elementwise.add(builder, total, term)
+        total = elementwise.clamp_finite(builder, total, (None, None))
+    return total
 
 
 @builtin("POW", inputs=2, types=("float32", "int32"))
@@ -180,33 +182,45 @@ def power(builder: Builder, node: Node) -> Value:
     base, exponent = node.inputs
     require_same_type(base, exponent)
     if base.dtype == "int32":
-        builder.check(
-            builder.map(lambda n: n >= 0, exponent),
-            f"the integer exponent {exponent.name!r} is negative",
-        )
+        message = f"the integer exponent {exponent.name!r} is negative"
+        builder.check(builder.map(lambda n: n >= 0, exponent), message)
         return builder.map(_integer_power, base, exponent)
-    if (
-        exponent.data is not None
-        and exponent.size == 1
-        and (count := exponent.data.item()) in (2, 3, 4)
-    ):
-        return builder.map(
-            lambda x, _: functools.reduce(operator.mul, [x] * int(count)), base, exponent
-        )
-    return elementwise.power(builder, base, exponent)
+    count = _whole_exponent(exponent)
+    if count is None or base.shape == exponent.shape:
+        return elementwise.power(builder, base, exponent)
+    result = builder.map(lambda x, _: _multiplied_out(x, count), base, exponent)
+    # LiteRT does that with MUL's kernel, which leaves no infinity.
+    return result if count == 1 else elementwise.clamp_finite(builder, result, (None, None))
+
+
+def _whole_exponent(exponent: Value) -> int | None:
+    if exponent.data is None or exponent.size != 1:
+        return None
+    number = exponent.data.item()
+    if not 0.5 < number < 2**31 or abs(number - round(number)) >= _NEAR_WHOLE:
+        return None
+    return round(number)
+
+
+def _multiplied_out(x: Element, count: int) -> Element:
+    if count == 1:
+        return x
+    root = _multiplied_out(x, count // 2)
+    return root * root * x if count % 2 else root * root
 
 
 def _integer_power(base: Element, exponent: Element) -> Element:
     result = base.like(1)
     for bit in range(31):
-        result, base = where((exponent & (1 << bit)) > 0, result * base, result), base * base
+        result = where((exponent & (1 << bit)) > 0, result * base, result)
+        base = base * base
     return result
 
 
-@builtin("ATAN2", inputs=2, types=("float32", "float64"))
+@builtin("ATAN2", inputs=2, types=ALL_FLOATS)
 def atan2(builder: Builder, node: Node) -> Value:
     require_same_type(*node.inputs)
-    return builder.map(lambda y, x: y.call("arctan2", x), *node.inputs)
+    return builder.map(in_float32(lambda y, x: y.call("arctan2", x)), *node.inputs)
 
 
 @builtin("BITWISE_XOR", inputs=2, types=dtypes.INTEGERS)
@@ -218,6 +232,5 @@ def bitwise_xor(builder: Builder, node: Node) -> Value:
 @builtin("RIGHT_SHIFT", inputs=2, types=dtypes.INTEGERS)
 def right_shift(builder: Builder, node: Node) -> Value:
     require_same_type(*node.inputs)
-    return builder.map(
-        lambda x, n: x >> n.clamp(0, 8 * dtypes.item_size(x.dtype) - 1), *node.inputs
-    )
+    longest = 8 * dtypes.item_size(node.input(0).dtype) - 1
+    return builder.map(lambda x, n: x >> n.clamp(0, longest), *node.inputs)

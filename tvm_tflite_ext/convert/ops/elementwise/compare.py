@@ -6,53 +6,66 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.halves import ALL_FLOATS, in_float32
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
+from tvm_tflite_ext.convert.ops.idioms import along
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.ir.formula import Element, where
+from tvm_tflite_ext.ir.formula import Element
 
-_RELATIONS = {
-    "EQUAL": Element.equals,
-    "NOT_EQUAL": lambda x, y: ~x.equals(y),
+_EQUALITIES = {"EQUAL": Element.equals, "NOT_EQUAL": lambda x, y: ~x.equals(y)}
+_ORDERS = {
     "LESS": operator.lt,
     "LESS_EQUAL": operator.le,
     "GREATER": operator.gt,
     "GREATER_EQUAL": operator.ge,
 }
-_LOGIC = {"LOGICAL_AND": operator.and_, "LOGICAL_OR": operator.or_}
+_STANDARD_ORDERS = {
+    "LESS": elementwise.less,
+    "LESS_EQUAL": elementwise.less_equal,
+    "GREATER": elementwise.greater,
+    "GREATER_EQUAL": elementwise.greater_equal,
+}
+_RELATIONS = {**_EQUALITIES, **_ORDERS}
+_LOGIC = {"LOGICAL_AND": elementwise.logical_and, "LOGICAL_OR": elementwise.logical_or}
+# Quantized numbers are compared as real ones with this many bits after the point.
+_FRACTION_BITS = 8
 
 
-@builtin(*_RELATIONS, inputs=2, types=(*dtypes.FLOATS, *dtypes.INTEGERS, "bool"))
+@builtin(*_RELATIONS, inputs=2, types=(*ALL_FLOATS, *dtypes.INTEGERS, "bool"))
 def compare(builder: Builder, node: Node) -> Value:
     a, b = node.inputs
     require_same_type(a, b)
     relation = _RELATIONS[node.name]
     if a.dtype == "bool":
         return builder.map(lambda x, y: relation(x.astype("int8"), y.astype("int8")), a, b)
-    if not (scales.is_quantized(a) and scales.is_quantized(b)):
-        return builder.map(scales.in_float32(relation), a, b)
+    have_scales = scales.is_quantized(a) and scales.is_quantized(b)
+    # LiteRT orders int16 tensors by their stored values.
+    ignores_scales = a.dtype == "int16" and node.name in _ORDERS
+    if ignores_scales or not have_scales:
+        if node.name in _STANDARD_ORDERS:
+            return _STANDARD_ORDERS[node.name](builder, a, b)
+        return builder.map(in_float32(relation), a, b)
 
-    def comparable(x: Element, tensor: scales.Affine) -> Element:
-        return scales.scale_by(tensor.center(x) << 8, tensor.scale)
+    def real(x: Element, tensor: scales.Affine) -> Element:
+        return scales.scale_by(tensor.center(x) << _FRACTION_BITS, tensor.scale)
 
-    return builder.map(
-        lambda x, y: relation(comparable(x, scales.affine(a)), comparable(y, scales.affine(b))),
-        a,
-        b,
-    )
+    first, second = scales.affine(a), scales.affine(b)
+    return builder.map(lambda x, y: relation(real(x, first), real(y, second)), a, b)
 
 
 @builtin(*_LOGIC, inputs=2, types=("bool",))
 def logical(builder: Builder, node: Node) -> Value:
     require_same_type(*node.inputs)
-    return builder.map(_LOGIC[node.name], *node.inputs)
+    return _LOGIC[node.name](builder, *node.inputs)
 
 
 @builtin("LOGICAL_NOT", inputs=1, types=("bool",))
 def logical_not(builder: Builder, node: Node) -> Value:
-    return builder.map(operator.invert, node.input(0))
+    return elementwise.logical_not(builder, node.input(0))
 
 
 @builtin("SELECT", "SELECT_V2", inputs=3, types=("bool",), relay=True)
@@ -60,14 +73,16 @@ def logical_not(builder: Builder, node: Node) -> Value:
 def select(builder: Builder, node: Node) -> Value:
     condition, a, b = node.inputs
     require_same_type(a, b)
-    if node.name == "SELECT" and condition.rank == 1 and a.rank > 1:
-        condition = builder.reshape(condition, (-1, *[1] * (a.rank - 1)))
-    return builder.map(where, condition, a, b)
+    picks_rows = node.name == "SELECT" and condition.rank == 1 and a.rank > 1
+    if picks_rows:
+        condition = along(builder, condition, 0, a.rank)
+    return elementwise.where(builder, condition, a, b)
 
 
 @builtin("WHERE", inputs=1, relay=True)
 def nonzero(builder: Builder, node: Node) -> Value:
-    if (data := node.input(0).data) is None:
+    data = node.input(0).data
+    if data is None:
         raise DeclinedError(
             "the size of its output depends on the data; SELECT_V2 with a mask keeps shapes static"
         )

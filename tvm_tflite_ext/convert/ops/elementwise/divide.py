@@ -25,26 +25,25 @@ def divide(builder: Builder, node: Node) -> Value:
         return elementwise.clamp_finite(builder, builder.map(_safe_quotient, a, b), bounds)
     first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
     _check_divisor(builder, b, second.zero)
-    multiplier, shift = scales.multiplier(
-        float(first.scale) / (float(second.scale) * float(result.scale))
-    )
-    return builder.map(
-        lambda x, y: result.store(
-            _quantized_quotient(first.center(x), second.center(y), multiplier, shift), bounds
-        ),
-        a,
-        b,
-    )
+    gain = float(first.scale) / (float(second.scale) * float(result.scale))
+    multiplier, shift = scales.multiplier(gain)
+
+    def quantized(x: Element, y: Element) -> Element:
+        quotient = _quantized_quotient(first.center(x), second.center(y), multiplier, shift)
+        return result.store(quotient, bounds)
+
+    return builder.map(quantized, a, b)
 
 
 def _check_divisor(builder: Builder, divisor: Value, zero: int) -> None:
     stored = f" (stored as its zero point, {zero})" if zero else ""
-    message = f"division by zero: an element of the divisor {divisor.name!r} is zero{stored}; keep it away from zero"
+    cause = f"an element of the divisor {divisor.name!r} is zero{stored}"
+    message = f"division by zero: {cause}; keep it away from zero"
     builder.check(builder.map(lambda y: ~y.equals(zero), divisor), message)
 
 
 def _safe_quotient(x: Element, y: Element) -> Element:
-    """Truncates. Never divides by 0 or -1, on which x86 traps; the lowest number over -1 saturates."""
+    """Truncates. x86 traps on 0 and -1, so those are avoided; the lowest over -1 saturates."""
     low, high = dtypes.finite_range(x.dtype)
     if not low:
         return x / where(y.equals(0), 1, y)
@@ -54,7 +53,8 @@ def _safe_quotient(x: Element, y: Element) -> Element:
 def _quantized_quotient(n: Element, d: Element, multiplier: int, shift: int) -> Element:
     """The numerator, moved to the top of its word, times a Newton reciprocal of the divisor.
 
-    LiteRT leaves a last shift outside 0 to 31 undefined. Here it rounds to zero or saturates, like the true quotient.
+    LiteRT leaves a last shift outside 0 to 31 undefined. Here it rounds to zero or saturates,
+    like the true quotient.
     """
     n = where(d < 0, -n, n)
     reciprocal, divisor_bits = fixed_math.reciprocal(maximum(abs(d), 1))
@@ -74,18 +74,27 @@ def floor_divide(builder: Builder, node: Node) -> Value:
     require_same_type(a, b)
     if a.dtype != "float32":
         _check_divisor(builder, b, 0)
+    return builder.map(_floored_quotient if node.name == "FLOOR_DIV" else _floored_remainder, a, b)
 
-    def floored(x: Element, y: Element) -> Element:
-        if x.dtype == "float32" and node.name == "FLOOR_DIV":
-            return (x.astype("float64") / y.astype("float64")).call("floor").astype("float32")
-        remainder = (
-            x.call("fmod", y)
-            if x.dtype == "float32"
-            else where(y.equals(-1), 0, x - _safe_quotient(x, y) * y)
-        )
-        overshot = ~remainder.equals(0) & ((remainder < 0) ^ (y < 0))
-        if node.name == "FLOOR_MOD":
-            return where(overshot, remainder + y, remainder)
-        return _safe_quotient(x, y) - overshot.astype(x.dtype)
 
-    return builder.map(floored, a, b)
+def _remainder(x: Element, y: Element) -> Element:
+    """That of the truncated quotient."""
+    if x.dtype == "float32":
+        return x.call("fmod", y)
+    return where(y.equals(-1), 0, x - _safe_quotient(x, y) * y)
+
+
+def _is_above_floor(remainder: Element, y: Element) -> Element:
+    """Whether truncating raised the quotient."""
+    return ~remainder.equals(0) & ((remainder < 0) ^ (y < 0))
+
+
+def _floored_quotient(x: Element, y: Element) -> Element:
+    if x.dtype == "float32":
+        return (x.astype("float64") / y.astype("float64")).call("floor").astype("float32")
+    return _safe_quotient(x, y) - _is_above_floor(_remainder(x, y), y).astype(x.dtype)
+
+
+def _floored_remainder(x: Element, y: Element) -> Element:
+    remainder = _remainder(x, y)
+    return where(_is_above_floor(remainder, y), remainder + y, remainder)

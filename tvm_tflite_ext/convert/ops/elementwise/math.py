@@ -6,6 +6,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.halves import ALL_FLOATS, in_float32
 from tvm_tflite_ext.convert.node import Node, require_same_type
 from tvm_tflite_ext.convert.quant import fixed_math, scales, tables
 from tvm_tflite_ext.convert.quant.scales import Affine
@@ -17,7 +18,8 @@ from tvm_tflite_ext.ir.formula import Element, maximum, where
 
 # A function on unquantized tensors, such as a standard operator.
 PlainForm = Callable[[Builder, Value], Value]
-SIGNED_QUANTIZED = ("int8", "int16")
+QuantizedForm = Callable[[Element, Affine, Affine], Element]
+_SIGNED_QUANTIZED = ("int8", "int16")
 _FLOAT_FUNCTIONS = {
     "SIN": elementwise.sin,
     "COS": elementwise.cos,
@@ -27,41 +29,38 @@ _FLOAT_FUNCTIONS = {
 }
 
 
-def unary(
-    builder: Builder,
-    node: Node,
-    real: PlainForm,
-    quantized: Callable[[Element, Affine, Affine], Element],
-) -> Value:
+def unary(builder: Builder, node: Node, real: PlainForm, quantized: QuantizedForm) -> Value:
     """Apply the real or the quantized form of a function, by the operand's type."""
     x = node.input(0)
     require_same_type(x, node.output)
     if x.dtype not in dtypes.QUANTIZED:
         return real(builder, x)
-    return builder.map(lambda e: quantized(e, scales.affine(x), scales.affine(node.output)), x)
+    source, result = scales.affine(x), scales.affine(node.output)
+    return builder.map(lambda e: quantized(e, source, result), x)
 
 
 def by_table(builder: Builder, node: Node, real: PlainForm, sampled: tables.RealFunction) -> Value:
-    return unary(
-        builder, node, real, lambda e, source, result: tables.tabulated(e, sampled, source, result)
-    )
+    def quantized(e: Element, source: Affine, result: Affine) -> Element:
+        return tables.tabulated(e, sampled, source, result)
+
+    return unary(builder, node, real, quantized)
 
 
 def _check_not_negative(builder: Builder, x: Value) -> None:
     if x.dtype in dtypes.QUANTIZED:
-        builder.check(
-            builder.map(lambda e: e >= scales.affine(x).zero, x),
-            f"quantized {x.name!r} holds a negative number",
-        )
+        zero = scales.affine(x).zero
+        message = f"quantized {x.name!r} holds a negative number"
+        builder.check(builder.map(lambda e: e >= zero, x), message)
 
 
-@builtin(*_FLOAT_FUNCTIONS, inputs=1, types=dtypes.FLOATS)
+@builtin(*_FLOAT_FUNCTIONS, inputs=1, types=ALL_FLOATS)
 def float_function(builder: Builder, node: Node) -> Value:
     return _FLOAT_FUNCTIONS[node.name](builder, node.input(0))
 
 
-@builtin("NEG", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES))
+@builtin("NEG", inputs=1, types=(*ALL_FLOATS, *dtypes.INDICES, *_SIGNED_QUANTIZED))
 def negate(builder: Builder, node: Node) -> Value:
+    """As in LiteRT, it negates the stored values, whatever their scales and zero points."""
     return elementwise.negative(builder, node.input(0))
 
 
@@ -72,29 +71,30 @@ def square(builder: Builder, node: Node) -> Value:
 
 @builtin("SIGN", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES), relay=True)
 def sign(builder: Builder, node: Node) -> Value:
-    return builder.map(lambda x: where(x > 0, 1, where(x < 0, x.like(-1), 0)), node.input(0))
+    def sign_of(x: Element) -> Element:
+        zero_or_nan = where(x.equals(0), 0, x)
+        return where(x > 0, 1, where(x < 0, -1, zero_or_nan))
+
+    return builder.map(in_float32(sign_of), node.input(0))
 
 
-@builtin("ABS", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES, *SIGNED_QUANTIZED))
+@builtin("ABS", inputs=1, types=(*dtypes.FLOATS, *dtypes.INDICES, *_SIGNED_QUANTIZED))
 def absolute(builder: Builder, node: Node) -> Value:
+    def quantized(e: Element, source: Affine, result: Affine) -> Element:
+        gain = scales.ratio(source.scale, over=result.scale)
+        return result.store(scales.scale_by(abs(source.center(e)), gain))
+
     if not scales.is_quantized(node.input(0)):
         return elementwise.absolute(builder, node.input(0))
-    return unary(
-        builder,
-        node,
-        elementwise.absolute,
-        lambda e, x, y: y.store(
-            scales.scale_by(abs(x.center(e)), scales.ratio(x.scale, over=y.scale))
-        ),
-    )
+    return unary(builder, node, elementwise.absolute, quantized)
 
 
-@builtin("EXP", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
+@builtin("EXP", inputs=1, types=(*dtypes.FLOATS, *_SIGNED_QUANTIZED))
 def exp(builder: Builder, node: Node) -> Value:
     return by_table(builder, node, elementwise.exp, tables.libm("exp"))
 
 
-@builtin("LOG", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
+@builtin("LOG", inputs=1, types=(*dtypes.FLOATS, *_SIGNED_QUANTIZED))
 def log(builder: Builder, node: Node) -> Value:
     def sampled(x: dtypes.Array) -> dtypes.Array:
         result = scales.affine(node.output)
@@ -104,7 +104,7 @@ def log(builder: Builder, node: Node) -> Value:
     return by_table(builder, node, elementwise.log, sampled)
 
 
-@builtin("SQRT", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
+@builtin("SQRT", inputs=1, types=(*dtypes.FLOATS, *_SIGNED_QUANTIZED))
 def sqrt(builder: Builder, node: Node) -> Value:
     def quantized(e: Element, source: Affine, result: Affine) -> Element:
         steps = maximum(source.real(e), 0).call("sqrt") / result.scale
@@ -114,20 +114,22 @@ def sqrt(builder: Builder, node: Node) -> Value:
     return unary(builder, node, elementwise.sqrt, quantized)
 
 
-@builtin("RSQRT", inputs=1, types=(*dtypes.FLOATS, *SIGNED_QUANTIZED))
+@builtin("RSQRT", inputs=1, types=(*dtypes.FLOATS, *_SIGNED_QUANTIZED))
 def rsqrt(builder: Builder, node: Node) -> Value:
-    def quantized(e: Element, source: Affine, result: Affine) -> Element:
-        if e.dtype == "int16":
-            highest = np.float32(32767) * result.scale
-            return tables.tabulated(
-                e, lambda x: np.where(x <= 0, highest, 1 / np.sqrt(x)), source, result
-            )
-        value, shift = fixed_math.inverse_root(source.center(e))
-        factor, exponent = scales.multiplier(1 / float(np.sqrt(source.scale) * result.scale))
-        stored = result.store(
-            rescale(rescale(value.like(1), value, shift + 20), factor, exponent - 20)
-        )
-        return where(e.equals(source.zero), 127, stored)
+    x = node.input(0)
+    _check_not_negative(builder, x)
+    return unary(builder, node, elementwise.rsqrt, _rsqrt16 if x.dtype == "int16" else _rsqrt8)
 
-    _check_not_negative(builder, node.input(0))
-    return unary(builder, node, elementwise.rsqrt, quantized)
+
+def _rsqrt8(e: Element, source: Affine, result: Affine) -> Element:
+    fraction_bits = 20
+    multiplier, shift = fixed_math.inverse_root(source.center(e))
+    root = rescale(multiplier.like(1), multiplier, shift + fraction_bits)
+    gain, gain_shift = scales.multiplier(1 / float(np.sqrt(source.scale) * result.scale))
+    stored = result.store(rescale(root, gain, gain_shift - fraction_bits))
+    return where(e.equals(source.zero), 127, stored)
+
+
+def _rsqrt16(e: Element, source: Affine, result: Affine) -> Element:
+    highest = np.float32(32767) * result.scale
+    return tables.tabulated(e, lambda x: np.where(x <= 0, highest, 1 / np.sqrt(x)), source, result)

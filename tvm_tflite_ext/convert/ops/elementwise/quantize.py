@@ -3,17 +3,21 @@
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.halves import HALVES, widened
 from tvm_tflite_ext.convert.node import Node, constant, require
 from tvm_tflite_ext.convert.ops.elementwise.cast import convert
 from tvm_tflite_ext.convert.quant import blocks, scales
-from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
 from tvm_tflite_ext.ir.formula import Element, where
 from tvm_tflite_ext.model.graph import Tensor
 
 _STORED = (*dtypes.QUANTIZED, "uint16", *dtypes.SUB_BYTE_BITS)
+_MOST_STEPS = 2.0**30
+_LEAST_CHECKED_TOLERANCE = 0.1
 
 
 def parameters(
@@ -41,65 +45,70 @@ def dequantized(builder: Builder, x: Value) -> Value:
     )
 
 
-@builtin("DEQUANTIZE", inputs=1, types=(*_STORED, "float16", "bfloat16"))
+@builtin("DEQUANTIZE", inputs=1, types=(*_STORED, *HALVES))
 def dequantize(builder: Builder, node: Node) -> Value:
-    require(
-        node.output.type == "float32", f"it gives float32, but its output is {node.output.type}"
-    )
+    target = node.output.type
+    require(target == "float32", f"it gives float32, but its output is {target}")
     return dequantized(builder, node.input(0))
 
 
-@builtin("QUANTIZE", inputs=1, types=("float32", *dtypes.QUANTIZED, "int32"))
+@builtin("QUANTIZE", inputs=1, types=("float32", *HALVES, *dtypes.QUANTIZED, "int32"))
 def quantize(builder: Builder, node: Node) -> Value:
     x, target = node.input(0), node.output.type
     require(target in (*_STORED, "int32"), f"it gives integers, but its output is {target}")
-    if x.dtype != "float32":
+    if not dtypes.is_float(x.dtype):
         source, result = scales.affine(x), scales.affine(node.output)
-        return builder.map(
-            lambda e: result.store(
-                scales.scale_by(source.center(e), float(source.scale) / float(result.scale))
-            ),
-            x,
-        )
+        gain = scales.ratio(source.scale, over=result.scale)
+        return builder.map(lambda e: result.store(scales.scale_by(source.center(e), gain)), x)
 
     def quantized(e: Element, scale: Element, zero: Element) -> Element:
-        steps = e / scale
+        steps = widened(e) / scale
         # LiteRT leaves NaN and numbers beyond int32 undefined. Here they saturate, NaN downward.
-        steps = where(steps > -(2.0**30), steps, -(2.0**30)).clamp(None, 2.0**30)
-        return saturate(
-            round_to_int(steps) + zero, dtypes.held_as(target), 0, dtypes.finite_range(target)
-        )
+        steps = where(steps > -_MOST_STEPS, steps, -_MOST_STEPS).clamp(None, _MOST_STEPS)
+        stored = round_to_int(steps) + zero
+        return saturate(stored, dtypes.held_as(target), 0, dtypes.finite_range(target))
 
     return builder.map(quantized, x, *parameters(builder, node.output, x.shape))
 
 
 @builtin("DENSIFY", inputs=1)
 def densify(builder: Builder, node: Node) -> Value:
-    return builder.constant(
-        constant(node.input(0))
-    )  # Sparse constants are made dense when they are read.
+    # Sparse constants are made dense when they are read.
+    return builder.constant(constant(node.input(0)))
 
 
 @builtin("FAKE_QUANT", inputs=1, types=("float32",))
 def fake_quant(builder: Builder, node: Node) -> Value:
-    low, high, bits = (
-        np.float32(node.option("min")),
-        np.float32(node.option("max")),
-        node.option("num_bits"),
-    )
-    require(
-        low < high and 1 < bits <= 16,
-        f"it needs min < max and 2 to 16 bits, but has {low}, {high} and {bits}",
-    )
+    if node.option("narrow_range"):
+        raise UnsupportedModelError("narrow_range is not supported, nor does LiteRT run it")
+    low, high = np.float32(node.option("min")), np.float32(node.option("max"))
+    bits = node.option("num_bits")
+    is_valid = low < high and 1 < bits <= 16
+    require(is_valid, f"it needs min < max and 2 to 16 bits, but has {low}, {high} and {bits}")
     top = np.float32(2**bits - 1)
     scale = (high - low) / top
-    zero = scales.round_half_away(np.clip(-low / scale, np.float32(0), top))
+    # The range moves so that zero lies on a step.
+    zero = np.float32(scales.round_half_away(np.clip(-low / scale, 0, top)).item())
     low, high = -zero * scale, (top - zero) * scale
-    return builder.map(
-        lambda x: (
-            round_to_int((x.clamp(low, high) - low) * (np.float32(1) / scale)).astype("float32")
-            * scale
-            + low
-        ),
-        node.input(0),
-    )
+
+    def snapped(x: Element) -> Element:
+        inside = where(x > low, x, low).clamp(None, high)  # NaN goes to the low end.
+        steps = round_to_int((inside - low) * (np.float32(1) / scale))
+        return steps.astype("float32") * scale + low
+
+    return builder.map(snapped, node.input(0))
+
+
+@converter("NumericVerify", inputs=2, outputs=1, types=(*dtypes.QUANTIZED, "float16"))
+def numeric_verify(builder: Builder, node: Node) -> Value:
+    """The quantization debugger's operator, which gives a tensor's error against its float twin."""
+    x, twin = node.inputs
+    is_twin = (twin.shape, twin.type) == (x.shape, "float32")
+    require(is_twin, f"{twin.name!r} must be float32 of shape {list(x.shape)}")
+    error = builder.map(lambda found, wanted: found - wanted, dequantized(builder, x), twin)
+    steps = np.float32(node.custom_options.get("tolerance", 0))
+    if node.custom_options.get("log_if_failed") and steps >= _LEAST_CHECKED_TOLERANCE:
+        allowed = steps * scales.affine(x).scale if scales.is_quantized(x) else 0
+        is_close = builder.map(lambda e: ~(abs(e) > allowed), error)
+        builder.check(is_close, f"{x.name!r} is more than {steps} steps from {twin.name!r}")
+    return error

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, integers, require, require_rank
 from tvm_tflite_ext.convert.ops.layers import floats, pieces
@@ -12,11 +11,8 @@ from tvm_tflite_ext.convert.ops.layers.window import padding_after, sweeps_along
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides
-from tvm_tflite_ext.ir.formula import where
 from tvm_tflite_ext.ir.primitives import Sweep
 from tvm_tflite_ext.model.check import check_shape
-
-_DILATED_TYPES = (*dtypes.FLOATS, *dtypes.INTEGERS, "bool", "complex64", "complex128")
 
 
 @builtin("CONV_3D", inputs=(2, 3), types=("float32",))
@@ -89,22 +85,6 @@ def _stack_depth_taps(builder: Builder, x: Value, depth: Sweep) -> Value:
     volume, plane, row, pixel, _ = dense_strides(padded.shape)
     access = Access((volume, plane * depth.stride, row, pixel, plane * depth.dilation, 1))
     return builder.view(padded, (batch, depth.output, height, width, depth.taps, channels), access)
-
-
-@builtin("DILATE", inputs=3, types=_DILATED_TYPES)
-def dilate(builder: Builder, node: Node) -> Value:
-    x, factors, fill = node.input(0), integers(node.input(1)), node.input(2)
-    is_sound = len(factors) == len(x.file_shape) and min(factors, default=1) > 0
-    require(is_sound, f"{factors} must be one positive factor per axis")
-    is_one_number = math.prod(fill.file_shape) == 1 and fill.type == x.type
-    require(is_one_number, f"{fill.name!r} must hold one {x.type}")
-    if fill.data is not None and not x.is_complex:
-        return dilated(builder, x, factors, fill.data.item())
-    everywhere = builder.broadcast_to(builder.constant(1, "uint8"), x.shape)
-    marks = dilated(builder, everywhere, factors)
-    fill = builder.reshape(fill, (2,) if x.is_complex else ())
-    spaced = dilated(builder, x, factors)
-    return builder.map(lambda mark, e, gap: where(mark > 0, e, gap), marks, spaced, fill)
 
 
 def dilated(builder: Builder, x: Value, factors: Sequence[int], fill: float = 0) -> Value:

@@ -2,10 +2,8 @@
 
 import math
 
-import numpy as np
-
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.convert.builder import Builder, positions
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import (
     Node,
     checked_axis,
@@ -15,6 +13,13 @@ from tvm_tflite_ext.convert.node import (
     require_same_type,
 )
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
+from tvm_tflite_ext.convert.ops.idioms import (
+    along,
+    count_up,
+    insert_axis,
+    move_from_front,
+    move_to_front,
+)
 from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
@@ -24,24 +29,20 @@ from tvm_tflite_ext.ir.formula import Element, where
 _INDEX_TYPES = ("int16", *dtypes.INDICES)
 
 
+def _is_inside(index: Element, extent: Element | int) -> Element:
+    return (index >= 0) & (index.astype("int64") < extent)
+
+
 def check_indices(builder: Builder, indices: Value, extent: int, name: str) -> None:
-    inside = builder.map(lambda i: (i >= 0) & (i.astype("int64") < extent), indices)
-    builder.check(
-        inside, f"an index in {name!r} is out of range: it must be from 0 to {extent - 1}"
-    )
+    message = f"an index in {name!r} is out of range: it must be from 0 to {extent - 1}"
+    builder.check(builder.map(lambda i: _is_inside(i, extent), indices), message)
 
 
 def flat_indices(builder: Builder, indices: Value, shape: dtypes.Shape) -> Value:
     """From coordinates along the last axis to int32 positions among the elements of `shape`."""
-    extents, strides = (
-        builder.constant(shape, "int64"),
-        builder.constant(dense_strides(shape), "int32"),
-    )
-    inside = builder.map(lambda i, n: (i >= 0) & (i.astype("int64") < n), indices, extents)
-    builder.check(
-        inside,
-        f"an index in {indices.name!r} is out of range: it must be inside shape {list(shape)}",
-    )
+    message = f"an index in {indices.name!r} is out of range: it must be inside shape {list(shape)}"
+    builder.check(builder.map(_is_inside, indices, builder.constant(shape, "int64")), message)
+    strides = builder.constant(dense_strides(shape), "int32")
     terms = builder.map(lambda i, stride: i.astype("int32") * stride, indices, strides)
     return builder.reduce("sum", terms, [-1], keep_dims=False)
 
@@ -50,25 +51,22 @@ def flat_indices(builder: Builder, indices: Value, shape: dtypes.Shape) -> Value
 @each_part
 def gather(builder: Builder, node: Node) -> Value:
     x, indices = node.inputs
-    axis, shared = checked_axis(node.option("axis"), x.rank), node.option("batch_dims")
-    shared += indices.rank * (shared < 0)
-    matching = 0 <= shared <= min(axis, indices.rank) and x.shape[:shared] == indices.shape[:shared]
-    require(
-        matching,
-        f"batch_dims {shared} does not suit shapes {list(x.shape)} and {list(indices.shape)}",
-    )
-    check_indices(builder, indices, x.shape[axis], indices.name)
+    axis = checked_axis(node.option("axis"), x.rank)
+    shared = node.option("batch_dims")
+    if shared < 0:
+        shared += indices.rank
+    fits = 0 <= shared <= min(axis, indices.rank) and x.shape[:shared] == indices.shape[:shared]
+    shapes = f"{list(x.shape)} and {list(indices.shape)}"
+    require(fits, f"batch_dims {shared} does not suit shapes {shapes}")
+    extent = x.shape[axis]
+    check_indices(builder, indices, extent, indices.name)
     if not shared:
         return builder.gather(x, indices, axis)
-    batch, outer, extent = (
-        math.prod(x.shape[:shared]),
-        math.prod(x.shape[shared:axis]),
-        x.shape[axis],
-    )
-    starts = builder.constant(positions(batch * outer).reshape(batch, outer, 1) * extent)
-    rows = builder.map(
-        lambda i, start: i.astype("int32") + start, builder.reshape(indices, (batch, 1, -1)), starts
-    )
+    # With the axes up to `axis` merged, each batch entry's indices count from their own starts.
+    batch, outer = math.prod(x.shape[:shared]), math.prod(x.shape[shared:axis])
+    starts = builder.reshape(count_up(builder, batch * outer, extent), (batch, outer, 1))
+    batched_indices = builder.reshape(indices, (batch, 1, -1))
+    rows = builder.map(lambda i, start: i.astype("int32") + start, batched_indices, starts)
     picked = builder.gather(builder.reshape(x, (batch * outer * extent, -1)), rows)
     return builder.reshape(picked, (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :]))
 
@@ -77,14 +75,11 @@ def gather(builder: Builder, node: Node) -> Value:
 @each_part
 def gather_nd(builder: Builder, node: Node) -> Value:
     x, indices = node.inputs
-    require(
-        indices.rank and indices.shape[-1] <= x.rank,
-        f"indices {list(indices.shape)} do not suit {list(x.shape)}",
-    )
-    leading, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    return builder.gather(
-        builder.reshape(x, (math.prod(leading), *rest)), flat_indices(builder, indices, leading)
-    )
+    fits = indices.rank and indices.shape[-1] <= x.rank
+    require(fits, f"indices {list(indices.shape)} do not suit {list(x.shape)}")
+    indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    rows = builder.reshape(x, (math.prod(indexed), *rest))
+    return builder.gather(rows, flat_indices(builder, indices, indexed))
 
 
 @builtin("EMBEDDING_LOOKUP", inputs=2, types=("int32",))
@@ -114,54 +109,47 @@ def embedding_lookup(builder: Builder, node: Node) -> Value:
 
 @builtin("ONE_HOT", inputs=4, types=dtypes.INDICES)
 def one_hot(builder: Builder, node: Node) -> Value:
-    indices, depth, on, off = node.inputs
-    require_same_type(on, off)
-    require(integer(depth) >= 0, f"its depth must not be negative, but is {integer(depth)}")
+    indices, depth = node.input(0), integer(node.input(1))
+    require_same_type(node.input(2), node.input(3))
+    require(depth >= 0, f"its depth must not be negative, but is {depth}")
+    on, off = (builder.reshape(value, ()) for value in node.inputs[2:])
     axis = checked_axis(node.option("axis"), indices.rank + 1)
-    classes = builder.constant(
-        positions(integer(depth)).reshape(-1, *[1] * (indices.rank - axis)), indices.dtype
-    )
-    indices = builder.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    return builder.map(
-        lambda i, c, a, b: where(i.equals(c), a, b),
-        indices,
-        classes,
-        builder.reshape(on, ()),
-        builder.reshape(off, ()),
-    )
+    indices = insert_axis(builder, indices, axis)
+    classes = along(builder, count_up(builder, depth), axis, indices.rank)
+
+    def mark(index: Element, own_class: Element, if_on: Element, if_off: Element) -> Element:
+        return where(index.equals(own_class.astype(index.dtype)), if_on, if_off)
+
+    return builder.map(mark, indices, classes, on, off)
 
 
 @builtin("REVERSE_SEQUENCE", inputs=2, types=dtypes.INDICES, typed_input=1)
 @each_part
 def reverse_sequence(builder: Builder, node: Node) -> Value:
     x, lengths = node.inputs
-    time, batch = (checked_axis(node.option(name), x.rank) for name in ("seq_dim", "batch_dim"))
-    require(
-        time != batch and lengths.shape == (x.shape[batch],),
-        f"{lengths.name!r} must hold one length per batch entry",
-    )
-    check_indices(builder, lengths, x.shape[time] + 1, lengths.name)
-    order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
-    moved = builder.transpose(x, order)
-    rows = builder.map(
-        lambda n, t, start: start + where(t < n.astype("int32"), n.astype("int32") - 1 - t, t),
-        builder.reshape(lengths, (-1, 1)),
-        builder.constant(positions(x.shape[time])),
-        builder.constant(positions(x.shape[batch])[:, None] * x.shape[time]),
-    )
+    time_axis = checked_axis(node.option("seq_dim"), x.rank)
+    batch_axis = checked_axis(node.option("batch_dim"), x.rank)
+    batch, steps = x.shape[batch_axis], x.shape[time_axis]
+    fits = time_axis != batch_axis and lengths.shape == (batch,)
+    require(fits, f"{lengths.name!r} must hold one length per batch entry")
+    check_indices(builder, lengths, steps + 1, lengths.name)
+
+    def source(length: Element, time: Element, start: Element) -> Element:
+        length = length.astype("int32")
+        return start + where(time < length, length - 1 - time, time)
+
+    starts = along(builder, count_up(builder, batch, steps), 0, 2)
+    rows = builder.map(source, along(builder, lengths, 0, 2), count_up(builder, steps), starts)
+    moved = move_to_front(builder, x, (batch_axis, time_axis))
     picked = builder.gather(builder.reshape(moved, (rows.size, *moved.shape[2:])), rows)
-    return builder.transpose(picked, np.argsort(order).tolist())
+    return move_from_front(builder, picked, (batch_axis, time_axis))
 
 
 @builtin("BUCKETIZE", inputs=1, types=("float32", "float64", *dtypes.INDICES))
 def bucketize(builder: Builder, node: Node) -> Value:
     x = node.input(0)
-    edges = builder.constant(
-        node.option("boundaries", ()), "float64" if x.dtype == "float64" else "float32"
-    )
-    passed = builder.map(
-        lambda e, edge: where(e.astype(edge.dtype) < edge, 0, 1),
-        builder.reshape(x, (*x.shape, 1)),
-        edges,
-    )
+    dtype = "float64" if x.dtype == "float64" else "float32"
+    edges = builder.constant(node.option("boundaries", ()), dtype)
+    column = insert_axis(builder, x, x.rank)
+    passed = builder.map(lambda e, edge: where(e.astype(dtype) < edge, 0, 1), column, edges)
     return builder.reduce("sum", passed, [-1], keep_dims=False)

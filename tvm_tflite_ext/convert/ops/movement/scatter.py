@@ -1,17 +1,22 @@
-"""Operators that write at positions taken from data. A position outside its tensor fails the run."""
+"""Operators that write at positions taken from data. One outside its tensor fails the run."""
 
 import math
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, integer, integers, require, require_same_type
+from tvm_tflite_ext.convert.ops.idioms import bools_as_bytes, filled, kind_for, retyped
 from tvm_tflite_ext.convert.ops.movement.indexing import check_indices, flat_indices
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.primitives import Scatter, neutral_value
 
+_SCATTERED_TYPES = ("float32", *dtypes.INDICES, *dtypes.BYTES, "bool")
 _SEGMENT_KINDS = {
-    f"UNSORTED_SEGMENT_{kind.upper()}": kind for kind in ("sum", "prod", "max", "min")
+    "UNSORTED_SEGMENT_SUM": "sum",
+    "UNSORTED_SEGMENT_PROD": "prod",
+    "UNSORTED_SEGMENT_MAX": "max",
+    "UNSORTED_SEGMENT_MIN": "min",
 }
 
 
@@ -20,41 +25,26 @@ def scatter_rows(
 ) -> Value:
     """Combine `updates` into `initial`, whose first `axes` axes `rows` indexes as one."""
     extent, inner = math.prod(initial.shape[:axes]), math.prod(initial.shape[axes:])
-    require(
-        updates.size == rows.size * inner,
-        f"{rows.size} indices do not match updates of shape {list(updates.shape)}",
-    )
+    fits = updates.size == rows.size * inner
+    require(fits, f"{rows.size} indices do not match updates of shape {list(updates.shape)}")
     if not rows.size:
         return initial
-    return builder.emit(
-        Scatter(kind, extent, inner, rows.size),
-        [initial, rows, updates],
-        initial.shape,
-        initial.dtype,
-    )
+    primitive = Scatter(kind_for(kind, initial.dtype), extent, inner, rows.size)
+    operands = [bools_as_bytes(builder, initial), rows, bools_as_bytes(builder, updates)]
+    result = builder.emit(primitive, operands, initial.shape, operands[0].dtype)
+    return retyped(builder, result, initial.dtype)
 
 
-@builtin(
-    "SCATTER_ND", inputs=3, types=("float32", *dtypes.INDICES, *dtypes.BYTES, "bool"), typed_input=1
-)
+@builtin("SCATTER_ND", inputs=3, types=_SCATTERED_TYPES, typed_input=1)
 def scatter_nd(builder: Builder, node: Node) -> Value:
-    indices, updates, shape = node.input(0), node.input(1), tuple(integers(node.input(2)))
-    require(
-        indices.rank and indices.shape[-1] <= len(shape),
-        f"indices {list(indices.shape)} do not suit {list(shape)}",
-    )
-    is_bool, axes = updates.dtype == "bool", indices.shape[-1]
-    updates = builder.map(lambda e: e.astype("uint8"), updates) if is_bool else updates
-    zeros = builder.broadcast_to(builder.constant(0, updates.dtype), shape)
-    result = scatter_rows(
-        builder,
-        "max" if is_bool else "sum",
-        zeros,
-        axes,
-        flat_indices(builder, indices, shape[:axes]),
-        updates,
-    )
-    return builder.map(lambda e: e > 0, result) if is_bool else result
+    indices, updates, sizes = node.inputs
+    shape = tuple(integers(sizes))
+    fits = indices.rank and indices.shape[-1] <= len(shape)
+    require(fits, f"indices {list(indices.shape)} do not suit {list(shape)}")
+    axes = indices.shape[-1]
+    zeros = filled(builder, shape, 0, updates.dtype)
+    rows = flat_indices(builder, indices, shape[:axes])
+    return scatter_rows(builder, "sum", zeros, axes, rows, updates)
 
 
 @builtin("SPARSE_TO_DENSE", inputs=4, types=dtypes.INDICES)
@@ -62,27 +52,23 @@ def sparse_to_dense(builder: Builder, node: Node) -> Value:
     indices, sizes, values, default = node.inputs
     require_same_type(values, default)
     shape = tuple(integers(sizes))
-    require(
-        (indices.shape[1:] or (1,)) == (len(shape),),
-        f"indices {list(indices.shape)} do not suit {list(shape)}",
-    )
-    rows = flat_indices(
-        builder, indices if indices.rank == 2 else builder.reshape(indices, (-1, 1)), shape
-    )
+    fits = (indices.shape[1:] or (1,)) == (len(shape),)
+    require(fits, f"indices {list(indices.shape)} do not suit {list(shape)}")
+    if indices.rank < 2:
+        indices = builder.reshape(indices, (-1, 1))
+    rows = flat_indices(builder, indices, shape)
     initial = builder.broadcast_to(builder.reshape(default, ()), shape)
-    return scatter_rows(
-        builder, "set", initial, len(shape), rows, builder.broadcast_to(values, rows.shape)
-    )
+    updates = builder.broadcast_to(values, rows.shape)
+    return scatter_rows(builder, "set", initial, len(shape), rows, updates)
 
 
 def _segments(builder: Builder, kind: str, x: Value, ids: Value, count: int) -> Value:
-    matching = ids.dtype == "int32" and x.shape[: ids.rank] == ids.shape
-    require(matching, f"{ids.name!r} must be int32, with the leading axes of {list(x.shape)}")
+    fits = ids.dtype == "int32" and x.shape[: ids.rank] == ids.shape
+    require(fits, f"{ids.name!r} must be int32, with the leading axes of {list(x.shape)}")
     # Negative ids mark rows to drop.
     check_indices(builder, builder.map(lambda i: i.clamp(0, None), ids), count, ids.name)
-    initial = builder.broadcast_to(
-        builder.constant(neutral_value(kind, x.dtype), x.dtype), (count, *x.shape[ids.rank :])
-    )
+    shape = (count, *x.shape[ids.rank :])
+    initial = filled(builder, shape, neutral_value(kind, x.dtype), x.dtype)
     return scatter_rows(builder, kind, initial, 1, ids, x)
 
 

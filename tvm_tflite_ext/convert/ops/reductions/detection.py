@@ -1,98 +1,143 @@
 """Non-maximum suppression, and the post-processing of SSD detectors."""
 
+import operator
+from typing import NamedTuple
+
 import numpy as np
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import UnsupportedModelError
-from tvm_tflite_ext.convert.builder import Builder, positions
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, constant, integer, require, require_rank
 from tvm_tflite_ext.convert.ops.elementwise.quantize import dequantized
-from tvm_tflite_ext.convert.ops.reductions.reduction import top_k
+from tvm_tflite_ext.convert.ops.idioms import along, count_up, insert_axis, retyped, slice_axis
+from tvm_tflite_ext.convert.ops.reductions.ranking import top_k
 from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
 from tvm_tflite_ext.ir.primitives import Suppress
 
+_SUPPRESSIONS = ("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+_DETECTOR_TYPES = ("float32", "uint8", "int8")
+
+
+class _Thresholds(NamedTuple):
+    lowest_score: float
+    highest_overlap: float
+
+
+class _Detections(NamedTuple):
+    """The position of each chosen box or else -1, and a row of classes and of scores for each."""
+
+    chosen: Value
+    labels: Value
+    scores: Value
+
 
 def _suppress(
-    builder: Builder, boxes: Value, scores: Value, count: int, lowest_score: float, overlap: float
+    builder: Builder, boxes: Value, scores: Value, count: int, thresholds: _Thresholds
 ) -> Value:
     rows, total = scores.shape
-    require(
-        boxes.shape == (total, 4),
-        f"{total} scores need boxes of shape [{total}, 4], not {list(boxes.shape)}",
-    )
+    message = f"{total} scores need boxes of shape [{total}, 4], not {list(boxes.shape)}"
+    require(boxes.shape == (total, 4), message)
     require(0 <= count <= limits.TABLE_ENTRIES, f"it cannot keep {count} boxes")
-    return builder.emit(
-        Suppress(rows, total, count, lowest_score, overlap), [boxes, scores], (rows, count), "int32"
-    )
+    primitive = Suppress(rows, total, count, *thresholds)
+    return builder.emit(primitive, [boxes, scores], (rows, count), "int32")
 
 
-def _or_zero(builder: Builder, chosen: Value, values: Value, dtype: str | None = None) -> Value:
+def _or_zero(builder: Builder, chosen: Value, values: Value, dtype: str) -> Value:
     """`values`, with zeros in the rows for which no box was chosen."""
-    column = builder.reshape(chosen, (-1, *[1] * (values.rank - 1)))
-    return builder.map(lambda i, e: where(i < 0, 0, e).astype(dtype or e.dtype), column, values)
+    column = along(builder, chosen, 0, values.rank)
+    return builder.map(lambda i, e: where(i < 0, 0, e).astype(dtype), column, values)
 
 
 def _count(builder: Builder, chosen: Value) -> Value:
     return builder.reduce("sum", builder.map(lambda i: where(i < 0, 0, 1), chosen), [0])
 
 
-@builtin(
-    "NON_MAX_SUPPRESSION_V4",
-    "NON_MAX_SUPPRESSION_V5",
-    inputs=(5, 6),
-    outputs=(2, 3),
-    types=("float32",),
-)
+def _flat(builder: Builder, x: Value) -> Value:
+    return builder.reshape(x, (-1,))
+
+
+def _number(value: Value) -> np.float32:
+    return np.float32(constant(value).item())
+
+
+@builtin(*_SUPPRESSIONS, inputs=(5, 6), outputs=(2, 3), types=("float32",))
 def non_max_suppression(builder: Builder, node: Node) -> list[Value]:
-    """Constant limits and no soft suppression. Boxes with equal scores may come in another order than LiteRT's."""
-    boxes, scores, count, *limits_ = node.inputs
-    overlap, lowest, *softness = (
-        constant(value).astype(np.float32).reshape(()) for value in limits_
-    )
-    if any(softness):
+    """Constant limits and no soft suppression. Boxes with equal scores may come in another order
+    than LiteRT's.
+    """
+    boxes, scores, count, overlap, lowest_score = node.inputs[:5]
+    softness = node.optional(5)
+    if softness and _number(softness):
         raise UnsupportedModelError("soft suppression is not supported; set its sigma to zero")
     require_rank(boxes, 2)
     first, second = builder.split(boxes, 1, (2, 2))
-    corners = builder.concatenate(
-        [builder.map(pick, first, second) for pick in (minimum, maximum)], 1
+    low, high = builder.map(minimum, first, second), builder.map(maximum, first, second)
+    corners = builder.concatenate([low, high], 1)
+    # Unlike the primitive, it excludes a score at the threshold and suppresses an overlap at it.
+    thresholds = _Thresholds(
+        lowest_score=float(np.nextafter(_number(lowest_score), np.float32(np.inf))),
+        highest_overlap=float(np.nextafter(_number(overlap), np.float32(-np.inf))),
     )
-    # This operator excludes a score at the threshold and suppresses an overlap at it, unlike the primitive.
-    lowest, overlap = (
-        np.nextafter(lowest, np.float32(np.inf)),
-        np.nextafter(overlap, np.float32(-np.inf)),
+    row = builder.reshape(scores, (1, -1))
+    chosen = _flat(builder, _suppress(builder, corners, row, integer(count), thresholds))
+    results = [_or_zero(builder, chosen, chosen, "int32")]
+    if softness:
+        results.append(_or_zero(builder, chosen, builder.gather(scores, chosen), "float32"))
+    return [*results, builder.reshape(_count(builder, chosen), ())]
+
+
+@converter("TFLite_Detection_PostProcess", inputs=3, outputs=4, types=_DETECTOR_TYPES, relay=False)
+def detection_postprocess(builder: Builder, node: Node) -> list[Value]:
+    options = node.custom_options
+    boxes = _decode_boxes(builder, node)
+    predictions = dequantized(builder, node.input(1))
+    classes, wanted = int(options["num_classes"]), int(options["max_detections"])
+    per_box = int(options["max_classes_per_detection"])
+    thresholds = _Thresholds(
+        lowest_score=float(np.float32(options["nms_score_threshold"])),
+        highest_overlap=float(np.float32(options["nms_iou_threshold"])),
     )
-    chosen = _suppress(
-        builder,
-        corners,
-        builder.reshape(scores, (1, -1)),
-        integer(count),
-        float(lowest),
-        float(overlap),
-    )
-    chosen = builder.reshape(chosen, (-1,))
-    kept_scores = [_or_zero(builder, chosen, builder.gather(scores, chosen))] if softness else []
-    return [
-        _or_zero(builder, chosen, chosen),
-        *kept_scores,
-        builder.reshape(_count(builder, chosen), ()),
-    ]
+    require_rank(predictions, 3)
+    fits = min(classes, wanted, per_box) > 0 and 0 <= predictions.shape[2] - classes <= 1
+    require(fits, "its class and detection counts do not fit its scores")
+    # A background class, if there is one, comes first.
+    predictions = builder.reshape(predictions, (boxes.shape[0], -1))
+    scores = slice_axis(builder, predictions, 1, slice(-classes, None))
+    if options.get("use_regular_nms"):
+        per_class = min(int(options.get("detections_per_class", 100)), wanted)
+        found = _suppress_each_class(builder, boxes, scores, wanted, per_class, thresholds)
+        room = (wanted * per_box, 1)
+    else:
+        found = _suppress_by_best_class(builder, boxes, scores, wanted, per_box, thresholds)
+        room = (wanted, per_box)
+
+    def table(values: Value) -> Value:
+        """Rows past the last detection are zero, where LiteRT leaves them unwritten."""
+        rows = _or_zero(builder, found.chosen, values, "float32")
+        entry = rows.shape[2:]
+        missing = np.subtract((*room, *entry), rows.shape).tolist()
+        padded = builder.pad(rows, [0] * rows.rank, missing)
+        return builder.reshape(padded, (1, wanted * per_box, *entry))
+
+    corners = insert_axis(builder, builder.gather(boxes, found.chosen), 1)
+    corners = builder.broadcast_to(corners, (*found.scores.shape, 4))
+    tables = [table(corners), table(found.labels), table(found.scores)]
+    return [*tables, retyped(builder, _count(builder, found.chosen), "float32")]
 
 
 def _decode_boxes(builder: Builder, node: Node) -> Value:
     """From offsets against each anchor's centre and size to corners, in float64 like LiteRT."""
-    encodings, anchors = (dequantized(builder, node.input(i)) for i in (0, 2))
-    require(
-        encodings.rank == 3 and encodings.shape[0] == 1 and encodings.shape[2] >= 4,
-        "its boxes must be [1, anchors, 4 or more]",
-    )
+    encodings, anchors = dequantized(builder, node.input(0)), dequantized(builder, node.input(2))
+    fits = encodings.rank == 3 and encodings.shape[0] == 1 and encodings.shape[2] >= 4
+    require(fits, "its boxes must be [1, anchors, 4 or more]")
     shift, growth = builder.split(builder.reshape(encodings, encodings.shape[1:]), 1, (2, 2))
     center, size = builder.split(builder.reshape(anchors, (encodings.shape[1], 4)), 1, (2, 2))
-    units = [
-        builder.constant([node.custom_options[f"{axis}_scale"] for axis in pair], "float32")
-        for pair in ("yx", "hw")
-    ]
+    options = node.custom_options
+    shift_unit = builder.constant([options["y_scale"], options["x_scale"]], "float32")
+    growth_unit = builder.constant([options["h_scale"], options["w_scale"]], "float32")
 
     def moved(*elements: Element) -> Element:
         offset, unit, extent, origin = (element.astype("float64") for element in elements)
@@ -102,74 +147,25 @@ def _decode_boxes(builder: Builder, node: Node) -> Value:
         offset, unit, extent = (element.astype("float64") for element in elements)
         return ((offset / unit).call("exp") * 0.5 * extent).astype("float32")
 
-    middle, half = (
-        builder.map(moved, shift, units[0], size, center),
-        builder.map(half_size, growth, units[1], size),
-    )
-    return builder.concatenate(
-        [builder.map(Element.__sub__, middle, half), builder.map(Element.__add__, middle, half)], 1
-    )
+    middle = builder.map(moved, shift, shift_unit, size, center)
+    half = builder.map(half_size, growth, growth_unit, size)
+    low, high = builder.map(operator.sub, middle, half), builder.map(operator.add, middle, half)
+    return builder.concatenate([low, high], 1)
 
 
-@converter(
-    "TFLite_Detection_PostProcess",
-    inputs=3,
-    outputs=4,
-    types=("float32", "uint8", "int8"),
-    relay=False,
-)
-def detection_postprocess(builder: Builder, node: Node) -> list[Value]:
-    options, boxes, predictions = (
-        node.custom_options,
-        _decode_boxes(builder, node),
-        dequantized(builder, node.input(1)),
-    )
-    classes, wanted, per_box = (
-        int(options[key]) for key in ("num_classes", "max_detections", "max_classes_per_detection")
-    )
-    thresholds = [float(np.float32(options[f"nms_{key}_threshold"])) for key in ("score", "iou")]
-    require_rank(predictions, 3)
-    require(
-        min(classes, wanted, per_box) > 0 and 0 <= predictions.shape[2] - classes <= 1,
-        "its class and detection counts do not fit its scores",
-    )
-    # A background class, if there is one, comes first.
-    scores = builder.slice(
-        builder.reshape(predictions, (boxes.shape[0], -1)), slice(None), slice(-classes, None)
-    )
-    if options.get("use_regular_nms"):
-        per_class = min(int(options.get("detections_per_class", 100)), wanted)
-        chosen, labels, best = _suppress_each_class(
-            builder, boxes, scores, wanted, per_class, thresholds
-        )
-    else:
-        ranked = top_k(builder, scores, min(per_box, classes))
-        highest = builder.reshape(builder.slice(ranked[0], slice(None), slice(1)), (1, -1))
-        chosen = builder.reshape(_suppress(builder, boxes, highest, wanted, *thresholds), (-1,))
-        best, labels = (builder.gather(value, chosen) for value in ranked)
-    corners = builder.broadcast_to(
-        builder.reshape(builder.gather(boxes, chosen), (wanted, 1, 4)), (*best.shape, 4)
-    )
-
-    def table(values: Value) -> Value:
-        """Rows past the last detection are zero, where LiteRT leaves them unwritten."""
-        rows = _or_zero(builder, chosen, values, "float32")
-        after = (
-            [wanted * (per_box - 1), 0, 0]
-            if options.get("use_regular_nms")
-            else [0, per_box - rows.shape[1], 0]
-        )
-        return builder.reshape(
-            builder.pad(rows, [0] * rows.rank, after[: rows.rank]),
-            (1, wanted * per_box, *rows.shape[2:]),
-        )
-
-    return [
-        table(corners),
-        table(labels),
-        table(best),
-        builder.map(lambda n: n.astype("float32"), _count(builder, chosen)),
-    ]
+def _suppress_by_best_class(
+    builder: Builder,
+    boxes: Value,
+    scores: Value,
+    wanted: int,
+    per_box: int,
+    thresholds: _Thresholds,
+) -> _Detections:
+    best, labels = top_k(builder, scores, scores, min(per_box, scores.shape[1]))
+    highest = builder.reshape(slice_axis(builder, best, 1, slice(1)), (1, -1))
+    chosen = _flat(builder, _suppress(builder, boxes, highest, wanted, thresholds))
+    chosen_scores = builder.gather(best, chosen)
+    return _Detections(chosen, builder.gather(labels, chosen), chosen_scores)
 
 
 def _suppress_each_class(
@@ -178,26 +174,19 @@ def _suppress_each_class(
     scores: Value,
     wanted: int,
     per_class: int,
-    thresholds: list[float],
-) -> tuple[Value, Value, Value]:
-    """The best survivors over all classes: their boxes, then their classes and scores as columns."""
+    thresholds: _Thresholds,
+) -> _Detections:
+    """The best survivors over all classes."""
     total, classes = scores.shape
     require(per_class > 0, "detections_per_class must be positive")
     by_class = builder.transpose(scores, (1, 0))
-    kept = _suppress(builder, boxes, by_class, per_class, *thresholds)
-    flat = builder.map(Element.__add__, kept, builder.constant(positions(classes)[:, None] * total))
-    kept_scores = builder.map(
-        lambda i, s: where(i < 0, -np.inf, s),
-        kept,
-        builder.gather(builder.reshape(by_class, (-1,)), flat),
-    )
+    kept = _suppress(builder, boxes, by_class, per_class, thresholds)
+    class_starts = along(builder, count_up(builder, classes, total), 0, 2)
+    picked = builder.gather(_flat(builder, by_class), builder.map(operator.add, kept, class_starts))
+    kept_scores = builder.map(lambda i, score: where(i < 0, -np.inf, score), kept, picked)
     spare = max(wanted - kept.size, 0)
-    best, order = top_k(
-        builder, builder.pad(builder.reshape(kept_scores, (-1,)), [0], [spare], -np.inf), wanted
-    )
-    chosen = builder.gather(builder.pad(builder.reshape(kept, (-1,)), [0], [spare], -1), order)
-    return (
-        chosen,
-        builder.reshape(builder.map(lambda i: i / per_class, order), (-1, 1)),
-        builder.reshape(best, (-1, 1)),
-    )
+    candidates = builder.pad(_flat(builder, kept_scores), [0], [spare], -np.inf)
+    best, order = top_k(builder, candidates, candidates, wanted)
+    chosen = builder.gather(builder.pad(_flat(builder, kept), [0], [spare], -1), order)
+    labels = builder.map(lambda i: i / per_class, order)
+    return _Detections(chosen, along(builder, labels, 0, 2), along(builder, best, 0, 2))

@@ -1,18 +1,29 @@
-"""RFFT2D. Short transforms are matrix products, and a long one splits into two short ones."""
+"""The Fourier and Hadamard transforms.
+
+A short Fourier transform is a matrix product, and a long one splits into two shorter ones.
+"""
 
 import numpy as np
 
+from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.convert.builder import Builder, positions
 from tvm_tflite_ext.convert.node import Node, integers, require
+from tvm_tflite_ext.convert.ops.idioms import slice_axis
 from tvm_tflite_ext.convert.ops.layers.layer import Layer
-from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.ir.access import Access
 from tvm_tflite_ext.model.check import check_shape
 
 _LONGEST_PRODUCT = 32
 
 
+def _is_power_of_two(number: int) -> bool:
+    return number > 0 and number.bit_count() == 1
+
+
 def _swapped(builder: Builder, x: Value, first: int, second: int) -> Value:
+    """Transposes matrices of complex numbers."""
     return builder.transpose(builder.reshape(x, (-1, first, second, 2)), (0, 2, 1, 3))
 
 
@@ -21,56 +32,76 @@ def _transform(builder: Builder, x: Value, length: int) -> Value:
     if length == 1:
         return x
     if length <= _LONGEST_PRODUCT:
-        roots = np.exp(-2j * np.pi * np.outer(np.arange(length), np.arange(length)) / length)
-        matrix = np.array([[roots.real, -roots.imag], [roots.imag, roots.real]]).transpose(
-            2, 0, 3, 1
-        )
-        return Layer.dense(x.size // (2 * length), 2 * length, 2 * length).accumulate(
-            builder, x, builder.constant(matrix, "float32")
-        )
+        return _transform_by_product(builder, x, length)
     coarse = min(1 << (length.bit_length() - 1) // 2, _LONGEST_PRODUCT)
     fine = length // coarse
-    partial = builder.reshape(
-        _transform(builder, _swapped(builder, x, coarse, fine), coarse), (-1, fine, coarse, 2)
-    )
-    angles = -2 * np.pi * np.outer(positions(fine), positions(coarse))[..., None] / length
-    crossed = builder.slice(partial, *[slice(None)] * 3, slice(None, None, -1))
-    factors = (
-        builder.constant(part, "float32")
-        for part in (np.cos(angles) * [1, 1], np.sin(angles) * [-1, 1])
-    )
-    turned = builder.map(
-        lambda own, other, cos, sin: own * cos + other * sin, partial, crossed, *factors
-    )
-    return _swapped(
-        builder, _transform(builder, _swapped(builder, turned, fine, coarse), fine), coarse, fine
-    )
+    partial = _transform(builder, _swapped(builder, x, coarse, fine), coarse)
+    turned = _twiddled(builder, builder.reshape(partial, (-1, fine, coarse, 2)))
+    whole = _transform(builder, _swapped(builder, turned, fine, coarse), fine)
+    return _swapped(builder, whole, coarse, fine)
+
+
+def _transform_by_product(builder: Builder, x: Value, length: int) -> Value:
+    roots = np.exp(-2j * np.pi * np.outer(np.arange(length), np.arange(length)) / length)
+    rotations = np.array([[roots.real, -roots.imag], [roots.imag, roots.real]])
+    matrix = builder.constant(rotations.transpose(2, 0, 3, 1), "float32")
+    layer = Layer.dense(x.size // (2 * length), 2 * length, 2 * length)
+    return layer.accumulate(builder, x, matrix)
+
+
+def _twiddled(builder: Builder, x: Value) -> Value:
+    """Turns each number of [batch, fine, coarse] by the product of its two positions."""
+    _, fine, coarse, _ = x.shape
+    turns = np.outer(positions(fine), positions(coarse))[..., None]
+    angles = -2 * np.pi * turns / (fine * coarse)
+    cosines = builder.constant(np.cos(angles) * [1, 1], "float32")
+    sines = builder.constant(np.sin(angles) * [-1, 1], "float32")
+    crossed = slice_axis(builder, x, 3, slice(None, None, -1))
+    operands = x, crossed, cosines, sines
+    return builder.map(lambda own, other, cos, sin: own * cos + other * sin, *operands)
+
+
+def real_transform(builder: Builder, rows: Value, length: int) -> Value:
+    """Of real [count, size] padded to `length`: complex [count, length / 2 + 1]."""
+    count, size = rows.shape
+    padded = builder.pad(builder.reshape(rows, (count, size, 1)), (0, 0, 0), (0, length - size, 1))
+    spectrum = builder.reshape(_transform(builder, padded, length), (count, length, 2))
+    return slice_axis(builder, spectrum, 1, slice(length // 2 + 1))
 
 
 @builtin("RFFT2D", inputs=2, types=("float32",))
 def rfft2d(builder: Builder, node: Node) -> Value:
     x, lengths = node.input(0), integers(node.input(1))
-    is_valid = (
-        x.rank >= 2 and len(lengths) == 2 and all(n > 0 and n & (n - 1) == 0 for n in lengths)
-    )
-    require(
-        is_valid,
-        f"it needs two axes and two lengths that are powers of two, but has {list(x.shape)} and {lengths}",
-    )
-    (height, width), kept = lengths, lengths[1] // 2 + 1
-    check_shape((*x.shape[:-2], height, width, 2))
-    cropped = builder.slice(
-        builder.reshape(x, (-1, *x.shape[-2:], 1)), slice(None), slice(height), slice(width)
-    )
-    padded = builder.pad(
-        cropped, (0,) * 4, (0, height - cropped.shape[1], width - cropped.shape[2], 1)
-    )
-    rows = builder.slice(
-        builder.reshape(_transform(builder, padded, width), (-1, width, 2)),
-        slice(None),
-        slice(kept),
-    )
-    columns = _transform(builder, _swapped(builder, rows, height, kept), height)
-    return builder.reshape(
-        _swapped(builder, columns, kept, height), (*x.shape[:-2], height, kept, 2)
-    )
+    fits = x.rank >= 2 and len(lengths) == 2 and all(map(_is_power_of_two, lengths))
+    needs = "two axes and two lengths that are powers of two"
+    require(fits, f"it needs {needs}, but has {list(x.shape)} and {lengths}")
+    batch, (height, width) = x.shape[:-2], lengths
+    check_shape((*batch, height, width, 2))
+    matrices = builder.reshape(x, (-1, *x.shape[-2:]))
+    cropped = builder.slice(matrices, slice(None), slice(height), slice(width))
+    _, given_height, given_width = cropped.shape
+    padded = builder.pad(cropped, (0, 0, 0), (0, height - given_height, 0))
+    rows = real_transform(builder, builder.reshape(padded, (-1, given_width)), width)
+    bins = rows.shape[1]
+    columns = _transform(builder, _swapped(builder, rows, height, bins), height)
+    return builder.reshape(_swapped(builder, columns, bins, height), (*batch, height, bins, 2))
+
+
+@converter("aeq.hadamard_rotation", inputs=1, outputs=1, types=("float32",))
+def hadamard_rotation(builder: Builder, node: Node) -> Value:
+    """Of rank 2 or 3. As in LiteRT, its `random_binary_vector` plays no part."""
+    x, size = node.input(0), int(node.custom_options.get("hadamard_size", 0))
+    if x.rank not in (2, 3):
+        raise UnsupportedModelError(f"LiteRT defines it for rank 2 and 3, not {list(x.shape)}")
+    fits = _is_power_of_two(size) and x.shape[-1] % size == 0
+    require(fits, f"hadamard_size must be a power of two that divides {x.shape[-1]}, not {size}")
+    # Each pass combines neighbours, and puts all their sums before their differences. So the
+    # passes are alike, and the last one restores the order.
+    shape = (x.size // size, 2, size // 2)
+    signs = builder.constant([1, -1], "float32"), Access((0, 1, 0))
+    rows = x
+    for _ in range(size.bit_length() - 1):
+        evens, odds = (rows, Access((size, 0, 2))), (rows, Access((size, 0, 2), offset=1))
+        rows = builder.sample(lambda a, b, sign: a + b * sign, shape, evens, odds, signs)
+    gain = np.float32(1 / np.sqrt(size))
+    return builder.map(lambda e: e * gain, builder.reshape(rows, x.shape))

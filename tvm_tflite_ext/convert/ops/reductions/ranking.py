@@ -1,0 +1,79 @@
+"""The positions of the largest and smallest values. Among equals the first wins, and NaN never."""
+
+import math
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.node import Node, checked_axis, integer, require
+from tvm_tflite_ext.convert.ops.idioms import along, count_up, retyped
+from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.ir.formula import Element, where
+from tvm_tflite_ext.ir.primitives import TopK
+
+_TYPES = ("float32", *dtypes.INDICES, *dtypes.QUANTIZED)
+_SIGN_BIT = -(2**31)
+_INFINITY_BITS = 0x7F800000
+
+
+def order_key(x: Element, kind: str) -> Element:
+    """An int32 that is ordered like a float32. That of NaN loses every "max", or every "min"."""
+    bits = x.view("int32")
+    magnitude = bits & ~_SIGN_BIT
+    loser = _SIGN_BIT if kind == "max" else ~_SIGN_BIT
+    return where(magnitude > _INFINITY_BITS, loser, where(bits < 0, -magnitude, magnitude))
+
+
+def from_order_key(key: Element) -> Element:
+    return (abs(key) | (key & _SIGN_BIT)).view("float32")
+
+
+@builtin("ARG_MAX", "ARG_MIN", inputs=2, types=(*_TYPES, "bool"))
+def arg_extreme(builder: Builder, node: Node) -> Value:
+    x = node.input(0)
+    axis = checked_axis(integer(node.input(1)), x.rank)
+    dtype = dtypes.type_name(node.option("output_type")) if node.options else node.output.type
+    require(dtype in dtypes.INDICES, f"it gives int32 or int64 only, but is asked for {dtype}")
+    extent = x.shape[axis]
+    require(extent, f"axis {axis} of {x.name!r} is empty")
+    kind = "max" if node.name == "ARG_MAX" else "min"
+    index = along(builder, count_up(builder, extent), axis, x.rank)
+    index_bits = (extent - 1).bit_length()
+    if 8 * dtypes.item_size(x.dtype) + index_bits < 32:
+        # One pass, over keys that hold the value above the position.
+        weight = (-1 if kind == "max" else 1) << index_bits
+        keys = builder.map(lambda e, i: e.astype("int32") * weight + i, x, index)
+        best = builder.reduce("min", keys, [axis], keep_dims=False)
+        return builder.map(lambda key: (key & ((1 << index_bits) - 1)).astype(dtype), best)
+
+    def key(e: Element) -> Element:
+        if e.dtype == "float32":
+            return order_key(e, kind)
+        return e.astype("uint8") if e.dtype == "bool" else e
+
+    best = builder.reduce(kind, builder.map(key, x), [axis])
+    marks = builder.map(lambda e, top, i: where(key(e).equals(top), i, extent), x, best, index)
+    return retyped(builder, builder.reduce("min", marks, [axis], keep_dims=False), dtype)
+
+
+def top_k(builder: Builder, x: Value, keys: Value, count: int) -> tuple[Value, Value]:
+    """Along the last axis, the values with the largest keys, and their int32 positions."""
+    batch, extent = x.shape[:-1], x.shape[-1]
+    rows = math.prod(batch)
+    indices = builder.emit(TopK(rows, extent, count), [keys], (*batch, count), "int32")
+    starts = builder.reshape(count_up(builder, rows, extent), (*batch, 1))
+    flat = builder.map(lambda i, start: i + start, indices, starts)
+    return builder.gather(builder.reshape(x, (-1,)), flat), indices
+
+
+@builtin("TOPK_V2", inputs=2, outputs=2, types=_TYPES)
+def topk(builder: Builder, node: Node) -> list[Value]:
+    x, count = node.input(0), integer(node.input(1))
+    fits = x.rank and 0 <= count <= x.shape[-1]
+    require(fits, f"k is {count}, but {x.name!r} has shape {list(x.shape)}")
+    dtype = "int16" if node.outputs[1].type == "int16" else "int32"
+    can_index = x.shape[-1] <= dtypes.finite_range(dtype)[1]
+    require(can_index, f"{dtype} cannot hold the positions of {x.shape[-1]} elements")
+    keys = builder.map(lambda e: order_key(e, "max"), x) if x.dtype == "float32" else x
+    values, indices = top_k(builder, x, keys, count)
+    return [values, retyped(builder, indices, dtype)]
