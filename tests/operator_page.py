@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests" / "helpers")]
 
 from ai_edge_litert import schema_py_generated as schema
-from audit import CASES, DYNAMIC
+from audit import CASES, DYNAMIC, types_of
 from founding_cases import FOUNDING
 from tvm.relax.frontend.tflite.tflite_frontend import OperatorConverter
 
@@ -22,69 +22,82 @@ INTEGER_RESULTS = re.compile(
     r"ARG_M..|(NOT_)?EQUAL|(LESS|GREATER)(_EQUAL)?|BUCKETIZE|MULTINOMIAL|RANK|SHAPE"
 )
 # These tests have the operators that need subgraphs, special weights or custom options.
-BEYOND_THE_AUDIT = "".join(
-    (ROOT / "tests" / name).read_text()
-    for name in ("helpers/control_cases.py", "convert/test_control.py", "model/test_formats.py")
-)
+OTHER_TESTS = ("helpers/control_cases.py", "convert/test_control.py", "model/test_formats.py")
+BEYOND_THE_AUDIT = "".join((ROOT / "tests" / name).read_text() for name in OTHER_TESTS)
 TEXT = """\
 # Operators
 
 `python tests/operator_page.py` writes this page from the converter registry and the audit in
-`tests/audit/`. For your own model, use `tvm-tflite inspect` and `tvm-tflite verify`.
+`tests/helpers/audit/`. For your own model, use `tvm-tflite inspect` and `tvm-tflite verify`.
 
-The audit compares one-operator models with LiteRT over types, ranks and options. **Exact** means that integer and
-boolean results are equal bit for bit. **Float** means within [the tolerance](api.md#what-equal-to-litert-means).
-The types are those compared; a converter may take more. Where LiteRT has them, float32 layers also take float16, int8,
-int4, blockwise and sparse weights.
+The audit compares one-operator models with LiteRT over types, ranks and options. **Exact** means
+that integer and boolean results are equal bit for bit. **Float** means within
+[the tolerance](api.md#what-equal-to-litert-means). Where LiteRT has them, float32 layers also take
+float16, int8, int4, blockwise and sparse weights.
 
-Operands that decide a shape, such as axes, paddings and sizes, must be known at compile time. SHAPE and whatever is
-computed from it are. A form that the plugin declines goes to TVM's converter, unless that would do quantized
-arithmetic in float; then the model is refused. String tensors are not supported.
+The types below are those that the audit compares. Beyond them, a survey offers LiteRT the operators
+that are no layers in each type, and checks that we import what it runs. The exceptions are:
+
+- arithmetic on 8-bit or 16-bit tensors without a scale, where LiteRT computes with a scale of zero;
+- BITCAST of bools or complex numbers, and STABLEHLO_ADD and STABLEHLO_MULTIPLY of bools.
+
+Operands that decide a shape, such as axes, paddings and sizes, must be known at compile time. SHAPE
+and whatever is computed from it are. A form that the plugin declines goes to TVM's converter,
+unless that would do quantized arithmetic in float; then the model is refused. String tensors are
+not supported.
 
 | Operator | Converted by | Types | Result | On Relay | Notes |
 |---|---|---|---|---|---|
 {rows}
 
-"On Relay" marks the converters that replace Relay's own. The others serve there only where Relay has none.
+"On Relay" marks the converters that replace Relay's own. The others serve there only where Relay
+has none.
 
 ## Not compared
 
-TVM converts these, and nothing here checks its results. LiteRT runs none of them but the hash tables, of which TVM
-takes only what folds to a constant: {unchecked}.
+TVM converts these, and nothing here checks its results. LiteRT runs none of them but the hash
+tables, of which TVM takes only what folds to a constant: {unchecked}.
 
 Nobody converts these; [add a converter](converters.md) if you need one: {missing}.
 """
 
 
-def row(name, converter):
-    types = [dtype for other, dtype in CASES if other == name]
-    types += [
-        key.partition("_")[2]
-        for key in FOUNDING
-        if key.startswith(f"{name.lower()}_") and name != "SHAPE"
-    ]
-    types = list(dict.fromkeys(types))
-    is_float = [dtypes.is_float(dtype) or dtype.startswith("complex") for dtype in types]
-    result = (
-        "exact"
-        if INTEGER_RESULTS.fullmatch(name)
-        else ", ".join(["exact"] * (not all(is_float)) + ["float"] * any(is_float))
-    )
+def compared_types(name):
+    founding = [key.partition("_") for key in FOUNDING]
+    more = [dtype for prefix, _, dtype in founding if prefix.upper() == name != "SHAPE"]
+    return list(dict.fromkeys(types_of(name) + more))
+
+
+def result(name, types):
     if not types:
-        result = "tested in whole models" if f'"{name}"' in BEYOND_THE_AUDIT else "not compared"
-    notes = [" ".join((inspect.getdoc(converter.function) or "").split())] if converter else []
-    notes += ["Its shape depends on the data, so the model runs on TVM's VM."] * (name in DYNAMIC)
-    who, relay = ("plugin", "yes" * converter.relay) if converter else ("TVM", "")
-    return (
-        f"| {' | '.join((name, who, ', '.join(types), result, relay, ' '.join(notes).strip()))} |"
-    )
+        return "tested in whole models" if f'"{name}"' in BEYOND_THE_AUDIT else "not compared"
+    if INTEGER_RESULTS.fullmatch(name):
+        return "exact"
+    floats = [dtype for dtype in types if dtypes.is_float(dtype) or dtype.startswith("complex")]
+    if floats == types:
+        return "float"
+    return "exact, float" if floats else "exact"
+
+
+def notes(name, converter):
+    text = (converter and inspect.getdoc(converter.function)) or ""
+    if name in DYNAMIC:
+        text += " Its shape depends on the data, so the model runs on TVM's VM."
+    return " ".join(text.split())
+
+
+def row(name, converter):
+    types = compared_types(name)
+    who = "plugin" if converter else "TVM"
+    on_relay = "yes" if converter and converter.relay else ""
+    cells = name, who, ", ".join(types), result(name, types), on_relay, notes(name, converter)
+    return f"| {' | '.join(cells)} |"
 
 
 def page():
     builtins = {name for name in vars(schema.BuiltinOperator) if name.isupper()} - NO_OPERATORS
-    tvms = builtins.intersection(
-        re.findall(r'"(\w+)":', inspect.getsource(OperatorConverter.__init__))
-    )
+    table_keys = re.findall(r'"(\w+)":', inspect.getsource(OperatorConverter.__init__))
+    tvms = builtins.intersection(table_keys)
     ours = our_converters()
     listed = {*ours, *(name for name, _ in CASES)}
     return TEXT.format(

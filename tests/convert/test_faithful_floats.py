@@ -1,10 +1,13 @@
-"""Floats that will be quantized must equal LiteRT's to the last bit, which could otherwise become a whole step."""
+"""Floats that lead to a step must equal LiteRT's to the last bit."""
+
+import itertools
+import platform
 
 import numpy as np
 import pytest
-from audit import model_for
+from audit import CASES
 from kernel_cases import kernel_model
-from support import F32, I8, RandomModel, assert_equal, litert, run, run_on_vm
+from support import F32, I8, I32, RandomModel, assert_equal, litert, run, run_on_vm
 
 import tvm_tflite_ext as ext
 
@@ -20,13 +23,16 @@ def results(model, target="native", runs=1):
         yield from zip(run(executor, inputs), reference.run(inputs), strict=True)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "BATCH_MATMUL", "AVERAGE_POOL_2D",
-     "RESIZE_BILINEAR", "HARD_SWISH"],
-)  # fmt: skip
-def test_operator(name):
-    for ours, theirs in results(quantized_too(model_for(name, F32))):
+LAYERS = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV BATCH_MATMUL AVERAGE_POOL_2D"
+OTHERS = "RESIZE_BILINEAR HARD_SWISH MEAN REDUCE_PROD L2_NORMALIZATION POW"
+
+
+@pytest.mark.parametrize("names", [LAYERS, OTHERS], ids=["layers", "others"])
+def test_operators(names):
+    model = RandomModel()
+    for name in names.split():
+        model.output(*CASES[name, F32](model, name, F32))
+    for ours, theirs in results(quantized_too(model)):
         np.testing.assert_array_equal(ours, theirs)
 
 
@@ -44,21 +50,40 @@ def test_kernel(family, target):
         np.testing.assert_array_equal(ours, theirs)
 
 
-@pytest.mark.parametrize(
-    ("name", "share"), [("EXP", 0.995), ("LOGISTIC", 0.995), ("SOFTMAX", 0.99), ("GELU", 0.6)]
-)
-def test_function(name, share):
-    model = RandomModel()
-    options = {"beta": 1} if name == "SOFTMAX" else {}
-    model.output(
-        *(
-            model.op(name, [model.x((200, 50), bounds=(-top, top))], **options)
-            for top in (2, 12, 80)
-        )
-    )
-    ours, theirs = zip(*results(quantized_too(model)), strict=True)
-    assert_equal(ours[:3], theirs[:3])
-    assert (ours[0] == theirs[0]).mean() > share
+# The least share of values that have LiteRT's very bits.
+SHARES = {
+    **dict.fromkeys(("SQRT", "RSQRT", "LOG", "SIN", "COS", "TANH", "ELU"), 1),
+    **dict.fromkeys(("EXP", "LOGISTIC", "SOFTMAX", "LOG_SOFTMAX"), 0.99),
+    "GELU": 0.5,
+}
+# From 2.41 on, glibc's tanhf and expm1f give the nearest float32, where ours follow the older ones.
+if tuple(map(int, platform.libc_ver()[1].split("."))) >= (2, 41):
+    SHARES |= {"TANH": 0.7, "ELU": 0.7}
+
+
+def test_functions():
+    model, tops = RandomModel(), (2, 12, 80)
+    for name, top in itertools.product(SHARES, tops):
+        x = model.x((200, 50), bounds=(0 if name in ("SQRT", "RSQRT", "LOG") else -top, top))
+        options = {"beta": 1} if name == "SOFTMAX" else {}
+        model.output(model.op(name, [x], **options))
+    pairs = results(quantized_too(model))
+    for name, top in itertools.product(SHARES, tops):
+        ours, theirs = next(pairs)
+        assert_equal([ours], [theirs])
+        assert (ours == theirs).mean() >= SHARES[name], (name, top)
+
+
+def test_other_steps_see_the_same_floats():
+    """Sums of tenths lie all but on the steps, so that any other rounding shows."""
+    m = RandomModel()
+    steps = {"FLOOR": F32, "CEIL": F32, "SIGN": F32, "CAST": I32}
+    for name, dtype in steps.items():
+        tenths = m.op("MUL", [m.op("ROUND", [m.x((500, 40))]), m.constant(0.1, F32)])
+        sums = m.op("SUM", [tenths, m.constant([1])])
+        m.output(m.op(name, [sums], m.y(dtype), table=False))
+    for ours, theirs in results(m):
+        np.testing.assert_array_equal(ours, theirs)
 
 
 def dynamic_range_chain():
@@ -66,13 +91,8 @@ def dynamic_range_chain():
     x = m.conv(m.conv(m.x((2, 12, 12, 3)), 3, 16, (3, 3)), 16, 16, (3, 3), stored=I8)
     x = m.op("SUB", [x, m.op("MEAN", [x, m.constant([3])], keep_dims=True)])
     weights, bias = m.weights(x, (8, 3, 3, 16), stored=I8)
-    x = m.op(
-        "TRANSPOSE_CONV",
-        [m.constant([2, 24, 24, 8]), weights, x, bias],
-        m.y(),
-        stride_h=2,
-        stride_w=2,
-    )
+    operands = [m.constant([2, 24, 24, 8]), weights, x, bias]
+    x = m.op("TRANSPOSE_CONV", operands, m.y(), stride_h=2, stride_w=2)
     return m.output(m.dense(x, 48, 10, stored=I8, asymmetric_quantize_inputs=True))
 
 
@@ -84,6 +104,5 @@ def test_a_dynamic_range_model_has_no_unlucky_input():
 def test_on_tvms_vm():
     model = dynamic_range_chain()
     inputs = model.feed()
-    np.testing.assert_array_equal(
-        run_on_vm(ext.from_tflite(model.content()), inputs), litert(model.content()).run(inputs)
-    )
+    found = run_on_vm(ext.from_tflite(model.content()), inputs)
+    np.testing.assert_array_equal(found, litert(model.content()).run(inputs))

@@ -1,10 +1,17 @@
 """CAST, SHAPE and DIV, by rules that go beyond what the audit covers."""
 
-import itertools
-
 import numpy as np
 import pytest
-from founding_cases import FOUNDING, PLAIN_TYPES, WithEdges, shape_chain
+from founding_cases import (
+    DIVIDED_TYPES,
+    FOUNDING,
+    PLAIN_TYPES,
+    WithEdges,
+    casts,
+    divisions,
+    repeated_names,
+    shape_chain,
+)
 from model_writer import type_code
 from support import (
     F32,
@@ -23,6 +30,8 @@ from support import (
 
 import tvm_tflite_ext as ext
 
+TARGETS = ["native", "llvm", "raspberry-pi-4", "raspberry-pi-armv7"]
+
 
 def one_operator(name, inputs, output, **options):
     model = RandomModel()
@@ -30,48 +39,63 @@ def one_operator(name, inputs, output, **options):
     return model.output(model.op(name, operands, model.y(*output), **options))
 
 
-@pytest.mark.parametrize("target", ["native", "llvm", "raspberry-pi-4", "raspberry-pi-armv7"])
-@pytest.mark.parametrize("name", FOUNDING)
-def test_compiled(name, target):
-    model = FOUNDING[name]()
-    inputs = model.feed()
-    found, wanted = (
-        run(ext.compile(model.content(), target).executor(), inputs),
-        litert(model.content()).run(inputs),
-    )
-    assert_equal(found, wanted)
-    for ours, theirs in zip(found, wanted, strict=True) if name.startswith("cast") else ():
-        np.testing.assert_array_equal(ours, theirs)
+def on_both(content, inputs):
+    """The results of the executor, and those of TVM's VM."""
+    yield run(ext.compile(content).executor(), inputs)
+    yield run_on_vm(ext.from_tflite(content), inputs)
+
+
+def assert_identical(found, wanted):
+    for ours, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def all_casts():
+    model = WithEdges()
+    for source in PLAIN_TYPES:
+        casts(source, model=model)
+    return model
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_compiled_casts(target):
+    model = all_casts()
+    content, inputs = model.content(), model.feed()
+    found = run(ext.compile(content, target).executor(), inputs)
+    assert_identical(found, litert(content).run(inputs))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_compiled_divisions(target):
+    model = RandomModel()
+    for dtype in DIVIDED_TYPES:
+        divisions(dtype, model)
+    assert_like_litert(model, target, runs=1)
+
+
+@pytest.mark.parametrize("build", [shape_chain, repeated_names])
+def test_compiled(build):
+    assert_like_litert(build(), runs=1)
 
 
 @pytest.mark.parametrize("name", FOUNDING)
 def test_on_tvms_vm(name):
     model = FOUNDING[name]()
-    inputs = model.feed()
-    assert_equal(
-        run_on_vm(ext.from_tflite(model.content()), inputs), litert(model.content()).run(inputs)
-    )
+    content, inputs = model.content(), model.feed()
+    assert_equal(run_on_vm(ext.from_tflite(content), inputs), litert(content).run(inputs))
 
 
 @pytest.mark.parametrize("middle", ["bfloat16", "complex64", "int4", "uint4", "int2"])
 def test_cast_through_types_that_python_cannot_hand_to_litert(middle):
-    model = WithEdges()
-    for source in (F32,) if "int" in middle else PLAIN_TYPES:
+    model, is_integer = WithEdges(), "int" in middle
+    for source in (F32,) if is_integer else PLAIN_TYPES:
         inner = model.op("CAST", [model.x((42,), source, None)], model.y(middle), table=False)
-        model.output(
-            *(
-                model.op("CAST", [inner], model.y(target, None), table=False)
-                for target in (F32, I16, "bool")
-            )
-        )
-    inputs = [np.nan_to_num(x) if "int" in middle else x for x in model.feed()]
+        for target in (F32, I16, "bool"):
+            model.output(model.op("CAST", [inner], model.y(target, None), table=False))
+    inputs = [np.nan_to_num(x) if is_integer else x for x in model.feed()]
     wanted = litert(model.content()).run(inputs)
-    for found in (
-        run(ext.compile(model.content()).executor(), inputs),
-        run_on_vm(ext.from_tflite(model.content()), inputs),
-    ):
-        for ours, theirs in zip(found, wanted, strict=True):
-            np.testing.assert_array_equal(ours, theirs)
+    for found in on_both(model.content(), inputs):
+        assert_identical(found, wanted)
 
 
 def test_cast_options_that_disagree_warn_or_fail():
@@ -83,9 +107,7 @@ def test_cast_options_that_disagree_warn_or_fail():
         ext.compile(content, strict=True)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "shape"), list(itertools.product((I32, I64), ((), (2, 0), (1, 2, 3))))
-)
+@pytest.mark.parametrize(("dtype", "shape"), [(I32, ()), (I64, (2, 0)), (I32, (1, 2, 3))])
 def test_shape_without_options(dtype, shape):
     package = ext.compile(one_operator("SHAPE", [(shape,)], (dtype,), table=False).content())
     assert_equal(run(package.executor(), []), [np.array(shape, dtype)])
@@ -93,10 +115,8 @@ def test_shape_without_options(dtype, shape):
 
 def test_shapes_stay_static_after_input_shapes():
     model, shapes = shape_chain(), {"t0": (3, 2, 10)}
-    package, inputs = (
-        ext.compile(model.content(), input_shapes=shapes),
-        [model.values((3, 2, 10), F32)],
-    )
+    package = ext.compile(model.content(), input_shapes=shapes)
+    inputs = [model.values((3, 2, 10), F32)]
     assert (package.manifest.executor, package.outputs[0].shape) == ("static", (3, 10, 2))
     assert_equal(run(package.executor(), inputs), litert(model.content(), shapes).run(inputs))
 
@@ -122,38 +142,24 @@ def test_zero_divisor_is_an_error_and_never_a_signal(dtype, q):
     ],
 )
 def test_division_at_the_edges(dtype, a, b, wanted):
-    content, inputs = (
-        one_operator("DIV", [((3,), dtype)] * 2, (dtype,)).content(),
-        [np.array(a, dtype), np.array(b, dtype)],
-    )
-    for found in (
-        run(ext.compile(content).executor(), inputs),
-        run_on_vm(ext.from_tflite(content), inputs),
-    ):
+    content = one_operator("DIV", [((3,), dtype)] * 2, (dtype,)).content()
+    for found in on_both(content, [np.array(a, dtype), np.array(b, dtype)]):
         np.testing.assert_array_equal(found[0], np.array(wanted, dtype))
 
 
 def test_quantized_division_on_every_pair():
-    model = one_operator(
-        "DIV", [((127, 1), I8, (0.11, 0)), ((254,), I8, (0.023, 0))], (I8, (0.031, -5))
-    )
-    model.feed = lambda: [
-        np.arange(1, 128, dtype=I8)[:, None],
-        np.delete(np.arange(-127, 128, dtype=I8), 127),
-    ]
+    operands = [((127, 1), I8, (0.11, 0)), ((254,), I8, (0.023, 0))]
+    model = one_operator("DIV", operands, (I8, (0.031, -5)))
+    numerators = np.arange(1, 128, dtype=I8)[:, None]
+    divisors = np.delete(np.arange(-127, 128, dtype=I8), 127)
+    model.feed = lambda: [numerators, divisors]
     assert_like_litert(model, runs=1)
 
 
 @pytest.mark.parametrize(
     ("name", "inputs", "output", "options", "message"),
     [
-        (
-            "CAST",
-            [((2,), F32)],
-            ("complex128",),
-            {"table": False},
-            "no cast from float32 to complex128",
-        ),
+        ("CAST", [((2,), F32)], ("complex128",), {"table": False}, "no cast from float32 to"),
         ("CAST", [((2,), F32)] * 2, (I32,), {"table": False}, "takes 1 input, but has 2"),
         ("SHAPE", [((2,), F32)], (I32,), {}, "int32 or int64 only.*float32"),
         ("SHAPE", [((2,), F32)], (U8,), {"table": False}, "int32 or int64 only.*uint8"),

@@ -7,6 +7,7 @@ from model_writer import NONE, RELU, RELU6, RELU_N1_TO_1, SIGN_BIT, TANH, type_c
 from support import F32, I8, I16, I32, I64, U8, RandomModel
 
 PLAIN_TYPES = ("bool", I8, U8, I16, "uint16", I32, "uint32", I64, "float16", F32, "float64")
+DIVIDED_TYPES = (F32, I32, I8, U8, I16)
 EDGES = [
     0, -0.0, 0.5, -0.9, 1.5, -1, 127.9, 128, 255.5, 256, -129, 32768, 65519, 65520,
     2**24 + 1, 2**31, -(2**31), 2**32, 1e19, -1e19, 1e300, np.inf, -np.inf, np.nan,
@@ -27,16 +28,16 @@ class WithEdges(RandomModel):
         return array
 
 
-def casts(source, targets=PLAIN_TYPES):
-    model = WithEdges(source)
+def casts(source, targets=PLAIN_TYPES, model=None):
+    model = model or WithEdges(source)
     x = model.x((43,), source, None)
     for target in targets:
         model.output(model.op("CAST", [x], model.y(target, None), table=False))
     return model
 
 
-def divisions(dtype):
-    model = RandomModel(dtype)
+def divisions(dtype, model=None):
+    model = model or RandomModel(dtype)
     shapes = [
         ((3, 17), (3, 17)),
         ((2, 1, 5), (4, 1)),
@@ -96,7 +97,7 @@ def repeated_names():
 
 FOUNDING = {
     **{f"cast_{dtype}": functools.partial(casts, dtype) for dtype in PLAIN_TYPES},
-    **{f"div_{dtype}": functools.partial(divisions, dtype) for dtype in (F32, I32, I8, U8, I16)},
+    **{f"div_{dtype}": functools.partial(divisions, dtype) for dtype in DIVIDED_TYPES},
     "shape_chain": shape_chain,
     "repeated_names": repeated_names,
 }

@@ -1,6 +1,15 @@
-"""One-operator models for the builtins that LiteRT runs, over types, ranks and options."""
+"""One-operator models for the operators that LiteRT runs, over types, ranks and options."""
 
-from audit import elementwise, indexing, layers, movement, recurrent, reductions, stablehlo  # noqa: F401
-from audit.table import CASES, DYNAMIC, model_for
+from audit import (  # noqa: F401
+    custom,
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    recurrent,
+    reductions,
+    stablehlo,
+)
+from audit.table import CASES, DYNAMIC, model_for, types_of
 
-__all__ = ["CASES", "DYNAMIC", "model_for"]
+__all__ = ["CASES", "DYNAMIC", "model_for", "types_of"]

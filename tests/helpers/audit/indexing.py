@@ -14,12 +14,8 @@ def gather(m, name, dtype):
         (1, 1, (4, 2), I32),
         (-1, 0, (), I32),
     ):
-        yield m.op(
-            name,
-            [m.x((4, 5, 6), dtype), m.x(indices, kind, bounds=(0, 3))],
-            axis=axis,
-            batch_dims=batch,
-        )
+        operands = [m.x((4, 5, 6), dtype), m.x(indices, kind, bounds=(0, 3))]
+        yield m.op(name, operands, axis=axis, batch_dims=batch)
     yield m.op(name, [m.x((4, 5, 6), dtype), m.constant([3, 0, 0])], axis=1)
 
 
@@ -31,62 +27,43 @@ def gather_nd(m, name, dtype):
 
 @case("EMBEDDING_LOOKUP", F32, I8)
 def embedding(m, name, dtype):
-    yield m.op(
-        name,
-        [m.x((7,), I32, bounds=(0, 9)), m.c((10, 12), dtype, (0.1, 0) if dtype == I8 else None)],
-        m.y(),
-    )
+    table = m.c((10, 12), dtype, (0.1, 0) if dtype == I8 else None)
+    yield m.op(name, [m.x((7,), I32, bounds=(0, 9)), table], m.y())
 
 
 @case("ONE_HOT", F32, I32, I8)
 def one_hot(m, name, dtype):
-    for axis in (-1, 0):
-        operands = [
-            m.x((2, 5), I32, bounds=(-1, 6)),
-            m.constant(6),
-            m.constant(3, dtype),
-            m.constant(1, dtype),
-        ]
-        yield m.op(name, operands, m.y(dtype, None), axis=axis)
+    for axis, index_type in ((-1, I32), (0, I64)):
+        indices = m.x((2, 5), index_type, bounds=(-1, 6))
+        on, off = m.constant(3, dtype), m.constant(1, dtype)
+        yield m.op(name, [indices, m.constant(6), on, off], m.y(dtype, None), axis=axis)
 
 
 @case("SCATTER_ND", F32, I32, I8)
 def scatter_nd(m, name, dtype):
-    yield m.op(
-        name,
-        [m.x((6, 2), I32, bounds=(0, 2)), m.x((6, 5), dtype, None, (-9, 9)), m.constant([3, 4, 5])],
-        m.y(dtype, None),
-    )
+    indices, updates = m.x((6, 2), I32, bounds=(0, 2)), m.x((6, 5), dtype, None, (-9, 9))
+    yield m.op(name, [indices, updates, m.constant([3, 4, 5])], m.y(dtype, None))
 
 
 @case("SPARSE_TO_DENSE", F32, I32)
 def sparse_to_dense(m, name, dtype):
-    yield m.op(
-        name,
-        [m.x((3, 2), I32, bounds=(0, 3)), m.constant([4, 5]), m.x((), dtype), m.x((), dtype)],
-        m.y(dtype),
-    )
+    indices = m.x((3, 2), I32, bounds=(0, 3))
+    yield m.op(name, [indices, m.constant([4, 5]), m.x((), dtype), m.x((), dtype)], m.y(dtype))
 
 
 @case("DYNAMIC_UPDATE_SLICE", F32, I8, I32)
 def update_slice(m, name, dtype):
-    yield m.op(
-        name,
-        [m.x((4, 6, 5), dtype, None), m.x((2, 3, 5), dtype, None), m.x((3,), I32, bounds=(-1, 5))],
-    )
+    x, update = m.x((4, 6, 5), dtype, None), m.x((2, 3, 5), dtype, None)
+    yield m.op(name, [x, update, m.x((3,), I32, bounds=(-1, 5))])
 
 
 @case("EMBEDDING_LOOKUP_SPARSE", F32)
 def embedding_sparse(m, name, dtype):
     for combiner in range(3):
+        ids, weights = m.x((5,), I32, bounds=(0, 9)), m.x((5,), bounds=(1, 2))
         indices = m.constant([[0, 0], [0, 1], [2, 0], [3, 0], [3, 1]])
-        operands = [
-            m.x((5,), I32, bounds=(0, 9)),
-            indices,
-            m.constant([4, 2]),
-            m.x((5,), bounds=(1, 2)),
-        ]
-        yield m.op(name, [*operands, m.c((10, 3, 2))], m.y(), combiner=combiner)
+        operands = [ids, indices, m.constant([4, 2]), weights, m.c((10, 3, 2))]
+        yield m.op(name, operands, m.y(), combiner=combiner)
 
 
 @case("HASHTABLE_LOOKUP", F32, I32)
@@ -103,9 +80,5 @@ def where(m, name, dtype):
 
 @case("UNIQUE", I32)
 def unique(m, name, dtype):
-    yield m.op(
-        name,
-        [m.x((12,), dtype, bounds=(0, 4))],
-        [m.y(dtype), m.y(I32)],
-        idx_out_type=type_code(I32),
-    )
+    x = m.x((12,), dtype, bounds=(0, 4))
+    yield m.op(name, [x], [m.y(dtype), m.y(I32)], idx_out_type=type_code(I32))

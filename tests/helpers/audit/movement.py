@@ -11,26 +11,20 @@ def concatenation(m, name, dtype):
     q = m.q(dtype, 4) if dtype != I16 else (0.001, 0)
     for axis, sizes in ((0, (2, 1, 3)), (-1, (3, 40)), (1, (1, 1))):
         shapes = [[size if i == axis % 3 else 4 for i in range(3)] for size in sizes]
-        yield m.op(
-            name,
-            [m.x(shape, dtype, "auto" if dtype == U8 else q) for shape in shapes],
-            m.y(dtype, q),
-            axis=axis,
-        )
+        parts = [m.x(shape, dtype, "auto" if dtype == U8 else q) for shape in shapes]
+        yield m.op(name, parts, m.y(dtype, q), axis=axis)
 
 
 @case("PAD PADV2 MIRROR_PAD", *MOVED)
 def padding(m, name, dtype):
-    for which, widths in enumerate(
-        ([[0, 0], [1, 2], [2, 1], [0, 0]], [[1, 0], [0, 0], [0, 0], [0, 2]])
-    ):
+    spatial, outer = [[0, 0], [1, 2], [2, 1], [0, 0]], [[1, 0], [0, 0], [0, 0], [0, 2]]
+    for mode, widths in enumerate((spatial, outer)):
         q = m.q(dtype)
-        fill = [m.c((), dtype, q)] if name == "PADV2" else []
-        yield m.op(
-            name,
-            [m.x((2, 4, 5, 3), dtype, q), m.constant(widths), *fill],
-            **({"mode": which} if name == "MIRROR_PAD" else {}),
-        )
+        operands = [m.x((2, 4, 5, 3), dtype, q), m.constant(widths)]
+        if name == "PADV2":
+            operands.append(m.c((), dtype, q))
+        options = {"mode": mode} if name == "MIRROR_PAD" else {}
+        yield m.op(name, operands, **options)
 
 
 @case("TRANSPOSE", "bool", *MOVED)
@@ -48,29 +42,33 @@ def transpose(m, name, dtype):
 @case("MATRIX_DIAG", F32, I32, I8)
 def with_arguments(m, name, dtype):
     arguments = {
-        "RESHAPE": [[[-1, 4]], [[72]]], "EXPAND_DIMS": [[-1], [[2]]], "BROADCAST_TO": [[[2, 3, 5, 4, 6]]],
-        "TILE": [[[2, 3, 1, 2]]], "REVERSE_V2": [[[0]], [[3]]],
+        "RESHAPE": [[[-1, 4]], [[72]]],
+        "EXPAND_DIMS": [[-1], [[2]]],
+        "BROADCAST_TO": [[[2, 3, 5, 4, 6]]],
+        "TILE": [[[2, 3, 1, 2]]],
+        "REVERSE_V2": [[[0]], [[3]]],
         "SLICE": [[[1, 0, 1, 2], [2, -1, 2, 3]], [[1, 0, 0, 0], [1, 1, 4, 6]]],
-    }  # fmt: skip
+    }
+    version = 2 if name == "BROADCAST_TO" else 1
     for form in arguments.get(name, [[]]):
-        yield m.op(
-            name,
-            [m.x((3, 1, 4, 6), dtype), *map(m.constant, form)],
-            version=1 + (name == "BROADCAST_TO"),
-        )
+        yield m.op(name, [m.x((3, 1, 4, 6), dtype), *map(m.constant, form)], version=version)
 
 
 @case("STRIDED_SLICE", "bool", *MOVED)
 def strided_slice(m, name, dtype):
-    for bounds, masks in (
-        (([0, 1, -1], [3, 9, 0], [1, 2, -2]), {}),
-        (
-            ([1, 0, 2], [2, 0, 5], [1, -1, 1]),
-            {"begin_mask": 2, "end_mask": 2, "shrink_axis_mask": 1},
-        ),
-        (([0, 0, 1], [0, 0, 3], [1, 1, 1]), {"ellipsis_mask": 1, "new_axis_mask": 2}),
-    ):
-        yield m.op(name, [m.x((3, 5, 20), dtype), *map(m.constant, bounds)], **masks)
+    def sliced(begin, end, steps, **options):
+        operands = [m.x((3, 5, 20), dtype), begin, m.constant(end), m.constant(steps)]
+        return m.op(name, operands, **options)
+
+    yield sliced(m.constant([0, 1, -1]), [3, 9, 0], [1, 2, -2])
+    masks = {"begin_mask": 2, "end_mask": 2, "shrink_axis_mask": 1}
+    yield sliced(m.constant([1, 0, 2]), [2, 0, 5], [1, -1, 1], **masks)
+    yield sliced(m.constant([0, 0, 1]), [0, 0, 3], [1, 1, 1], ellipsis_mask=1, new_axis_mask=2)
+    if dtype == F32:
+        yield sliced(m.constant([-2, 30, -40]), [2, -3, 7], [1, -1, 3], offset=True)
+        yield sliced(m.constant([2, 3, -3]), [2, 2, 3], [1, 1, 1], offset=True, begin_mask=1)
+        moving = m.x((3,), I32, bounds=(-3, -2))
+        yield sliced(moving, [1, 2, -9], [1, 1, -2], offset=True, shrink_axis_mask=1)
 
 
 @case("SPLIT SPLIT_V UNPACK PACK", F32, I32, *QUANTIZED)
@@ -111,12 +109,8 @@ def set_diagonal(m, name, dtype):
 
 @case("SHAPE RANK", F32, I8)
 def shape(m, name, dtype):
-    yield m.op(
-        name,
-        [m.x((2, 3, 5), dtype)],
-        m.y(I32),
-        **({"out_type": type_code(I32)} if name == "SHAPE" else {}),
-    )
+    options = {"out_type": type_code(I32)} if name == "SHAPE" else {}
+    yield m.op(name, [m.x((2, 3, 5), dtype)], m.y(I32), **options)
 
 
 @case("FILL", F32, I32, I64, "bool")
@@ -136,4 +130,5 @@ def broadcast_args(m, name, dtype):
 
 @case("DILATE", F32, I32)
 def dilate(m, name, dtype):
-    yield m.op(name, [m.x((3, 4), dtype), m.constant([2, 3]), m.constant(7, dtype)])
+    for fill in (m.constant(7, dtype), m.x((), dtype)):
+        yield m.op(name, [m.x((3, 4), dtype), m.constant([2, 3]), fill])

@@ -13,13 +13,9 @@ def stablehlo_binary(m, name, dtype):
 
 @case("STABLEHLO_PAD", F32)
 def stablehlo_pad(m, name, dtype):
-    yield m.op(
-        name,
-        [m.x((3, 5)), m.constant(2, F32)],
-        edge_padding_low=[1, 0],
-        edge_padding_high=[2, 1],
-        interior_padding=[0, 0],
-    )
+    for low, high, interior in (([1, 0], [2, 1], [0, 0]), ([-2, 1], [1, -3], [2, 1])):
+        margins = {"edge_padding_low": low, "edge_padding_high": high}
+        yield m.op(name, [m.x((3, 5)), m.constant(2, F32)], interior_padding=interior, **margins)
 
 
 def region(m, name, dtype):
@@ -40,15 +36,10 @@ def stablehlo_gather(m, name, dtype):
             "start_index_map": starts,
             "collapsed_slice_dims": collapsed,
             "offset_dims": offsets,
+            "index_vector_dim": axis,
+            "slice_sizes": sizes,
         }
-        yield m.op(
-            name,
-            operands,
-            m.tensor(dtype, shape),
-            index_vector_dim=axis,
-            slice_sizes=sizes,
-            **options,
-        )
+        yield m.op(name, operands, m.tensor(dtype, shape), **options)
 
 
 @case("STABLEHLO_SCATTER", F32, I32)
@@ -63,38 +54,33 @@ def stablehlo_scatter(m, name, dtype):
             "update_window_dims": window,
             "inserted_window_dims": inserted,
             "index_vector_dim": len(indices) - 1,
+            "scatter_dims_to_operand_dims": starts,
+            "update_computation_subgraph_index": region(m, body, dtype),
         }
-        options["update_computation_subgraph_index"] = region(m, body, dtype)
-        yield m.op(
-            name,
-            operands,
-            m.tensor(dtype, (4, 5, 6)),
-            scatter_dims_to_operand_dims=starts,
-            **options,
-        )
+        yield m.op(name, operands, m.tensor(dtype, (4, 5, 6)), **options)
 
 
-@case("STABLEHLO_REDUCE_WINDOW REDUCE_WINDOW", F32, I32)
+WINDOW = {
+    "window_dimensions": [1, 2, 3],
+    "window_strides": [1, 2, 1],
+    "window_dilations": [1, 1, 2],
+}
+
+
+@case("REDUCE_WINDOW", F32, I32)
 def reduce_window(m, name, dtype):
-    for body, code, padding in (
-        ("ADD", 1, [0, 0, 1, 2, 2, 0]),
-        ("MAXIMUM", 4, [0, 0, -1, 1, 0, -2]),
-    ):
-        operands, window = (
-            [m.x((2, 7, 9), dtype), m.constant([1], dtype)],
-            ([1, 2, 3], [1, 2, 1], [1, 1, 2]),
-        )
-        if name == "REDUCE_WINDOW":
-            yield m.op(
-                name,
-                [*operands, *(m.constant(sizes, I64) for sizes in window)],
-                reduce_function=code,
-            )
-            continue
-        options = dict(
-            zip(("window_dimensions", "window_strides", "window_dilations"), window, strict=True)
-        )
-        options["body_subgraph_index"] = region(m, f"STABLEHLO_{body}", dtype)
+    add, maximum = 1, 4
+    for function in (add, maximum):
+        window = [m.constant(numbers, I64) for numbers in WINDOW.values()]
+        operands = [m.x((2, 7, 9), dtype), m.constant([1], dtype), *window]
+        yield m.op(name, operands, reduce_function=function)
+
+
+@case("STABLEHLO_REDUCE_WINDOW", F32, I32)
+def stablehlo_reduce_window(m, name, dtype):
+    for body, padding in (("ADD", [0, 0, 1, 2, 2, 0]), ("MAXIMUM", [0, 0, -1, 1, 0, -2])):
+        operands = [m.x((2, 7, 9), dtype), m.constant([1], dtype)]
+        options = {**WINDOW, "body_subgraph_index": region(m, f"STABLEHLO_{body}", dtype)}
         yield m.op(name, operands, base_dilations=[1, 2, 1], padding=padding, **options)
 
 

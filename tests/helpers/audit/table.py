@@ -1,11 +1,20 @@
 """A case adds its operator to a model in each of its forms, and yields the outputs."""
 
+from flatbuffers import flexbuffers
 from support import F32, I8, I16, I32, I64, U8, RandomModel
 
 CASES = {}
 QUANTIZED = (I8, U8, I16)
 MOVED = (F32, I32, I64, *QUANTIZED)
 DYNAMIC = ("WHERE", "UNIQUE")
+# The scale and zero point that these operators prescribe for an int8 result.
+_PRESCRIBED = {
+    "LOGISTIC": (1 / 256, -128),
+    "SOFTMAX": (1 / 256, -128),
+    "LOG_SOFTMAX": (1 / 16, 127),
+    "TANH": (1 / 128, 0),
+    "L2_NORMALIZATION": (1 / 128, 0),
+}
 
 
 def case(names, *types):
@@ -16,10 +25,26 @@ def case(names, *types):
     return register
 
 
+def types_of(name):
+    return [dtype for other, dtype in CASES if other == name]
+
+
 def model_for(name, *types):
     """In all of the operator's types, unless some are given."""
-    types = types or [dtype for other, dtype in CASES if other == name]
+    types = types or types_of(name)
     model = RandomModel((name, *types))
-    return model.output(
-        *(output for dtype in types for output in CASES[name, dtype](model, name, dtype))
-    )
+    for dtype in types:
+        model.output(*CASES[name, dtype](model, name, dtype))
+    return model
+
+
+def prescribed_quantization(name, dtype):
+    """That of the operator's result, or None where it is free."""
+    if name not in _PRESCRIBED:
+        return None
+    scale, zero = _PRESCRIBED[name]
+    return {I8: (scale, zero), U8: (scale, zero + 128), I16: (2**-15, 0)}.get(dtype)
+
+
+def custom_options(**options):
+    return bytes(flexbuffers.Dumps(options))
