@@ -67,6 +67,11 @@ def test_step(name):
     assert ("SIN" in faithful_operators(model, only_quantizers=True)) == (name in QUANTIZERS)
 
 
+def test_arithmetic_on_halves_is_itself_faithful():
+    m = RandomModel()
+    assert faithful_operators(m.output(m.op("TANH", [m.x((4,), "float16")]))) == {"TANH"}
+
+
 def call(m, name, body, operands):
     index = subgraph(m, [VECTOR] * len(operands), body)
     results = [m.y() for _ in operands]

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.convert.halves import HALVES
 from tvm_tflite_ext.model.graph import Graph, Model, Operator, Tensor
 
 _WEIGHT_TYPES = (*dtypes.BYTES, *dtypes.SUB_BYTE_BITS)
@@ -17,7 +18,6 @@ _FLOAT_STEPS = (
     "CEIL", "FAKE_QUANT", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND", "SIGN",
     "STABLEHLO_FLOOR", "STABLEHLO_REMAINDER", "STABLEHLO_ROUND_NEAREST_EVEN",
 )  # fmt: skip
-_CASTS = ("CAST", "STABLEHLO_CONVERT")
 _SHAPE_READERS = ("SHAPE", "RANK", "ZEROS_LIKE")
 _BRANCHES = ("IF", "STABLEHLO_CASE")
 _LOOPS = ("WHILE", "STABLEHLO_WHILE")
@@ -35,13 +35,15 @@ def faithful_tensors(
     With `only_quantizers`, the only steps are QUANTIZE and the dynamic-range layers.
     """
     flow = _Flow(model)
-    step_operands: list[Tensor] = []
+    roots: list[Tensor] = []
     for graph in _reachable_graphs(model, entry_graph):
         for operator in graph.operators:
             flow.add(graph, operator)
         for step in _steps(graph, only_quantizers):
-            step_operands += _tensors(graph, step.inputs)
-    found = flow.upstream_of(filter(_is_inexact, step_operands))
+            roots += _tensors(graph, step.inputs)
+        if not only_quantizers:
+            roots += _computed_halves(graph)
+    found = flow.upstream_of(filter(_is_inexact, roots))
     return {
         graph.index: {t.index for t in graph.tensors if t in found and _is_inexact(t)}
         for graph in model.graphs
@@ -85,9 +87,14 @@ def _quantizes(graph: Graph, operator: Operator) -> bool:
 
 def _rounds_or_decides(graph: Graph, operator: Operator) -> bool:
     results = _tensors(graph, operator.outputs)
-    if operator.name in _FLOAT_STEPS or not all(map(_is_inexact, results)):
-        return True
-    return operator.name in _CASTS and any(dtypes.item_size(t.type) < 4 for t in results)
+    return operator.name in _FLOAT_STEPS or not all(map(_is_inexact, results))
+
+
+def _computed_halves(graph: Graph) -> list[Tensor]:
+    """A 16-bit float has steps beyond the tolerance, so the operator that gives it counts too."""
+    operators = [operator for operator in graph.operators if operator.name != "DENSIFY"]
+    results = [result for operator in operators for result in _tensors(graph, operator.outputs)]
+    return [result for result in results if result.type in HALVES]
 
 
 def _zero_guards(graph: Graph) -> set[Operator]:
