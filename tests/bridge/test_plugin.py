@@ -1,5 +1,6 @@
 """The hook into TVM's frontend, and users' converters."""
 
+import functools
 import subprocess
 import sys
 
@@ -7,7 +8,8 @@ import numpy as np
 import pytest
 import tflite
 import tvm
-from founding_cases import repeated_names
+from control_cases import list_written_in_a_loop, nested_loops
+from founding_cases import repeated_names, shape_chain
 from kernel_cases import kernel_model
 from support import F32, I8, I32, RandomModel, assert_equal, litert, run, run_on_vm
 from tvm import relax, te, topi
@@ -106,6 +108,65 @@ def test_a_subclass_keeps_its_own_methods(registered):
     model.output(model.op("NEG", [model.x((4,))]))
     inputs = model.feed()
     assert_equal(run_on_vm(tvms_import(model, op_converter=Mine), inputs), [np.abs(inputs[0])])
+
+
+def test_the_operator_loop_stays_tvms_own():
+    loop = frontend.OperatorConverter.convert_op_to_relax
+    ext.register()
+    try:
+        assert frontend.OperatorConverter.convert_op_to_relax is loop
+    finally:
+        ext.unregister()
+
+
+def wrapping(wrap):
+    """A subclass in which `wrap(name, entry, op)` stands in for every entry of the table."""
+
+    class Wrapping(frontend.OperatorConverter):
+        def __init__(self, *args):
+            super().__init__(*args)
+            table = self.convert_map.items()
+            self.convert_map = {name: functools.partial(wrap, name, entry) for name, entry in table}
+
+    return Wrapping
+
+
+@pytest.mark.parametrize("build", [shape_chain, nested_loops, list_written_in_a_loop])
+def test_a_wrapped_entry_sees_every_operator(registered, build):
+    seen = []
+
+    def watch(name, entry, op):
+        seen.append(name)
+        return entry(op)
+
+    model = build()
+    module = tvms_import(model, op_converter=wrapping(watch))
+    assert sorted(seen) == sorted(op.name for op in ext.inspect(model.content()).operators)
+    assert module.script() == tvms_import(model).script()
+
+
+def test_what_a_wrapped_entry_returns_counts(registered):
+    def negate(name, entry, op):
+        return relax.op.negative(entry(op=op)) if name in ("ABS", "CAST") else entry(op=op)
+
+    m = RandomModel()
+    folded = m.op("CAST", [m.constant([3])], m.y(F32), table=False)
+    m.output(m.op("ABS", [m.op("ADD", [m.op("ABS", [m.x((4,))]), folded])]))
+    (x,) = m.feed()
+    module = tvms_import(m, op_converter=wrapping(negate))
+    assert_equal(run_on_vm(module, [x]), [-np.abs(-np.abs(x) - 3)])
+
+
+def test_a_subclass_may_change_the_table_around_the_loop(registered):
+    class Late(frontend.OperatorConverter):
+        def convert_op_to_relax(self):
+            self.convert_map["NEG"] = lambda op: relax.op.abs(self.get_expr(op.Inputs(0)))
+            super().convert_op_to_relax()
+
+    m = RandomModel()
+    m.output(m.op("FLOOR", [m.op("NEG", [m.op("CEIL", [m.x((4,))])])]))
+    (x,) = m.feed()
+    assert_equal(run_on_vm(tvms_import(m, op_converter=Late), [x]), [np.abs(np.ceil(x))])
 
 
 def running_sum(x):
@@ -208,6 +269,27 @@ def test_all_problems_come_in_one_report():
         None,
         None,
     ]
+
+
+@pytest.mark.parametrize("name", ["plain", "model/reshape_1", "axis", "rank"])
+def test_only_a_problem_that_follows_from_another_stays_silent(name):
+    m = RandomModel()
+    unknown = m.op("Mine", [m.x((2,))], m.tensor(F32, (7,)), custom=b"")
+    m.graph.tensors[unknown].name = name
+    m.output(m.op("LOGICAL_NOT", [unknown], m.tensor("bool")), m.op("ADD", [unknown, m.x((2,))]))
+    with pytest.raises(ext.Error, match=r"(?s)2 problems.*'Mine'.*LOGICAL_NOT"):
+        ext.from_tflite(m.content())
+
+
+@pytest.mark.parametrize(
+    ("name", "types"), [("STABLEHLO_LOG", [I32]), ("STABLEHLO_SORT", [F32]), ("SOFTMAX", [I32])]
+)
+def test_a_refusal_quotes_no_error_of_python_or_tvm(name, types):
+    m = RandomModel()
+    m.output(m.op(name, [m.x((2, 3), dtype) for dtype in types], m.y(types[0]), table=False))
+    with pytest.raises(ext.Error, match=name) as caught:
+        ext.from_tflite(m.content())
+    assert "Error" not in str(caught.value)
 
 
 def test_a_run_time_shape_falls_back_to_the_vm(tmp_path):

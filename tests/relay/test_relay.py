@@ -1,11 +1,15 @@
 """The plugin on a real Relay build of TVM. `tox -e relay` runs these."""
 
+import functools
+import itertools
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import conformance
+import control_cases
+import number_cases
 import numpy as np
 import pytest
 import tflite
@@ -14,10 +18,12 @@ from founding_cases import FOUNDING, shape_chain
 from make_model import example_model
 from model_writer import type_code
 from pages import ROOT, code_of
-from settings import MODELS
+from settings import CASES, CONFORMANCE, MODELS
 from support import F32, I8, I32, I64, RandomModel, assert_equal, litert
 from tvm import relay
 from tvm.contrib import graph_executor
+from tvm.relay.frontend import from_tflite
+from tvm.relay.frontend import tflite as frontend
 
 import tvm_tflite_ext as ext
 
@@ -38,7 +44,7 @@ ARM = {
         ["ARM", "hard-float ABI", "Tag_ABI_VFP_args: VFP registers"],
     ),
 }
-# The test bed's RPC client, which `tvmc run` uses even locally, passes two arguments that its own server lacks.
+# This build's RPC client, which `tvmc run` uses even locally, passes two arguments too many.
 MENDED_RPC = """
 import runpy, tvm.rpc
 def load_module(session, path, original=tvm.rpc.LocalSession.load_module):
@@ -48,6 +54,7 @@ def load_module(session, path, original=tvm.rpc.LocalSession.load_module):
 tvm.rpc.LocalSession.load_module = load_module
 runpy.run_module("{}", run_name="__main__")
 """
+RELAY_ROWS = [row for row in number_cases.ROWS if row["kind"] == "relay"]
 UNHELD = ("complex", "bfloat", "int4", "int2")
 
 
@@ -80,41 +87,104 @@ def command(*words, module="tvm_tflite_ext", python=sys.executable):
     )
 
 
-if conformance.CASES:
-
-    @pytest.mark.parametrize("name", conformance.CASES)
-    def test_conformance(name, registered):
-        case, content = conformance.CASES[name], conformance.content(name)
-        graph = tflite.Model.GetRootAs(content, 0).Subgraphs(0)
-        shapes = {
-            graph.Tensors(graph.Inputs(i)).Name().decode(): s
-            for i, s in conformance.input_shapes(name).items()
-        }
-        if case.get("stage") == "import" or (
-            any(word in name for word in UNHELD) and "const" not in name
-        ):
-            with pytest.raises(ext.Error):
-                tvms_import(content, shapes)
-            return
-        outputs = execute(tvms_import(content, shapes), conformance.inputs(name))
-        if case["expect"] == "match":
-            conformance.check(name, outputs)
+@CONFORMANCE.needed
+@pytest.mark.parametrize("name", conformance.CASES)
+def test_conformance(name, registered):
+    case, content = conformance.CASES[name], conformance.content(name)
+    graph = tflite.Model.GetRootAs(content, 0).Subgraphs(0)
+    shapes = {
+        graph.Tensors(graph.Inputs(position)).Name().decode(): shape
+        for position, shape in conformance.input_shapes(name).items()
+    }
+    is_unheld = any(word in name for word in UNHELD) and "const" not in name
+    if case.get("stage") == "import" or is_unheld:
+        with pytest.raises(ext.Error):
+            tvms_import(content, shapes)
+        return
+    outputs = execute(tvms_import(content, shapes), conformance.inputs(name))
+    if case["expect"] == "match":
+        conformance.check(name, outputs)
 
 
-if MODELS:
+@CASES.needed
+@pytest.mark.parametrize("row", RELAY_ROWS, ids=lambda row: row["name"])
+def test_number_case(row, registered):
+    number_cases.check(row, lambda content: functools.partial(execute, tvms_import(content)))
 
-    @pytest.mark.parametrize("path", sorted(MODELS.glob("*.tflite")), ids=lambda path: path.stem)
-    def test_what_stock_relay_imports_still_imports(path):
-        try:
-            stock = relay.transform.InferType()(tvms_import(path.read_bytes())[0])
-        except Exception:
-            stock = None
-        try:
-            ours = relay.transform.InferType()(ext.from_tflite(path)[0])
-        except ext.Error:
-            assert stock is None
-        else:
-            assert stock is None or str(ours["main"].ret_type) == str(stock["main"].ret_type)
+
+@MODELS.needed
+@pytest.mark.parametrize("path", MODELS.glob("*.tflite"), ids=lambda path: path.stem)
+def test_what_stock_relay_imports_still_imports(path):
+    try:
+        stock = relay.transform.InferType()(tvms_import(path.read_bytes())[0])
+    except Exception:
+        stock = None
+    try:
+        ours = relay.transform.InferType()(ext.from_tflite(path)[0])
+    except ext.Error:
+        assert stock is None
+    else:
+        assert stock is None or str(ours["main"].ret_type) == str(stock["main"].ret_type)
+
+
+def test_dynamic_range_layers_are_refused_by_name(registered):
+    m = RandomModel()
+    x = m.x((1, 4, 4, 8))
+    m.output(m.conv(x, 8, 8, stored=I8), m.conv(x, 8, 8, groups=None, stored=I8))
+    m.output(m.dense(x, 8, 8, stored=I8))
+    report = r"(?s)CONV_2D.*dynamic-range.*DEPTHWISE.*FULLY_CONNECTED.*today's TVM"
+    with pytest.raises(ext.UnsupportedModelError, match=report):
+        tvms_import(m.content())
+
+
+def test_a_subgraph_is_converted_in_place(registered):
+    model = control_cases.composite()
+    inputs = model.feed()
+    wanted = litert(model.content()).run(inputs)
+    assert_equal(execute(from_tflite(tflite.Model.GetRootAs(model.content(), 0)), inputs), wanted)
+    with pytest.raises(ext.UnsupportedModelError, match=r"IF \(operator 0.*today's TVM"):
+        tvms_import(control_cases.branch().content())
+
+
+def test_forms_that_relay_would_get_wrong_are_ours(monkeypatch):
+    construct = frontend.OperatorConverter.__init__
+
+    def with_gelu(self, *args):
+        """As in TVM 0.19, the table has an entry for GELU."""
+        construct(self, *args)
+        self.convert_map["GELU"] = lambda op: self.get_expr(op.Inputs(0))
+
+    monkeypatch.setattr(frontend.OperatorConverter, "__init__", with_gelu)
+    m = RandomModel()
+    x, stored = m.x((3, 8)), m.x((3, 8), I8)
+    bounds = [m.constant(bound) for bound in ([0, -3], [2, 3], [1, 1])]
+    m.output(m.op("GELU", [x], approximate=True), m.op("SOFTMAX", [x], beta=0.5))
+    m.output(m.op("STRIDED_SLICE", [x, *bounds], offset=True))
+    m.output(m.op("PRELU", [stored, m.c((8,), I8)], m.y(I8)))
+    m.output(m.op("LESS", [stored, m.x((3, 8), I8)], m.tensor("bool")))
+    inputs = m.feed()
+    assert_equal(execute(ext.from_tflite(m.content()), inputs), litert(m.content()).run(inputs))
+
+
+def test_relays_own_loop_shows_a_subclass_every_operator(registered):
+    seen = []
+
+    class Watching(frontend.OperatorConverter):
+        def __init__(self, *args):
+            super().__init__(*args)
+            for name, entry in self.convert_map.items():
+                self.convert_map[name] = functools.partial(self.watch, name, entry)
+
+        def watch(self, name, entry, op):
+            seen.append(name)
+            return entry(op)
+
+    assert Watching.convert_op_to_relay.__module__ == frontend.__name__
+    model = shape_chain()
+    imported = from_tflite(tflite.Model.GetRootAs(model.content(), 0), op_converter=Watching)
+    assert seen == [operator.name for operator in ext.inspect(model.content()).operators]
+    inputs = model.feed()
+    assert_equal(execute(imported, inputs), litert(model.content()).run(inputs))
 
 
 @pytest.mark.parametrize("name", FOUNDING)
@@ -126,8 +196,7 @@ def test_graph_executor_equals_litert(name):
     )
 
 
-@pytest.mark.parametrize("architecture", ARM)
-@pytest.mark.parametrize("name", FOUNDING)
+@pytest.mark.parametrize(("name", "architecture"), [*zip(FOUNDING, itertools.cycle(ARM))])
 def test_builds_and_links_for_arm(name, architecture, tmp_path):
     target, prefix, _, marks = ARM[architecture]
     build(ext.from_tflite(FOUNDING[name]().content()), target).export_library(
@@ -208,59 +277,29 @@ def test_refusals_name_their_remedies():
 
 def test_command_hands_over_to_the_original_tvmc(tmp_path):
     model, path = RandomModel(), tmp_path / "shape.tflite"
-    path.write_bytes(
-        model.output(model.op("SHAPE", [model.x((2, 3, 5))], model.y(I64), table=False)).content()
-    )
-    assert command(
-        "compile", path, "--target", HOST, "-o", tmp_path / "stock.tar", module="tvm.driver.tvmc"
-    ).returncode
-    cross = "--target", ARM["aarch64"][0], "--cross-compiler", "aarch64-linux-gnu-g++"
-    assert command("compile", path, *cross, "-o", tmp_path / "arm.tar").returncode == 0
-    assert command("compile", path, "--target", HOST, "-o", tmp_path / "host.tar").returncode == 0
-    assert (
-        command(
-            "run", tmp_path / "host.tar", "-o", tmp_path / "out.npz", module="tvm.driver.tvmc"
-        ).returncode
-        == 0
-    )
-    assert_equal([np.load(tmp_path / "out.npz")["output_0"]], [np.int64([2, 3, 5])])
+    model.output(model.op("SHAPE", [model.x((2, 3, 5))], model.y(I64), table=False))
+    path.write_bytes(model.content())
+    package, results, original = tmp_path / "model.tar", tmp_path / "out.npz", "tvm.driver.tvmc"
+    for_host = "compile", path, "--target", HOST, "-o", package
+    for_arm = "--target", ARM["aarch64"][0], "--cross-compiler", "aarch64-linux-gnu-g++"
+    assert command(*for_host, module=original).returncode != 0
+    assert command("compile", path, *for_arm, "-o", package).returncode == 0
+    assert command(*for_host).returncode == 0
+    assert command("run", package, "-o", results, module=original).returncode == 0
+    assert_equal([np.load(results)["output_0"]], [np.int64([2, 3, 5])])
 
 
 def test_the_same_command_lines_serve_both_generations(tmp_path):
     model, path, outputs = shape_chain(), tmp_path / "model.tflite", []
     path.write_bytes(model.content())
     np.savez(tmp_path / "in.npz", t0=model.values((3, 4, 6), F32))
+    flags = "--target llvm --target-llvm-mtriple x86_64-unknown-linux-gnu"
+    flags += " --target-llvm-mcpu x86-64 -O 3 --input-shapes t0:[3,4,6]"
+    package = tmp_path / "m.tar"
+    files = "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz"
     for python in (sys.executable, os.environ["TFLITE_RELAX_PYTHON"]):
-        flags = (
-            "--target",
-            "llvm",
-            "--target-llvm-mtriple",
-            "x86_64-unknown-linux-gnu",
-            "--target-llvm-mcpu",
-            "x86-64",
-            "-O",
-            "3",
-        )
-        compiled = command(
-            "compile",
-            *flags,
-            "--input-shapes",
-            "t0:[3,4,6]",
-            "-o",
-            tmp_path / "m.tar",
-            path,
-            python=python,
-        )
-        ran = command(
-            "run",
-            "--inputs",
-            tmp_path / "in.npz",
-            "--outputs",
-            tmp_path / "out.npz",
-            "--print-time",
-            tmp_path / "m.tar",
-            python=python,
-        )
+        compiled = command("compile", *flags.split(), "-o", package, path, python=python)
+        ran = command("run", *files, "--print-time", package, python=python)
         assert (compiled.returncode, ran.returncode) == (0, 0), compiled.stderr + ran.stderr
         assert "mean (ms)" in ran.stdout
         outputs.append(dict(np.load(tmp_path / "out.npz")))

@@ -163,17 +163,33 @@ class Conversion:
         converter.check_counts(operator)
         folds = all(self._tensors.is_constant(i) for i in operator.inputs if i != OMITTED)
         if tvms and not folds and self.builder.prefers_tvm(converter, operator, self._view):
-            self._convert_by_entry(tvms, op)
-            return
+            self._convert_by_tvm_first(tvms, converter, op)
+        else:
+            self._convert_by_ours_first(converter, tvms, op)
+
+    def _convert_by_ours_first(
+        self, converter: registry.Converter, tvms: Entry | None, op: OperatorView
+    ) -> None:
         try:
-            self._convert_by(converter, operator)
+            self._convert_by(converter, op.operator)
         except DeclinedError as declined:
-            if tvms is None or not self.builder.trusts_tvm(operator, self._view):
+            if tvms is None or not self.builder.trusts_tvm(op.operator, self._view):
                 raise
             try:
                 self._convert_by_entry(tvms, op)
             except (InvalidModelError, UnsupportedModelError) as error:
                 raise refusals.after_fallback(declined, error) from error
+
+    def _convert_by_tvm_first(
+        self, tvms: Entry, converter: registry.Converter, op: OperatorView
+    ) -> None:
+        try:
+            self._convert_by_entry(tvms, op)
+        except UnsupportedModelError as refusal:
+            try:
+                self._convert_by(converter, op.operator)
+            except DeclinedError as declined:
+                raise UnsupportedModelError(f"{refusal}, and for ours {declined}") from refusal
 
     def _tvms_entry(self, operator: Operator) -> Entry | None:
         name = _TVM_NAMES.get(operator.name) if operator.is_custom else operator.name

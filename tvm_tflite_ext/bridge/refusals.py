@@ -62,26 +62,20 @@ def _is_quantized(tensor: Tensor) -> bool:
     return is_integer and tensor.quantization is not None
 
 
-def is_dynamic_range(operator: Operator, view: GraphView) -> bool:
-    """Whether it takes quantized weights, but gives floats."""
+def _is_dynamic_range(operator: Operator, view: GraphView) -> bool:
+    """Whether it computes floats from floats and narrow weights."""
     declared = view.graph.tensors
-    weights = [declared[index] for index in operator.inputs[1:] if index != OMITTED]
-    gives_floats = any(dtypes.is_float(declared[index].type) for index in operator.outputs)
-    # Old converters left out the scale of weights, or labelled them uint8.
-    has_narrow_weights = any(
-        _is_quantized(tensor) or tensor.type in (*dtypes.BYTES, *dtypes.SUB_BYTE_BITS)
-        for tensor in weights
-    )
-    takes_floats = any(
-        dtypes.is_float(declared[index].type) for index in operator.inputs if index != OMITTED
-    )
-    return takes_floats and gives_floats and has_narrow_weights
+    inputs = [declared[index].type for index in operator.inputs if index != OMITTED]
+    outputs = [declared[index].type for index in operator.outputs]
+    has_narrow_weights = any(name in (*dtypes.BYTES, *dtypes.SUB_BYTE_BITS) for name in inputs[1:])
+    takes_floats, gives_floats = (any(map(dtypes.is_float, side)) for side in (inputs, outputs))
+    return has_narrow_weights and takes_floats and gives_floats
 
 
 def check_for_tvm(operator: Operator, view: GraphView) -> None:
     """Refuse what TVM's own converters take, but would get wrong."""
     declared = view.graph.tensors
-    if is_dynamic_range(operator, view):
+    if _is_dynamic_range(operator, view):
         raise UnsupportedModelError("TVM's converter has no dynamic-range arithmetic")
     if operator.options.get("quant_spec"):
         raise UnsupportedModelError("TVM's converter does not know its quant_spec")

@@ -60,5 +60,6 @@ def _define(blocks: Blocks, name: str, like: list[Variable], recurse: _Recursion
     itself = blocks.add_func(declared.with_attr("declares", name), name)
     body = relax.If(flag, recurse(itself, level, flagged), relax.Tuple(flagged))
     function = relax.Function([level, *flagged], body, result_type)
-    blocks.update_func(itself, blocks.normalize(function))
+    # `blocks` is inside a dataflow block, where there can be no `If`.
+    blocks.update_func(itself, relax.BlockBuilder().normalize(function))
     return itself

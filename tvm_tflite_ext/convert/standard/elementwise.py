@@ -60,7 +60,6 @@ add = _rounding("add", operator.add, types=_ARITHMETIC)
 subtract = _rounding("subtract", operator.sub, types=_ARITHMETIC)
 multiply = _rounding("multiply", operator.mul, types=_ARITHMETIC)
 square = _rounding("square", lambda x: x * x, types=_ARITHMETIC)
-divide = _rounding("divide", operator.truediv)
 power = _rounding("power", lambda x, y: x.call("power", y))
 sqrt = _rounding("sqrt", lambda x: x.call("sqrt"))
 rsqrt = _rounding("rsqrt", lambda x: 1 / x.call("sqrt"))
@@ -91,6 +90,15 @@ logical_not = _exact("logical_not", operator.invert, ["bool"])
 @standard("where", ANY_NUMBER, rounds=False)
 def where(builder: Builder, condition: Value, if_true: Value, if_false: Value) -> Value:
     return builder.map(formula.where, condition, if_true, if_false)
+
+
+@standard("divide")
+def divide(builder: Builder, a: Value, b: Value) -> Value:
+    if b.data is not None and b.size == 1 and b.data == 0:
+        # TVM refuses to compile a division by a literal zero. This gives the same.
+        infinity = math.copysign(math.inf, b.data.item())
+        return builder.map(scales.in_float32(lambda x, _: x * infinity), a, b)
+    return builder.map(scales.in_float32(operator.truediv), a, b)
 
 
 @standard("astype", ANY_NUMBER, rounds=False)
@@ -127,7 +135,7 @@ def minimum(builder: Builder, a: Value, b: Value) -> Value:
 
 
 def clamp(builder: Builder, x: Value, low: float | None, high: float | None) -> Value:
-    """A NaN passes through, as in LiteRT. Under TVM's own `clip` it would not."""
+    """Not Relax's `clip`, which loses a NaN, and stops ConvertLayout and ToMixedPrecision."""
     if low is not None:
         x = maximum(builder, builder.constant(low, x.dtype), x)
     if high is not None:
@@ -153,12 +161,10 @@ def clip(builder: Builder, x: Value, low: float, high: float) -> Value:
 
 
 def activate(builder: Builder, x: Value, bounds: scales.Bounds) -> Value:
-    """A layer's fused activation, as the operators that TVM's backends match with their layer."""
-    if bounds == (None, None):
-        return x
+    """A layer's fused activation. TVM's backends match a `relu` together with its layer."""
     if bounds == (0, None):
         return relu(builder, x)
-    return clip(builder, x, *bounds)
+    return clamp(builder, x, *bounds)
 
 
 @standard("nn.leakyrelu")

@@ -146,7 +146,7 @@ def hard_swish(builder: Builder, node: Node) -> Value:
 def _real_hard_swish(builder: Builder, x: Value) -> Value:
     wide = elementwise.astype(builder, x, dtype="float32")
     three, six, sixth = (builder.constant(number, "float32") for number in (3, 6, 1 / 6))
-    ramp = elementwise.clip(builder, elementwise.add(builder, wide, three), 0, 6)
+    ramp = elementwise.clamp(builder, elementwise.add(builder, wide, three), 0, 6)
     product = elementwise.multiply(builder, wide, ramp)
     if builder.is_faithful:
         result = elementwise.divide(builder, product, six)
