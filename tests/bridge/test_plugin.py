@@ -282,7 +282,13 @@ def test_only_a_problem_that_follows_from_another_stays_silent(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "types"), [("STABLEHLO_LOG", [I32]), ("STABLEHLO_SORT", [F32]), ("SOFTMAX", [I32])]
+    ("name", "types"),
+    [
+        ("STABLEHLO_LOG", [I32]),
+        ("STABLEHLO_SORT", [F32]),
+        ("SOFTMAX", [I32]),
+        ("STABLEHLO_ADD", ["bool", "bool"]),
+    ],
 )
 def test_a_refusal_quotes_no_error_of_python_or_tvm(name, types):
     m = RandomModel()

@@ -127,6 +127,23 @@ def test_mixed_precision_converts_it():
     np.testing.assert_allclose(run_with_our_kernels(module, inputs)[0], wanted, atol=0.02)
 
 
+def test_upsampling_is_standard_too():
+    m = RandomModel()
+    x = m.conv(m.x((1, 3, 4, 2)), 2, 4)
+    weights, bias = m.weights(x, (5, 3, 2, 4))
+    strides = {"stride_h": 2, "stride_w": 3, "padding": SAME}
+    m.output(
+        m.op("TRANSPOSE_CONV", [m.constant([1, 6, 12, 5]), weights, x, bias], m.y(), **strides)
+    )
+    m.output(m.op("RESIZE_NEAREST_NEIGHBOR", [x, m.constant([9, 8])], half_pixel_centers=True))
+    for options in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+        m.output(m.op("RESIZE_BILINEAR", [x, m.constant([7, 3])], **options))
+    module, inputs = ext.from_tflite(m.content()), m.feed()
+    assert "call_tir" not in operators_in(relax.transform.ToMixedPrecision()(module))
+    assert what_is_left_to_tvm(TO_NCHW(module)) == {"call_tir": 1}
+    assert_equal(run_on_vm(module, inputs), litert(m.content()).run(inputs))
+
+
 def test_a_backend_finds_a_layer_with_its_bias_and_activation():
     pattern = dpl.make_fused_bias_activation_pattern("relax.nn.conv2d", True, "relax.nn.relu")
     partition = relax.transform.FuseOpsByPattern([("npu.layer", pattern)], annotate_codegen=True)

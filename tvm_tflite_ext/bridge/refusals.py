@@ -15,6 +15,9 @@ _PAIRWISE = (
     "MAXIMUM", "MINIMUM", "MUL", "MULTIPLY", "NOT_EQUAL", "OR", "POW", "POWER", "REMAINDER",
     "RIGHT_SHIFT", "SHIFT_LEFT", "SQUARED_DIFFERENCE", "SUB", "SUBTRACT",
 )  # fmt: skip
+_STABLEHLO_ARITHMETIC = [
+    f"STABLEHLO_{name}" for name in ("ADD", "DIVIDE", "MULTIPLY", "POWER", "REMAINDER", "SUBTRACT")
+]
 
 
 def labelled(error: Error, label: str) -> Error:
@@ -89,3 +92,5 @@ def check_for_tvm(operator: Operator, view: GraphView) -> None:
         operands = [view.values.get(i, declared[i]) for i in operator.inputs if i != OMITTED]
         types = list(dict.fromkeys(operand.type for operand in operands))
         require(len(types) <= 1, f"its operands must have one type, but are {' and '.join(types)}")
+        if types == ["bool"] and operator.name in _STABLEHLO_ARITHMETIC:
+            raise UnsupportedModelError("TVM's converter has no arithmetic on bools")

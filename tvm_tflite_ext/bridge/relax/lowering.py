@@ -123,7 +123,7 @@ def _attributes(call: Expr) -> dict[str, object]:
     for field in type(call.attrs).__tvm_ffi_type_info__.fields:
         value = getattr(call.attrs, field.name)
         if isinstance(value, tvm_ffi.Array):
-            value = tuple(map(int, value))
+            value = tuple(getattr(item, "value", item) for item in value)
         elif isinstance(value, tvm_ffi.dtype):
             value = str(value)
         found[field.name] = value

@@ -23,7 +23,7 @@ _ASSUMED_OPTIONS: dict[str, dict[str, float]] = {
 _IGNORED_INPUTS = {"UNIDIRECTIONAL_SEQUENCE_LSTM": (9, 10, 11, 16, 17, 20, 21, 22, 23)}
 # These compute on stored values as if there were no scale or no zero point.
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
-_ONLY_UNQUANTIZED = (*_COMPARISONS, "ELU", "PRELU", "REDUCE_PROD", "SQUARE", "SUM")
+_ONLY_UNQUANTIZED = (*_COMPARISONS, "BATCH_MATMUL", "ELU", "PRELU", "REDUCE_PROD", "SQUARE", "SUM")
 
 
 def is_right(operator: Operator, view: GraphView) -> bool:

@@ -97,8 +97,8 @@ def divide(builder: Builder, a: Value, b: Value) -> Value:
     if b.data is not None and b.size == 1 and b.data == 0:
         # TVM refuses to compile a division by a literal zero. This gives the same.
         infinity = math.copysign(math.inf, b.data.item())
-        return builder.map(scales.in_float32(lambda x, _: x * infinity), a, b)
-    return builder.map(scales.in_float32(operator.truediv), a, b)
+        return builder.map(in_float32(lambda x, _: x * infinity), a, b)
+    return builder.map(in_float32(operator.truediv), a, b)
 
 
 @standard("astype", ANY_NUMBER, rounds=False)

@@ -14,12 +14,14 @@ import numpy as np
 from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.convert.builder import Builder, positions
-from tvm_tflite_ext.convert.node import Node, integers, require, require_rank
+from tvm_tflite_ext.convert.node import DeclinedError, Node, integers, require, require_rank
 from tvm_tflite_ext.convert.ops.layers import floats, hybrid, integer
+from tvm_tflite_ext.convert.ops.layers.images import to_layout
 from tvm_tflite_ext.convert.ops.layers.layer import ACTIVATION_TYPES, ALL, Layer, checked_bias
 from tvm_tflite_ext.convert.ops.layers.window import SAME, VALID, padding_after, sweep
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin, converter
+from tvm_tflite_ext.convert.standard.table import standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides, table_access
 from tvm_tflite_ext.ir.formula import Element
@@ -31,6 +33,25 @@ _MOST_TERMS = 1 << 25
 # MediaPipe's options are a C struct: the padding, and the strides of the width and the height.
 _MEDIAPIPE_OPTIONS = struct.Struct("<3i")
 _MEDIAPIPE_SAME = 1
+
+
+class _Spread(NamedTuple):
+    """How one axis of the input spreads over the output, of which `before` places are cropped."""
+
+    size: int
+    output: int
+    taps: int
+    stride: int
+    before: int
+
+    @property
+    def after(self) -> int:
+        """How many places are cropped at the end. It is negative where some are added."""
+        return (self.size - 1) * self.stride + self.taps - self.before - self.output
+
+    @property
+    def suits_relax(self) -> bool:
+        return self.before < self.taps and -self.stride < self.after < self.taps
 
 
 class _Axis(NamedTuple):
@@ -87,17 +108,91 @@ def _transposed(
     strides: Sequence[int],
     padding: int,
 ) -> Value:
-    x, weights, _ = operands
+    x, weights, bias = operands
     _check_shapes(x, weights, shape)
-    rows = _axis(x.shape[1], shape[1], weights.shape[1], strides[0], padding)
-    columns = _axis(x.shape[2], shape[2], weights.shape[2], strides[1], padding)
-    filters = weights.shape[0]
-    by_phase = _all_phases(builder, node, operands, rows, columns)
-    split_shape = (*by_phase.shape[:3], rows.phase_count, columns.phase_count, filters)
+
+    def along(axis: int) -> _Spread:
+        output, taps, stride = shape[axis], weights.shape[axis], strides[axis - 1]
+        cropped = sweep(output, taps, stride, 1, padding).before
+        return _Spread(x.shape[axis], output, taps, stride, cropped)
+
+    rows, columns = along(1), along(2)
+    if x.dtype == "float32" and not hybrid.is_hybrid(x, weights):
+        sums = _float_sums(builder, x, floats.float_weights(builder, node, weights), rows, columns)
+        return floats.finish_float_layer(builder, node, sums, bias)
+    phases = _axis(rows), _axis(columns)
+    return _interleaved(builder, _quantized_phases(builder, node, operands, *phases), *phases)
+
+
+def _float_sums(
+    builder: Builder, x: Value, weights: Value, rows: _Spread, columns: _Spread
+) -> Value:
+    """By Relax's operator where it can say this. TVM builds that in one layout only."""
+    axes = rows, columns
+    if not all(axis.suits_relax for axis in axes):
+        return _sums_by_phase(builder, x, weights, rows, columns)
+    sums = _standard_transposed(
+        builder,
+        to_layout(builder, x, "NHWC", "NCHW"),
+        to_layout(builder, weights, "OHWI", "IOHW"),
+        strides=(rows.stride, columns.stride),
+        padding=(rows.before, columns.before, max(rows.after, 0), max(columns.after, 0)),
+        output_padding=tuple(max(-axis.after, 0) for axis in axes),
+        data_layout="NCHW",
+        kernel_layout="IOHW",
+    )
+    return to_layout(builder, sums, "NCHW", "NHWC")
+
+
+@standard("nn.conv2d_transpose")
+def _standard_transposed(
+    builder: Builder,
+    x: Value,
+    weights: Value,
+    *,
+    strides: Sequence[int],
+    padding: Sequence[int],
+    output_padding: Sequence[int],
+    data_layout: str,
+    kernel_layout: str,
+    dilation: Sequence[int] = (1, 1),
+    groups: int = 1,
+    out_layout: str | None = None,
+    out_dtype: str | None = None,
+) -> Value:
+    if max(*dilation, groups) > 1 or min(padding) < 0 or out_dtype == "float64":
+        raise DeclinedError("LiteRT has no such transposed convolution")
+    x = to_layout(builder, x, data_layout, "NHWC")
+    weights = to_layout(builder, weights, kernel_layout, "OHWI")
+
+    def along(axis: int) -> _Spread:
+        size, taps, stride = x.shape[1 + axis], weights.shape[1 + axis], strides[axis]
+        cropped = padding[axis] + padding[2 + axis] - output_padding[axis]
+        return _Spread(size, (size - 1) * stride + taps - cropped, taps, stride, padding[axis])
+
+    sums = _sums_by_phase(builder, x, weights, along(0), along(1))
+    return to_layout(builder, sums, "NHWC", out_layout or data_layout)
+
+
+def _sums_by_phase(
+    builder: Builder, x: Value, weights: Value, row_spread: _Spread, column_spread: _Spread
+) -> Value:
+    rows, columns = _axis(row_spread), _axis(column_spread)
+    kernel = _phase_weights(builder, weights, rows, columns)
+    layer = Layer(x.shape[0], rows.sweep, columns.sweep, x.shape[3], kernel.shape[0])
+    return _interleaved(builder, layer.accumulate(builder, x, kernel), rows, columns)
+
+
+def _interleaved(builder: Builder, by_phase: Value, rows: _Axis, columns: _Axis) -> Value:
+    """The image, from results whose channels are [row phase, column phase, filter]."""
+    batch, height, width, channels = by_phase.shape
+    filters = channels // (rows.phase_count * columns.phase_count)
+    split_shape = (batch, height, width, rows.phase_count, columns.phase_count, filters)
     image, row, pixel, row_phase, column_phase, _ = dense_strides(split_shape)
     row_offsets = rows.windows * row + rows.phases * row_phase
     column_offsets = columns.windows * pixel + columns.phases * column_phase
     place = table_access([row_offsets, column_offsets])
+    shape = (batch, row_offsets.size, column_offsets.size, filters)
     return builder.view(by_phase, shape, Access((image, *place.strides, 1), place.offset))
 
 
@@ -111,8 +206,8 @@ def _check_shapes(x: Value, weights: Value, shape: Shape) -> None:
     require(shape[0] == x.shape[0] and shape[3] == weights.shape[0], message)
 
 
-def _axis(size: int, output: int, taps: int, stride: int, padding: int) -> _Axis:
-    cropped = sweep(output, taps, stride, 1, padding).before
+def _axis(spread: _Spread) -> _Axis:
+    size, output, taps, stride, cropped = spread
     windows, phases = np.divmod(positions(output).astype(np.int64) + cropped, stride)
     taps_per_phase = ceil_div(taps, stride)
     # The first windows may give only outputs that are cropped.
@@ -124,7 +219,7 @@ def _axis(size: int, output: int, taps: int, stride: int, padding: int) -> _Axis
     return _Axis(phase_sweep, phase_count, windows - skipped, np.minimum(phases, taps))
 
 
-def _all_phases(
+def _quantized_phases(
     builder: Builder, node: Node, operands: _Operands, rows: _Axis, columns: _Axis
 ) -> Value:
     """The finished results, with [row phase, column phase, filter] as their channels."""
@@ -135,10 +230,6 @@ def _all_phases(
     if bias is not None:
         repeated = builder.broadcast_to(checked_bias(builder, bias, filters), (phases, filters))
         bias = builder.reshape(repeated, (-1,))
-    if x.dtype == "float32" and not hybrid.is_hybrid(x, weights):
-        weights = floats.float_weights(builder, node, weights)
-        sums = layer.accumulate(builder, x, _phase_weights(builder, weights, rows, columns))
-        return floats.finish_float_layer(builder, node, sums, bias)
     if x.dtype != "float32":
         given = integer.convolution_scales(x, weights, axis=0)
         given = given._replace(weights=np.tile(given.weights, phases))

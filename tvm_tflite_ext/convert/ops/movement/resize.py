@@ -1,6 +1,6 @@
 """Image resizing, as reads through one table of positions per axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +8,12 @@ import numpy as np
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.convert.builder import Builder, positions
-from tvm_tflite_ext.convert.node import Node, integers, require, require_rank
+from tvm_tflite_ext.convert.node import DeclinedError, Node, integers, require, require_rank
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
+from tvm_tflite_ext.convert.ops.layers.images import to_layout
 from tvm_tflite_ext.convert.quant.scales import round_half_away
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.standard.table import standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides, table_access
 from tvm_tflite_ext.ir.composite import saturate
@@ -21,6 +23,8 @@ _HALF = np.float32(0.5)
 # int8 and int16 interpolate at positions with this many fraction bits.
 _BITS = 10
 _ONE = 1 << _BITS
+# Relax's names for the ways to place pixels: whether corners are aligned, and pixels centered.
+_MODES = {"asymmetric": (False, False), "align_corners": (True, False), "half_pixel": (False, True)}
 
 
 class _Axis(NamedTuple):
@@ -35,6 +39,14 @@ class _Axis(NamedTuple):
         if self.aligns_corners and self.new > 1:
             return self.old - 1, self.new - 1
         return self.old, self.new
+
+    @property
+    def mode(self) -> str | None:
+        """Relax's name for how pixels are placed, if it has one."""
+        if self.aligns_corners and self.new == 1:
+            return None
+        flags = self.aligns_corners, self.is_centered
+        return next((name for name, meaning in _MODES.items() if meaning == flags), None)
 
     def scaled_positions(self) -> Array:
         """Each new position, or its centre, in old pixels."""
@@ -77,9 +89,16 @@ def _axes(node: Node) -> list[_Axis]:
 @builtin("RESIZE_NEAREST_NEIGHBOR", inputs=2)
 @each_part
 def nearest_neighbor(builder: Builder, node: Node) -> Value:
-    x = node.input(0)
-    rows, columns = map(_nearest, _axes(node))
-    return builder.pick(x, positions(x.shape[0]), rows, columns)
+    x, axes = node.input(0), _axes(node)
+    if all(map(_only_repeats, axes)):
+        return _by_relax(builder, x, axes, "nearest_neighbor", "asymmetric")
+    return builder.pick(x, positions(x.shape[0]), *map(_nearest, axes))
+
+
+def _only_repeats(axis: _Axis) -> bool:
+    """Whether each pixel is repeated equally often. Otherwise, TVM rounds positions differently."""
+    factor, rest = divmod(axis.new, axis.old)
+    return not rest and np.array_equal(_nearest(axis), positions(axis.new) // factor)
 
 
 def _nearest(axis: _Axis) -> Array:
@@ -93,6 +112,53 @@ def bilinear(builder: Builder, node: Node) -> Value:
     x, axes = node.input(0), _axes(node)
     if all(axis.old == axis.new for axis in axes):
         return x
+    rows, columns = axes
+    if rows.mode is not None and rows.mode == columns.mode:
+        return _by_relax(builder, x, axes, "linear", rows.mode)
+    return _interpolated(builder, x, axes)
+
+
+def _by_relax(builder: Builder, x: Value, axes: list[_Axis], method: str, mode: str) -> Value:
+    size = tuple(axis.new for axis in axes)
+    placement = {"coordinate_transformation_mode": mode, "rounding_method": "floor"}
+    return _standard_resize(builder, x, size, layout="NHWC", method=method, **placement)
+
+
+@standard("image.resize2d")
+def _standard_resize(
+    builder: Builder,
+    x: Value,
+    size: Sequence[int],
+    *,
+    layout: str,
+    method: str,
+    coordinate_transformation_mode: str,
+    rounding_method: str,
+    out_dtype: str | None = None,
+    # These count only for methods and modes that LiteRT lacks.
+    roi: object = None,
+    cubic_alpha: float = 0,
+    cubic_exclude: int = 0,
+    extrapolation_value: float = 0,
+) -> Value:
+    mode = coordinate_transformation_mode
+    if mode not in _MODES:
+        raise DeclinedError(f"LiteRT has no mode {mode}")
+    x = to_layout(builder, x, layout, "NHWC")
+    axes = [_Axis(old, new, *_MODES[mode]) for old, new in zip(x.shape[1:3], size, strict=True)]
+    has_whole_factors = all(axis.new % axis.old == 0 for axis in axes)
+    repeats = has_whole_factors and (mode, rounding_method) == ("asymmetric", "floor")
+    if method == "nearest_neighbor" and repeats:
+        kept = [positions(axis.new) // (axis.new // axis.old) for axis in axes]
+        result = builder.pick(x, positions(x.shape[0]), *kept)
+    elif method == "linear" and all(axis.mode for axis in axes):
+        result = _interpolated(builder, x, axes)
+    else:
+        raise DeclinedError("LiteRT has no such resizing")
+    return to_layout(builder, result, "NHWC", layout)
+
+
+def _interpolated(builder: Builder, x: Value, axes: list[_Axis]) -> Value:
     blend = _blend_for(x.dtype, builder.is_faithful)
     rows, columns = map(_fixed_neighbors if blend is _blend_fixed else _float_neighbors, axes)
     image_stride, row_stride, column_stride, _ = dense_strides(x.shape)

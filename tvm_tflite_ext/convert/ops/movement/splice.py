@@ -1,6 +1,7 @@
-"""`concatenate(x[:i], item, x[i + 1:])`, which is how the converter writes to a list, as in every Keras 3 RNN.
+"""`concatenate(x[:i], item, x[i + 1:])`: how the converter writes to a list, as in Keras 3's RNNs.
 
-The sizes of the two slices depend on data, but that of the result does not. So the three operators convert as one.
+The sizes of the two slices depend on data, but that of the result does not. So the three operators
+convert as one.
 """
 
 import collections
@@ -13,51 +14,53 @@ from tvm_tflite_ext.convert.node import Node, require, require_same_type
 from tvm_tflite_ext.convert.ops.movement.scatter import scatter_rows
 from tvm_tflite_ext.convert.registry import Converter
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.model.graph import Graph, Operator, Tensor
+from tvm_tflite_ext.ir.formula import Element
+from tvm_tflite_ext.model.graph import OMITTED, Graph, Operator, Tensor
 
 # The operators whose converters a splice takes the place of.
 SPLICED = ("SLICE", "CONCATENATION")
+# As the size of a slice: up to the end of its axis.
+_TO_THE_END = -1
 
 
 def find_splices(graph: Graph) -> dict[Operator, Operator | None]:
     """Each such concatenation with the inputs that `SPLICE` takes, and None for its slices."""
-    tensors = graph.tensors
-    uses = collections.Counter(
-        [*graph.outputs, *(index for op in graph.operators for index in op.inputs)]
-    )
-    slices = {
-        op.outputs[0]: op for op in graph.operators if _is(op, "SLICE") and uses[op.outputs[0]] == 1
-    }
+    reads = [index for operator in graph.operators for index in operator.inputs]
+    uses = collections.Counter([*graph.outputs, *reads])
+    slices = {op.outputs[0]: op for op in graph.operators if _has_three_inputs(op, "SLICE")}
+    private_slices = {index: op for index, op in slices.items() if uses[index] == 1}
+
     found: dict[Operator, Operator | None] = {}
-    for op in graph.operators:
-        if (
-            not _is(op, "CONCATENATION")
-            or any(op.options.values())
-            or not slices.keys() >= set(op.inputs[::2])
-        ):
+    for joining in graph.operators:
+        # Its options are all zero if it joins along axis 0, with no activation.
+        if not _has_three_inputs(joining, "CONCATENATION") or any(joining.options.values()):
             continue
-        head, item, tail = slices[op.inputs[0]], op.inputs[1], slices[op.inputs[2]]
-        (x, start, head_size), (other, tail_start, tail_size) = head.inputs, tail.inputs
-        is_split = (
-            x == other and _holds_only(tensors[start], 0) and _holds_only(tensors[tail_size], -1)
-        )
-        is_plain = len({_storage(tensors[index]) for index in (x, item, *op.outputs)}) == 1
-        if is_split and is_plain and tensors[head_size].data is None:
-            found |= {
-                head: None,
-                tail: None,
-                op: dataclasses.replace(op, inputs=(x, item, head_size, tail_start)),
-            }
+        head, tail = private_slices.get(joining.inputs[0]), private_slices.get(joining.inputs[2])
+        if head is None or tail is None:
+            continue
+        whole = _as_one(graph, head, joining, tail)
+        if whole is not None:
+            found.update({head: None, tail: None, joining: whole})
     return found
 
 
-def _is(op: Operator, name: str) -> bool:
-    return (op.name, op.is_custom, len(op.inputs), len(op.outputs)) == (
-        name,
-        False,
-        3,
-        1,
-    ) and -1 not in op.inputs
+def _as_one(graph: Graph, head: Operator, joining: Operator, tail: Operator) -> Operator | None:
+    tensors, item = graph.tensors, joining.inputs[1]
+    x, head_start, head_size = head.inputs
+    other, tail_start, tail_size = tail.inputs
+    starts_at_zero = _holds_only(tensors[head_start], 0)
+    goes_to_the_end = _holds_only(tensors[tail_size], _TO_THE_END)
+    is_split = x == other and starts_at_zero and goes_to_the_end
+    storages = {_storage(tensors[index]) for index in (x, item, joining.outputs[0])}
+    if not is_split or len(storages) > 1 or tensors[head_size].data is not None:
+        return None
+    return dataclasses.replace(joining, inputs=(x, item, head_size, tail_start))
+
+
+def _has_three_inputs(operator: Operator, name: str) -> bool:
+    is_named = operator.name == name and not operator.is_custom
+    is_complete = len(operator.inputs) == 3 and OMITTED not in operator.inputs
+    return is_named and is_complete and len(operator.outputs) == 1
 
 
 def _holds_only(tensor: Tensor, number: int) -> bool:
@@ -66,61 +69,65 @@ def _holds_only(tensor: Tensor, number: int) -> bool:
 
 def _storage(tensor: Tensor) -> tuple[object, ...]:
     fields = tensor.quantization
-    return (
-        tensor.type,
-        fields and fields.scales.tobytes(),
-        fields and fields.zero_points.tobytes(),
-    )
+    if fields is None:
+        return (tensor.type,)
+    return tensor.type, fields.scales.tobytes(), fields.zero_points.tobytes()
 
 
 def _splice(builder: Builder, node: Node) -> Value:
     x, item, head_size, tail_start = node.inputs
     require_same_type(x, item)
     rank = len(x.file_shape)
-    require(
-        rank and head_size.shape == tail_start.shape == (rank,),
-        f"its slices must each name {rank} axes",
-    )
+    name_every_axis = rank and head_size.shape == tail_start.shape == (rank,)
+    require(name_every_axis, f"its slices must each name {rank} axes")
     fits = item.rank == x.rank and item.shape[1:] == x.shape[1:]
     require(fits, f"shapes {list(x.shape)} and {list(item.shape)} differ outside axis 0")
-    is_first, extents = (
-        builder.constant(np.arange(rank) == 0),
-        builder.constant(x.file_shape, head_size.dtype),
-    )
-    is_whole = builder.map(
-        lambda first, n, size, start: (
-            first | ((size.equals(-1) | size.equals(n)) & start.equals(0))
-        ),
-        is_first,
-        extents,
-        head_size,
-        tail_start,
-    )
-    builder.check(is_whole, f"its slices of {x.name!r} must keep all axes but the first whole")
-    stop, start = (builder.slice(vector, slice(1)) for vector in (head_size, tail_start))
+    _check_other_axes(builder, x, head_size, tail_start)
+
+    head_rows = builder.slice(head_size, slice(1))
+    tail_row = builder.slice(tail_start, slice(1))
+    if head_rows.data is not None and tail_row.data is not None:
+        return _joined(builder, x, item, head_rows.data.item(), tail_row.data.item())
+
     length, count = x.shape[0], item.shape[0]
-    if stop.data is not None and start.data is not None:
-        (stop_at,), (start_at,) = stop.data.tolist(), start.data.tolist()
-        require(
-            -1 <= stop_at <= length and 0 <= start_at <= length,
-            f"its slices leave shape {list(x.shape)}",
-        )
-        head, tail = (
-            builder.slice(x, slice(None if stop_at < 0 else stop_at)),
-            builder.slice(x, slice(start_at, None)),
-        )
-        return builder.concatenate([head, item, tail], 0)
-    is_inside = builder.map(
-        lambda i, j: (i >= 0) & (i <= length - count) & j.equals(i + count), stop, start
-    )
-    builder.check(
-        is_inside,
-        f"it must replace {count} of the {length} rows of {x.name!r}, so that the shape is static",
-    )
-    rows = builder.map(
-        lambda i, row: i.astype("int32") + row, stop, builder.constant(positions(count))
-    )
+
+    def replaces_as_many(stop: Element, start: Element) -> Element:
+        return (stop >= 0) & (stop <= length - count) & start.equals(stop + count)
+
+    message = f"it must replace {count} of the {length} rows of {x.name!r}"
+    is_static = builder.map(replaces_as_many, head_rows, tail_row)
+    builder.check(is_static, f"{message}, so that the shape is static")
+    offsets = builder.constant(positions(count))
+    rows = builder.map(lambda first, offset: first.astype("int32") + offset, head_rows, offsets)
     return scatter_rows(builder, "set", x, 1, rows, item)
 
 
-SPLICE = Converter("CONCATENATION", _splice, 4, 1, None, 0, relay=False, is_ours=True)
+def _check_other_axes(builder: Builder, x: Value, head_size: Value, tail_start: Value) -> None:
+    def is_kept(is_first: Element, extent: Element, size: Element, start: Element) -> Element:
+        is_whole = (size.equals(_TO_THE_END) | size.equals(extent)) & start.equals(0)
+        return is_first | is_whole
+
+    is_first = builder.constant(np.arange(len(x.file_shape)) == 0)
+    extents = builder.constant(x.file_shape, head_size.dtype)
+    kept = builder.map(is_kept, is_first, extents, head_size, tail_start)
+    builder.check(kept, f"its slices of {x.name!r} must keep all axes but the first whole")
+
+
+def _joined(builder: Builder, x: Value, item: Value, head_rows: int, tail_row: int) -> Value:
+    """The positions turned out to be constants."""
+    is_inside = _TO_THE_END <= head_rows <= x.shape[0] and 0 <= tail_row <= x.shape[0]
+    require(is_inside, f"its slices leave shape {list(x.shape)}")
+    head = x if head_rows == _TO_THE_END else builder.slice(x, slice(head_rows))
+    return builder.concatenate([head, item, builder.slice(x, slice(tail_row, None))], 0)
+
+
+SPLICE = Converter(
+    "CONCATENATION",
+    _splice,
+    inputs=4,
+    outputs=1,
+    types=None,
+    typed_input=0,
+    relay=False,
+    is_ours=True,
+)

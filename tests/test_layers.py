@@ -1,0 +1,70 @@
+"""Imports point one way."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import tvm_tflite_ext
+
+ROOT = Path(tvm_tflite_ext.__file__).parent
+FRONT = {"model", "ir", "convert"}
+BACK = {"ir", "plan", "kernels", "targets", "runtime"}
+# What each layer may import, besides itself and `base`.
+MAY_IMPORT = {
+    "base": set(),
+    "model": set(),
+    "ir": set(),
+    "runtime": set(),
+    "targets": set(),
+    "convert": {"model", "ir"},
+    "bridge": {*FRONT, "runtime"},
+    "passes": {"ir"},
+    "plan": {"ir"},
+    "kernels": {"ir"},
+    "emit": BACK,
+    "plugin": {"model", "bridge", "kernels"},
+    "stages": {*FRONT, *BACK, "bridge", "passes", "emit", "plugin"},
+    "driver": {"model", "runtime", "emit", "stages"},
+    "verification": {"model", "runtime", "bridge", "plugin", "driver"},
+    "compat": {"model", "runtime", "plugin", "driver"},
+    "cli": {"model", "runtime", "targets", "plugin", "driver", "verification"},
+    "__main__": {"cli"},
+    "__init__": {"ir", "convert", "runtime", "plugin", "driver", "verification", "compat"},
+}
+# These never import TVM at all. The next may, but only inside a function.
+WITHOUT_TVM = {"base", "model", "ir", "convert", "passes", "plan"}
+TVM_ON_DEMAND = {"runtime", "plugin", "driver", "verification", "compat", "cli", "__init__"}
+
+
+def imported(nodes):
+    """Each imported name, as the parts of its path."""
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_imports(layer):
+    paths = [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/**/*.py")]
+    assert paths
+    for path in paths:
+        tree = ast.parse(path.read_text())
+        names = list(imported(ast.walk(tree)))
+        ours = {parts[1] for parts in names if parts[0] == "tvm_tflite_ext"}
+        others = {parts[0] for parts in names}
+        assert ours - {layer, "base"} <= MAY_IMPORT[layer], path
+        assert layer == "verification" or "ai_edge_litert" not in others, path
+        if layer in WITHOUT_TVM:
+            assert not others & {"tvm", "tvm_ffi"}, path
+        if layer in TVM_ON_DEMAND:
+            assert "tvm" not in {parts[0] for parts in imported(tree.body)}, path
+
+
+def test_every_layer_is_listed_after_those_that_it_imports():
+    assert {path.stem for path in ROOT.iterdir()} - {"__pycache__", "py"} == set(MAY_IMPORT)
+    order = list(MAY_IMPORT)
+    for position, layer in enumerate(order):
+        assert MAY_IMPORT[layer] <= set(order[:position])
