@@ -38,7 +38,6 @@ from tvm_tflite_ext.plan.printer import plan_text
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest
 from tvm_tflite_ext.runtime.package import Package
-from tvm_tflite_ext.targets.features import CHECKED
 from tvm_tflite_ext.targets.target import Target, resolve
 from tvm_tflite_ext.targets.toolchain import Toolchain, find_toolchain
 
@@ -165,11 +164,7 @@ class Job:
             architecture=target.architecture,
             triple=target.triple,
             cpu=target.cpu,
-            cpu_flags=tuple(
-                f.flag
-                for name, f in CHECKED.get(target.architecture, {}).items()
-                if name in target.features
-            ),
+            cpu_flags=tuple(feature.flag for feature in target.checked_features.values()),
             instruction_set=self.isa.name,
             rounding=self.rounding,
             inputs=summary.tensor_infos(view, is_input=True),

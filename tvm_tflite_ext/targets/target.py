@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import tvm
 from tvm.target import codegen
@@ -16,7 +17,7 @@ from tvm_tflite_ext.targets.native import host_architecture, native_cpu
 from tvm_tflite_ext.targets.parse import NATIVE, Options, options_of, suggestion
 from tvm_tflite_ext.targets.triple import parse_triple
 
-TvmTarget = tvm.target.Target
+TvmTarget: TypeAlias = tvm.target.Target
 # Features that are settings, so that no CPU lists them.
 _SETTINGS = {
     "crypto",

@@ -65,8 +65,9 @@ class _Server:
                 bufsize=0,
                 start_new_session=True,  # Or a terminal's Ctrl-C would end it too.
             )
-        pipes = (self._process.stdin, self._process.stdout, self._process.stderr)
-        self._requests, self._answers, self._errors = cast(tuple[io.FileIO, ...], pipes)
+        streams = [self._process.stdin, self._process.stdout, self._process.stderr]
+        pipes = cast(list[io.FileIO], streams)  # So they are, without a buffer.
+        self._requests, self._answers, self._errors = pipes
         self._close_pipes = weakref.finalize(self, _close_all, pipes)
 
     @property
