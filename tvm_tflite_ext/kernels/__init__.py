@@ -1,1 +1,8 @@
-"""Kernels in TIR: one loop structure per family, with primitives and tile sizes from an instruction set."""
+"""Kernels in TIR. Each folder builds on those before it.
+
+language/  vectors, memory, layouts and loops
+isa/       what each instruction set supplies, and the table that picks one
+blocks/    parts that several families share
+families/  one loop nest for each kind of primitive
+select.py  which family runs a step
+"""

@@ -1,10 +1,13 @@
-"""A PrimFunc from one of TVM's converters or a user's, given a generic schedule and the calling form of our kernels."""
+"""A PrimFunc from one of TVM's converters or a user's, as one of our kernels.
+
+It gets a generic schedule and goes through TVM's lowering. Then its outermost parallel loop becomes
+the tasks, and its large allocations move to scratch memory.
+"""
 
 import contextlib
-import itertools
+import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import tvm
 import tvm_ffi
@@ -15,13 +18,43 @@ from tvm_tflite_ext.base.errors import UnsupportedModelError, last_line, operato
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Kernel
+from tvm_tflite_ext.kernels.language.functions import PrimFunc, Statement, Tensor, TvmTarget
 
-_LARGEST_ON_STACK = 256
+_MOST_STACK_BYTES = 256
 _PACKED_API_PASSES = ["tirx.MakePackedAPI", "tirx.FP8StorageLegalize", "tirx.BF16StorageLegalize"]
 
 
-def _scheduled(function: Any) -> Any:
-    """Inline what is elementwise. A single loop nest that remains is shared among threads; LLVM vectorizes it."""
+def foreign_kernel(
+    function: PrimFunc, arguments: Sequence[Buffer], target: TvmTarget, tag: str
+) -> Kernel:
+    """`tag` names the operator in errors."""
+    try:
+        _check_fit(function, arguments)
+        return _as_kernel(_lowered(_scheduled(function), target), arguments)
+    except UnsupportedModelError as error:
+        raise UnsupportedModelError(f"{operator_label(tag)}: {error}") from error
+    except RuntimeError as error:
+        cause = f"TVM cannot compile it: {last_line(error)}"
+        raise UnsupportedModelError(f"{operator_label(tag)}: {cause}") from error
+
+
+def _item_size(tensor: Tensor) -> int:
+    return tvm.DataType(str(tensor.dtype)).itemsize
+
+
+def _check_fit(function: PrimFunc, arguments: Sequence[Buffer]) -> None:
+    """TVM would check this at each call, and these calls go without its checks."""
+    for parameter, buffer in zip(function.params, arguments, strict=True):
+        size = math.prod(int(size) for size in parameter.shape if isinstance(size, tirx.IntImm))
+        if _item_size(parameter) != dtypes.item_size(buffer.dtype) or size > buffer.size:
+            raise UnsupportedModelError(
+                f"its kernel takes {size} {parameter.dtype} values "
+                f"for a tensor of {buffer.size} {buffer.dtype} values"
+            )
+
+
+def _scheduled(function: PrimFunc) -> PrimFunc:
+    """Inline what is elementwise. If one loop nest remains, threads share it; LLVM vectorizes."""
     try:
         schedule = s_tir.Schedule(function)
         root = schedule.get_sblock("root")
@@ -29,93 +62,72 @@ def _scheduled(function: Any) -> Any:
             with contextlib.suppress(s_tir.ScheduleError):
                 schedule.compute_inline(block)
         (block,) = schedule.get_child_blocks(root)
-        pairs = zip(schedule.get_loops(block)[:-1], schedule.get(block).iter_vars, strict=False)
-        outer = [
-            loop
-            for loop, _ in itertools.takewhile(
-                lambda pair: pair[1].iter_type == tirx.IterVar.DataPar, pairs
-            )
-        ]
-        if outer:
-            schedule.parallel(schedule.fuse(*outer))
+        _parallelize(schedule, block)
         return schedule.mod["main"]
     except (RuntimeError, ValueError):
         return function
 
 
-def _check_fit(function: Any, arguments: Sequence[Buffer]) -> None:
-    """TVM would check this at each call, and these calls go without its checks."""
-    for parameter, buffer in zip(function.params, arguments, strict=True):
-        item_size = tvm.DataType(str(parameter.dtype)).itemsize
-        size = math.prod(
-            int(extent) for extent in parameter.shape if isinstance(extent, tirx.IntImm)
-        )
-        if item_size != dtypes.item_size(buffer.dtype) or size > buffer.size:
-            raise UnsupportedModelError(
-                f"its kernel takes {size} {parameter.dtype} values for a tensor of {buffer.size} {buffer.dtype} values"
-            )
+def _parallelize(schedule: s_tir.Schedule, block: s_tir.schedule.SBlockRV) -> None:
+    """The loops outside the first reduction, but never the innermost."""
+    outer_loops = schedule.get_loops(block)[:-1]
+    independent = []
+    for loop, axis in zip(outer_loops, schedule.get(block).iter_vars, strict=False):
+        if axis.iter_type != tirx.IterVar.DataPar:
+            break
+        independent.append(loop)
+    if independent:
+        schedule.parallel(schedule.fuse(*independent))
 
 
-def foreign_kernel(function: Any, arguments: Sequence[Buffer], target: Any, tag: str) -> Kernel:
-    try:
-        _check_fit(function, arguments)
-        return _lowered(function, arguments, target)
-    except (UnsupportedModelError, RuntimeError) as error:
-        cause = (
-            error
-            if isinstance(error, UnsupportedModelError)
-            else f"TVM cannot compile it: {last_line(error)}"
-        )
-        raise UnsupportedModelError(f"{operator_label(tag)}: {cause}") from error
-
-
-def _lowered(function: Any, arguments: Sequence[Buffer], target: Any) -> Kernel:
-    prepared = _scheduled(function).with_attr(
-        {"global_symbol": "kernel", "target": target.with_host(target)}
-    )
+def _lowered(function: PrimFunc, target: TvmTarget) -> PrimFunc:
+    """As LLVM takes it, but still with its buffers as parameters."""
+    function = function.with_attr({"global_symbol": "kernel", "target": target.with_host(target)})
     with target, tvm.transform.PassContext(disabled_pass=_PACKED_API_PASSES):
-        module = tirx.get_tir_pipeline("s_tir")[0](tvm.IRModule({"kernel": prepared}))
-        lowered = tirx.transform.LowerIntrin()(module)["kernel"]
-    code, body = Code(), lowered.body
-    for parameter, buffer in zip(lowered.params, arguments, strict=True):
+        pipeline = tirx.get_tir_pipeline("s_tir")[0]
+        module = pipeline(tvm.IRModule({"kernel": function}))
+        return tirx.transform.LowerIntrin()(module)["kernel"]
+
+
+def _as_kernel(function: PrimFunc, arguments: Sequence[Buffer]) -> Kernel:
+    code = Code()
+    for parameter, buffer in zip(function.params, arguments, strict=True):
         # The buffers of `te.extern` take their offset from the caller.
-        if isinstance(offset := parameter.elem_offset, ir.Var):
+        offset = parameter.elem_offset
+        if isinstance(offset, ir.Var):
             code.append(tirx.Bind(offset, v.like(offset, 0)))
         code.append(tirx.DeclBuffer(parameter, data=code.argument(buffer).address(0)))
 
-    def to_scratch(allocation: Any) -> Any:
-        if not all(isinstance(size, tirx.IntImm) for size in allocation.buffer.shape):
-            raise UnsupportedModelError(
-                "a custom kernel allocates a buffer whose size is known only at run time"
-            )
-        size = (
-            math.prod(map(int, allocation.buffer.shape))
-            * tvm.DataType(str(allocation.buffer.dtype)).itemsize
-        )
-        if size <= _LARGEST_ON_STACK:
-            return allocation
-        return tirx.DeclBuffer(allocation.buffer, data=code.scratch(size, "uint8").address(0))
-
-    def serial(loop: Any) -> Any:
-        return (
-            tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
-            if loop.kind == tirx.ForKind.PARALLEL
-            else loop
-        )
-
-    *declarations, last = body.seq if isinstance(body, tirx.SeqStmt) else [body]
-    is_shared = (
-        isinstance(last, tirx.For)
-        and last.kind == tirx.ForKind.PARALLEL
-        and all(isinstance(s, tirx.DeclBuffer) for s in declarations)
-    )
-    with code.tasks([int(last.extent) if is_shared else 1]) as (task, _):
+    body = function.body
+    rewrites = [(tirx.AllocBuffer, functools.partial(_to_scratch, code)), (tirx.For, _serial)]
+    *declarations, loop = body.seq if isinstance(body, tirx.SeqStmt) else [body]
+    only_declares = all(isinstance(statement, tirx.DeclBuffer) for statement in declarations)
+    is_shared = only_declares and _is_parallel_loop(loop)
+    with code.tasks([int(loop.extent) if is_shared else 1]) as (task,):
         if is_shared:
-            position = tirx.Bind(
-                last.loop_var, v.cast(v.index_expr(task), v.element_of(last.loop_var))
-            )
-            body = tirx.SeqStmt([*declarations, position, last.body])
-        code.append(
-            tvm_ffi.structural_map(body, [(tirx.AllocBuffer, to_scratch), (tirx.For, serial)])
-        )
+            position = v.cast(v.index_expr(task), v.element_of(loop.loop_var))
+            body = tirx.SeqStmt([*declarations, tirx.Bind(loop.loop_var, position), loop.body])
+        code.append(tvm_ffi.structural_map(body, rewrites))
     return code.finish()
+
+
+def _is_parallel_loop(statement: Statement) -> bool:
+    return isinstance(statement, tirx.For) and statement.kind == tirx.ForKind.PARALLEL
+
+
+def _serial(loop: Statement) -> Statement:
+    if not _is_parallel_loop(loop):
+        return loop
+    return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
+
+
+def _to_scratch(code: Code, allocation: Statement) -> Statement:
+    tensor = allocation.buffer
+    if not all(isinstance(size, tirx.IntImm) for size in tensor.shape):
+        raise UnsupportedModelError(
+            "a custom kernel allocates a buffer whose size is known only at run time"
+        )
+    size = math.prod(map(int, tensor.shape)) * _item_size(tensor)
+    if size <= _MOST_STACK_BYTES:
+        return allocation
+    return tirx.DeclBuffer(tensor, data=code.scratch(size, "uint8").address(0))

@@ -5,52 +5,70 @@ from collections.abc import Callable, Iterator
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import vectors as v
-from tvm_tflite_ext.kernels.language.code import Code, Memory
-from tvm_tflite_ext.kernels.language.vectors import Expr, Index
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.indices import quotient
+from tvm_tflite_ext.kernels.language.loops import Piece, chunks
+from tvm_tflite_ext.kernels.language.memory import Place
+from tvm_tflite_ext.kernels.language.types import Expr, Index, Vector
 
-_UNROLLED = 4
-
-
-def full_lanes(isa: Isa, dtype: str) -> int:
-    return max(isa.lanes * 4 // dtypes.item_size(dtype), 1) if isa.lanes > 1 else 1
-
-
-def _cover(code: Code, count: Index, lanes: int) -> Iterator[tuple[Index, int]]:
-    """Vectors that cover a run without leaving it. The last may overlap the one before."""
-    if lanes == 1:
-        yield from ((at, 1) for at in code.each(0, count))
-    elif not isinstance(count, int):
-        count = code.let(count)
-        with code.when(count >= lanes):
-            yield from (
-                (block * lanes, lanes) for block in code.each(0, v.quotient(count - 1, lanes))
-            )
-            yield count - lanes, lanes
-        with code.otherwise():
-            yield from _cover(code, count, 1)
-    elif count > 0:
-        lanes = min(lanes, 1 << count.bit_length() - 1)
-        for start, length in code.chunks(count - count % lanes, _UNROLLED * lanes):
-            yield from ((start + offset, lanes) for offset in range(0, length, lanes))
-        if count % lanes:
-            yield count - lanes, lanes
+_UNROLLED_VECTORS = 4
 
 
 def copy(
     code: Code,
     isa: Isa,
-    target: tuple[Memory, Index],
-    source: tuple[Memory, Index],
+    target: Place,
+    source: Place,
     count: Index,
-    convert: Callable[[Expr], Expr] = lambda vector: vector,
+    convert: Callable[[Vector], Vector] = lambda vector: vector,
 ) -> None:
-    to, start = code.let(target[1]), code.let(source[1])
-    for at, lanes in _cover(code, count, full_lanes(isa, target[0].dtype)):
-        code.store(target[0], to + at, convert(code.load(source[0], start + at, lanes)))
+    target_start = code.let(target.start)
+    source_start = code.let(source.start)
+    for offset, lanes in _cover(code, isa, count, target.memory.dtype):
+        loaded = code.load(source.memory, source_start + offset, lanes)
+        code.store(target.memory, target_start + offset, convert(loaded))
 
 
-def fill(code: Code, isa: Isa, target: tuple[Memory, Index], count: Index, value: float) -> None:
-    memory, to = target[0], code.let(target[1])
-    number = float(value) if dtypes.is_float(memory.dtype) else int(value)
-    for at, lanes in _cover(code, count, full_lanes(isa, memory.dtype)):
-        code.store(memory, to + at, v.const(number, memory.dtype, lanes))
+def fill(code: Code, isa: Isa, target: Place, count: Index, value: float) -> None:
+    start = code.let(target.start)
+    dtype = target.memory.dtype
+    number = float(value) if dtypes.is_float(dtype) else int(value)
+    for offset, lanes in _cover(code, isa, count, dtype):
+        code.store(target.memory, start + offset, v.const(number, dtype, lanes))
+
+
+def _cover(code: Code, isa: Isa, count: Index, dtype: str) -> Iterator[Piece]:
+    """Vectors that cover a run without leaving it. The last may overlap the one before."""
+    lanes = isa.lanes_for(dtypes.item_size(dtype))
+    if lanes == 1:
+        return _one_by_one(code, count)
+    if isinstance(count, int):
+        return _cover_known(code, count, lanes)
+    return _cover_unknown(code, code.let(count), lanes)
+
+
+def _one_by_one(code: Code, count: Index) -> Iterator[Piece]:
+    for offset in code.each(0, count):
+        yield Piece(offset, 1)
+
+
+def _cover_known(code: Code, count: int, lanes: int) -> Iterator[Piece]:
+    if count <= 0:
+        return
+    while lanes > count:
+        lanes //= 2
+    rest = count % lanes
+    for start, length in chunks(code, count - rest, _UNROLLED_VECTORS * lanes):
+        for offset in range(0, length, lanes):
+            yield Piece(start + offset, lanes)
+    if rest:
+        yield Piece(count - lanes, lanes)
+
+
+def _cover_unknown(code: Code, count: Expr, lanes: int) -> Iterator[Piece]:
+    with code.when(count >= lanes):
+        for vector in code.each(0, quotient(count - 1, lanes)):
+            yield Piece(vector * lanes, lanes)
+        yield Piece(count - lanes, lanes)
+    with code.otherwise():
+        yield from _one_by_one(code, count)

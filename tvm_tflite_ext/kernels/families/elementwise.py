@@ -1,75 +1,107 @@
-"""The kernel of a map: elementwise arithmetic, and every slice, transpose and broadcast."""
+"""The kernel of a map: elementwise arithmetic, and every slice, transpose and broadcast.
+
+The map's axes are merged as far as its operands allow. The last two are then rows and columns, and
+a task is a band of rows, or a stretch of a long one. Where rows are short, vectors run on from one
+into the next.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from tvm_tflite_ext.ir.access import Access, coalesce
 from tvm_tflite_ext.ir.primitives import Map
 from tvm_tflite_ext.ir.program import Step
+from tvm_tflite_ext.kernels.blocks.elements import (
+    Writer,
+    bundle_size,
+    cut_span,
+    natural_lanes,
+    spans_along,
+)
 from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.elements import Writer, bundle_size, natural_lanes, spans_along
+from tvm_tflite_ext.kernels.language.loops import Bands
 
-_TASK_ELEMENTS = 4096
-# Short formulas are unrolled up to this many instructions.
+# Short formulas are unrolled, up to this many times and this many instructions.
+_MOST_UNROLLED = 4
 _UNROLLED_INSTRUCTIONS = 32
+# Short rows are joined if a whole number of them fill at most this many vectors.
 _MOST_BLOCK_VECTORS = 12
+# A vector whose elements are not neighbours is put together piece by piece, so it stays short.
+_MOST_GATHERED_LANES = 16
+# In a row shorter than this many vectors, a partial one is a large share.
+_FEW_VECTORS = 4
+
+
+class Block(NamedTuple):
+    """What the loop's body computes: several whole rows, or some columns of one."""
+
+    rows: int
+    columns: int
+    lanes: int
 
 
 def elementwise(code: Code, isa: Isa, step: Step, function: Map) -> None:
-    shape, accesses = coalesce(function.shape, function.accesses)
-    spare = max(2 - len(shape), 0)
-    shape, accesses = (
-        (1,) * spare + shape,
-        [Access((0,) * spare + a.strides, a.offset) for a in accesses],
-    )
-    formula = function.formula
-    writer = Writer(code, isa, Map(shape, formula, tuple(accesses)), step.operands, step.results[0])
-    lanes = natural_lanes(isa, formula)
-    if any(access.strides[-1] not in (0, 1) for access in accesses):
-        lanes = min(lanes, max(isa.lanes, 16 if lanes > 1 else 1))
-    while lanes > isa.lanes and shape[-1] % lanes and shape[-1] < 4 * lanes:
-        lanes //= 2
-    unrolled = min(4, _UNROLLED_INSTRUCTIONS // len(formula.instructions)) if lanes > 1 else 1
-    block = lanes * max(bundle_size(isa, formula, lanes), 1 << max(unrolled.bit_length() - 1, 0))
-    rows = min(
-        math.lcm(shape[-1], lanes * bundle_size(isa, formula, lanes)) // shape[-1], shape[-2]
-    )
-    if rows > 1 and rows * shape[-1] <= _MOST_BLOCK_VECTORS * lanes:
-        _by_short_rows(code, writer, lanes, rows)
+    function = _as_rows(function)
+    writer = Writer(code, isa, function, step.operands, step.results[0])
+    block = choose_block(isa, function)
+    if block.rows > 1:
+        _by_short_rows(code, writer, block)
     else:
-        _by_long_rows(code, writer, lanes, block)
+        _by_long_rows(code, writer, block)
 
 
-def _by_short_rows(code: Code, writer: Writer, lanes: int, rows: int) -> None:
-    """Vectors run on from one row into the next."""
+def _as_rows(function: Map) -> Map:
+    """The same map with as few axes as possible, but at least two."""
+    shape, accesses = coalesce(function.shape, function.accesses)
+    while len(shape) < 2:
+        shape = (1, *shape)
+        accesses = [Access((0, *access.strides), access.offset) for access in accesses]
+    return Map(shape, function.formula, tuple(accesses))
+
+
+def choose_block(isa: Isa, function: Map) -> Block:
+    height, width = function.shape[-2:]
+    lanes = _choose_lanes(isa, function)
+    bundle = bundle_size(isa, function.formula, lanes)
+    rows_in_whole_bundles = math.lcm(width, lanes * bundle) // width
+    rows = min(rows_in_whole_bundles, height)
+    if rows > 1 and rows * width <= _MOST_BLOCK_VECTORS * lanes:
+        return Block(rows, width, lanes)
+    unrolled = _MOST_UNROLLED if isa.has_vectors else 1
+    while unrolled * len(function.formula.instructions) > _UNROLLED_INSTRUCTIONS:
+        unrolled //= 2
+    return Block(1, lanes * max(bundle, unrolled), lanes)
+
+
+def _choose_lanes(isa: Isa, function: Map) -> int:
+    width = function.shape[-1]
+    lanes = natural_lanes(isa, function.formula)
+    if any(access.strides[-1] not in (0, 1) for access in function.accesses):
+        lanes = min(lanes, max(isa.lanes, _MOST_GATHERED_LANES))
+    while lanes > isa.lanes and width % lanes and width < _FEW_VECTORS * lanes:
+        lanes //= 2
+    return lanes
+
+
+def _by_short_rows(code: Code, writer: Writer, block: Block) -> None:
     *outer, height, width = shape = writer.function.shape
-    band = rows * max(_TASK_ELEMENTS // (rows * width), 1)
-
-    def write(origin: list[v.Index], count: int) -> None:
-        offsets = np.zeros((count * width, len(shape)), np.int64)
-        offsets[:, -2], offsets[:, -1] = np.divmod(np.arange(count * width), width)
-        writer.write(
-            [*origin, 0], [offsets[at : at + lanes] for at in range(0, count * width, lanes)], lanes
-        )
-
-    with code.tasks([*outer, -(-height // band)]) as (_, *position, chunk):
-        for row, count in code.blocks(chunk, height, band, rows):
-            write([*position, row], count)
+    bands = Bands.for_tasks(height, block.rows, width)
+    with code.tasks([*outer, bands.count]) as (*position, band):
+        for row, count in bands.chunks(code, band):
+            elements = np.zeros((count * width, len(shape)), np.int64)
+            elements[:, -2], elements[:, -1] = np.divmod(np.arange(count * width), width)
+            writer.write([*position, row, 0], cut_span(elements, block.lanes), block.lanes)
 
 
-def _by_long_rows(code: Code, writer: Writer, lanes: int, block: int) -> None:
+def _by_long_rows(code: Code, writer: Writer, block: Block) -> None:
     *outer, height, width = shape = writer.function.shape
-    stretch = block * max(_TASK_ELEMENTS // block, 1)
-    band = min(max(_TASK_ELEMENTS // width, 1), height)
-    with code.tasks([*outer, -(-height // band), -(-width // stretch)]) as (
-        _,
-        *position,
-        rows,
-        chunk,
-    ):
-        for row, _ in code.blocks(rows, height, band, 1):
-            for start, count in code.blocks(chunk, width, stretch, block):
-                writer.write([*position, row, start], spans_along(len(shape), count, lanes), lanes)
+    bands = Bands.for_tasks(height, elements_each=width)
+    stretches = Bands.for_tasks(width, block.columns)
+    with code.tasks([*outer, bands.count, stretches.count]) as (*position, band, stretch):
+        for row, _ in bands.chunks(code, band):
+            for column, count in stretches.chunks(code, stretch):
+                spans = spans_along(len(shape), count, block.lanes)
+                writer.write([*position, row, column], spans, block.lanes)

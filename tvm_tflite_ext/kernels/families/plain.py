@@ -1,106 +1,106 @@
-"""Filters and matrix products as plain loops.
+"""Filters and matrix products as plain loops, one output at a time.
 
-They are the portable bodies of an imported module, and serve where no tiled kernel does: 64-bit sums, and weights
-that are computed at run time.
+They are the portable bodies of an imported module, and serve where no tiled kernel does: 64-bit
+sums, and weights that are computed at run time.
 """
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 from tvm import tirx
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.ir.primitives import Convolution, Filter, MatMul, Sweep
+from tvm_tflite_ext.ir.primitives import Convolution, Filter, MatMul
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.channels import RESCALE
+from tvm_tflite_ext.kernels.blocks.elements import Origin, Writer, epilogue_writer, spans_along
+from tvm_tflite_ext.kernels.blocks.formulas import lower_scalar
+from tvm_tflite_ext.kernels.blocks.geometry import Pixel, input_number, taps_inside
 from tvm_tflite_ext.kernels.isa import SCALAR
-from tvm_tflite_ext.kernels.isa.base import add_product
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
-from tvm_tflite_ext.kernels.language.elements import epilogue_writer, span
-from tvm_tflite_ext.kernels.language.vectors import Expr, Index
-from tvm_tflite_ext.kernels.lower import lower
+from tvm_tflite_ext.kernels.language.indices import quotient
+from tvm_tflite_ext.kernels.language.layout import Layout
+from tvm_tflite_ext.kernels.language.memory import Memory
+from tvm_tflite_ext.kernels.language.types import Expr, Index
+from tvm_tflite_ext.kernels.language.view import View
+
+# Of a matrix product, by its operands' type. Any other sums in int64.
+_SUM_TYPES = {"float32": "float32", "int8": "int32"}
 
 
-def taps_inside(code: Code, axis: Sweep, output: Index) -> Iterator[tuple[Index, Index]]:
-    """A loop over the taps of one window that lie inside the input, with their positions there."""
-    start, first, stop = code.let(output * axis.stride - axis.before), 0, axis.taps
-    if axis.is_padded:
-        first, stop = (
-            v.quotient(v.greatest(edge - start, 0) + (axis.dilation - 1), axis.dilation)
-            for edge in (0, axis.size)
-        )
-    for tap in code.each(code.let(first), code.let(v.least(stop, axis.taps))):
-        yield tap, code.let(start + tap * axis.dilation)
+class _Factor(NamedTuple):
+    value: Expr
+    zero: int
+
+    def centered(self, dtype: str) -> Expr:
+        return tirx.Sub(v.cast(self.value, dtype), v.const(self.zero, dtype))
 
 
-def _add_product(
-    total: Register, factors: tuple[Expr, Expr], zeros: tuple[int, int], in_order: bool
-) -> None:
+def _add_product(total: Register, a: _Factor, b: _Factor, in_order: bool) -> None:
     before = total.get()
     dtype = v.element_of(before)
     if dtypes.is_float(dtype):
-        total.set(add_product(before, *factors, in_order))
-        return
-    a, b = (
-        tirx.Sub(v.cast(x, dtype), v.const(zero, dtype))
-        for x, zero in zip(factors, zeros, strict=True)
-    )
-    total.set(tirx.Add(before, tirx.Mul(a, b)))
+        total.set(v.add_product(before, a.value, b.value, in_order))
+    else:
+        total.set(tirx.Add(before, tirx.Mul(a.centered(dtype), b.centered(dtype))))
+
+
+def _write_one(writer: Writer, origin: Origin, result: Expr) -> None:
+    writer.write(origin, spans_along(len(origin), count=1, lanes=1), lanes=1, given=[result])
+
+
+def _weight_layout(layer: Filter) -> Layout:
+    """`element` counts the input channels of a group."""
+    taps = layer.y.taps * layer.x.taps
+    if isinstance(layer, Convolution):
+        return Layout(filter=layer.filters, tap=taps, element=layer.channels // layer.groups)
+    return Layout(tap=taps, filter=layer.channels, element=1)
 
 
 def plain_filter(code: Code, step: Step, layer: Filter) -> None:
     source, weights, bias, *rescaling = map(code.argument, step.operands)
-    filters, groups = (
-        (layer.filters, layer.groups) if isinstance(layer, Convolution) else (layer.channels,) * 2
-    )
-    depth, writer = layer.channels // groups, epilogue_writer(code, SCALAR, step)
-    filter_stride, tap_stride = (
-        (layer.y.taps * layer.x.taps * depth, depth)
-        if isinstance(layer, Convolution)
-        else (1, filters)
-    )
-    with (
-        code.tasks([layer.batch, layer.y.output, layer.x.output]) as (_, image, y, x),
-        code.loop(filters) as channel,
-    ):
-        total, first_input = (
-            Register(code, bias.load(channel)),
-            v.quotient(channel, filters // groups) * depth,
-        )
-        for tap_row, row in taps_inside(code, layer.y, y):
-            for tap, column in taps_inside(code, layer.x, x):
-                pixel = code.let(
-                    ((image * layer.y.size + row) * layer.x.size + column) * layer.channels
-                    + first_input
-                )
-                first_weight = code.let(
-                    channel * filter_stride + (tap_row * layer.x.taps + tap) * tap_stride
-                )
-                with code.loop(depth) as k:
-                    factors = source.load(pixel + k), weights.load(first_weight + k)
-                    _add_product(
-                        total, factors, (layer.input_zero, layer.weight_zero), layer.in_order
-                    )
-        result = [total.get()]
+    writer = epilogue_writer(code, SCALAR, step)
+    layout = _weight_layout(layer)
+    filters, group_channels = layout.sizes["filter"], layout.sizes["element"]
+    groups = layer.channels // group_channels
+
+    def sum_window(output: Pixel, channel: Index) -> Expr:
+        total = Register(code, bias.load(channel))
+        first_channel = quotient(channel, filters // groups) * group_channels
+        for row in taps_inside(code, layer.y, output.y):
+            for column in taps_inside(code, layer.x, output.x):
+                pixel = Pixel(output.image, row.position, column.position)
+                first_input = code.let(input_number(layer, pixel) * layer.channels + first_channel)
+                tap = row.number * layer.x.taps + column.number
+                tap_weights = View(code, weights, layout).at(filter=channel, tap=tap)
+                with code.loop(group_channels) as element:
+                    a = _Factor(source.load(first_input + element), layer.input_zero)
+                    b = _Factor(tap_weights.load(1, element=element), layer.weight_zero)
+                    _add_product(total, a, b, layer.in_order)
+        return total.get()
+
+    def of_channel(table: Memory, channel: Index) -> Expr:
+        return code.load(table, channel if table.size > 1 else 0, 1)
+
+    pixels = [layer.batch, layer.y.output, layer.x.output]
+    with code.tasks(pixels) as (image, y, x), code.loop(filters) as channel:
+        result = sum_window(Pixel(image, y, x), channel)
         if rescaling:
-            found = [
-                [code.load(memory, channel if memory.size > 1 else 0, 1)] for memory in rescaling
-            ]
-            result = lower(code, SCALAR, RESCALE, [result, *found], 1, 1)
-        writer.write((image, y, x, channel), [span((0, 0, 0, 0), 1)], 1, result)
+            multiplier, shift = (of_channel(table, channel) for table in rescaling)
+            result = lower_scalar(code, RESCALE, [result, multiplier, shift])
+        _write_one(writer, (image, y, x, channel), result)
 
 
 def plain_matmul(code: Code, step: Step, product: MatMul) -> None:
-    (left, right), writer = map(code.argument, step.operands), epilogue_writer(code, SCALAR, step)
-    with (
-        code.tasks([product.batch, product.rows]) as (_, matrix, row),
-        code.loop(product.columns) as column,
-    ):
-        total = Register(
-            code, v.const(0, {"float32": "float32", "int8": "int32"}.get(left.dtype, "int64"))
-        )
-        with code.loop(product.depth) as k:
-            a = left.load((matrix * product.rows + row) * product.depth + k)
-            b = right.load((matrix * product.depth + k) * product.columns + column)
-            _add_product(total, (a, b), (product.left_zero, product.right_zero), product.in_order)
-        writer.write((matrix, row, column), [span((0, 0, 0), 1)], 1, [total.get()])
+    writer = epilogue_writer(code, SCALAR, step)
+    left, right = map(code.argument, step.operands)
+    rows, depth, columns = product.rows, product.depth, product.columns
+    with code.tasks([product.batch, rows]) as (matrix, row), code.loop(columns) as column:
+        total = Register(code, v.const(0, _SUM_TYPES.get(left.dtype, "int64")))
+        with code.loop(depth) as term:
+            left_row = matrix * rows + row
+            right_row = matrix * depth + term
+            a = _Factor(left.load(left_row * depth + term), product.left_zero)
+            b = _Factor(right.load(right_row * columns + column), product.right_zero)
+            _add_product(total, a, b, product.in_order)
+        _write_one(writer, (matrix, row, column), total.get())

@@ -1,142 +1,120 @@
-"""Reductions along an axis, and pooling."""
+"""Reductions along the middle axis of [outer, extent, inner].
+
+Vectors lie along `inner` if there is one, so each lane has a total of its own. Otherwise they lie
+along the extent, and a row's lanes are combined at its end. Rows that are shorter than a vector, or
+whose terms must stay in order, get a lane each.
+"""
 
 import functools
-from collections.abc import Callable
 
-from tvm import tirx
-
-from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.ir.primitives import Pool, Reduce, neutral_value
+from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.ir.formula import Formula
+from tvm_tflite_ext.ir.primitives import Map, Reduce
 from tvm_tflite_ext.ir.program import Step
-from tvm_tflite_ext.kernels.families.plain import taps_inside
-from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.kernels.language import vectors as v
-from tvm_tflite_ext.kernels.language.code import Code, Register
-from tvm_tflite_ext.kernels.language.elements import (
+from tvm_tflite_ext.kernels.blocks.elements import (
     Reader,
-    Writer,
     epilogue_writer,
-    identity,
     natural_lanes,
     spans_along,
 )
-from tvm_tflite_ext.kernels.language.vectors import Bundle, Expr, Index
+from tvm_tflite_ext.kernels.blocks.totals import SIDE_BY_SIDE, Totals, combine, write_totals
+from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.loops import Bands, chunk_lengths, chunks
+from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Index, Vector
 
-_VECTORS = 4
-_TASK_ELEMENTS = 4096
-
-
-def combine(kind: str, total: Expr, x: Expr) -> Expr:
-    """`total` stays where `x` is NaN, for max and min."""
-    if kind in ("max", "min"):
-        return tirx.Select(tirx.LT(total, x) if kind == "max" else tirx.LT(x, total), x, total)
-    return v.wrapping(tirx.Add if kind == "sum" else tirx.Mul, total, x)
-
-
-class _Totals:
-    def __init__(self, code: Code, kind: str, dtype: str, count: int, lanes: int) -> None:
-        self._kind = kind
-        self._registers = [
-            Register(code, v.const(neutral_value(kind, dtype), dtype, lanes)) for _ in range(count)
-        ]
-
-    def add(self, bundle: Bundle) -> None:
-        for register, x in zip(self._registers, bundle, strict=False):
-            register.set(combine(self._kind, register.get(), x))
-
-    def values(self) -> Bundle:
-        return [register.get() for register in self._registers]
-
-
-def _write(
-    writer: Writer, origin: tuple[Index, ...], count: int, totals: Bundle, axis: int = -1
-) -> None:
-    """Totals of bytes have more lanes than the epilogue's arithmetic."""
-    lanes = min(natural_lanes(writer.isa, writer.function.formula), v.lanes_of(totals[0]))
-    pieces = (writer.code.let(piece) for total in totals for piece in v.split(total, lanes))
-    writer.write(origin, spans_along(len(origin), count, lanes, axis), lanes, pieces)
+_RANK = 3
+_OUTER, _EXTENT, _INNER = range(_RANK)
+# A prologue of this many instructions keeps the CPU busy with one vector at a time.
+_LONG_PROLOGUE = 12
 
 
 def reduce(code: Code, isa: Isa, step: Step, reduction: Reduce) -> None:
-    kind, (outer, extent, inner) = (
-        reduction.kind,
-        (reduction.outer, reduction.extent, reduction.inner),
-    )
-    prologue = step.prologue or identity((outer, extent, inner), step.operands[0].dtype)
-    reader, writer = Reader(code, isa, prologue, step.operands), epilogue_writer(code, isa, step)
-    dtype, lanes = prologue.formula.dtype, natural_lanes(isa, prologue.formula)
-    while lanes > isa.lanes and lanes > (inner if inner > 1 else extent):
-        lanes //= 2
-    block = lanes * (_VECTORS if lanes > 1 and len(prologue.formula.instructions) < 12 else 1)
+    kernel = _Reduction(code, isa, step, reduction)
+    if reduction.inner > 1:
+        kernel.emit_by_inner()
+    else:
+        kernel.emit_by_rows()
 
-    def down_columns(origin: Callable[[Index], tuple[Index, ...]], count: int, axis: int) -> Bundle:
-        spans = spans_along(3, count, lanes, axis)
-        totals = _Totals(code, kind, dtype, len(spans), lanes)
-        with code.loop(extent) as position:
-            totals.add(reader.evaluate(origin(position), spans, lanes))
+
+def _choose_lanes(isa: Isa, reduction: Reduce, prologue: Formula) -> int:
+    """Narrow types get their longer vectors only where there is enough to fill them."""
+    neighbours = reduction.inner if reduction.inner > 1 else reduction.extent
+    lanes = natural_lanes(isa, prologue)
+    while lanes > isa.lanes and lanes > neighbours:
+        lanes //= 2
+    return lanes
+
+
+class _Reduction:
+    def __init__(self, code: Code, isa: Isa, step: Step, reduction: Reduce) -> None:
+        self.code = code
+        self.reduction = reduction
+        shape = (reduction.outer, reduction.extent, reduction.inner)
+        prologue = step.prologue or Map.copy(shape, step.operands[0].dtype)
+        self.reader = Reader(code, isa, prologue, step.operands)
+        self.writer = epilogue_writer(code, isa, step)
+        self.dtype = prologue.formula.dtype
+        self.lanes = _choose_lanes(isa, reduction, prologue.formula)
+        is_short = len(prologue.formula.instructions) < _LONG_PROLOGUE
+        # The elements that are read at once.
+        self.block = self.lanes * (SIDE_BY_SIDE if isa.has_vectors and is_short else 1)
+
+    def emit_by_inner(self) -> None:
+        code, outer, inner = self.code, self.reduction.outer, self.reduction.inner
+        with code.tasks([outer, ceil_div(inner, self.block)]) as (row, chunk):
+            start = chunk * self.block
+            for count in chunk_lengths(code, chunk, inner, self.block):
+                totals = self._total_per_lane(row, start, count, _INNER)
+                write_totals(self.writer, (row, start), count, totals, axis=1)
+
+    def emit_by_rows(self) -> None:
+        code, reduction = self.code, self.reduction
+        has_lane_each = reduction.extent < self.lanes or reduction.in_order
+        rows_at_once = self.lanes if has_lane_each else 1
+        bands = Bands.for_tasks(reduction.outer, rows_at_once, reduction.extent)
+        with code.tasks([bands.count]) as (band,):
+            for row, count in bands.chunks(code, band):
+                if rows_at_once == 1:
+                    totals = [self._total_of_row(row)]
+                else:
+                    totals = self._total_per_lane(row, 0, count, _OUTER)
+                write_totals(self.writer, (row, 0), count, totals, axis=0)
+
+    def _totals(self, count: int) -> Totals:
+        return Totals(self.code, self.reduction.kind, self.dtype, count, self.lanes)
+
+    def _combine(self, a: Vector, b: Vector) -> Vector:
+        return self.code.let(combine(self.reduction.kind, a, b))
+
+    def _total_per_lane(self, outer: Index, inner: Index, count: int, axis: int) -> Bundle:
+        """The totals of `count` neighbours along an axis."""
+        spans = spans_along(_RANK, count, self.lanes, axis)
+        totals = self._totals(len(spans))
+        with self.code.loop(self.reduction.extent) as position:
+            totals.add(self.reader.evaluate((outer, position, inner), spans, self.lanes))
         return totals.values()
 
-    def along_row(row: Index) -> Expr:
-        totals = _Totals(code, kind, dtype, min(block, extent) // lanes, lanes)
-        for start, count in code.chunks(extent, block):
-            bundle = reader.evaluate((row, start, 0), spans_along(3, count, lanes, 1), lanes)
-            if rest := count % lanes:
-                neutral = v.const(neutral_value(kind, dtype), dtype, lanes)
-                bundle[-1] = code.let(
-                    v.shuffle(
-                        [bundle[-1], neutral], (i if i < rest else lanes + i for i in range(lanes))
-                    )
-                )
-            totals.add(bundle[:-1])
-            totals.add(bundle[-1:])
-        total = functools.reduce(lambda a, b: code.let(combine(kind, a, b)), totals.values())
+    def _total_of_row(self, row: Index) -> Expr:
+        code, lanes, extent = self.code, self.lanes, self.reduction.extent
+        totals = self._totals(min(self.block, extent) // lanes)
+        for start, count in chunks(code, extent, self.block):
+            spans = spans_along(_RANK, count, lanes, _EXTENT)
+            *leading, last = self.reader.evaluate((row, start, 0), spans, lanes)
+            if count % lanes:
+                last = code.let(_first_lanes(last, count % lanes, totals.neutral))
+            totals.add(leading)
+            # By itself, since a short row has no total for its partial vector.
+            totals.add([last])
+        total = functools.reduce(self._combine, totals.values())
         while v.lanes_of(total) > 1:
-            total = code.let(combine(kind, *map(code.let, v.split(total, v.lanes_of(total) // 2))))
+            halves = code.let_all(v.split(total, v.lanes_of(total) // 2))
+            total = self._combine(*halves)
         return total
 
-    if inner > 1:
-        with code.tasks([outer, -(-inner // block)]) as (_, row, chunk):
-            for count in code.lengths(chunk, inner, block):
-                totals = down_columns(lambda position: (row, position, chunk * block), count, 2)
-                _write(writer, (row, chunk * block), count, totals)
-        return
-    rows = 1 if extent >= lanes and not reduction.in_order else lanes
-    band = rows * max(_TASK_ELEMENTS // (extent * rows), 1)
-    with code.tasks([-(-outer // band)]) as (_, chunk):
-        for row, count in code.blocks(chunk, outer, band, rows):
-            totals = (
-                [along_row(row)]
-                if rows == 1
-                else down_columns(lambda position: (row, position, 0), count, 0)
-            )
-            _write(writer, (row, 0), count, totals, 0)
 
-
-def pool(code: Code, isa: Isa, step: Step, window: Pool) -> None:
-    source, writer = code.argument(step.operands[0]), epilogue_writer(code, isa, step)
-    dtype = "int32" if window.kind == "sum" and source.dtype != "float32" else source.dtype
-    lanes = isa.lanes * 4 // dtypes.item_size(dtype) if isa.lanes > 1 else 1
-    while lanes > isa.lanes and window.channels % lanes:
-        lanes //= 2
-    with (
-        code.tasks([window.batch, window.y.output]) as (_, image, y),
-        code.loop(window.x.output) as x,
-    ):
-        for channel, count in code.chunks(window.channels, lanes * _VECTORS):
-            offsets = range(0, count, lanes)
-            totals = _Totals(code, window.kind, dtype, len(offsets), lanes)
-            for _, row in taps_inside(code, window.y, y):
-                for _, column in taps_inside(code, window.x, x):
-                    start = code.let(
-                        ((image * window.y.size + row) * window.x.size + column) * window.channels
-                        + channel
-                    )
-                    totals.add(
-                        [
-                            v.cast(
-                                code.load(source, start + at, min(lanes, count - at), lanes), dtype
-                            )
-                            for at in offsets
-                        ]
-                    )
-            _write(writer, (image, y, x, channel), count, totals.values())
+def _first_lanes(vector: Vector, count: int, others: Vector) -> Vector:
+    """`count` lanes of `vector`, and the rest from `others`."""
+    lanes = v.lanes_of(vector)
+    return v.shuffle([vector, others], [*range(count), *range(lanes + count, 2 * lanes)])

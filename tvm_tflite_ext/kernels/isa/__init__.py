@@ -2,40 +2,59 @@
 
 from collections.abc import Set
 from dataclasses import replace
+from typing import NamedTuple
 
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.neon import Neon
 from tvm_tflite_ext.kernels.isa.x86 import X86
 
+
+class Row(NamedTuple):
+    architecture: str
+    # By LLVM's names.
+    features: Set[str]
+    isa: Isa
+
+
 PORTABLE = Isa()
 SCALAR = Isa("scalar", lanes=1, registers=10)
 
-_AVX2 = {"avx2", "fma", "f16c"}
-_AVX512 = {*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"}
-_FUSED = {"converts_halves": True, "has_fma": True}
-_VNNI = X86("AVX-512 VNNI", 16, 32, has_vnni=True, **_FUSED)
-# The first row whose architecture and features a target has.
-TABLE: tuple[tuple[str, Set[str], Isa], ...] = (
-    (
-        "x86_64",
-        {*_AVX512, "avx512vnni", "avx512vbmi", "sse4a"},
-        replace(_VNNI, has_vbmi=True, splits_vectors=True),
-    ),
-    ("x86_64", {*_AVX512, "avx512vnni", "avx512vbmi"}, replace(_VNNI, has_vbmi=True)),
-    ("x86_64", {*_AVX512, "avx512vnni"}, _VNNI),
-    ("x86_64", _AVX512, X86("AVX-512", 16, 32, **_FUSED)),
-    ("x86_64", {*_AVX2, "avxvnni"}, X86("AVX-VNNI", 8, 16, has_vnni=True, **_FUSED)),
-    ("x86_64", _AVX2, X86("AVX2", 8, 16, **_FUSED)),
-    ("x86_64", {"sse2"}, X86("SSE2", 4, 16)),
-    ("aarch64", {"neon", "dotprod", "i8mm"}, Neon("NEON i8mm", 4, 32, has_dot=True, has_i8mm=True)),
-    ("aarch64", {"neon", "dotprod"}, Neon("NEON dot product", 4, 32, has_dot=True)),
-    ("aarch64", {"neon"}, Neon("NEON", 4, 32)),
-    ("arm", {"neon"}, Neon("ARMv7 NEON", 4, 16, is_64_bit=False)),
-    ("arm", set(), SCALAR),
+_SSE2 = X86("SSE2", lanes=4, registers=16)
+_AVX2 = X86("AVX2", lanes=8, registers=16, converts_halves=True, has_fma=True)
+_AVX_VNNI = replace(_AVX2, name="AVX-VNNI", has_vnni=True)
+_AVX512 = replace(_AVX2, name="AVX-512", lanes=16, registers=32)
+_AVX512_VNNI = replace(_AVX512, name="AVX-512 VNNI", has_vnni=True)
+_AVX512_VBMI = replace(_AVX512_VNNI, has_vbmi=True)
+_ZEN4 = replace(_AVX512_VBMI, splits_vectors=True)
+
+_ARMV7 = Neon("ARMv7 NEON", lanes=4, registers=16, is_64_bit=False)
+_NEON = Neon("NEON", lanes=4, registers=32)
+_NEON_DOT = replace(_NEON, name="NEON dot product", has_dot=True)
+_NEON_I8MM = replace(_NEON_DOT, name="NEON i8mm", has_i8mm=True)
+
+_AVX2_FEATURES = {"avx2", "fma", "f16c"}
+_AVX512_FEATURES = _AVX2_FEATURES | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+
+# A target gets the first row whose architecture and features it has.
+TABLE = (
+    # Only AMD's CPUs have SSE4a.
+    Row("x86_64", _AVX512_FEATURES | {"avx512vnni", "avx512vbmi", "sse4a"}, _ZEN4),
+    Row("x86_64", _AVX512_FEATURES | {"avx512vnni", "avx512vbmi"}, _AVX512_VBMI),
+    Row("x86_64", _AVX512_FEATURES | {"avx512vnni"}, _AVX512_VNNI),
+    Row("x86_64", _AVX512_FEATURES, _AVX512),
+    Row("x86_64", _AVX2_FEATURES | {"avxvnni"}, _AVX_VNNI),
+    Row("x86_64", _AVX2_FEATURES, _AVX2),
+    Row("x86_64", {"sse2"}, _SSE2),
+    Row("aarch64", {"neon", "dotprod", "i8mm"}, _NEON_I8MM),
+    Row("aarch64", {"neon", "dotprod"}, _NEON_DOT),
+    Row("aarch64", {"neon"}, _NEON),
+    Row("arm", {"neon"}, _ARMV7),
+    Row("arm", set(), SCALAR),
 )
 
 
 def pick(architecture: str, features: Set[str]) -> Isa:
-    return next(
-        (isa for name, needs, isa in TABLE if name == architecture and needs <= features), PORTABLE
-    )
+    for row in TABLE:
+        if row.architecture == architecture and row.features <= features:
+            return row.isa
+    return PORTABLE

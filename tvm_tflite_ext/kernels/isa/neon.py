@@ -1,27 +1,22 @@
 """Arm NEON: ARMv7, ARMv8.0, the dot-product extension and i8mm."""
 
-from collections.abc import Sequence
+import functools
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from tvm import tirx
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
-from tvm_tflite_ext.kernels.isa.base import (
-    Dot,
-    Isa,
-    Rescaling,
-    by_register,
-    each,
-    is_byte_table,
-    narrows_to_bytes,
-    within,
-)
+from tvm_tflite_ext.kernels.isa.base import Isa, Rescaling
+from tvm_tflite_ext.kernels.isa.bundles import by_register, each, is_byte_table, narrows_to_bytes
+from tvm_tflite_ext.kernels.isa.dot import Dot
+from tvm_tflite_ext.kernels.isa.neon_dots import MatrixDot, SignedDot, WideningDot
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.vectors import Bundle, Expr
+from tvm_tflite_ext.kernels.language.layout import Layout
+from tvm_tflite_ext.kernels.language.types import Bundle, Vector
+from tvm_tflite_ext.kernels.language.view import View
 
 _ARMV7_NAMES = {
     "sqrdmulh": "vqrdmulh",
@@ -29,85 +24,12 @@ _ARMV7_NAMES = {
     "sqxtn": "vqmovns",
     "sqxtun": "vqmovnsu",
 }
-
-
-@dataclass(frozen=True)
-class _WideningDot(Dot):
-    """Bytes multiply to 16 bits, and neighbouring products are added into the sums in pairs."""
-
-    is_64_bit: bool = True
-    # Two products fit in 16 bits together unless both are -128 * -128.
-    products_fit: bool = True
-    weight_parts: ClassVar[int] = 2
-
-    def arrange(self, weights: Array) -> Array:
-        return weights.reshape(*weights.shape[:-1], 2, 2).swapaxes(-2, -3).reshape(weights.shape)
-
-    def step(
-        self, code: Code, sums: list[Bundle], inputs: Bundle, unit: int, weights: Bundle
-    ) -> list[Bundle]:
-        halves = [[code.let(v.cast(half, "int16")) for half in v.split(w, 8)] for w in weights]
-        rows = []
-        for row, loaded in zip(sums, inputs, strict=True):
-            pairs = [v.part(v.bits(loaded, "int16"), 2 * unit + which, 1) for which in (0, 1)]
-            spread = [code.let(v.cast(v.bits(v.splat(pair, 4), "int8"), "int16")) for pair in pairs]
-            rows.append(
-                [
-                    code.let(self._add(total, spread, w))
-                    for total, w in zip(row, halves, strict=True)
-                ]
-            )
-        return rows
-
-    def _add(self, total: Expr, inputs: Bundle, weights: Bundle) -> Expr:
-        products = list(map(tirx.Mul, inputs, weights))
-        for product in [tirx.Add(*products)] if self.products_fit else products:
-            if self.is_64_bit:
-                total = tirx.Add(
-                    total, v.intrinsic("llvm.aarch64.neon.saddlp", "int32", 4, product)
-                )
-            else:
-                total = v.lanewise("llvm.arm.neon.vpadals", total, product)
-        return total
-
-
-class _SignedDot(Dot):
-    def add(self, total: Expr, inputs: Expr, weights: Expr) -> Expr:
-        # Only the last operand can be taken from a lane.
-        return v.lanewise("llvm.aarch64.neon.sdot", total, weights, inputs)
-
-
-class _MatrixDot(Dot):
-    """smmla multiplies two rows by two channels, so a pair of rows shares a pair of sums."""
-
-    row_multiple: ClassVar[int] = 2
-
-    def step(
-        self, code: Code, sums: list[Bundle], inputs: Bundle, unit: int, weights: Bundle
-    ) -> list[Bundle]:
-        rows = []
-        for first in range(0, len(sums), 2):
-            both = code.let(
-                v.join([v.part(loaded, 8 * unit, 8) for loaded in inputs[first : first + 2]])
-            )
-            for half in (0, 1):
-                pairs = zip(sums[first + half], weights, strict=True)
-                rows.append(
-                    [
-                        code.let(
-                            v.lanewise("llvm.aarch64.neon.smmla", s, both, v.part(w, 16 * half, 16))
-                        )
-                        for s, w in pairs
-                    ]
-                )
-        return rows
-
-    def exchange(self, code: Code, sums: list[Bundle]) -> list[Bundle]:
-        return [
-            each(code, lambda a, b: v.shuffle([a, b], picks), sums[first : first + 2])
-            for first in range(0, len(sums), 2)
-            for picks in ((0, 1, 4, 5), (2, 3, 6, 7))
-        ]
+# The types of a dot product's inputs, weights and sums.
+_FLOATS = ("float32", "float32", "float32")
+_SHORTS = ("int16", "int16", "int32")
+_BYTES = ("int8", "int8", "int32")
+# A table of 256 bytes, as `tbl` takes it.
+_TABLE = Layout(quarter=4, register=4, entry=16)
 
 
 @dataclass(frozen=True)
@@ -117,129 +39,132 @@ class Neon(Isa):
     has_i8mm: bool = False
 
     @property
-    def _bytes_per_load(self) -> int:
-        return 16 if self.is_64_bit else 8
+    def _words_per_load(self) -> int:
+        """ARMv7 takes an operand from the lanes of half a register only."""
+        return 4 if self.is_64_bit else 2
 
     def float_dot(self) -> Dot:
-        return Dot(
-            4,
-            "float32",
-            "float32",
-            "float32",
-            1,
-            self._bytes_per_load // 4,
-            side_by_side=1 + self.is_64_bit,
-        )
+        side_by_side = 2 if self.is_64_bit else 1
+        units = self._words_per_load
+        return Dot(self.lanes, *_FLOATS, units_per_load=units, side_by_side=side_by_side)
 
     def short_dot(self) -> Dot:
-        return Dot(4, "int16", "int16", "int32", 1, 4, cost=1, side_by_side=2)
+        return Dot(self.lanes, *_SHORTS, units_per_load=4, cost=1, side_by_side=2)
 
     def byte_dot(self, weights: Array) -> Dot | None:
         if self.has_i8mm and weights.shape[-1] >= 16:
-            return _MatrixDot(4, "int8", "int8", "int32", 8, 2, temporaries=4)
+            return MatrixDot(self.lanes, *_BYTES, depth=8, units_per_load=2, temporaries=4)
         if self.has_dot:
             return self.depthwise_dot()
-        lowest = weights == -128
-        fit = not (lowest[..., 2:] & lowest[..., :-2]).any()
-        units, temporaries = self._bytes_per_load // 4, 4 if self.is_64_bit else 2
-        return _WideningDot(
-            4,
-            "int8",
-            "int8",
-            "int32",
-            4,
-            units,
-            temporaries,
-            2,
+        # The products that are added in 16 bits lie two weights apart.
+        is_lowest = weights == -128
+        can_overflow = (is_lowest[..., 2:] & is_lowest[..., :-2]).any()
+        return WideningDot(
+            self.lanes,
+            *_BYTES,
+            depth=4,
+            units_per_load=self._words_per_load,
+            temporaries=4 if self.is_64_bit else 2,
+            cost=2,
             is_64_bit=self.is_64_bit,
-            products_fit=fit,
+            products_fit=not can_overflow,
         )
 
     def depthwise_dot(self) -> Dot | None:
-        return (
-            _SignedDot(4, "int8", "int8", "int32", 4, 4, side_by_side=2) if self.has_dot else None
-        )
-
-    def _instruction(self, name: str, dtype: str, *args: Expr) -> Expr:
-        full_name = (
-            f"llvm.aarch64.neon.{name}" if self.is_64_bit else f"llvm.arm.neon.{_ARMV7_NAMES[name]}"
-        )
-        return v.intrinsic(full_name, dtype, v.lanes_of(args[0]), *args)
+        if not self.has_dot:
+            return None
+        return SignedDot(self.lanes, *_BYTES, depth=4, units_per_load=4, side_by_side=2)
 
     def rescaling(self, multipliers: Array, shifts: Array, rectified: bool) -> Rescaling | None:
-        grows = shifts.max() > 0
+        """A left shift where one is needed, a rounding high multiply and a rounding right shift."""
+        some_grow = shifts.max() > 0
+        all_shrink = shifts.max() < 0
 
-        def apply(code: Code, x: Expr, found: Sequence[Expr]) -> Expr:
-            x = code.let(
-                self._instruction(
-                    "sqrdmulh", "int32", tirx.LShift(x, found[2]) if grows else x, found[0]
-                )
-            )
+        def apply(code: Code, sums: Vector, rows: Bundle) -> Vector:
+            multiplier, right_shift = rows[:2]
+            if some_grow:
+                sums = tirx.LShift(sums, rows[2])
+            product = code.let(self._multiply_high(sums, multiplier))
             if not rectified:
-                # The shift rounds halves up, so negative numbers first lose one. The product is above the lowest int32.
-                sign = x if shifts.max() < 0 else tirx.BitwiseAnd(x, found[1])
-                x = tirx.Add(x, tirx.RShift(sign, v.like(x, 31)))
-            return self._instruction("srshl", "int32", x, found[1])
+                # The shift rounds halves up, so negative numbers first lose one in the lanes that
+                # shift. That cannot wrap, since the product is above the lowest int32.
+                sign = product if all_shrink else tirx.BitwiseAnd(product, right_shift)
+                product = tirx.Add(product, tirx.RShift(sign, v.like(product, 31)))
+            return self._instruction("srshl", "int32", product, right_shift)
 
-        return [
-            multipliers,
-            np.minimum(shifts, 0),
-            *([np.maximum(shifts, 0)] if grows else []),
-        ], apply
+        rows = [multipliers, np.minimum(shifts, 0)]
+        if some_grow:
+            rows.append(np.maximum(shifts, 0))
+        return Rescaling(rows, apply)
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
-        op, first = instruction.op, args[0][0]
-        if narrows_to_bytes(instruction, args, 4):
-            count = 4 if len(args[0]) > 2 else 2
-            return by_register(
-                code,
-                args[0],
-                count,
-                lambda group: self._saturate(group, instruction.dtype, *instruction.params),
-            )
-        if is_byte_table(instruction, args) and self.is_64_bit:
-            table = np.array(instruction.params, instruction.dtype)
-            return by_register(
-                code,
-                args[0],
-                16 // v.lanes_of(first),
-                lambda group: _look_up(code, v.join(group), table),
-            )
-        if op == "multiply_high" and v.lanes_of(first) == 4:
-            return each(code, lambda a, b: self._instruction("sqrdmulh", "int32", a, b), args)
+        op, bundle = instruction.op, args[0]
+        lanes = v.lanes_of(bundle[0])
+
+        def saturate(group: Bundle) -> Vector:
+            return self._saturate(group, instruction.dtype, *instruction.params)
+
+        def look_up(group: Bundle) -> Vector:
+            return _look_up(code, v.join(group), np.array(instruction.params, instruction.dtype))
+
+        if narrows_to_bytes(instruction, bundle[0], self.lanes):
+            return by_register(code, bundle, 4 if len(bundle) > 2 else 2, saturate)
+        if is_byte_table(instruction, bundle[0]) and self.is_64_bit:
+            return by_register(code, bundle, self.lanes_for(1) // lanes, look_up)
+        if op == "multiply_high" and lanes == self.lanes:
+            return each(code, self._multiply_high, args)
         if op == "clamp" and instruction.dtype == "float32":
-            return each(code, lambda x: _clamp(x, *instruction.params), args)
+            return each(code, functools.partial(_clamp, *instruction.params), args)
         if op == "round_to_int" and self.is_64_bit:
-            return each(code, lambda x: v.cast(v.lanewise("llvm.round", x), "int32"), args)
+            return each(code, _round_to_int, args)
         return super().lower(code, instruction, args)
 
-    def _saturate(self, group: Bundle, dtype: str, zero: int, low: int, high: int) -> Expr:
+    def _instruction(self, name: str, dtype: str, *args: Vector) -> Vector:
+        """By its name in ARMv8."""
+        intrinsic = f"aarch64.neon.{name}" if self.is_64_bit else f"arm.neon.{_ARMV7_NAMES[name]}"
+        return v.intrinsic(f"llvm.{intrinsic}", dtype, v.lanes_of(args[0]), *args)
+
+    def _multiply_high(self, a: Vector, b: Vector) -> Vector:
+        return self._instruction("sqrdmulh", "int32", a, b)
+
+    def _saturate(self, group: Bundle, dtype: str, zero: int, low: int, high: int) -> Vector:
+        """Two or four vectors of int32 as one of bytes."""
+        narrow = "sqxtn" if dtype == "int8" else "sqxtun"
         halves = []
         for first in range(0, len(group), 2):
-            shorts = v.join(
-                [self._instruction("sqxtn", "int16", x) for x in group[first : first + 2]]
-            )
-            shorts = v.lanewise("llvm.sadd.sat", shorts, v.like(shorts, zero)) if zero else shorts
-            halves.append(
-                self._instruction("sqxtn" if dtype == "int8" else "sqxtun", dtype, shorts)
-            )
-        return within(v.join(halves), low, high)
+            pair = group[first : first + 2]
+            shorts = v.join([self._instruction("sqxtn", "int16", words) for words in pair])
+            if zero:
+                shorts = v.lanewise("llvm.sadd.sat", shorts, v.like(shorts, zero))
+            halves.append(self._instruction(narrow, dtype, shorts))
+        return v.within(v.join(halves), low, high)
 
 
-def _clamp(x: Expr, low: float | None, high: float | None) -> Expr:
-    x = x if low is None else v.lanewise("llvm.maximum", x, v.like(x, low))
-    return x if high is None else v.lanewise("llvm.minimum", x, v.like(x, high))
+def _clamp(low: float | None, high: float | None, x: Vector) -> Vector:
+    """These two pass NaN on, as the formula's clamp does."""
+    if low is not None:
+        x = v.lanewise("llvm.maximum", x, v.like(x, low))
+    if high is not None:
+        x = v.lanewise("llvm.minimum", x, v.like(x, high))
+    return x
 
 
-def _look_up(code: Code, indices: Expr, table: Array) -> Expr:
-    """Four lookups in 64 bytes each, of which all but the first keep the lanes whose index is outside."""
-    memory, indices, result = code.constant(table), code.let(v.bits(indices, "uint8")), None
-    for start in range(0, 256, 64):
-        quarter = [memory.load(start + offset, 16) for offset in range(0, 64, 16)]
-        index = tirx.BitwiseXor(indices, v.like(indices, start))
-        kept: Bundle = [] if result is None else [result]
-        name = "tbx4" if kept else "tbl4"
-        result = code.let(
-            v.intrinsic(f"llvm.aarch64.neon.{name}", table.dtype.name, 16, *kept, *quarter, index)
-        )
+def _round_to_int(x: Vector) -> Vector:
+    return v.cast(v.lanewise("llvm.round", x), "int32")
+
+
+def _look_up(code: Code, indices: Vector, table: Array) -> Vector:
+    """One lookup for each quarter of the table. `tbx` keeps the lanes whose index is outside."""
+    entries = View(code, code.constant(table), _TABLE)
+    indices = code.let(v.bits(indices, "uint8"))
+
+    def look_up(name: str, quarter: int, *kept: Vector) -> Vector:
+        registers = [entries.load(16, quarter=quarter, register=which) for which in range(4)]
+        inside = tirx.BitwiseXor(indices, v.like(indices, quarter * _TABLE.strides["quarter"]))
+        intrinsic = f"llvm.aarch64.neon.{name}"
+        return code.let(v.intrinsic(intrinsic, table.dtype.name, 16, *kept, *registers, inside))
+
+    result = look_up("tbl4", 0)
+    for quarter in (1, 2, 3):
+        result = look_up("tbx4", quarter, result)
     return result

@@ -1,52 +1,49 @@
 """x86-64: SSE2, AVX2 and AVX-512, with or without VNNI."""
 
-import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from tvm import tirx
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
-from tvm_tflite_ext.kernels.isa.base import (
-    Dot,
-    Isa,
-    Rescaling,
-    by_register,
-    is_byte_table,
-    narrows_to_bytes,
-    within,
-)
+from tvm_tflite_ext.kernels.isa.base import Isa, Rescaling
+from tvm_tflite_ext.kernels.isa.bundles import by_register, is_byte_table, narrows_to_bytes
+from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.vectors import Bundle, Expr
+from tvm_tflite_ext.kernels.language.layout import Layout
+from tvm_tflite_ext.kernels.language.types import Bundle, Vector
+from tvm_tflite_ext.kernels.language.view import View
 
-# The intrinsics for vectors of 4, 8 and 16 lanes.
-_NAMES = {
-    "pmaddwd": ("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"),
-    "packssdw": ("sse2.packssdw.128", "avx2.packssdw", "avx512.packssdw.512"),
-    "packsswb": ("sse2.packsswb.128", "avx2.packsswb", "avx512.packsswb.512"),
-    "packuswb": ("sse2.packuswb.128", "avx2.packuswb", "avx512.packuswb.512"),
-    "pshufb": ("ssse3.pshuf.b.128", "avx2.pshuf.b", "avx512.pshuf.b.512"),
-    "vpdpbusd": ("avx512.vpdpbusd.128", "avx512.vpdpbusd.256", "avx512.vpdpbusd.512"),
+# LLVM's names, by the 32-bit lanes of a vector. All but the last work within 128-bit parts.
+_INTRINSICS = {
+    "pmaddwd": {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"},
+    "packssdw": {4: "sse2.packssdw.128", 8: "avx2.packssdw", 16: "avx512.packssdw.512"},
+    "packsswb": {4: "sse2.packsswb.128", 8: "avx2.packsswb", 16: "avx512.packsswb.512"},
+    "packuswb": {4: "sse2.packuswb.128", 8: "avx2.packuswb", 16: "avx512.packuswb.512"},
+    "pshufb": {4: "ssse3.pshuf.b.128", 8: "avx2.pshuf.b", 16: "avx512.pshuf.b.512"},
+    "vpdpbusd": {4: "avx512.vpdpbusd.128", 8: "avx512.vpdpbusd.256", 16: "avx512.vpdpbusd.512"},
+    "vpermi2b": {16: "avx512.vpermi2var.qi.512"},
 }
+# A table of 256 bytes, as `pshufb` and as `vpermi2b` take it.
+_SHUFFLED_TABLE = Layout(half=2, row=8, entry=16)
+_PERMUTED_TABLE = Layout(half=2, register=2, entry=64)
 
 
-def instruction(name: str, dtype: str, *args: Expr) -> Expr:
-    """One of `_NAMES`, as wide as its arguments. All of them work within 128-bit parts."""
-    lanes = v.lanes_of(v.bits(args[0], "int32"))
-    full_name = f"llvm.x86.{_NAMES[name][(4, 8, 16).index(lanes)]}"
-    return v.intrinsic(full_name, dtype, v.lanes_of(v.bits(args[0], dtype)), *args)
+def instruction(name: str, dtype: str, *args: Vector) -> Vector:
+    """One of `_INTRINSICS`, as wide as its arguments."""
+    intrinsic = _INTRINSICS[name][v.lanes_as(args[0], "int32")]
+    return v.intrinsic(f"llvm.x86.{intrinsic}", dtype, v.lanes_as(args[0], dtype), *args)
 
 
 class _ShortDot(Dot):
-    def add(self, total: Expr, inputs: Expr, weights: Expr) -> Expr:
+    def add(self, total: Vector, inputs: Vector, weights: Vector) -> Vector:
         return tirx.Add(total, instruction("pmaddwd", "int32", inputs, weights))
 
 
 class _VnniDot(Dot):
-    def add(self, total: Expr, inputs: Expr, weights: Expr) -> Expr:
+    def add(self, total: Vector, inputs: Vector, weights: Vector) -> Vector:
         return instruction("vpdpbusd", "int32", total, inputs, weights)
 
 
@@ -59,13 +56,15 @@ class X86(Isa):
     splits_vectors: bool = False
 
     def fitting(self, channels: int) -> Isa:
-        half_empty = 0 < channels % 16 <= 8 and channels <= (40 if self.splits_vectors else 8)
-        return dataclasses.replace(self, lanes=8) if self.lanes == 16 and half_empty else self
+        ends_half_empty = 0 < channels % 16 <= 8
+        few_channels = 40 if self.splits_vectors else 8
+        if self.lanes == 16 and ends_half_empty and channels <= few_channels:
+            return replace(self, lanes=8)
+        return self
 
     def float_dot(self) -> Dot:
-        return Dot(
-            self.lanes, "float32", "float32", "float32", temporaries=0 if self.has_fma else 1
-        )
+        temporaries = 0 if self.has_fma else 1
+        return Dot(self.lanes, "float32", "float32", "float32", temporaries=temporaries)
 
     def short_dot(self) -> Dot:
         return _ShortDot(self.lanes, "int16", "int16", "int32", depth=2, temporaries=1, latency=1)
@@ -77,96 +76,112 @@ class X86(Isa):
         return _VnniDot(self.lanes, "uint8", "int8", "int32", depth=4) if self.has_vnni else None
 
     def rescaling(self, multipliers: Array, shifts: Array, rectified: bool) -> Rescaling | None:
-        """Even and odd lanes multiply to 64 bits apart. Both roundings become one addend, which depends on the sign."""
+        """Even and odd lanes multiply to 64 bits apart.
+
+        Both roundings become one addend, which depends on the product's sign. The result is the
+        high half of the sum, shifted.
+        """
         if shifts.max() >= 0:
             return None
-        upward = (1 << 30) + (np.int64(1 << 30) << -shifts.astype(np.int64))
-        wide = [multipliers.astype(np.int64), upward, *([] if rectified else [upward - (1 << 31)])]
-        rows = [np.ascontiguousarray(row[odd::2]).view(np.int32) for row in wide for odd in (0, 1)]
-
-        def apply(code: Code, x: Expr, found: Sequence[Expr]) -> Expr:
-            halves = []
-            for odd in (0, 1):
-                factor, up, *down = (v.bits(vector, "int64") for vector in found[odd:-1:2])
-                lanes = v.shuffle([x], (lane | 1 for lane in range(self.lanes))) if odd else x
-                product = code.let(tirx.Mul(_low_half(v.bits(lanes, "int64")), _low_half(factor)))
-                addend = (
-                    tirx.Select(tirx.LT(product, v.like(product, 0)), down[0], up) if down else up
-                )
-                halves.append(v.bits(tirx.Add(product, addend), "int32"))
-            high = v.shuffle(
-                halves, ((lane | 1) + lane % 2 * self.lanes for lane in range(self.lanes))
-            )
-            return tirx.RShift(high, found[-1])
-
-        return [*rows, (-shifts - 1).astype(np.int32)], apply
+        half = np.int64(1 << 30)
+        upward = half + (half << -shifts.astype(np.int64))
+        wide_rows = [multipliers.astype(np.int64), upward]
+        if not rectified:
+            wide_rows.append(upward - 2 * half)
+        # Each becomes two rows of int32: that of its even channels, and that of its odd ones.
+        rows = [row[parity::2].copy().view(np.int32) for row in wide_rows for parity in (0, 1)]
+        rows.append((-shifts - 1).astype(np.int32))
+        return Rescaling(rows, _rescale)
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
-        if narrows_to_bytes(instruction, args, self.lanes):
-            return by_register(
-                code,
-                args[0],
-                4,
-                lambda group: self._saturate(group, instruction.dtype, *instruction.params),
-            )
-        if is_byte_table(instruction, args) and self.lanes >= 8:
-            count = 4 * self.lanes // v.lanes_of(args[0][0])
-            table = np.array(instruction.params, instruction.dtype)
-            look_up = _permute if self.has_vbmi else _look_up
-            return by_register(
-                code, args[0], count, lambda group: look_up(code, v.join(group), table)
-            )
+        first = args[0][0]
+
+        def saturate(group: Bundle) -> Vector:
+            return _saturate(group, instruction.dtype, *instruction.params)
+
+        def look_up(group: Bundle) -> Vector:
+            table = np.array(instruction.params, instruction.dtype).view(np.int8)
+            method = _look_up_by_permuting if self.has_vbmi else _look_up_by_shuffling
+            return v.bits(method(code, v.join(group), table), instruction.dtype)
+
+        if narrows_to_bytes(instruction, first, self.lanes):
+            return by_register(code, args[0], 4, saturate)
+        # SSE2 cannot shuffle bytes.
+        if is_byte_table(instruction, first) and self.lanes >= 8:
+            return by_register(code, args[0], self.lanes_for(1) // v.lanes_of(first), look_up)
         return super().lower(code, instruction, args)
 
-    def _saturate(self, group: Bundle, dtype: str, zero: int, low: int, high: int) -> Expr:
-        shorts = [instruction("packssdw", "int16", *group[first : first + 2]) for first in (0, 2)]
-        shorts = [v.lanewise("llvm.sadd.sat", x, v.like(x, zero)) if zero else x for x in shorts]
-        packed = v.bits(
-            instruction("packsswb" if dtype == "int8" else "packuswb", dtype, *shorts), "int32"
-        )
-        parts = self.lanes // 4
-        ordered = v.shuffle(
-            [packed], (lane % parts * 4 + lane // parts for lane in range(self.lanes))
-        )
-        return within(v.bits(ordered, dtype), low, high)
+
+def _rescale(code: Code, sums: Vector, rows: Bundle) -> Vector:
+    *wide_rows, shifts = rows
+    lanes = v.lanes_of(sums)
+    odd_lanes = [lane | 1 for lane in range(lanes)]
+    even = _rounded_product(code, sums, wide_rows[0::2])
+    odd = _rounded_product(code, v.shuffle([sums], odd_lanes), wide_rows[1::2])
+    high_halves = [odd_lanes[lane] + lane % 2 * lanes for lane in range(lanes)]
+    return tirx.RShift(v.shuffle([even, odd], high_halves), shifts)
 
 
-def _low_half(x: Expr) -> Expr:
-    return tirx.RShift(tirx.LShift(x, v.like(x, 32)), v.like(x, 32))
+def _rounded_product(code: Code, sums: Vector, wide_rows: Bundle) -> Vector:
+    """The even lanes times their multipliers, plus their addends, as pairs of int32."""
+    multipliers, upward, *downward = (v.bits(row, "int64") for row in wide_rows)
+    product = code.let(tirx.Mul(_low_half(v.bits(sums, "int64")), _low_half(multipliers)))
+    addend = upward
+    if downward:
+        addend = tirx.Select(tirx.LT(product, v.like(product, 0)), downward[0], upward)
+    return v.bits(tirx.Add(product, addend), "int32")
 
 
-def _permute(code: Code, indices: Expr, table: Array) -> Expr:
+def _low_half(wide: Vector) -> Vector:
+    """Extended by its sign. LLVM turns a product of two of these into `pmuldq`."""
+    return tirx.RShift(tirx.LShift(wide, v.like(wide, 32)), v.like(wide, 32))
+
+
+def _saturate(group: Bundle, dtype: str, zero: int, low: int, high: int) -> Vector:
+    """Four vectors of int32 as one of bytes."""
+    shorts = [instruction("packssdw", "int16", *pair) for pair in (group[:2], group[2:])]
+    if zero:
+        shorts = [v.lanewise("llvm.sadd.sat", half, v.like(half, zero)) for half in shorts]
+    packed = instruction("packsswb" if dtype == "int8" else "packuswb", dtype, *shorts)
+    # Each 128-bit part now holds a word of four bytes from every one of the vectors.
+    parts = v.lanes_of(group[0]) // 4
+    picks = [4 * part + vector for vector in range(4) for part in range(parts)]
+    ordered = v.shuffle([v.bits(packed, "int32")], picks)
+    return v.within(v.bits(ordered, dtype), low, high)
+
+
+def _look_up_by_permuting(code: Code, indices: Vector, table: Array) -> Vector:
     """One instruction covers half of the table, and an index's top bit chooses the half."""
-    memory, count = code.constant(table.view(np.int8)), v.lanes_of(indices)
-    indices = code.let(v.repeat_to(code.let(v.bits(indices, "int8")), 64))
-    low, high = (
-        v.lanewise(
-            "llvm.x86.avx512.vpermi2var.qi.512",
-            memory.load(start, 64),
-            indices,
-            memory.load(start + 64, 64),
-        )
-        for start in (0, 128)
-    )
-    chosen = tirx.Select(tirx.LT(indices, v.like(indices, 0)), high, low)
-    return v.bits(v.part(chosen, 0, count), table.dtype.name)
+    entries = View(code, code.constant(table), _PERMUTED_TABLE)
+    count = v.lanes_of(indices)
+    indices = code.let(v.bits(indices, "int8"))
+    indices = code.let(v.repeat_to(indices, 64))
+
+    def look_up(half: int) -> Vector:
+        first, second = (entries.load(64, half=half, register=which) for which in (0, 1))
+        return instruction("vpermi2b", "int8", first, indices, second)
+
+    is_upper = tirx.LT(indices, v.like(indices, 0))
+    return v.part(tirx.Select(is_upper, look_up(half=1), look_up(half=0)), 0, count)
 
 
-def _look_up(code: Code, indices: Expr, table: Array) -> Expr:
+def _look_up_by_shuffling(code: Code, indices: Vector, table: Array) -> Vector:
     """Sixteen shuffles, each of which gives zero where its index is negative.
 
-    Each half of the table is held as differences of its rows, so that the rows up to an index's own combine to it.
+    Each half of the table is held as differences of its rows, so that the rows up to an index's
+    own combine to it.
     """
-    rows = table.view(np.int8).reshape(2, 8, 16).copy()
-    rows[:, 1:] ^= rows[:, :-1].copy()
-    memory, indices = code.constant(rows), code.let(v.bits(indices, "int8"))
+    rows = table.reshape(*_SHUFFLED_TABLE.sizes.values())
+    differences = rows.copy()
+    differences[:, 1:] ^= rows[:, :-1]
+    entries = View(code, code.constant(differences), _SHUFFLED_TABLE)
+    indices = code.let(v.bits(indices, "int8"))
     result = v.like(indices, 0)
     for half in (0, 1):
-        index = code.let(tirx.BitwiseXor(indices, v.like(indices, -128 * half)))
+        remaining = code.let(tirx.BitwiseXor(indices, v.like(indices, -128 * half)))
         for row in range(8):
-            entries = code.load(memory, (half * 8 + row) * 16, 16, v.lanes_of(indices))
-            result = code.let(
-                tirx.BitwiseXor(result, instruction("pshufb", "int8", entries, index))
-            )
-            index = code.let(v.lanewise("llvm.ssub.sat", index, v.like(index, 16)))
-    return v.bits(result, table.dtype.name)
+            choices = entries.read(16, v.lanes_of(indices), half=half, row=row)
+            found = instruction("pshufb", "int8", choices, remaining)
+            result = code.let(tirx.BitwiseXor(result, found))
+            remaining = code.let(v.lanewise("llvm.ssub.sat", remaining, v.like(remaining, 16)))
+    return result

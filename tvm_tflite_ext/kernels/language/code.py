@@ -1,10 +1,15 @@
-"""Writing the statements of one kernel."""
+"""Writing the statements of one kernel.
+
+Python's own loops unroll. A loop of the kernel is a `with code.loop(...)`, or a `for` over a
+generator that opens one and yields its variable once.
+"""
 
 import functools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from tvm import ir, tirx
@@ -14,101 +19,61 @@ from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
-from tvm_tflite_ext.kernels.language.vectors import Expr, Index
+from tvm_tflite_ext.kernels.language.indices import unravel
+from tvm_tflite_ext.kernels.language.memory import Memory, Place, consecutive
+from tvm_tflite_ext.kernels.language.types import Bundle, Condition, Expr, Index, Vector
+
+_Value = TypeVar("_Value", bound=Index)
 
 _REINTERPRET = ir.Op.get("tirx.reinterpret")
 _ZERO = v.index_expr(0)
-_ATOMS = (int, ir.Var, tirx.IntImm, tirx.FloatImm)
-_STORED_AS = {"bool": "uint8", "bfloat16": "uint16"}
-
-
-def stored_type(dtype: str) -> str:
-    return _STORED_AS.get(dtype, dtype)
-
-
-class Memory:
-    """A flat array. Accesses need no alignment beyond the element's."""
-
-    def __init__(self, size: int, dtype: str) -> None:
-        self.size, self.dtype = size, stored_type(dtype)
-        self.buffer = tirx.decl_buffer(
-            (size,), self.dtype, "memory", data_alignment=dtypes.item_size(self.dtype)
-        )
-
-    def load(self, start: Index, lanes: int = 1) -> Expr:
-        return tirx.BufferLoad(self.buffer, [_lanes_from(start, lanes)])
-
-    def address(self, index: Index) -> Expr:
-        return tirx.address_of(self.load(index))
-
-
-def _lanes_from(start: Index, lanes: int) -> Expr:
-    return (
-        v.index_expr(start)
-        if lanes == 1
-        else tirx.Ramp(v.index_expr(start), v.index_expr(1), lanes)
-    )
-
-
-@functools.cache
-def _register_type(dtype: str) -> Any:
-    return tirx.decl_buffer((1,), dtype, layout=None).ty
-
-
-class Register:
-    """A variable. Each is a buffer of its own, which LLVM keeps in a machine register."""
-
-    def __init__(self, code: "Code", initial: Expr) -> None:
-        self._code, self._buffer = (
-            code,
-            ir.Var("register", _register_type(v.type_of(v.index_expr(initial)))),
-        )
-        self.current = tirx.BufferLoad(self._buffer, [_ZERO])
-        code.append(tirx.AllocBuffer(self._buffer))
-        self.set(initial)
-
-    def get(self) -> Expr:
-        return self._code.let(self.current)
-
-    def set(self, value: Expr) -> None:
-        self._code.append(tirx.BufferStore(self._buffer, v.index_expr(value), [_ZERO]))
+# Matched by exact type, since `isinstance` is slow on TVM's classes.
+_ATOMS = {int, ir.Var, tirx.IntImm, tirx.FloatImm}
 
 
 @dataclass
 class Kernel:
-    """Runs tasks `first` to `last - 1` of `tasks` independent ones. `scratch` has offsets into one thread's own."""
+    """Runs tasks `first` to `last - 1` of `tasks` independent ones."""
 
-    body: Any
+    body: tirx.Stmt
     arguments: dict[Buffer, Memory]
+    # Each array's offset in the scratch memory, of which every thread has its own.
     scratch: list[tuple[Memory, int]]
     scratch_bytes: int
-    first: Any
-    last: Any
+    first: Expr
+    last: Expr
     tasks: int
 
 
 class Code:
+    """A kernel while it is written."""
+
     def __init__(self) -> None:
-        self._blocks: list[list[Any]] = [[]]
+        # The statements of each block that is still open, from the outermost.
+        self._blocks: list[list[tirx.Stmt]] = [[]]
         self._arguments: dict[Buffer, Memory] = {}
         self._constants: dict[tuple[str, bytes], Memory] = {}
-        # The results of `let`, which never change.
+        # The results of `let`, which never change, by their id.
         self._settled: dict[int, Expr] = {}
         self._scratch: list[tuple[Memory, int]] = []
-        self._scratch_bytes, self._tasks = 0, 1
-        self.first, self.last = tirx.Var("first", "int32"), tirx.Var("last", "int32")
+        self._scratch_bytes = 0
+        self._first: Expr = tirx.Var("first", "int32")
+        self._last: Expr = tirx.Var("last", "int32")
+        self._task: Index = 0
+        self._task_count = 1
 
     def finish(self) -> Kernel:
-        body = _sequence(self._blocks[0])
         return Kernel(
-            body,
-            self._arguments,
-            self._scratch,
-            self._scratch_bytes,
-            self.first,
-            self.last,
-            self._tasks,
+            body=self._close_block(),
+            arguments=self._arguments,
+            scratch=self._scratch,
+            scratch_bytes=self._scratch_bytes,
+            first=self._first,
+            last=self._last,
+            tasks=self._task_count,
         )
+
+    # Memory
 
     def argument(self, buffer: Buffer) -> Memory:
         if buffer not in self._arguments:
@@ -116,54 +81,73 @@ class Code:
         return self._arguments[buffer]
 
     def constant(self, array: Array) -> Memory:
-        key = (array.dtype.name, array.tobytes())
+        """An argument that holds `array`. Equal arrays share one."""
+        content = array.tobytes()
+        key = (array.dtype.name, content)
         if key not in self._constants:
-            self._constants[key] = self.argument(
-                Buffer.constant(np.frombuffer(key[1], array.dtype))
-            )
+            buffer = Buffer.constant(np.frombuffer(content, array.dtype))
+            self._constants[key] = self.argument(buffer)
         return self._constants[key]
 
     def scratch(self, size: int, dtype: str) -> Memory:
-        self._scratch.append((Memory(size, dtype), self._scratch_bytes))
+        memory = Memory(size, dtype)
+        self._scratch.append((memory, self._scratch_bytes))
         self._scratch_bytes += aligned(size * dtypes.item_size(dtype))
-        return self._scratch[-1][0]
-
-    def either(self, condition: Expr, first: tuple[Memory, Index], second: Memory) -> Memory:
-        """`second`, or where the condition holds, as many elements of `first` from its index on."""
-        memory = Memory(second.size, second.dtype)
-        addresses = (
-            tirx.reinterpret("uint64", address)
-            for address in (first[0].address(first[1]), second.address(0))
-        )
-        chosen = ir.Call(
-            _REINTERPRET,
-            [self.let(tirx.Select(condition, *addresses))],
-            ret_ty=memory.buffer.data.ty,
-        )
-        self.append(tirx.DeclBuffer(memory.buffer, data=chosen))
         return memory
 
-    def append(self, statement: Any) -> None:
+    def either(self, condition: Expr, place: Place, fallback: Memory) -> Memory:
+        """The elements at `place` where the condition holds, or else those of `fallback`."""
+        if_true = tirx.reinterpret("uint64", place.memory.address(place.start))
+        if_false = tirx.reinterpret("uint64", fallback.address(0))
+        address = self.let(tirx.Select(condition, if_true, if_false))
+        memory = Memory(fallback.size, fallback.dtype)
+        pointer = ir.Call(_REINTERPRET, [address], ret_ty=memory.buffer.data.ty)
+        self.append(tirx.DeclBuffer(memory.buffer, data=pointer))
+        return memory
+
+    # Statements
+
+    def append(self, statement: tirx.Stmt) -> None:
         self._blocks[-1].append(statement)
 
-    def let(self, value: Expr) -> Expr:
+    def let(self, value: _Value) -> _Value | Expr:
         """Compute a value once, here.
 
-        It goes through a register, since TVM's analysis inlines `Bind`s into each other, which takes exponential time.
-        Only a comparison is left where it is used: TVM would keep it as bytes.
+        It goes through a register, since TVM's analysis inlines `Bind`s into each other, which
+        takes exponential time. A comparison is left where it is used: TVM would keep it as bytes.
         """
-        if isinstance(value, _ATOMS) or id(value) in self._settled or v.element_of(value) == "bool":
+        if type(value) in _ATOMS or id(value) in self._settled:
             return value
-        value = Register(self, value).current
-        self._settled[id(value)] = value
-        return value
+        if v.element_of(v.index_expr(value)) == "bool":
+            return value
+        settled = Register(self, value).current
+        self._settled[id(settled)] = settled
+        return settled
 
-    def load(self, memory: Memory, start: Index, count: int, lanes: int | None = None) -> Expr:
-        """`count` elements, in a vector of `lanes`."""
-        return self.let(v.repeat_to(self.let(memory.load(start, count)), lanes or count))
+    def let_all(self, vectors: Iterable[Vector]) -> Bundle:
+        return [self.let(vector) for vector in vectors]
 
-    def store(self, memory: Memory, start: Index, value: Expr) -> None:
-        self.append(tirx.BufferStore(memory.buffer, value, [_lanes_from(start, v.lanes_of(value))]))
+    def load(self, memory: Memory, start: Index, count: int, lanes: int | None = None) -> Vector:
+        """`count` elements, read here into a vector of `lanes`."""
+        loaded = self.let(memory.load(start, count))
+        if lanes is None:
+            return loaded
+        return self.let(v.repeat_to(loaded, lanes))
+
+    def store(self, memory: Memory, start: Index, value: Vector) -> None:
+        indices = consecutive(start, v.lanes_of(value))
+        self.append(tirx.BufferStore(memory.buffer, value, [indices]))
+
+    # Control
+
+    def _open_block(self) -> None:
+        self._blocks.append([])
+
+    def _close_block(self) -> tirx.Stmt:
+        statements = self._blocks.pop()
+        if not statements:
+            return tirx.Evaluate(_ZERO)
+        return statements[0] if len(statements) == 1 else tirx.SeqStmt(statements)
 
     @contextmanager
     def loop(self, count: Index) -> Iterator[Index]:
@@ -171,50 +155,32 @@ class Code:
             yield 0
             return
         variable = tirx.Var("i", "int32")
-        self._blocks.append([])
+        self._open_block()
         yield variable
-        body = _sequence(self._blocks.pop())
-        self.append(
-            tirx.For(variable, v.index_expr(0), v.index_expr(count), tirx.ForKind.SERIAL, body)
-        )
+        body = self._close_block()
+        self.append(tirx.For(variable, _ZERO, v.index_expr(count), tirx.ForKind.SERIAL, body))
 
     def each(self, start: Index, stop: Index) -> Iterator[Index]:
         """A loop as a generator, which yields nothing if the range is known to be empty."""
         count = stop - start
-        if not isinstance(count, int) or count > 0:
-            with self.loop(count) as step:
-                yield self.let(start + step)
-
-    def chunks(self, count: int, size: int) -> Iterator[tuple[Index, int]]:
-        """(start, length): once inside a loop over the whole chunks, and once for the rest."""
-        for chunk in self.each(0, count // size):
-            yield self.let(chunk * size), size
-        if count % size:
-            yield count - count % size, count % size
-
-    def blocks(
-        self, band: Index, total: int, band_size: int, size: int
-    ) -> Iterator[tuple[Index, int]]:
-        """Those of `chunks(total, size)` that lie in band number `band`, which holds a whole number of them."""
-        per_band, (whole, rest) = band_size // size, divmod(total, size)
-        for index in self.each(band * per_band, v.least((band + 1) * per_band, whole)):
-            yield self.let(index * size), size
-        if rest:
-            with self.when(band >= whole // per_band):
-                yield whole * size, rest
+        if isinstance(count, int) and count <= 0:
+            return
+        with self.loop(count) as step:
+            yield self.let(start + step)
 
     @contextmanager
-    def tasks(self, sizes: Sequence[int]) -> Iterator[list[Index]]:
-        """The loop that threads share. Yields the task's coordinates, after its number."""
-        self._tasks = int(np.prod(sizes))
-        for task in self.each(0, 1) if self._tasks == 1 else self.each(self.first, self.last):
-            yield [task, *map(self.let, v.unravel(task, sizes))]
-
-    @contextmanager
-    def when(self, condition: Expr) -> Iterator[None]:
-        self._blocks.append([])
+    def as_long_as(self, condition: Expr) -> Iterator[None]:
+        """The condition reads registers through their `current`."""
+        self._open_block()
         yield
-        body = _sequence(self._blocks.pop())
+        body = self._close_block()
+        self.append(tirx.While(condition, body))
+
+    @contextmanager
+    def when(self, condition: Condition) -> Iterator[None]:
+        self._open_block()
+        yield
+        body = self._close_block()
         if not isinstance(condition, bool):
             self.append(tirx.IfThenElse(condition, body, None))
         elif condition:
@@ -223,33 +189,53 @@ class Code:
     @contextmanager
     def otherwise(self) -> Iterator[None]:
         """Directly after a `when` whose condition is an expression."""
-        before = self._blocks[-1].pop()
-        self._blocks.append([])
+        branch = self._blocks[-1].pop()
+        self._open_block()
         yield
-        body = _sequence(self._blocks.pop())
-        self.append(tirx.IfThenElse(before.condition, before.then_case, body))
+        body = self._close_block()
+        self.append(tirx.IfThenElse(branch.condition, branch.then_case, body))
 
-    def lengths(self, chunk: Index, count: int, size: int) -> Iterator[int]:
-        """The length of chunk number `chunk`, in one branch for whole chunks and one for the last."""
-        whole, rest = divmod(count, size)
-        if not whole or not rest:
-            yield min(count, size)
-            return
-        with self.when(chunk < whole):
-            yield size
-        with self.otherwise():
-            yield rest
+    # Threads
 
     @contextmanager
-    def as_long_as(self, condition: Expr) -> Iterator[None]:
-        """The condition reads registers through their `current`."""
-        self._blocks.append([])
-        yield
-        body = _sequence(self._blocks.pop())
-        self.append(tirx.While(condition, body))
+    def tasks(self, sizes: Sequence[int]) -> Iterator[list[Index]]:
+        """The loop that threads share, over a grid. Yields the task's coordinates."""
+        self._task_count = math.prod(sizes)
+        numbers = [0] if self._task_count == 1 else self.each(self._first, self._last)
+        for number in numbers:
+            self._task = number
+            yield [self.let(coordinate) for coordinate in unravel(number, sizes)]
+
+    def enters_band(self, position: Index, band_tasks: int) -> Condition:
+        """Whether this thread has yet to fill the scratch memory that a run of tasks shares.
+
+        `position` is zero in the first of the `band_tasks`, but a thread may start at any of them.
+        """
+        if band_tasks == 1:
+            return True
+        return tirx.Or(tirx.EQ(self._task, self._first), tirx.EQ(position, _ZERO))
 
 
-def _sequence(statements: list[Any]) -> Any:
-    if not statements:
-        return tirx.Evaluate(v.index_expr(0))
-    return statements[0] if len(statements) == 1 else tirx.SeqStmt(statements)
+@functools.cache
+def _register_type(dtype: str) -> ir.Type:
+    return tirx.decl_buffer((1,), dtype, layout=None).ty
+
+
+class Register:
+    """A variable. Each is a buffer of its own, which LLVM keeps in a machine register."""
+
+    def __init__(self, code: Code, initial: Index | Vector) -> None:
+        initial = v.index_expr(initial)
+        self._code = code
+        self._buffer = ir.Var("register", _register_type(v.type_of(initial)))
+        # Reads the variable wherever it is used.
+        self.current: Expr = tirx.BufferLoad(self._buffer, [_ZERO])
+        code.append(tirx.AllocBuffer(self._buffer))
+        self.set(initial)
+
+    def get(self) -> Expr:
+        """The value that it has here."""
+        return self._code.let(self.current)
+
+    def set(self, value: Index | Vector) -> None:
+        self._code.append(tirx.BufferStore(self._buffer, v.index_expr(value), [_ZERO]))

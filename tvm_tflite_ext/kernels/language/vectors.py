@@ -1,199 +1,197 @@
-"""TIR vector expressions. A vector of one lane is a scalar."""
+"""TIR vector expressions: their types, constants, shuffles and intrinsics."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from tvm import tirx
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array
-
-Expr: TypeAlias = Any
-# A Python int where it is known at compile time, or else an int32 expression.
-Index: TypeAlias = Any
-# Vectors of equal type that go through the same operations, so that narrow types can share a register.
-Bundle: TypeAlias = list[Expr]
+from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Index, Type, Vector
 
 
-# By address, since reading or hashing a type is slow. TVM interns types, and each entry keeps its own alive.
-_TYPES: dict[int, tuple[str, str, int, Any]] = {}
+class _Description(NamedTuple):
+    name: str
+    element: str
+    lanes: int
+    # Held so that no other type can take its address.
+    original: Type
 
 
-def _parse(prim_type: Any) -> tuple[str, str, int, Any]:
-    if (address := prim_type.__chandle__()) not in _TYPES:
-        element, separator, count = (name := str(prim_type.dtype)).rpartition("x")
-        _TYPES[address] = (
-            (name, element, int(count), prim_type) if separator else (name, name, 1, prim_type)
-        )
-    return _TYPES[address]
+# By address, since reading or hashing a type is slow. TVM interns types.
+_DESCRIPTIONS: dict[int, _Description] = {}
 
 
-def type_of(vector: Expr) -> str:
-    return _parse(vector.ty)[0]
+def _describe(vector: Vector) -> _Description:
+    original = vector.ty
+    address = original.__chandle__()
+    if address not in _DESCRIPTIONS:
+        name = str(original.dtype)
+        element, _, lanes = name.partition("x")
+        _DESCRIPTIONS[address] = _Description(name, element, int(lanes or 1), original)
+    return _DESCRIPTIONS[address]
 
 
-def element_of(vector: Expr) -> str:
-    return _parse(vector.ty)[1]
+def type_of(vector: Vector) -> str:
+    return _describe(vector).name
 
 
-def lanes_of(vector: Expr) -> int:
-    return _parse(vector.ty)[2]
+def element_of(vector: Vector) -> str:
+    return _describe(vector).element
+
+
+def lanes_of(vector: Vector) -> int:
+    return _describe(vector).lanes
 
 
 def vector_type(dtype: str, lanes: int) -> str:
     return dtype if lanes == 1 else f"{dtype}x{lanes}"
 
 
-def splat(scalar: Expr, lanes: int) -> Expr:
+def splat(scalar: Expr, lanes: int) -> Vector:
     return scalar if lanes == 1 else tirx.Broadcast(scalar, lanes)
 
 
-def const(value: Any, dtype: str, lanes: int = 1) -> Expr:
+@functools.lru_cache(maxsize=4096)
+def _integer(value: int, dtype: str) -> Expr:
+    return tirx.const(value, dtype)
+
+
+def const(value: float, dtype: str, lanes: int = 1) -> Vector:
     if dtype == "uint64" and value >= 2**63:
         return bits(const(value - 2**64, "int64", lanes), dtype)
-    return splat(tirx.const(value, dtype), lanes)
+    # Floats are not cached, since 0.0 and -0.0 are one key.
+    scalar = _integer(value, dtype) if isinstance(value, int) else tirx.const(value, dtype)
+    return splat(scalar, lanes)
 
 
-def like(vector: Expr, value: Any) -> Expr:
-    return const(value, element_of(vector), lanes_of(vector))
+def like(vector: Vector, value: float) -> Vector:
+    """A constant of the vector's type."""
+    description = _describe(vector)
+    return const(value, description.element, description.lanes)
 
 
-def const_vector(array: Array) -> Expr:
+def const_vector(array: Array) -> Vector:
     return join([const(value, array.dtype.name) for value in array.tolist()])
 
 
 def index_expr(index: Index) -> Expr:
-    return const(index, "int32") if isinstance(index, int) else index
+    return _integer(index, "int32") if isinstance(index, int) else index
 
 
-def cast(vector: Expr, dtype: str) -> Expr:
-    return (
-        vector
-        if element_of(vector) == dtype
-        else tirx.Cast(vector_type(dtype, lanes_of(vector)), vector)
-    )
+def cast(vector: Vector, dtype: str) -> Vector:
+    description = _describe(vector)
+    if description.element == dtype:
+        return vector
+    return tirx.Cast(vector_type(dtype, description.lanes), vector)
 
 
-def bits(vector: Expr, dtype: str) -> Expr:
+def lanes_as(vector: Vector, dtype: str) -> int:
+    """How many lanes of `dtype` are as wide as the vector."""
+    description = _describe(vector)
+    return description.lanes * dtypes.item_size(description.element) // dtypes.item_size(dtype)
+
+
+def bits(vector: Vector, dtype: str) -> Vector:
     """The same bits as lanes of another type."""
     if element_of(vector) == dtype:
         return vector
-    lanes = lanes_of(vector) * dtypes.item_size(element_of(vector)) // dtypes.item_size(dtype)
+    lanes = lanes_as(vector, dtype)
     scalar = vector.value if isinstance(vector, tirx.Broadcast) else vector
     if isinstance(scalar, tirx.IntImm) and not scalar.value:
         return const(0, dtype, lanes)  # TVM takes a reinterpreted zero for a null pointer.
     return tirx.reinterpret(vector_type(dtype, lanes), vector)
 
 
-def shuffle(vectors: Sequence[Expr], picks: Iterable[int]) -> Expr:
+def is_nonzero(vector: Vector) -> Vector:
+    return tirx.NE(vector, like(vector, 0))
+
+
+def shuffle(vectors: Sequence[Vector], picks: Iterable[int]) -> Vector:
     """Lanes by their position in the vectors laid end to end."""
-    picks, total = list(picks), sum(map(lanes_of, vectors))
-    if len(vectors) == 1 and picks == list(range(total)):
+    picks = list(picks)
+    available = sum(map(lanes_of, vectors))
+    if len(vectors) == 1 and picks == list(range(available)):
         return vectors[0]
-    if total == 1:
+    if available == 1:
         return splat(vectors[0], len(picks))
     # TIR's shuffle cannot give more lanes than it is given.
-    return tirx.Shuffle(list(vectors) * -(-len(picks) // total), picks)
+    repeats = ceil_div(len(picks), available)
+    return tirx.Shuffle(list(vectors) * repeats, picks)
 
 
-def part(vector: Expr, start: int, count: int) -> Expr:
+def part(vector: Vector, start: int, count: int) -> Vector:
     return shuffle([vector], range(start, start + count))
 
 
-def split(vector: Expr, lanes: int) -> Bundle:
+def split(vector: Vector, lanes: int) -> Bundle:
     return [part(vector, start, lanes) for start in range(0, lanes_of(vector), lanes)]
 
 
-def join(vectors: Sequence[Expr]) -> Expr:
+def join(vectors: Sequence[Vector]) -> Vector:
+    if len(vectors) == 1:
+        return vectors[0]
     return shuffle(vectors, range(sum(map(lanes_of, vectors))))
 
 
-def repeat_to(vector: Expr, lanes: int) -> Expr:
+def repeat_to(vector: Vector, lanes: int) -> Vector:
     """Fill spare lanes with copies, which are as safe to compute on as the originals."""
-    return shuffle([vector], (lane % lanes_of(vector) for lane in range(lanes)))
+    available = lanes_of(vector)
+    if available == lanes:
+        return vector
+    return shuffle([vector], [lane % available for lane in range(lanes)])
 
 
-def interleave(vectors: Sequence[Expr]) -> Expr:
+def interleave(vectors: Sequence[Vector]) -> Vector:
+    """The first lane of every vector, then the second of every vector, and so on."""
     lanes = lanes_of(vectors[0])
-    return shuffle(
-        vectors, (which * lanes + lane for lane in range(lanes) for which in range(len(vectors)))
-    )
+    picks = [which * lanes + lane for lane in range(lanes) for which in range(len(vectors))]
+    return shuffle(vectors, picks)
 
 
-def intrinsic(name: str, dtype: str, lanes: int, *args: Expr) -> Expr:
+def intrinsic(name: str, dtype: str, lanes: int, *args: Vector) -> Vector:
     return tirx.call_llvm_pure_intrin(vector_type(dtype, lanes), name, *args)
 
 
-def lanewise(name: str, *args: Expr) -> Expr:
+def lanewise(name: str, *args: Vector) -> Vector:
     """An intrinsic whose result has the type of its first argument."""
-    return intrinsic(name, element_of(args[0]), lanes_of(args[0]), *args)
+    return tirx.call_llvm_pure_intrin(type_of(args[0]), name, *args)
 
 
-def wrapping(operation: Any, a: Expr, b: Expr) -> Expr:
+def wrapping(operation: Callable[[Vector, Vector], Vector], a: Vector, b: Vector) -> Vector:
     """Add, Sub or Mul that wraps.
 
-    TVM tells LLVM that integers of 32 bits or more never overflow, signed or not. So this works at twice the width,
-    and LLVM narrows it again.
+    TVM tells LLVM that integers of 32 bits or more never overflow, signed or not. So this works at
+    twice the width, and LLVM narrows it again.
     """
     dtype = element_of(a)
-    if dtypes.is_float(dtype) or dtypes.item_size(dtype) < 4:
+    width = 8 * dtypes.item_size(dtype)
+    if dtypes.is_float(dtype) or width < 32:
         return operation(a, b)
-    signed, wide = dtype.removeprefix("u"), f"int{16 * dtypes.item_size(dtype)}"
-    return bits(
-        cast(operation(cast(bits(a, signed), wide), cast(bits(b, signed), wide)), signed), dtype
-    )
+    signed, wide = f"int{width}", f"int{2 * width}"
+    result = operation(cast(bits(a, signed), wide), cast(bits(b, signed), wide))
+    return bits(cast(result, signed), dtype)
 
 
-def least(a: Index, b: Index) -> Index:
-    return (
-        min(a, b)
-        if isinstance(a, int) and isinstance(b, int)
-        else tirx.Min(index_expr(a), index_expr(b))
-    )
-
-
-def greatest(a: Index, b: Index) -> Index:
-    return (
-        max(a, b)
-        if isinstance(a, int) and isinstance(b, int)
-        else tirx.Max(index_expr(a), index_expr(b))
-    )
-
-
-def is_below(index: Index, stop: int) -> Expr:
-    """Whether 0 <= index < stop."""
-    return tirx.And(
-        tirx.LE(index_expr(0), index_expr(index)), tirx.LT(index_expr(index), index_expr(stop))
-    )
-
-
-def quotient(index: Index, divisor: int) -> Index:
-    """Of an index that is not negative."""
-    if isinstance(index, int) or divisor == 1:
-        return index // divisor
-    return cast(tirx.Div(cast(index, "uint32"), const(divisor, "uint32")), "int32")
-
-
-def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
-    """The coordinates of a position, which is not negative, in a grid."""
-    coordinates: list[Index] = []
-    for axis in reversed(range(len(sizes))):
-        if sizes[axis] == 1:
-            coordinates.append(0)
-        elif all(size == 1 for size in sizes[:axis]):
-            coordinates.append(index)
-        elif isinstance(index, int):
-            index, coordinate = divmod(index, sizes[axis])
-            coordinates.append(coordinate)
-        else:
-            unsigned, size = cast(index, "uint32"), const(sizes[axis], "uint32")
-            index, coordinate = (
-                cast(divide(unsigned, size), "int32") for divide in (tirx.Div, tirx.Mod)
-            )
-            coordinates.append(coordinate)
-    return coordinates[::-1]
-
-
-def rounded_product(a: Expr, b: Expr) -> Expr:
+def rounded_product(a: Vector, b: Vector) -> Vector:
     """Without the fence, LLVM would fuse a float product with an addition and round once."""
     return lanewise("llvm.arithmetic.fence", tirx.Mul(a, b))
+
+
+def add_product(total: Vector, a: Vector, b: Vector, in_order: bool) -> Vector:
+    """total + a * b in floats. Unless `in_order`, the product need not be rounded by itself."""
+    if in_order:
+        return tirx.Add(total, rounded_product(a, b))
+    return lanewise("llvm.fmuladd", a, b, total)
+
+
+def within(vector: Vector, low: int, high: int) -> Vector:
+    """Clamp integers, leaving out the sides that their type already keeps."""
+    lowest, highest = dtypes.finite_range(element_of(vector))
+    if low > lowest:
+        vector = tirx.Max(vector, like(vector, low))
+    if high < highest:
+        vector = tirx.Min(vector, like(vector, high))
+    return vector

@@ -1,0 +1,194 @@
+"""Reading a map's operands and writing its results, a few vectors at a time.
+
+A kernel names the elements that it wants by an origin in the map's shape, and a span for each
+vector. So maps, prologues and epilogues share this code, whatever the loops around them are.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.ir.access import Access, dense_strides
+from tvm_tflite_ext.ir.formula import Formula
+from tvm_tflite_ext.ir.primitives import Map
+from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
+from tvm_tflite_ext.kernels.blocks.formulas import lower
+from tvm_tflite_ext.kernels.isa.base import LANE_BYTES, Isa
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.memory import Memory
+from tvm_tflite_ext.kernels.language.types import Bundle, Index, Vector
+
+# The elements that a vector holds, as [lane, axis] offsets from an origin.
+Span: TypeAlias = Array
+Origin: TypeAlias = Sequence[Index]
+
+# Lanes spread over at most this many vectors are loaded whole and shuffled; others run by run.
+_SHUFFLED_VECTORS = 4
+# The operations that work as well on bytes and shorts as on 32-bit lanes.
+_NARROW_OPERATIONS = {"input", "literal", "lookup", "clamp", "select", "lt", "xor"}
+
+
+def span(start: Sequence[int], count: int, axis: int = -1) -> Span:
+    """`count` neighbours along an axis."""
+    offsets = np.full((count, len(start)), start, np.int64)
+    offsets[:, axis] += np.arange(count)
+    return offsets
+
+
+def cut_span(whole: Span, lanes: int) -> list[Span]:
+    return [whole[start : start + lanes] for start in range(0, len(whole), lanes)]
+
+
+def spans_along(rank: int, count: int, lanes: int, axis: int = -1) -> list[Span]:
+    """The vectors of `count` neighbours that start at the origin."""
+    return cut_span(span((0,) * rank, count, axis), lanes)
+
+
+def natural_lanes(isa: Isa, formula: Formula) -> int:
+    """As many lanes as fill a register with the widest type. 64-bit types take two."""
+    if any(instruction.op not in _NARROW_OPERATIONS for instruction in formula.instructions):
+        return isa.lanes
+    widest = max(dtypes.item_size(instruction.dtype) for instruction in formula.instructions)
+    return isa.lanes_for(min(widest, LANE_BYTES))
+
+
+def bundle_size(isa: Isa, formula: Formula, lanes: int) -> int:
+    """How many vectors fill a register with the narrowest type that is computed."""
+    types = {formula.dtype}
+    for instruction in formula.instructions:
+        if instruction.op not in ("input", "literal") and instruction.dtype != "bool":
+            types.add(instruction.dtype)
+    narrowest = min(map(dtypes.item_size, types))
+    return max(isa.lanes_for(narrowest) // lanes, 1)
+
+
+def _offset(origin: Origin, strides: Sequence[int], start: int = 0) -> Index:
+    terms = (position * stride for position, stride in zip(origin, strides, strict=True) if stride)
+    return sum(terms, start)
+
+
+class Reader:
+    """Evaluates a map. An operand that is None is handed in by the kernel."""
+
+    def __init__(
+        self, code: Code, isa: Isa, function: Map, operands: Sequence[Buffer | None]
+    ) -> None:
+        self.code = code
+        self.isa = isa
+        self.function = function
+        self._operands = operands
+
+    def evaluate(
+        self, origin: Origin, spans: Sequence[Span], lanes: int, given: Iterable[Vector] = ()
+    ) -> Bundle:
+        """A vector of `lanes` for each span."""
+        formula, accesses = self.function.formula, self.function.accesses
+        used = formula.input_types
+        inputs: list[Bundle] = []
+        for position, operand in enumerate(self._operands):
+            if operand is None:
+                inputs.append(list(given))
+            elif position in used:
+                inputs.append(self._read(operand, accesses[position], origin, spans, lanes))
+            else:
+                inputs.append([])
+        return lower(self.code, self.isa, formula, inputs, len(spans), lanes)
+
+    def _read(
+        self, operand: Buffer, access: Access, origin: Origin, spans: Sequence[Span], lanes: int
+    ) -> Bundle:
+        code = self.code
+        memory = code.argument(operand)
+        # An axis advances by a stride, or else through a table.
+        strides = [0] * len(access.strides)
+        tables: dict[int, Memory] = {}
+        for axis, stride in enumerate(access.strides):
+            if isinstance(stride, int):
+                strides[axis] = stride
+            else:
+                tables[axis] = code.constant(np.array(stride, np.int32))
+        base = code.let(_offset(origin, strides, access.offset))
+
+        def table_steps(lane: list[int]) -> dict[int, int]:
+            return {axis: lane[axis] for axis in tables}
+
+        def read_vector(elements: Span) -> Vector:
+            pieces = []
+            # Lanes that differ along an axis with a table have unrelated addresses.
+            for steps, neighbours in itertools.groupby(elements.tolist(), table_steps):
+                found = [tables[axis].load(origin[axis] + step) for axis, step in steps.items()]
+                start = code.let(sum(found, base))
+                offsets = np.array(list(neighbours)) @ strides
+                pieces.append(self._gather(memory, start, offsets.tolist()))
+            joined = code.let(v.join(pieces))
+            return code.let(v.repeat_to(joined, lanes))
+
+        return [read_vector(elements) for elements in spans]
+
+    def _gather(self, memory: Memory, start: Index, offsets: list[int]) -> Vector:
+        lowest = min(offsets)
+        extent = max(offsets) - lowest + 1
+        if extent <= _SHUFFLED_VECTORS * len(offsets):
+            loaded = self.code.load(memory, start + lowest, extent)
+            return v.shuffle([loaded], [offset - lowest for offset in offsets])
+        runs = _adjoining(offsets, [1] * len(offsets))
+        return v.join([memory.load(start + offsets[run[0]], len(run)) for run in runs])
+
+
+def _adjoining(starts: Sequence[int], lengths: Sequence[int]) -> list[list[int]]:
+    """The numbers of pieces, in runs in which each piece starts where the one before ends."""
+    runs: list[list[int]] = []
+    end = None
+    for number, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+        if start != end:
+            runs.append([])
+        runs[-1].append(number)
+        end = start + length
+    return runs
+
+
+class Writer(Reader):
+    """Evaluates a map and stores the results, which are dense in the map's shape."""
+
+    def __init__(
+        self, code: Code, isa: Isa, function: Map, operands: Sequence[Buffer | None], result: Buffer
+    ) -> None:
+        super().__init__(code, isa, function, operands)
+        self._result = code.argument(result)
+        self._strides = dense_strides(function.shape)
+
+    def write(
+        self, origin: Origin, spans: Sequence[Span], lanes: int, given: Iterable[Vector] = ()
+    ) -> None:
+        """`given` is drawn on one bundle at a time, so that few of its values are live at once."""
+        remaining = iter(given)
+        base = self.code.let(_offset(origin, self._strides))
+        size = bundle_size(self.isa, self.function.formula, lanes)
+        for first in range(0, len(spans), size):
+            bundle_spans = spans[first : first + size]
+            bundle = list(itertools.islice(remaining, size))
+            self._store(base, bundle_spans, self.evaluate(origin, bundle_spans, lanes, bundle))
+
+    def _store(self, base: Index, spans: Sequence[Span], results: Bundle) -> None:
+        """Vectors that are neighbours in memory are stored as one."""
+        starts = [int(elements[0] @ self._strides) for elements in spans]
+        lengths = [len(elements) for elements in spans]
+        for run in _adjoining(starts, lengths):
+            pieces = [v.part(results[number], 0, lengths[number]) for number in run]
+            self.code.store(self._result, base + starts[run[0]], v.join(pieces))
+
+
+def epilogue_of(step: Step) -> Map:
+    grid = result_grid(step.primitive)
+    assert grid is not None
+    return step.epilogue or Map.copy(grid, step.results[0].dtype)
+
+
+def epilogue_writer(code: Code, isa: Isa, step: Step) -> Writer:
+    """Takes the primitive's results as `given`."""
+    return Writer(code, isa, epilogue_of(step), [None, *step.extras], step.results[0])

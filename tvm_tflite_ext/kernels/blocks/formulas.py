@@ -1,0 +1,127 @@
+"""Formulas as TIR, on bundles of vectors."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from tvm import tirx
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.ir import composite
+from tvm_tflite_ext.ir.formula import Formula, Instruction
+from tvm_tflite_ext.kernels.isa import SCALAR
+from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.isa.bundles import each
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code, Register
+from tvm_tflite_ext.kernels.language.memory import stored_type
+from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Vector
+
+_WRAPPING = {"add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul}
+_COMPARISONS = {"lt": tirx.LT, "le": tirx.LE, "eq": tirx.EQ}
+_LOGICAL: dict[str, Callable[[Vector, Vector], Vector]] = {
+    "and": tirx.And,
+    "or": tirx.Or,
+    "xor": lambda a, b: tirx.NE(_as_number(a), _as_number(b)),
+}
+_PLAIN = {
+    "div": tirx.Div,
+    "shl": tirx.LShift,
+    "shr": tirx.RShift,
+    "and": tirx.BitwiseAnd,
+    "or": tirx.BitwiseOr,
+    "xor": tirx.BitwiseXor,
+    "not": tirx.Not,
+    "select": tirx.Select,
+}
+# Where they differ from NumPy's.
+_LLVM_NAMES = {"abs": "fabs", "power": "pow", "arctan2": "atan2"}
+
+
+def lower(
+    code: Code, isa: Isa, formula: Formula, inputs: Sequence[Bundle], count: int, lanes: int
+) -> Bundle:
+    """The formula on `count` vectors of `lanes`. Inputs and result have their stored types."""
+
+    def execute(instruction: Instruction, args: list[Bundle]) -> Bundle:
+        if instruction.op == "literal":
+            return [_literal(instruction, lanes)] * count
+        short_form = isa.lower(code, instruction, args)
+        if short_form is not None:
+            return short_form
+        if composite.is_composite(instruction.op):
+            types = tuple(v.element_of(bundle[0]) for bundle in args)
+            return composite.meaning(instruction, types).run(args, execute)
+        return each(code, lambda *vectors: _basic(code, instruction, *vectors), args)
+
+    operands = list(inputs)
+    for position, dtype in formula.input_types.items():
+        if dtype == "bool":
+            operands[position] = [v.is_nonzero(flags) for flags in inputs[position]]
+    results = formula.run(operands, execute)
+    if formula.dtype == "bool":
+        return code.let_all(map(_as_number, results))
+    return results
+
+
+def lower_scalar(code: Code, formula: Formula, inputs: Sequence[Expr]) -> Expr:
+    (result,) = lower(code, SCALAR, formula, [[x] for x in inputs], count=1, lanes=1)
+    return result
+
+
+def _literal(instruction: Instruction, lanes: int) -> Vector:
+    dtype = "bool" if instruction.dtype == "bool" else stored_type(instruction.dtype)
+    return v.const(instruction.params[0], dtype, lanes)
+
+
+def _as_number(vector: Vector) -> Vector:
+    """Bools as bytes, and anything else as it is."""
+    return v.cast(vector, "uint8") if v.element_of(vector) == "bool" else vector
+
+
+def _basic(code: Code, instruction: Instruction, *args: Vector) -> Vector:
+    op, dtype = instruction.op, instruction.dtype
+    if op == "mul" and dtypes.is_float(dtype):
+        return v.rounded_product(*args)
+    if op in _WRAPPING:
+        return v.wrapping(_WRAPPING[op], *args)
+    if op in _LOGICAL and dtype == "bool":
+        return _LOGICAL[op](*args)
+    if op in _COMPARISONS:
+        return _compare(code, op, args)
+    if op == "cast":
+        return v.cast(_as_number(args[0]), dtype)
+    if op == "bitcast":
+        return v.bits(args[0], stored_type(dtype))
+    if op == "call":
+        return _call(instruction.params[0], args)
+    if op == "lookup":
+        return _look_up(code, instruction, args[0])
+    return _PLAIN[op](*args)
+
+
+def _compare(code: Code, op: str, args: Sequence[Vector]) -> Vector:
+    """Through registers, since TVM simplifies comparisons as if there were no NaN or overflow."""
+    a, b = (Register(code, _as_number(arg)).current for arg in args)
+    flags = code.let(_as_number(_COMPARISONS[op](a, b)))
+    return v.is_nonzero(flags)
+
+
+def _look_up(code: Code, instruction: Instruction, indices: Vector) -> Vector:
+    """One lane at a time."""
+    table = code.constant(np.array(instruction.params, stored_type(instruction.dtype)))
+    if v.element_of(indices) == "int8":
+        indices = v.bits(indices, "uint8")
+    indices = code.let(v.cast(indices, "int32"))
+    found = v.join([table.load(index) for index in v.split(indices, 1)])
+    return v.is_nonzero(found) if instruction.dtype == "bool" else found
+
+
+def _call(name: str, args: Sequence[Vector]) -> Vector:
+    if name != "fmod":
+        return v.lanewise(f"llvm.{_LLVM_NAMES.get(name, name)}", *args)
+    # LLVM has no intrinsic for it, so each lane calls the C library.
+    dtype = v.element_of(args[0])
+    function = "fmodf" if dtype == "float32" else "fmod"
+    dividends, divisors = (v.split(arg, 1) for arg in args)
+    pairs = zip(dividends, divisors, strict=True)
+    return v.join([tirx.call_pure_extern(dtype, function, *pair) for pair in pairs])

@@ -1,0 +1,123 @@
+"""The register tile of every matrix-like kernel, and its innermost loop.
+
+for each unit of the sum:
+    load an input for each row, and a vector of weights for each column
+    sums[row][column] += input[row] * weights[column]
+"""
+
+import functools
+import itertools
+from typing import Protocol
+
+from tvm import tirx
+
+from tvm_tflite_ext.kernels.blocks.tile_shape import computed_rows
+from tvm_tflite_ext.kernels.isa.bundles import each
+from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code, Register
+from tvm_tflite_ext.kernels.language.loops import KnownPiece, chunks
+from tvm_tflite_ext.kernels.language.types import Index, Vector
+
+_MOST_COPIES = 4
+# A loop's own instructions stay a small share if its body has this many products.
+_PRODUCTS_PER_ITERATION = 24
+_MOST_LOADS_PER_ITERATION = 4
+
+
+class LoadInputs(Protocol):
+    def __call__(self, row: int, unit: Index, count: int) -> Vector:
+        """`count` units of a row's input, from `unit` on."""
+
+
+class LoadWeights(Protocol):
+    def __call__(self, column: int, unit: Index) -> Vector:
+        """One unit of weights for each lane of a column."""
+
+
+def zero_sums(dot: Dot, rows: int, columns: int) -> Sums:
+    zero = v.const(0, dot.sum_type, dot.lanes)
+    return [[zero] * columns for _ in range(rows)]
+
+
+class Tile:
+    """Sums in registers, with a row per pixel and a column per vector of channels.
+
+    A small tile would wait for each sum in turn, so its units go to several copies of it by turns.
+    """
+
+    def __init__(self, code: Code, dot: Dot, initial: Sums) -> None:
+        self._code = code
+        self._dot = dot
+        self._rows = len(initial)
+        self._computed_rows = computed_rows(dot, self._rows)
+        self._columns = len(initial[0])
+        # Rows that only fill up an instruction repeat the last.
+        padded = [initial[min(row, self._rows - 1)] for row in range(self._computed_rows)]
+        self._copies = [self._registers(dot.exchange(code, padded))]
+        for _ in range(1, self._copy_count()):
+            zeros = zero_sums(dot, self._computed_rows, self._columns)
+            self._copies.append(self._registers(zeros))
+
+    def _registers(self, initial: Sums) -> list[list[Register]]:
+        return [[Register(self._code, value) for value in row] for row in initial]
+
+    def _copy_count(self) -> int:
+        dot = self._dot
+        if dot.in_order:
+            return 1
+        cycles_per_unit = dot.cost * self._computed_rows * self._columns
+        return min(max(int(dot.latency / cycles_per_unit), 1), _MOST_COPIES)
+
+    def _units_per_iteration(self) -> int:
+        units_per_load = self._dot.units_per_load
+        products_per_load = self._computed_rows * self._columns * units_per_load
+        loads = min(_PRODUCTS_PER_ITERATION // products_per_load, _MOST_LOADS_PER_ITERATION)
+        return max(loads, 1) * units_per_load
+
+    def multiply(self, units: int, load_inputs: LoadInputs, load_weights: LoadWeights) -> None:
+        """Add a run of units."""
+        code, dot = self._code, self._dot
+        for start, length in chunks(code, units, self._units_per_iteration()):
+            copies = self._values()
+            for done, count in _loads(length, dot.units_per_load):
+                first = start + done
+                inputs = code.let_all(load_inputs(row, first, count) for row in range(self._rows))
+                while len(inputs) < self._computed_rows:
+                    inputs.append(inputs[-1])
+                for unit in range(count):
+                    columns = range(self._columns)
+                    weights = code.let_all(load_weights(column, first + unit) for column in columns)
+                    turn = (done + unit) % len(copies)
+                    copies[turn] = dot.step(code, copies[turn], inputs, unit, weights)
+            self._set_values(copies)
+
+    def _values(self) -> list[Sums]:
+        return [[[register.get() for register in row] for row in copy] for copy in self._copies]
+
+    def _set_values(self, copies: list[Sums]) -> None:
+        rows = zip(itertools.chain(*self._copies), itertools.chain(*copies), strict=True)
+        for registers, values in rows:
+            for register, value in zip(registers, values, strict=True):
+                register.set(value)
+
+    def sums(self) -> Sums:
+        copies_by_row = zip(*self._values(), strict=True)
+        totals = [each(self._code, _total, copies) for copies in copies_by_row]
+        return self._dot.exchange(self._code, totals)[: self._rows]
+
+
+def _total(*terms: Vector) -> Vector:
+    return functools.reduce(tirx.Add, terms)
+
+
+def _loads(units: int, units_per_load: int) -> list[KnownPiece]:
+    """Full loads, and then ever shorter ones, so that none reads past the last unit."""
+    loads = []
+    done, count = 0, units_per_load
+    while done < units:
+        while count > units - done:
+            count //= 2
+        loads.append(KnownPiece(done, count))
+        done += count
+    return loads

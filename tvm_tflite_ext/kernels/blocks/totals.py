@@ -1,0 +1,45 @@
+"""Running sums, products, maxima and minima, and writing them through an epilogue."""
+
+from tvm import tirx
+
+from tvm_tflite_ext.ir.primitives import neutral_value
+from tvm_tflite_ext.kernels.blocks.elements import Origin, Writer, natural_lanes, spans_along
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code, Register
+from tvm_tflite_ext.kernels.language.types import Bundle, Vector
+
+# How many totals a kernel should keep at once, so that none waits for the one before.
+SIDE_BY_SIDE = 4
+
+
+def combine(kind: str, total: Vector, x: Vector) -> Vector:
+    """For max and min, `total` stays where `x` is NaN."""
+    if kind == "max":
+        return tirx.Select(tirx.LT(total, x), x, total)
+    if kind == "min":
+        return tirx.Select(tirx.LT(x, total), x, total)
+    return v.wrapping(tirx.Add if kind == "sum" else tirx.Mul, total, x)
+
+
+class Totals:
+    """`count` vectors in registers."""
+
+    def __init__(self, code: Code, kind: str, dtype: str, count: int, lanes: int) -> None:
+        self._kind = kind
+        self.neutral = v.const(neutral_value(kind, dtype), dtype, lanes)
+        self._registers = [Register(code, self.neutral) for _ in range(count)]
+
+    def add(self, bundle: Bundle) -> None:
+        """To as many of the totals, from the first, as there are vectors."""
+        for register, x in zip(self._registers, bundle, strict=False):
+            register.set(combine(self._kind, register.get(), x))
+
+    def values(self) -> Bundle:
+        return [register.get() for register in self._registers]
+
+
+def write_totals(writer: Writer, origin: Origin, count: int, totals: Bundle, axis: int) -> None:
+    """`count` neighbours along an axis. Totals of bytes have more lanes than an epilogue takes."""
+    lanes = min(natural_lanes(writer.isa, writer.function.formula), v.lanes_of(totals[0]))
+    pieces = (writer.code.let(piece) for total in totals for piece in v.split(total, lanes))
+    writer.write(origin, spans_along(len(origin), count, lanes, axis), lanes, pieces)

@@ -1,0 +1,1 @@
+"""Dense and grouped convolution with constant weights, which includes fully connected layers."""

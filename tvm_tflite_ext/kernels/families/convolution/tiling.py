@@ -1,0 +1,158 @@
+"""The choices that shape a convolution's kernel: its dot product, its tile and its band."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.ir.primitives import Convolution
+from tvm_tflite_ext.kernels.blocks.tile_shape import TileShape, choose_tile_shape
+from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.isa.dot import Dot
+from tvm_tflite_ext.kernels.language.loops import Partition
+
+# A band's inputs and outputs should fit the first cache, but it needs enough pixels to pay for
+# reading the weights.
+_BAND_BYTES = 24 << 10
+_FEWEST_BAND_PIXELS = 96
+
+
+class Runs(NamedTuple):
+    """A window, as stretches of input that are contiguous: its rows if possible, or its taps."""
+
+    rows: int
+    per_row: int
+    # In elements.
+    length: int
+
+    @property
+    def total(self) -> int:
+        return self.rows * self.per_row
+
+
+def runs_of(layer: Convolution) -> Runs:
+    if layer.groups == 1 and layer.x.dilation == 1:
+        return Runs(layer.y.taps, per_row=1, length=layer.x.taps * layer.channels)
+    return Runs(layer.y.taps, per_row=layer.x.taps, length=layer.channels // layer.groups)
+
+
+class Arithmetic(NamedTuple):
+    dot: Dot
+    # What comes off every weight so that it fits a byte. The kernel adds it back for each pixel.
+    excess: int = 0
+
+
+def choose_arithmetic(isa: Isa, layer: Convolution, weights: Array) -> Arithmetic:
+    """`weights` are centered, and their last axis is a run."""
+    if weights.dtype == np.float32:
+        return Arithmetic(isa.real_dot(layer.in_order))
+    above = max(int(weights.max()) - 127, 0)
+    below = min(int(weights.min()) + 128, 0)
+    excess = above + below
+    # The excess is itself a weight, and is summed once for all channels.
+    if excess and (layer.groups > 1 or abs(excess) > 127):
+        return Arithmetic(isa.short_dot())
+    byte_dot = isa.byte_dot(weights - excess)
+    if byte_dot is None:
+        return Arithmetic(isa.short_dot())
+    return Arithmetic(byte_dot, excess)
+
+
+@dataclass(frozen=True)
+class Band:
+    """The output pixels of one task: whole rows, or a part of the only row."""
+
+    height: int
+    width: int
+    # Along the width.
+    tiles: int
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tile: TileShape
+    band: Band
+    # Whether a band's input is first copied to scratch memory, converted and with its padding.
+    is_staged: bool
+
+
+def choose_tiling(
+    isa: Isa, dot: Dot, layer: Convolution, source_type: str, result_type: str, room: int
+) -> Tiling:
+    """`room` is how many bytes the staged input should stay within."""
+    group_filters = layer.filters // layer.groups
+    tile = choose_tile_shape(isa, dot, layer.y.output, layer.x.output, group_filters)
+    is_staged = _needs_staging(dot, layer, source_type, room)
+
+    input_bytes = layer.channels * dtypes.item_size(dot.input_type)
+    output_bytes = layer.filters * dtypes.item_size(result_type)
+    moved_bytes = input_bytes * layer.y.stride * layer.x.stride + output_bytes
+    wanted_pixels = max(_BAND_BYTES // moved_bytes, _FEWEST_BAND_PIXELS)
+    most_inputs = room // input_bytes if is_staged else None
+    choose_band = _part_of_row if layer.y.output == 1 else _whole_rows
+    return Tiling(tile, choose_band(layer, tile, wanted_pixels, most_inputs), is_staged)
+
+
+def _needs_staging(dot: Dot, layer: Convolution, source_type: str, room: int) -> bool:
+    if layer.y.is_padded or layer.x.is_padded:
+        return True
+    if runs_of(layer).length % dot.depth:
+        return True  # The last unit of the last run would read past the input.
+    if source_type == dot.input_type:
+        return False
+    # A single pixel is cheap to convert each time it is loaded, should it not fit at 16 bits.
+    input_size = layer.batch * layer.y.size * layer.x.size * layer.channels
+    return layer.pixels > 1 or 2 * input_size <= room
+
+
+def _fits(layer: Convolution, height: int, width: int, most_inputs: int | None) -> bool:
+    """Whether so many output pixels read at most `most_inputs` pixels, if there is a limit."""
+    return most_inputs is None or layer.y.span(height) * layer.x.span(width) <= most_inputs
+
+
+def _part_of_row(
+    layer: Convolution, tile: TileShape, wanted_pixels: int, most_inputs: int | None
+) -> Band:
+    widths = tile.widths
+    tiles = max(min(wanted_pixels // widths.size, widths.count), 1)
+    while tiles > 1 and not _fits(layer, 1, tiles * widths.size, most_inputs):
+        tiles -= 1
+    tiles = Partition.at_most(widths.count, tiles).size
+    return Band(height=1, width=min(tiles * widths.size, layer.x.output), tiles=tiles)
+
+
+def _whole_rows(
+    layer: Convolution, tile: TileShape, wanted_pixels: int, most_inputs: int | None
+) -> Band:
+    width = layer.x.output
+    # Rows that two bands share are staged twice, so a band is at least as high as those.
+    wanted_height = max(wanted_pixels // width, layer.y.reach - 1)
+    tiles_down = max(wanted_height // tile.height, 1)
+    while tiles_down > 1 and not _fits(layer, tiles_down * tile.height, width, most_inputs):
+        tiles_down -= 1
+    tiles_down = Partition.at_most(layer.y.output // tile.height, tiles_down).size
+    return Band(height=tiles_down * tile.height, width=width, tiles=tile.widths.count)
+
+
+class Tasks(NamedTuple):
+    """How many there are along each axis."""
+
+    images: int
+    bands_down: int
+    bands_across: int
+    groups: int
+    panels: int
+
+
+def tasks_of(layer: Convolution, dot: Dot, tiling: Tiling) -> Tasks:
+    vectors = dot.vectors_for(layer.filters // layer.groups)
+    return Tasks(
+        images=layer.batch,
+        bands_down=ceil_div(layer.y.output, tiling.band.height),
+        bands_across=ceil_div(tiling.tile.widths.count, tiling.band.tiles),
+        groups=layer.groups,
+        panels=ceil_div(vectors, tiling.tile.columns),
+    )

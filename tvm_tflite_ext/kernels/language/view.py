@@ -1,0 +1,39 @@
+"""Loads and stores by the names of axes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.layout import Strides
+from tvm_tflite_ext.kernels.language.memory import Memory
+from tvm_tflite_ext.kernels.language.types import Index, Vector
+
+
+@dataclass(frozen=True)
+class View:
+    """Memory seen through named axes, whose coordinates count from `start`."""
+
+    code: Code
+    memory: Memory
+    axes: Strides
+    start: Index = 0
+
+    def index(self, **coordinates: Index) -> Index:
+        return self.axes.index(self.start, **coordinates)
+
+    def at(self, **coordinates: Index) -> View:
+        """The view from there on. Its start is computed once, here."""
+        start = self.code.let(self.index(**coordinates))
+        return View(self.code, self.memory, self.axes, start)
+
+    def load(self, count: int, **coordinates: Index) -> Vector:
+        """`count` consecutive elements, as an expression that reads wherever it is used."""
+        return self.memory.load(self.index(**coordinates), count)
+
+    def read(self, count: int, lanes: int | None = None, **coordinates: Index) -> Vector:
+        """`count` consecutive elements, read here into a vector of `lanes`."""
+        return self.code.load(self.memory, self.index(**coordinates), count, lanes)
+
+    def store(self, value: Vector, **coordinates: Index) -> None:
+        self.code.store(self.memory, self.index(**coordinates), value)
