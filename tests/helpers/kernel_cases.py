@@ -1,6 +1,6 @@
-"""For each kernel family, a model whose sizes fall below, at and above the tiles of every instruction set."""
+"""For each kernel family, a model whose sizes fall below, at and above every tile."""
 
-from model_writer import RELU, RELU6, SAME, VALID
+from model_writer import NONE, RELU, RELU6, SAME, VALID
 from support import F32, I8, I32, U8, RandomModel
 
 
@@ -14,9 +14,8 @@ def pointwise(m, dtype):
         (49, 24, 33),
         (203, 4, 15),
     ):
-        yield m.conv(
-            m.x((1, 1, width, depth), dtype), depth, filters, activation=RELU * (width % 2)
-        )
+        x = m.x((1, 1, width, depth), dtype)
+        yield m.conv(x, depth, filters, activation=RELU if width % 2 else NONE)
     yield m.dense(m.x((5, 45), dtype), 45, 20)
 
 
@@ -40,28 +39,22 @@ def depthwise(m, dtype):
         ((19, 1), 9, 7, 2, 1, SAME),
     ):
         x = m.x((1, *size, channels), dtype)
-        yield m.conv(
-            x,
-            channels,
-            channels,
-            (taps, min(taps, size[1] * 3 - 2)),
-            (stride,) * 2,
-            (dilation,) * 2,
-            padding,
-            RELU * (stride - 1),
-            None,
-        )
+        window = (taps, 1 if size[1] == 1 else taps)
+        strides, dilations = (stride, stride), (dilation, dilation)
+        activation = RELU if stride > 1 else NONE
+        yield m.conv(x, channels, channels, window, strides, dilations, padding, activation, None)
+
+
+def _product(m, dtype, rows, depth, columns):
+    left = m.x((2, rows, depth), dtype)
+    right = m.x((2, depth, columns), dtype)
+    return m.op("BATCH_MATMUL", [left, right], m.y(dtype, span=50))
 
 
 def matmul(m, dtype):
-    for rows, depth, columns in (
-        ((1, 1, 1), (5, 7, 9), (6, 16, 16), (140, 10, 35)) if dtype != U8 else ()
-    ):
-        yield m.op(
-            "BATCH_MATMUL",
-            [m.x((2, rows, depth), dtype), m.x((2, depth, columns), dtype)],
-            m.y(dtype, span=50),
-        )
+    if dtype != U8:
+        for sizes in ((1, 1, 1), (5, 7, 9), (6, 16, 16), (140, 10, 35)):
+            yield _product(m, dtype, *sizes)
     yield m.dense(m.x((3, 35)), 35, 18, stored=I8, asymmetric_quantize_inputs=dtype == U8)
 
 
@@ -93,21 +86,11 @@ def reductions(m, dtype):
         x = m.x(shape, dtype)
         yield m.op("MEAN", [x, m.constant([axis])], m.y(dtype))
         yield m.op("REDUCE_MAX", [x, m.constant([axis])])
-    yield m.op(
-        "SOFTMAX",
-        [m.x((3, 37), dtype)],
-        m.y(dtype, {I8: (1 / 256, -128), U8: (1 / 256, 0)}.get(dtype)),
-        beta=1,
-    )
+    probabilities = {I8: (1 / 256, -128), U8: (1 / 256, 0)}.get(dtype)
+    yield m.op("SOFTMAX", [m.x((3, 37), dtype)], m.y(dtype, probabilities), beta=1)
     for name, channels in (("MAX_POOL_2D", 3), ("MAX_POOL_2D", 64), ("AVERAGE_POOL_2D", 37)):
-        yield m.op(
-            name,
-            [m.x((1, 5, 6, channels), dtype)],
-            filter_height=3,
-            filter_width=3,
-            stride_h=2,
-            stride_w=2,
-        )
+        x = m.x((1, 5, 6, channels), dtype)
+        yield m.op(name, [x], filter_height=3, filter_width=3, stride_h=2, stride_w=2)
 
 
 def movement(m, dtype):
@@ -126,9 +109,8 @@ def fused(m, dtype):
     x = m.x((1, 9, 10, 12), dtype)
     padded = m.op("PAD", [x, m.constant([[0, 0], [1, 2], [2, 0], [0, 0]])])
     inner = m.op("HARD_SWISH", [m.conv(padded, 12, 20, (4, 3), padding=VALID)], m.y(dtype))
-    inner = m.op(
-        "PRELU", [m.conv(inner, 20, 20, (3, 3), groups=None), m.c((20,), dtype)], m.y(dtype)
-    )
+    inner = m.conv(inner, 20, 20, (3, 3), groups=None)
+    inner = m.op("PRELU", [inner, m.c((20,), dtype)], m.y(dtype))
     yield m.op("ADD", [m.conv(inner, 20, 12), x], m.y(dtype), fused_activation_function=RELU)
 
 
@@ -141,3 +123,14 @@ FAMILIES = {
 def kernel_model(family, dtypes=(F32, I8, U8)):
     model = RandomModel(family)
     return model.output(*(output for dtype in dtypes for output in FAMILIES[family](model, dtype)))
+
+
+def sampler_model():
+    """A few kernels that between them use all that an instruction set supplies."""
+    m = RandomModel("sampler")
+    for dtype, filters in ((F32, 24), (I8, 37), (U8, 8)):
+        x = m.x((1, 3, 7, 19), dtype)
+        m.output(m.conv(x, 19, filters, (2, 2)))
+        m.output(m.conv(x, 19, 19, (3, 1), groups=None))
+    m.output(m.op("HARD_SWISH", [m.x((333,), I8)], m.y(I8)))
+    return m.output(_product(m, I8, 5, 7, 9))

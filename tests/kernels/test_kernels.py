@@ -1,94 +1,90 @@
-"""Every kernel family on every instruction set."""
+"""The kernels of every row of the instruction-set table, against LiteRT."""
 
-import platform
+import re
 
 import numpy as np
 import pytest
 from guarded import run_guarded
-from kernel_cases import FAMILIES, kernel_model
+from instruction_sets import ROWS, picked_for, row_id, target_of, use_on_host
+from kernel_cases import FAMILIES, kernel_model, sampler_model
 from support import (
     ARM_TARGETS,
-    F32,
     I8,
     I32,
+    U8,
     RandomModel,
     assert_equal,
     assert_like_litert,
     litert,
     run,
 )
-from tvm import tirx
 
 import tvm_tflite_ext as ext
-from tvm_tflite_ext import stages
 from tvm_tflite_ext.kernels import isa
-from tvm_tflite_ext.kernels.isa import x86
-from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.isa.neon import Neon
 
-IS_X86 = platform.machine() == "x86_64"
-BY_NAME = {row[2].name: row for row in reversed(isa.TABLE)}
-HOST_SETS = ["portable", "scalar", *(("SSE2", "AVX2", "AVX-512 VNNI") if IS_X86 else ())]
-
-
-def in_plain_operations(name, dtype, *args, real=x86.instruction):
-    """An instruction of AVX-512 for a CPU without it: by halves, or from its definition."""
-    if name == "vpdpbusd":
-        total, products = args[0], tirx.Mul(*(v.cast(arg, "int32") for arg in args[1:]))
-        for first in range(4):
-            total = tirx.Add(total, v.shuffle([products], range(first, v.lanes_of(products), 4)))
-        return total
-    if v.lanes_of(v.bits(args[0], "int32")) < 16:
-        return real(name, dtype, *args)
-    halves = zip(*(v.split(arg, v.lanes_of(arg) // 2) for arg in args), strict=True)
-    return v.join([real(name, dtype, *half) for half in halves])
-
-
-def use(name, monkeypatch):
-    _, needs, chosen = BY_NAME.get(name, ("", set(), isa.PORTABLE))
-    monkeypatch.setattr(stages, "instruction_set", lambda *_: chosen)
-    if not needs <= stages.resolve("native").features:
-        monkeypatch.setattr(x86, "instruction", in_plain_operations)
-        monkeypatch.setattr(x86, "_permute", x86._look_up)
+EMULATED_ROWS = [row for row in ROWS if isinstance(row.isa, Neon)]
+HOST_ROWS = [row for row in ROWS if row not in EMULATED_ROWS]
+# These run every family, and so does the first row, which has every feature. Between them they
+# have each width of vector and each dot product. Any other row runs the sampler.
+THOROUGH = ("portable", "scalar", "SSE2", "AVX2")
+# What each instruction set multiplies bytes with, and what it looks them up with.
+INSTRUCTIONS = {
+    "AVX-512 VNNI": ("vpdpbusd.*zmm", "vpdpbusd.*ymm", "vpshufb.*zmm|vperm[it]2b"),
+    "AVX-512": ("vpmaddwd.*zmm", "vpmaddwd.*ymm", "vpshufb.*zmm"),
+    "AVX-VNNI": ("vpdpbusd.*ymm", "vpshufb.*ymm"),
+    "AVX2": ("vpmaddwd.*ymm", "vpshufb.*ymm"),
+    "SSE2": ("pmaddwd",),
+    "NEON i8mm": ("smmla", "tbx"),
+    "NEON dot product": ("sdot", "tbx"),
+    "NEON": ("sadalp", "tbx"),
+    "ARMv7 NEON": ("vpadal",),
+    "scalar": ("mla",),
+}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("name", HOST_SETS)
-def test_on_the_host_between_guard_pages(name, family, monkeypatch, tmp_path):
-    use(name, monkeypatch)
-    model = kernel_model(family)
-    package, inputs = (
-        ext.compile(model.content(), "llvm" if name == "SSE2" else "native"),
-        model.feed(),
-    )
+def host_cases():
+    for row in HOST_ROWS:
+        is_thorough = row == ROWS[0] or row.isa.name in THOROUGH
+        for family in FAMILIES if is_thorough else ["sampler"]:
+            yield pytest.param(row, family, id=f"{row_id(row)}-{family}")
+
+
+@pytest.mark.parametrize(("row", "family"), list(host_cases()))
+def test_on_the_host_between_guard_pages_and_on_threads(row, family, monkeypatch, tmp_path):
+    monkeypatch.setattr("tvm_tflite_ext.plan.schedule._PARALLEL_CYCLES", 0)
+    model = sampler_model() if family == "sampler" else kernel_model(family)
+    package = ext.compile(model.content(), use_on_host(row, monkeypatch))
+    assert package.manifest.instruction_set == row.isa.name
+
+    inputs = model.feed()
     wanted = litert(model.content()).run(inputs)
-    assert package.manifest.instruction_set == name
     for outputs in run_guarded(package, inputs, tmp_path):
         assert_equal(outputs, wanted)
+    for threads in (2, 5):
+        shared = run(package.executor(threads), inputs)
+        assert [array.tobytes() for array in shared] == [array.tobytes() for array in outputs]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("target", ARM_TARGETS)
-def test_on_arm(target, family):
-    assert_like_litert(kernel_model(family), target, runs=1)
+@pytest.mark.parametrize("row", EMULATED_ROWS, ids=row_id)
+def test_under_emulation(row, family):
+    package = assert_like_litert(kernel_model(family), target_of(row), runs=1)
+    assert package.manifest.instruction_set == row.isa.name
 
 
-@pytest.mark.parametrize(
-    ("target", "instruction"),
-    [
-        ("llvm -mtriple=x86_64-linux-gnu -mcpu=znver4", "vpdpbusd"),
-        ("llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512", "vpmaddwd"),
-        ("llvm -mtriple=x86_64-linux-gnu -mcpu=alderlake", "vpdpbusd"),
-        ("raspberry-pi-4", "sadalp"),
-        ("raspberry-pi-5", "sdot"),
-        ("graviton3", "smmla"),
-        ("raspberry-pi-armv7", "vpadal"),
-    ],
-)
-def test_uint8_models_use_the_targets_dot_product(target, instruction):
+@pytest.mark.parametrize("row", isa.TABLE, ids=row_id)
+def test_a_target_picks_the_row_and_builds_its_own_instructions(row):
+    """No stand-ins here, so LLVM sees the intrinsics that this CPU may not run."""
     model = RandomModel()
-    model.output(model.conv(model.x((1, 4, 4, 32), "uint8"), 32, 16))
-    package = ext.compile(model.content(), target, dump_code=["asm"])
-    assert instruction in package.code["asm"]
+    x = model.x((1, 2, 2, 32), U8)
+    table = model.op("HARD_SWISH", [x], model.y(U8))
+    model.output(model.conv(x, 32, 16), model.conv(x, 32, 8), table)
+    assert picked_for(target_of(row)) == row.isa
+    assembly = ext.compile(model.content(), target_of(row), dump_code=["asm"]).code["asm"]
+    for pattern in INSTRUCTIONS[row.isa.name]:
+        assert re.search(pattern, assembly), pattern
+    assert bool(re.search("vperm[it]2b", assembly)) == ("avx512vbmi" in row.features)
 
 
 @pytest.mark.parametrize("target", ["native", *ARM_TARGETS])
@@ -98,27 +94,15 @@ def test_extreme_values_do_not_overflow(target):
     for value, scale in ((-128, 2e4), (127, 2e4), (-128, 1e12)):
         weights = model.constant(np.full((5, 1, 1, 64), value), I8, (1, 0))
         bias = model.constant([0, 1, -1, 2**30, -(2**30)], I32, (1, 0))
-        model.output(
-            model.op("CONV_2D", [x, weights, bias], model.y(I8, (scale, 0)), stride_h=1, stride_w=1)
-        )
+        result = model.y(I8, (scale, 0))
+        model.output(model.op("CONV_2D", [x, weights, bias], result, stride_h=1, stride_w=1))
     assert_like_litert(model, target, runs=1)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_results_do_not_depend_on_the_threads(family, monkeypatch):
-    monkeypatch.setattr("tvm_tflite_ext.plan.schedule._PARALLEL_CYCLES", 0)
-    model = kernel_model(family, (F32, "uint8"))
-    package, inputs = ext.compile(model.content()), model.feed()
-    results = [
-        [output.tobytes() for output in run(package.executor(threads), inputs)]
-        for threads in (1, 2, 5)
-    ]
-    assert results[0] == results[1] == results[2]
 
 
 def test_fast_rounding_stays_within_a_step():
     model = kernel_model("pointwise", [I8])
-    package, inputs = ext.compile(model.content(), rounding="fast"), model.feed()
+    package = ext.compile(model.content(), rounding="fast")
+    inputs = model.feed()
     pairs = zip(run(package.executor(), inputs), litert(model.content()).run(inputs), strict=True)
     assert max(np.abs(ours.astype(int) - theirs).max() for ours, theirs in pairs) <= 1
     assert package.manifest.rounding == "fast"

@@ -1,0 +1,83 @@
+"""Running the kernels of any row of the instruction-set table on whatever CPU the tests meet."""
+
+import functools
+
+import pytest
+from tvm import tirx
+
+from tvm_tflite_ext.kernels import isa
+from tvm_tflite_ext.kernels.isa import x86
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.targets.presets import PRESETS
+from tvm_tflite_ext.targets.target import resolve
+
+# Every row, and what a target gets that matches none.
+ROWS = (*isa.TABLE, isa.Row("riscv64", set(), isa.PORTABLE))
+_REAL_INSTRUCTION = x86.instruction
+
+
+def row_id(row):
+    """Rows may share a name."""
+    return f"{ROWS.index(row)}-{row.isa.name.replace(' ', '-')}"
+
+
+def picked_for(target):
+    checked = resolve(target)
+    return isa.pick(checked.architecture, checked.features)
+
+
+@functools.cache
+def _presets():
+    return {picked_for(name): name for name in reversed(PRESETS)}
+
+
+def target_of(row):
+    """A target that picks the row: for x86 one with just its features, for Arm a preset."""
+    if row.architecture == "x86_64":
+        return f"llvm -mtriple=x86_64-linux-gnu -mattr=+{',+'.join(sorted(row.features))}"
+    return _presets()[row.isa]
+
+
+def use_on_host(row, monkeypatch):
+    """Make the host get the row's kernels. Returns the target to compile for."""
+    host = resolve("native")
+    host_lanes = picked_for(host).lanes
+    monkeypatch.setattr(isa, "TABLE", [isa.Row(host.architecture, set(), row.isa)])
+    if not row.features:
+        return "native"
+    if row.architecture != host.architecture:
+        pytest.skip(f"this CPU is no {row.architecture}")
+    if row.features <= host.features:
+        return target_of(row)
+    monkeypatch.setattr(x86, "instruction", functools.partial(_stand_in, host_lanes))
+    return "native"
+
+
+def _stand_in(host_lanes, name, dtype, *args):
+    """An instruction for a CPU without it: from its definition, or by halves."""
+    if name == "vpdpbusd":
+        return _add_four_products(*args)
+    if name == "vpermi2b":
+        return _permute_bytes(host_lanes, *args)
+    if v.lanes_as(args[0], "int32") <= host_lanes:
+        return _REAL_INSTRUCTION(name, dtype, *args)
+    halves = zip(*(v.split(arg, v.lanes_of(arg) // 2) for arg in args), strict=True)
+    return v.join([_stand_in(host_lanes, name, dtype, *half) for half in halves])
+
+
+def _add_four_products(total, unsigned, signed):
+    products = tirx.Mul(v.cast(unsigned, "int32"), v.cast(signed, "int32"))
+    for first in range(4):
+        total = tirx.Add(total, v.shuffle([products], range(first, v.lanes_of(products), 4)))
+    return total
+
+
+def _permute_bytes(host_lanes, first, indices, second):
+    """The low seven bits of each index pick a byte of the two vectors."""
+    column = tirx.BitwiseAnd(indices, v.like(indices, 0x0F))
+    row_start = tirx.BitwiseAnd(indices, v.like(indices, 0x70))
+    result = v.like(indices, 0)
+    for number, row in enumerate(v.split(first, 16) + v.split(second, 16)):
+        found = _stand_in(host_lanes, "pshufb", "int8", v.repeat_to(row, 64), column)
+        result = tirx.Select(tirx.EQ(row_start, v.like(indices, 16 * number)), found, result)
+    return result

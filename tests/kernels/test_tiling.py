@@ -1,0 +1,133 @@
+"""The choice of tiles and bands, which compiles nothing."""
+
+import itertools
+
+import numpy as np
+import pytest
+from instruction_sets import ROWS, row_id
+from kernel_steps import convolution, depthwise, same
+
+from tvm_tflite_ext.kernels.blocks.tile_shape import choose_tile_shape, registers_needed
+from tvm_tflite_ext.kernels.families.convolution import tiling as dense_tiling
+from tvm_tflite_ext.kernels.families.depthwise import tiling as depthwise_tiling
+from tvm_tflite_ext.kernels.families.winograd import tiling as winograd_tiling
+from tvm_tflite_ext.kernels.language.loops import Partition
+
+ISAS = {row.isa.name: row.isa for row in ROWS}
+AVX2, VNNI = ISAS["AVX2"], ISAS["AVX-512 VNNI"]
+UNLIMITED = 1 << 30
+
+
+def dots_of(isa):
+    dots = [isa.real_dot(False), isa.real_dot(True), isa.short_dot(), isa.byte_dot(np.ones(16))]
+    return [dot for dot in dots if dot is not None]
+
+
+def test_a_partition_covers_its_total_with_parts_that_differ_by_one():
+    for total, most in itertools.product(range(1, 40), range(1, 13)):
+        parts = Partition.at_most(total, most)
+        starts = [parts.start(part) for part in range(parts.count + 1)]
+        lengths = np.diff(starts).tolist()
+        assert (starts[0], starts[-1]) == (0, total)
+        assert lengths == sorted(lengths, reverse=True)
+        assert lengths[-1] + 1 >= lengths[0] == parts.size <= most
+
+
+@pytest.mark.parametrize("row", ROWS, ids=row_id)
+def test_every_tile_fits_the_registers_and_the_grid(row):
+    grids = itertools.product(dots_of(row.isa), (1, 6), (1, 2, 7, 100), (1, 20, 500))
+    for dot, height, width, channels in grids:
+        tile = choose_tile_shape(row.isa, dot, height, width, channels)
+        assert registers_needed(dot, tile.rows, tile.columns) <= row.isa.registers
+        assert tile.widths.total == width and height % tile.height == 0
+        assert tile.height == 1 or tile.widths.count == 1
+        assert tile.columns <= dot.vectors_for(channels)
+
+
+@pytest.mark.parametrize("name", ["AVX2", "AVX-512", "NEON"])
+def test_a_large_product_keeps_over_half_of_the_registers_for_sums(name):
+    isa = ISAS[name]
+    tile = choose_tile_shape(isa, isa.float_dot(), 1, 840, 1920)
+    assert tile.rows * tile.columns > isa.registers / 2
+
+
+def test_a_narrow_image_gets_a_tile_of_several_rows():
+    assert choose_tile_shape(AVX2, AVX2.float_dot(), 12, 2, 16).height > 1
+
+
+@pytest.mark.parametrize(
+    ("lowest", "highest", "groups", "input_type", "excess"),
+    [
+        (-128, 127, 1, "uint8", 0),
+        (-100, 155, 1, "uint8", 28),
+        (-155, 100, 1, "uint8", -27),
+        (0, 255, 1, "int16", 0),
+        (-100, 155, 2, "int16", 0),
+    ],
+)
+def test_weights_beyond_a_byte_lose_their_excess_or_take_shorts(
+    lowest, highest, groups, input_type, excess
+):
+    layer = convolution(same(4), same(4), 8, 8, groups)
+    arithmetic = dense_tiling.choose_arithmetic(VNNI, layer, np.array([lowest, highest], np.int16))
+    assert (arithmetic.dot.input_type, arithmetic.excess) == (input_type, excess)
+
+
+@pytest.mark.parametrize(
+    ("axis", "channels", "source_type", "is_staged"),
+    [
+        (same(8), 8, "uint8", False),
+        (same(8, taps=3), 8, "uint8", True),
+        (same(8), 7, "uint8", True),
+        (same(8), 8, "int8", True),
+    ],
+)
+def test_input_is_staged_for_padding_a_partial_unit_or_another_type(
+    axis, channels, source_type, is_staged
+):
+    layer = convolution(axis, axis, channels, 16)
+    dot = VNNI.depthwise_dot()
+    tiling = dense_tiling.choose_tiling(VNNI, dot, layer, source_type, "int8", UNLIMITED)
+    assert tiling.is_staged == is_staged
+
+
+@pytest.mark.parametrize("y", [same(1), same(64, taps=3)])
+def test_a_staged_band_shrinks_to_the_room(y):
+    layer = convolution(y, same(3000 if y.size == 1 else 8, taps=3), 8, 8)
+
+    def staged_bytes(room):
+        tiling = dense_tiling.choose_tiling(AVX2, AVX2.float_dot(), layer, *["float32"] * 2, room)
+        return 4 * layer.channels * y.span(tiling.band.height) * layer.x.span(tiling.band.width)
+
+    assert staged_bytes(0) <= staged_bytes(2000) <= 2000 < staged_bytes(UNLIMITED)
+
+
+def test_a_winograd_band_shrinks_to_one_tile():
+    layer = convolution(same(32, taps=3), same(32, taps=3), 128, 128)
+    assert winograd_tiling.choose_tiling(AVX2, layer, UNLIMITED).bands.size > 1
+    assert winograd_tiling.choose_tiling(AVX2, layer, room=0).bands.size == 1
+
+
+@pytest.mark.parametrize("row", ROWS, ids=row_id)
+def test_a_depthwise_tile_leaves_the_reserved_registers_free(row):
+    isa = row.isa
+    for dtype, taps, stride in itertools.product(("float32", "int16"), (1, 3, 5), (1, 2)):
+        layer = depthwise(same(30, taps, stride), same(30, taps, stride), 64)
+        dot = depthwise_tiling.choose_dot(isa, layer, np.ones(1, dtype))
+        tiling = depthwise_tiling.choose_tiling(isa, dot, layer)
+        height, vectors = tiling.height, tiling.vectors
+        reserved = depthwise_tiling.reserved_registers(isa, dot, layer, height, vectors)
+        assert height * tiling.widths.size * vectors + reserved <= isa.registers
+        assert tiling.groups * dot.depth >= taps + height - 1
+
+
+def test_only_depthwise_tiles_clear_of_the_padding_share_a_loop():
+    for size, taps, stride, width in itertools.product((1, 5, 23), (1, 3, 8), (1, 2), (1, 4)):
+        axis = same(size, taps, stride)
+        widths = Partition.at_most(axis.output, width)
+        ranges = depthwise_tiling.tile_ranges(axis, widths)
+        assert list(itertools.chain(*ranges)) == list(range(widths.count))
+        for tiles in ranges:
+            first_input = widths.start(tiles.start) * stride - axis.before
+            stop_input = axis.span(widths.start(tiles.stop)) - axis.before
+            assert len(tiles) == 1 or 0 <= first_input < stop_input <= size
