@@ -32,6 +32,26 @@ class TileShape:
         return self.height * self.widths.size
 
 
+@dataclass(frozen=True)
+class MatrixTiling:
+    """The rows of a matrix, cut into tiles, and those cut into bands."""
+
+    tiles: Partition
+    bands: Partition
+    columns: int
+
+    @property
+    def band_rows(self) -> int:
+        return self.bands.size * self.tiles.size
+
+
+def in_bands(tile: TileShape, most_rows: int) -> MatrixTiling:
+    """A band has at least one tile."""
+    tiles = tile.widths
+    band_tiles = max(most_rows // tiles.size, 1)
+    return MatrixTiling(tiles, Partition.at_most(tiles.count, band_tiles), tile.columns)
+
+
 @functools.cache
 def choose_tile_shape(isa: Isa, dot: Dot, height: int, width: int, channels: int) -> TileShape:
     """For a grid of pixels with that many output channels."""

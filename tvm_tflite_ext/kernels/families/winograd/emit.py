@@ -81,7 +81,7 @@ class _Winograd:
 
     def _band_scratch(self, channels: int) -> View:
         axes = tiling.band_strides(channels)
-        size = self.tiling.band_patches * axes.strides["patch"]
+        size = self.tiling.band_rows * axes.strides["patch"]
         return View(self.code, self.code.scratch(size, "float32"), axes)
 
     def emit(self) -> None:

@@ -1,14 +1,12 @@
 """When Winograd's method pays, and the sizes of its tile and its band."""
 
 import math
-from dataclasses import dataclass
 
 from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.ir.primitives import Convolution
-from tvm_tflite_ext.kernels.blocks.tile_shape import choose_tile_shape
+from tvm_tflite_ext.kernels.blocks.tile_shape import MatrixTiling, choose_tile_shape, in_bands
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.layout import Strides
-from tvm_tflite_ext.kernels.language.loops import Partition
 
 # The side of a patch's outputs, of the window, and of the patch's inputs.
 OUTPUTS = 2
@@ -27,19 +25,6 @@ _FEW_PATCHES = 12
 _MANY_PATCHES = 36
 # Keeps the patches of a tile out of each other's cache sets.
 _SKEW = 16
-
-
-@dataclass(frozen=True)
-class Tiling:
-    # The patches of all images, cut into tiles, and those cut into bands.
-    tiles: Partition
-    bands: Partition
-    # The vectors of output channels in a tile.
-    columns: int
-
-    @property
-    def band_patches(self) -> int:
-        return self.bands.size * self.tiles.size
 
 
 def patch_grid(layer: Convolution) -> tuple[int, int, int]:
@@ -69,13 +54,11 @@ def _wanted_patches(layer: Convolution) -> int:
     return _FEW_PATCHES if weight_bytes <= _CACHED_WEIGHT_BYTES else _MANY_PATCHES
 
 
-def choose_tiling(isa: Isa, layer: Convolution, room: int) -> Tiling:
-    """`room` is how many bytes a band's inputs and sums should stay within."""
+def choose_tiling(isa: Isa, layer: Convolution, room: int) -> MatrixTiling:
+    """A row is a patch. `room` is how many bytes a band's inputs and sums should stay within."""
     patches = math.prod(patch_grid(layer))
     tile = choose_tile_shape(isa, isa.float_dot(), 1, patches, layer.filters)
     input_size = band_strides(layer.channels).strides["patch"]
     sums_size = band_strides(tile.columns * isa.lanes).strides["patch"]
     fitting_patches = room // (_FLOAT_BYTES * (input_size + sums_size))
-    band_patches = min(_wanted_patches(layer), fitting_patches)
-    band_tiles = max(band_patches // tile.widths.size, 1)
-    return Tiling(tile.widths, Partition.at_most(tile.widths.count, band_tiles), tile.columns)
+    return in_bands(tile, min(_wanted_patches(layer), fitting_patches))
