@@ -1,6 +1,6 @@
 """Compile .tflite models through Apache TVM into small native libraries that give LiteRT's results.
 
-Importing this package changes nothing and loads no compiler; each name is imported when it is first used.
+Importing this package changes nothing and loads no compiler. A name is imported on first use.
 """
 
 import importlib
@@ -33,18 +33,26 @@ if TYPE_CHECKING:
     from tvm_tflite_ext.verification.comparison import verify
     from tvm_tflite_ext.verification.inspection import inspect
 
+# The module that defines each name.
 _HOMES = {
-    "driver": "compile get_pipeline",
-    "plugin": "from_tflite register unregister",
-    "verification.inspection": "inspect",
-    "convert.builder": "Builder",
-    "convert.node": "Node",
-    "convert.registry": "converter remove_converter",
-    "convert.value": "Value",
-    "ir.formula": "maximum minimum where",
-    "runtime.executor": "Executor",
-    "runtime.package": "Package load",
-    "verification.comparison": "verify",
+    "compile": "driver",
+    "get_pipeline": "driver",
+    "from_tflite": "plugin",
+    "register": "plugin",
+    "unregister": "plugin",
+    "inspect": "verification.inspection",
+    "Builder": "convert.builder",
+    "Node": "convert.node",
+    "converter": "convert.registry",
+    "remove_converter": "convert.registry",
+    "Value": "convert.value",
+    "maximum": "ir.formula",
+    "minimum": "ir.formula",
+    "where": "ir.formula",
+    "Executor": "runtime.executor",
+    "Package": "runtime.package",
+    "load": "runtime.package",
+    "verify": "verification.comparison",
 }
 __all__ = [
     "Builder", "Error", "ExecutionError", "Executor", "InvalidModelError", "Node",
@@ -58,9 +66,9 @@ former_paths.install()
 
 @_no_fork()
 def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    if name in _HOMES:
+        home = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+        return getattr(home, name)
     if name in former_paths.MOVED:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

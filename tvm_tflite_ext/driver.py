@@ -37,12 +37,7 @@ def compile(
     """Compile a model into a package. docs/api.md describes the arguments."""
     generation.require_relax("compile")
     check_module_name(module_name)
-    if rounding not in ROUNDINGS:
-        raise TargetError(f"rounding must be one of {', '.join(ROUNDINGS)}, not {rounding!r}")
-    if unknown := [kind for kind in dump_code if kind not in DUMP_KINDS]:
-        raise TargetError(
-            f"cannot dump {unknown[0]!r}; the kinds of code are {', '.join(DUMP_KINDS)}"
-        )
+    _check_choices(rounding, dump_code)
     entry = choose_entry(read_model(model), signature, input_shapes)
 
     with no_fork():
@@ -51,14 +46,14 @@ def compile(
     checked = stages.resolve(target, target_options)
     toolchain = stages.find_toolchain(checked, cross_compiler, cross_compiler_options)
     job = stages.Job(
-        checked,
-        toolchain,
-        module_name,
-        rounding,
-        static_library,
-        runner,
-        dump_code,
-        progress or (lambda *_: None),
+        target=checked,
+        toolchain=toolchain,
+        module_name=module_name,
+        rounding=rounding,
+        static_library=static_library,
+        runner=runner,
+        dump_code=dump_code,
+        progress=progress or _show_nothing,
     )
     return job.build(entry, strict)
 
@@ -72,3 +67,16 @@ def get_pipeline(target: Any = "native") -> Any:
 
     checked = stages.resolve(target)
     return stages.relax_pipeline(checked)
+
+
+def _check_choices(rounding: str, dump_code: Collection[str]) -> None:
+    if rounding not in ROUNDINGS:
+        raise TargetError(f"rounding must be one of {', '.join(ROUNDINGS)}, not {rounding!r}")
+    for kind in dump_code:
+        if kind not in DUMP_KINDS:
+            known = ", ".join(DUMP_KINDS)
+            raise TargetError(f"cannot dump {kind!r}; the kinds of code are {known}")
+
+
+def _show_nothing(stage: str, done: int, total: int) -> None:
+    pass

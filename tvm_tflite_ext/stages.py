@@ -18,6 +18,7 @@ from tvm_tflite_ext.base.errors import (
 )
 from tvm_tflite_ext.base.locks import tvm_lock
 from tvm_tflite_ext.bridge import summary
+from tvm_tflite_ext.bridge.relax import empty_reductions
 from tvm_tflite_ext.bridge.relax.program import NeedsVmError, StaticProgram, lower_module
 from tvm_tflite_ext.bridge.relax.runs import with_our_kernels
 from tvm_tflite_ext.bridge.relax.state import expose_states
@@ -68,7 +69,9 @@ def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:
             prefix = f"tflite_ext_{next(numbers)}"
             return relax_call(optimize_function(function), isa, target.tvm, prefix)
 
-        return relax.get_pipeline("default")(with_our_kernels(module, compile_function))
+        module = with_our_kernels(module, compile_function)
+        module = empty_reductions.legalize(module)
+        return relax.get_pipeline("default")(module)
 
     return run
 
@@ -151,12 +154,13 @@ class Job:
 
     def _manifest(self, view: ModelView, states: Sequence[State]) -> Manifest:
         """All but what the library will tell."""
-        live_bytes, limit = summary.live_tensor_bytes(view), limits.WORKSPACE_BYTES
+        live_bytes = summary.live_tensor_bytes(view)
+        limit = limits.WORKSPACE_BYTES
         if live_bytes > limit:
-            raise UnsupportedModelError(
-                f"the model keeps {live_bytes} bytes of tensors alive; the workspace limit is {limit}"
-            )
-        target, keys = self.target, [state.key for state in states]
+            cause = f"the model keeps {live_bytes} bytes of tensors alive"
+            raise UnsupportedModelError(f"{cause}; the workspace limit is {limit}")
+        target = self.target
+        keys = [state.key for state in states]
         return Manifest(
             module_name=self.module_name,
             executor="static",
@@ -167,8 +171,8 @@ class Job:
             cpu_flags=tuple(feature.flag for feature in target.checked_features.values()),
             instruction_set=self.isa.name,
             rounding=self.rounding,
-            inputs=summary.tensor_infos(view, is_input=True),
-            outputs=summary.tensor_infos(view, is_input=False),
+            inputs=summary.input_infos(view),
+            outputs=summary.output_infos(view),
             workspace_bytes=0,
             live_tensor_bytes=live_bytes,
             messages=tuple(message for state in states for message in state.messages),

@@ -302,8 +302,9 @@ def test_a_run_time_shape_falls_back_to_the_vm(tmp_path):
     m = RandomModel()
     quotient = m.op("DIV", [m.x((6,), I32), m.x((6,), I32, bounds=(1, 5))])
     m.output(m.op("RESHAPE", [quotient, m.x((2,), I32)], m.tensor(I32, (2, 3)), table=False))
-    with pytest.warns(UserWarning, match=r"RESHAPE \(operator 1\).*TVM's VM"):
+    with pytest.warns(UserWarning, match=r"RESHAPE \(operator 1\).*TVM's VM") as caught:
         package = ext.compile(m.content())
+    assert [warning.filename for warning in caught] == [__file__]
     package.save(tmp_path / "vm.tar")
     executor, inputs = ext.load(tmp_path / "vm.tar").executor(), [*m.feed()[:2], np.int32([3, -1])]
     with pytest.raises(ext.ExecutionError, match="division by zero"):

@@ -1,4 +1,4 @@
-"""An imported module is Relax that TVM's passes can read, and `get_pipeline` takes it after them."""
+"""An imported module is Relax that TVM's passes can read, and `get_pipeline` takes after them."""
 
 import collections
 import contextlib

@@ -58,13 +58,14 @@ RELAY_ROWS = [row for row in number_cases.ROWS if row["kind"] == "relay"]
 UNHELD = ("complex", "bfloat", "int4", "int2")
 
 
-def build(imported, target=HOST):
-    with tvm.transform.PassContext(opt_level=3):
+def build(imported, target=HOST, opt_level=3):
+    with tvm.transform.PassContext(opt_level=opt_level):
         return relay.build(imported[0], target, params=imported[1])
 
 
-def execute(imported, inputs):
-    executor = graph_executor.GraphModule(build(imported)["default"](tvm.cpu()))
+def execute(imported, inputs, opt_level=3):
+    library = build(imported, opt_level=opt_level)
+    executor = graph_executor.GraphModule(library["default"](tvm.cpu()))
     names = [
         parameter
         for parameter in imported[0]["main"].params
@@ -241,6 +242,18 @@ def test_the_migration_pages_example(tmp_path):
     code = code_of(ROOT / "docs" / "migration.md", "python relay")
     assert "relay.build" in code
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("opt_level", range(4))
+@pytest.mark.parametrize("first_is_used", [False, True])
+def test_inputs_keep_the_files_order_however_they_are_used(first_is_used, opt_level):
+    m = RandomModel()
+    first, second = m.x((1, 4, 4, 4)), m.x((1, 4, 4, 4))
+    filtered = m.conv(second, 4, 4, (3, 3))
+    m.output(m.op("SUB", [filtered, first]) if first_is_used else filtered)
+    inputs = m.feed()
+    found = execute(ext.from_tflite(m.content()), inputs, opt_level)
+    assert_equal(found, litert(m.content()).run(inputs))
 
 
 def test_shapes_follow_input_shapes():

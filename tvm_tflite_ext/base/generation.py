@@ -12,9 +12,10 @@ _RELAY_ROUTE = """  mod, params = tvm_tflite_ext.from_tflite(model)
 
 def _has(module: str) -> bool:
     spec = importlib.util.find_spec("tvm")
-    return spec is not None and any(
-        (Path(folder) / module).is_dir() for folder in spec.submodule_search_locations or ()
-    )
+    if spec is None:
+        return False
+    folders = spec.submodule_search_locations or ()
+    return any(Path(folder, module).is_dir() for folder in folders)
 
 
 @functools.cache
@@ -30,7 +31,5 @@ def require_tvm() -> None:
 def require_relax(feature: str) -> None:
     require_tvm()
     if is_relay():
-        raise TargetError(
-            f"{feature} needs today's TVM (apache-tvm 0.27), but this TVM has Relay. "
-            f"Build with:\n{_RELAY_ROUTE}"
-        )
+        cause = f"{feature} needs today's TVM (apache-tvm 0.27), but this TVM has Relay"
+        raise TargetError(f"{cause}. Build with:\n{_RELAY_ROUTE}")

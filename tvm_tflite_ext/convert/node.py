@@ -20,25 +20,22 @@ class DeclinedError(UnsupportedModelError):
     """This converter does not handle this form, so TVM's own gets a try."""
 
 
-def require(condition: Any, message: str) -> None:
+def require(condition: object, message: str) -> None:
     if not condition:
         raise InvalidModelError(message)
 
 
 def require_same_type(*values: Value | Tensor) -> None:
-    listed = " and ".join(dict.fromkeys(f"{value.name!r} is {value.type}" for value in values))
-    require(
-        len({value.type for value in values}) == 1,
-        f"its tensors must have one type, but {listed}; CAST one",
-    )
+    types = {value.type for value in values}
+    facts = dict.fromkeys(f"{value.name!r} is {value.type}" for value in values)
+    listed = " and ".join(facts)
+    require(len(types) == 1, f"its tensors must have one type, but {listed}; CAST one")
 
 
 def require_rank(value: Value, *ranks: int) -> None:
     wanted = " or ".join(map(str, ranks))
-    require(
-        value.rank in ranks,
-        f"{value.name!r} must have rank {wanted}, but has shape {list(value.shape)}",
-    )
+    message = f"{value.name!r} must have rank {wanted}, but has shape {list(value.shape)}"
+    require(value.rank in ranks, message)
 
 
 def checked_axis(axis: int, rank: int) -> int:
@@ -53,22 +50,20 @@ def constant(value: Value) -> Array:
 
 
 def integers(value: Value) -> list[int]:
-    require(
-        value.dtype in dtypes.INTEGERS, f"{value.name!r} must hold integers, but is {value.type}"
-    )
+    message = f"{value.name!r} must hold integers, but is {value.type}"
+    require(value.dtype in dtypes.INTEGERS, message)
     return constant(value).reshape(-1).tolist()
 
 
 def integer(value: Value) -> int:
-    require(
-        value.size == 1, f"{value.name!r} must hold one number, but has shape {list(value.shape)}"
-    )
+    message = f"{value.name!r} must hold one number, but has shape {list(value.shape)}"
+    require(value.size == 1, message)
     return integers(value)[0]
 
 
 @dataclass(frozen=True)
 class Node:
-    """`outputs` are declarations: their types and quantization count, but their shapes may be wrong."""
+    """`outputs` are declarations: their types and quantization count, but not their shapes."""
 
     name: str
     index: int
@@ -96,14 +91,12 @@ class Node:
 
     @property
     def custom_options(self) -> Mapping[str, Any]:
-        """A custom operator's options, where they are the usual FlexBuffers map. `custom_data` has the bytes."""
+        """`custom_data`, read as the FlexBuffers map that it usually is."""
         if not self.custom_data:
             return {}
         root = flexbuffers.GetRoot(self.custom_data)
-        require(
-            root.IsMap and len(root.AsMap) <= _LARGEST_OPTION_MAP,
-            "its custom options are no FlexBuffers map",
-        )
+        is_map = root.IsMap and len(root.AsMap) <= _LARGEST_OPTION_MAP
+        require(is_map, "its custom options are no FlexBuffers map")
         return root.Value
 
     def input(self, position: int) -> Value:

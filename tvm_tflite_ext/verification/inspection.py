@@ -65,8 +65,8 @@ def inspect(
         operators[place] = OperatorInfo(*place, operator.name, outcome.converter, outcome.problem)
 
     return Inspection(
-        inputs=summary.tensor_infos(view, is_input=True),
-        outputs=summary.tensor_infos(view, is_input=False),
+        inputs=summary.input_infos(view),
+        outputs=summary.output_infos(view),
         signatures=tuple(signature.key for signature in entry.model.signatures),
         operators=tuple(operators[place] for place in sorted(operators)),
         warnings=tuple(dict.fromkeys(messages)),

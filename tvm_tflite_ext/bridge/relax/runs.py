@@ -16,7 +16,7 @@ from tvm_tflite_ext.convert.standard.table import tensors_in
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.program import Buffer, Function
 
-# Gives a PrimFunc that takes a function's inputs, a block of weights and its outputs; and the block.
+# Gives a PrimFunc of a function's inputs, a block of weights and its outputs; and that block.
 Compiler: TypeAlias = Callable[[Function], tuple[TvmFunction, Array]]
 
 

@@ -116,7 +116,9 @@ class RelayBuilder(Backend):
         results, parameters = list(map(self.expr, outputs)), set(inputs)
         free = relay.analysis.free_vars(relay.Tuple(results))
         if [variable for variable in free if variable in parameters] != list(inputs):
-            results[0] = relay.TupleGetItem(relay.Tuple([*inputs, results[0]]), len(inputs))
+            picked = relay.TupleGetItem(relay.Tuple([*inputs, results[0]]), len(inputs))
+            # At opt_level 1 the tuple becomes a kernel, which Relay cannot build with no operator.
+            results[0] = relay.copy(picked)
         return results
 
     def new_host(self, caller: Host, view: GraphView, table: ExprTable) -> Host:

@@ -81,7 +81,9 @@ def _as_number(vector: Vector) -> Vector:
 def _basic(code: Code, instruction: Instruction, *args: Vector) -> Vector:
     op, dtype = instruction.op, instruction.dtype
     if op == "mul" and dtypes.is_float(dtype):
-        return v.rounded_product(*args)
+        return v.rounded_product(*map(_hide_zero, args))
+    if op == "div" and dtypes.is_float(dtype):
+        return tirx.Div(*map(_hide_zero, args))
     if op in _WRAPPING:
         return v.wrapping(_WRAPPING[op], *args)
     if op in _LOGICAL and dtype == "bool":
@@ -97,6 +99,13 @@ def _basic(code: Code, instruction: Instruction, *args: Vector) -> Vector:
     if op == "lookup":
         return _look_up(code, instruction, args[0])
     return _PLAIN[op](*args)
+
+
+def _hide_zero(vector: Vector) -> Vector:
+    """TVM folds a product or quotient with a zero as if there were no NaN and no infinity."""
+    scalar = vector.value if isinstance(vector, tirx.Broadcast) else vector
+    is_zero = isinstance(scalar, tirx.FloatImm) and scalar.value == 0
+    return v.fenced(vector) if is_zero else vector
 
 
 def _compare(code: Code, op: str, args: Sequence[Vector]) -> Vector:

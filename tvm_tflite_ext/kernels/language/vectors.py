@@ -175,9 +175,14 @@ def wrapping(operation: Callable[[Vector, Vector], Vector], a: Vector, b: Vector
     return bits(cast(result, signed), dtype)
 
 
+def fenced(vector: Vector) -> Vector:
+    """The same floats, which neither TVM nor LLVM may merge with the arithmetic around them."""
+    return lanewise("llvm.arithmetic.fence", vector)
+
+
 def rounded_product(a: Vector, b: Vector) -> Vector:
     """Without the fence, LLVM would fuse a float product with an addition and round once."""
-    return lanewise("llvm.arithmetic.fence", tirx.Mul(a, b))
+    return fenced(tirx.Mul(a, b))
 
 
 def add_product(total: Vector, a: Vector, b: Vector, in_order: bool) -> Vector:
