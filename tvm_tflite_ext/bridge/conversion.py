@@ -95,13 +95,16 @@ class Conversion:
         return result
 
     def _catch_up(self, index: int) -> None:
+        """Take from TVM's table the results of the operators before this one."""
         for operator in self._graph.operators[self._next_index : index]:
             self._unread += operator.outputs
         self._tensors.take_from_table(self._unread)
         self._unread, self._next_index = [], index
 
     def _attempt(self, entry: Entry, op: OperatorView) -> Expr:
-        operator, label = op.operator, self._graph.describe(op.operator)
+        """Run an entry and record the outcome. A problem is kept for `_finish` to report."""
+        operator = op.operator
+        label = self._graph.describe(operator)
         faithful = self._model.faithful[self._graph.index]
         self.builder.tag = f"{operator.name}#{operator.index}"
         self.builder.label = label
@@ -128,6 +131,7 @@ class Conversion:
         return result
 
     def _finish(self) -> None:
+        """After the last operator: report all problems, or else hand TVM the outputs."""
         raise_all(self._problems)
         if self._view.callers_builder is not None:
             return
@@ -146,7 +150,7 @@ class Conversion:
     def _convert(self, op: OperatorView) -> None:
         """Our entry, for every operator."""
         operator = op.operator
-        if operator in self._splices:
+        if operator in self._splices:  # Several operators that are converted as one.
             self._converted_by = "plugin"
             whole = self._splices[operator]
             if whole is not None:

@@ -87,7 +87,10 @@ class Builder(ABC):
     def sample(
         self, function: Callable[..., Element], shape: Shape, *reads: tuple[Value, Access]
     ) -> Value:
-        """Like `map`, where each operand is read through its own access."""
+        """Like `map`, where each operand is read through its own access.
+
+        A constant of one element is not loaded: it becomes a literal of the formula.
+        """
         literals = [_literal_of(value) for value, _ in reads]
         loads = [read for read, known in zip(reads, literals, strict=True) if known is None]
         operands = [value for value, _ in loads]

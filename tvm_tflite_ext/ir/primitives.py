@@ -17,6 +17,8 @@ from tvm_tflite_ext.ir.formula import Formula
 
 
 class Primitive:
+    """`signatures` says what each kind takes and gives, and `kernels.select` what runs it."""
+
     @property
     def label(self) -> str:
         return type(self).__name__.lower()
@@ -69,6 +71,8 @@ class Concatenate(Primitive):
 
 @dataclass(frozen=True)
 class Pad(Primitive):
+    """Surrounds a tensor of `shape` with `value`. `before` and `after` have a width per axis."""
+
     shape: Shape
     before: Shape
     after: Shape
@@ -141,7 +145,7 @@ def neutral_value(kind: str, dtype: str) -> int | float:
 
 
 class Sweep(NamedTuple):
-    """How a window moves along one spatial axis."""
+    """How a window moves along one spatial axis: `size` inputs, padded `before`, give `output`."""
 
     size: int
     output: int

@@ -75,6 +75,7 @@ class Executor:
         self._lock = threading.Lock()
         self._inputs = _Side("input", manifest.inputs)
         self._outputs = _Side("output", manifest.outputs)
+        # `set_input` returns to these after `set_input_zero_copy` has put a caller's array there.
         self._own_inputs = list(self._inputs.arrays)
         buffers = Buffers(self._inputs.arrays, self._outputs.arrays)
         self._engine = engines.start(manifest, files, buffers, int(threads))

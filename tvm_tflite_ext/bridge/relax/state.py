@@ -33,6 +33,7 @@ def expose_states(module: Module) -> tuple[Module, list[State]]:
         outputs = [returned[position] for position in range(len(returned.ty.fields))]
 
     blocks = relax.BlockBuilder(module)
+    # The function built below must replace `main`, where TVM would add a second one.
     blocks.add_func = lambda function, name: blocks.update_func(
         module.get_global_var(name), function
     )

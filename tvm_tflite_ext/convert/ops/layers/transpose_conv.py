@@ -120,8 +120,9 @@ def _transposed(
     if x.dtype == "float32" and not hybrid.is_hybrid(x, weights):
         sums = _float_sums(builder, x, floats.float_weights(builder, node, weights), rows, columns)
         return floats.finish_float_layer(builder, node, sums, bias)
-    phases = _axis(rows), _axis(columns)
-    return _interleaved(builder, _quantized_phases(builder, node, operands, *phases), *phases)
+    row_axis, column_axis = _axis(rows), _axis(columns)
+    by_phase = _quantized_phases(builder, node, operands, row_axis, column_axis)
+    return _interleaved(builder, by_phase, row_axis, column_axis)
 
 
 def _float_sums(
@@ -207,6 +208,7 @@ def _check_shapes(x: Value, weights: Value, shape: Shape) -> None:
 
 
 def _axis(spread: _Spread) -> _Axis:
+    """The ordinary convolution that computes a spread's phases."""
     size, output, taps, stride, cropped = spread
     windows, phases = np.divmod(positions(output).astype(np.int64) + cropped, stride)
     taps_per_phase = ceil_div(taps, stride)
