@@ -1,11 +1,20 @@
 """Rounding sizes up."""
 
+from typing import overload
+
+from tvm_tflite_ext.base.sizes import Size
+
 # Every buffer starts on a cache line, which is also the widest vector that a kernel loads.
 ALIGNMENT = 64
 
 
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+@overload
+def ceil_div(dividend: int, divisor: int) -> int: ...
+@overload
+def ceil_div(dividend: Size, divisor: Size) -> Size: ...
+def ceil_div(dividend: Size, divisor: Size) -> Size:
+    """`divisor` is positive."""
+    return (dividend + divisor - 1) // divisor
 
 
 def aligned(size: int) -> int:

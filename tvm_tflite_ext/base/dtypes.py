@@ -6,8 +6,11 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from tvm_tflite_ext.base.sizes import Size
+
 Array = NDArray[Any]
-Shape = tuple[int, ...]
+Shape = tuple[Size, ...]
+FixedShape = tuple[int, ...]
 
 # In the order of the schema's TensorType.
 TYPE_NAMES = (

@@ -7,6 +7,10 @@ RANK = 16
 NESTING = 16
 # Kernels index with 32-bit integers.
 TENSOR_ELEMENTS = 2**29
+# What bounds a tensor that nothing else bounds, unless `max_elements` is given.
+DEFAULT_MAX_ELEMENTS = 2**20
+# A tensor that is computed from those whose shape depends on data may always be this large.
+LEAST_CEILING = 2**24
 WORKSPACE_BYTES = 2**31 - 1
 PACKAGE_BYTES = 2**33
 # Axes that are indexed through a table, such as a resized height, and the taps of a window.

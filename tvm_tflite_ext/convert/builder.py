@@ -1,7 +1,7 @@
 """What a converter builds with. Operations on constants fold here; a subclass emits the rest."""
 
+import dataclasses
 import itertools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -10,17 +10,18 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvm_tflite_ext.base import dtypes, limits
+from tvm_tflite_ext.base import dtypes, limits, sizes
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
+from tvm_tflite_ext.base.sizes import Size, Symbol
+from tvm_tflite_ext.convert import known, varying
 from tvm_tflite_ext.convert.node import DeclinedError, require
-from tvm_tflite_ext.convert.shapes import broadcast_shape
 from tvm_tflite_ext.convert.standard import movement, reductions
 from tvm_tflite_ext.convert.standard.table import ANY_NUMBER, Standard
 from tvm_tflite_ext.convert.value import Handle, Value
 from tvm_tflite_ext.ir.access import Access, broadcast_access, dense_strides, table_access
 from tvm_tflite_ext.ir.formula import Element, Formula, literal
-from tvm_tflite_ext.ir.primitives import Map, Primitive
+from tvm_tflite_ext.ir.primitives import Expect, Map, Primitive, SetSize
 from tvm_tflite_ext.model.check import check_shape
 
 Body: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
@@ -43,6 +44,8 @@ class Builder(ABC):
     # The result will be rounded to whole steps, where an error in its last bit can grow to one
     # of them. So float arithmetic should round as LiteRT's reference kernel does.
     is_faithful = False
+    # The bound of a tensor that nothing else bounds.
+    max_elements = limits.TENSOR_ELEMENTS
 
     def keeps_order(self, value: Value) -> bool:
         """Whether sums over a value must go term by term."""
@@ -57,18 +60,28 @@ class Builder(ABC):
     ) -> Value:
         """The result of a primitive, which has the given shape and type."""
         check_shape(shape)
-        size = math.prod(shape)
+        size = sizes.product(shape)
         if not size:
-            return self.constant(np.zeros(shape), dtype)
-        arrays = [operand.data for operand in operands if operand.data is not None]
-        most_folded = max(_FOLD_ELEMENTS, _FOLD_GROWTH * sum(array.size for array in arrays))
-        if len(arrays) == len(operands) and size <= most_folded:
-            folded = primitive.fold(arrays)
-            if folded is not None:
-                return self.constant(folded.reshape(shape))
+            return self.constant(np.zeros(_empty_shape(shape)), dtype)
+        folded = _folded(primitive, operands, size)
+        if folded is not None:
+            return self.constant(folded.reshape(tuple(map(sizes.fixed, shape))))
         if not all(operand.size for operand in operands):
             raise UnsupportedModelError("an operand is empty, although the result is not")
-        return self._emit(primitive, operands, shape, dtype)
+        derived = known.derive(primitive, operands, Value(shape, dtype))
+        constant = known.as_constant(derived, dtype)
+        if constant is not None:
+            return self.constant(constant)
+        self._expect_room(shape)
+        result = self._emit(primitive, operands, shape, dtype)
+        return result if derived is None else dataclasses.replace(result, known=derived)
+
+    def _expect_room(self, shape: Shape) -> None:
+        size = sizes.product(shape)
+        room = sizes.capacity(size)
+        if room < sizes.highest(size):
+            message = f"its result would have more than {room} elements; {varying.RAISE_LIMIT}"
+            varying.expect_elements(self, shape, room, message)
 
     def apply(
         self, operator: Standard, arguments: Sequence[object], attributes: Mapping[str, object]
@@ -80,7 +93,7 @@ class Builder(ABC):
 
     def map(self, function: Callable[..., Element], *values: Value) -> Value:
         """Apply a function of single elements, with NumPy's broadcasting."""
-        shape = broadcast_shape(*(value.shape for value in values))
+        shape = varying.broadcast_shape(self, *(value.shape for value in values))
         reads = [(value, broadcast_access(value.shape, shape)) for value in values]
         return self.sample(function, shape, *reads)
 
@@ -92,13 +105,13 @@ class Builder(ABC):
         A constant of one element is not loaded: it becomes a literal of the formula.
         """
         literals = [_literal_of(value) for value, _ in reads]
-        loads = [read for read, known in zip(reads, literals, strict=True) if known is None]
+        loads = [read for read, number in zip(reads, literals, strict=True) if number is None]
         operands = [value for value, _ in loads]
         accesses = tuple(access for _, access in loads)
 
         def with_literals(*elements: Element) -> Element:
             loaded = iter(elements)
-            return function(*(next(loaded) if known is None else known for known in literals))
+            return function(*(next(loaded) if each is None else each for each in literals))
 
         formula = Formula.trace(with_literals, [operand.dtype for operand in operands])
         if formula.is_copy:
@@ -112,20 +125,21 @@ class Builder(ABC):
     def view(self, value: Value, shape: Shape, access: Access) -> Value:
         return self.sample(lambda x: x, shape, (value, access))
 
-    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+    def reshape(self, value: Value, shape: Sequence[Size]) -> Value:
         """One size may be -1."""
-        known = math.prod(size for size in shape if size != -1)
-        open_size = value.size // max(known, 1)
-        sizes = tuple(open_size if size == -1 else size for size in shape)
-        if list(shape).count(-1) > 1 or math.prod(sizes) != value.size:
-            raise InvalidModelError(
-                f"{value.size} elements of shape {list(value.shape)} do not fit shape {list(shape)}"
-            )
-        check_shape(sizes)
+        shape = varying.reshaped(self, value.shape, shape)
+        check_shape(shape)
+        if not value.size:
+            return self.constant(np.zeros(_empty_shape(shape)), value.dtype)
+        if not sizes.are_fixed(shape) and value.data is not None:
+            return self.emit(Map.copy(shape, value.dtype), [value], shape, value.dtype)
         if value.data is not None:
-            return self.constant(value.data.reshape(sizes))
-        handle = value.expr if sizes == value.shape else self._reshape(value, sizes)
-        return Value(sizes, value.dtype, expr=handle)
+            return self.constant(value.data.reshape(tuple(map(sizes.fixed, shape))))
+        handle = value.expr if shape == value.shape else self._reshape(value, shape)
+        result = Value(shape, value.dtype, expr=handle)
+        if value.known is None or not result.is_fixed:
+            return result
+        return dataclasses.replace(result, known=value.known.reshape(result.fixed_shape))
 
     def broadcast_to(self, value: Value, shape: Shape) -> Value:
         return movement.broadcast_to(self, value, tuple(shape))
@@ -141,9 +155,9 @@ class Builder(ABC):
         steps = tuple(each.step if len(each) > 1 else 1 for each in kept)
         return movement.strided_slice(self, value, tuple(range(len(kept))), starts, stops, steps)
 
-    def split(self, value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    def split(self, value: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
         whole_axes = [slice(None)] * axis
-        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
         return [self.slice(value, *whole_axes, slice(start, stop)) for start, stop in bounds]
 
     def pick(self, value: Value, *indices: Array) -> Value:
@@ -179,6 +193,23 @@ class Builder(ABC):
         require(value.rank or not axes, "a scalar has no axis to reduce")
         distinct = tuple(sorted({axis % value.rank for axis in axes}))
         return reductions.BY_KIND[kind](self, value, axis=distinct, keepdims=bool(keep_dims))
+
+    # Sizes that vary. Converters use these through `varying`.
+
+    def expect(self, size: Size, message: str) -> None:
+        """End the run with an ExecutionError unless `size` is at most zero."""
+        low, high = sizes.bounds(size)
+        require(low <= 0, message)
+        if high > 0:
+            self._order(Expect(size, message), [])
+
+    def set_size(self, symbol: Symbol, number: Value, message: str) -> None:
+        """`number` is an int32 scalar. Outside the symbol's bounds, the run ends."""
+        self._order(SetSize(symbol, message), [number])
+
+    def new_name(self) -> str:
+        """For a symbol."""
+        raise self._needs_relax("a shape that depends on data")
 
     # Checks, state, custom kernels and control flow
 
@@ -243,9 +274,26 @@ class Builder(ABC):
     @abstractmethod
     def _reshape(self, value: Value, shape: Shape) -> Handle: ...
 
+    def _order(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
+        """Add a primitive that has no result, ahead of all that follows."""
+        raise self._needs_relax("sizes that vary")
+
     def _check(self, holds: Value, message: str) -> None:
         """By default a failed check goes unreported, and the operators are safe without it."""
         return None
+
+
+def _empty_shape(shape: Shape) -> tuple[int, ...]:
+    """A tensor that is always empty is a constant, so its other sizes stay at their least."""
+    return tuple(max(sizes.lowest(size), 0) for size in shape)
+
+
+def _folded(primitive: Primitive, operands: Sequence[Value], size: Size) -> Array | None:
+    arrays = [operand.data for operand in operands if operand.data is not None]
+    if len(arrays) < len(operands) or primitive.symbols:
+        return None
+    most = max(_FOLD_ELEMENTS, _FOLD_GROWTH * sum(array.size for array in arrays))
+    return primitive.fold(arrays) if sizes.is_at_most(size, most) else None
 
 
 def _literal_of(value: Value) -> Element | None:

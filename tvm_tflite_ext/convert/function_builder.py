@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.value import Handle, Value
-from tvm_tflite_ext.ir.primitives import Primitive
+from tvm_tflite_ext.ir.primitives import Expect, Primitive, SetSize
 from tvm_tflite_ext.ir.program import Buffer, Step
 
 
@@ -21,6 +22,7 @@ class FunctionBuilder(Builder):
         self.steps: list[Step] = []
         # The file's operators that the next steps come from.
         self.sources: tuple[str, ...] = ()
+        self._expected: set[Size] = set()
 
     def value_of(self, buffer: Buffer) -> Value:
         if not buffer.size:
@@ -37,9 +39,22 @@ class FunctionBuilder(Builder):
     def _reshape(self, value: Value, shape: Shape) -> Handle:
         return value.expr
 
+    def _order(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
+        if isinstance(primitive, Expect):
+            if primitive.size in self._expected:
+                return
+            self._expected.add(primitive.size)
+        self.steps.append(Step(primitive, list(map(buffer_of, operands)), [], self.sources))
+
 
 class Rehearsal(Builder):
     """Checks, folds and finds the type of a result, but emits nothing."""
+
+    # Whether it met anything that only a run can check.
+    has_expectations = False
+
+    def _order(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
+        self.has_expectations = True
 
     def _emit(
         self, primitive: Primitive, operands: Sequence[Value], shape: Shape, dtype: str

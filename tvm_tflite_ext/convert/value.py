@@ -1,10 +1,10 @@
 """A tensor, as converters see it."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape, Shape
+from tvm_tflite_ext.base.sizes import Size, are_fixed, fixed, product
 from tvm_tflite_ext.model.graph import Quantization
 
 # What a builder keeps for a computed value: a Relax or Relay expression, or a program's buffer.
@@ -19,21 +19,33 @@ class Value:
     dtype: str
     data: Array | None = field(default=None, repr=False)
     expr: Handle = field(default=None, repr=False)
-    # The remaining fields come from the file, so only a node's inputs have them.
+    # The next four fields come from the file, so only a node's inputs have them.
     name: str = ""
     quantization: Quantization | None = None
     # The file's type, where it is not `dtype`: int4 is held as int8, complex64 as float32 pairs.
     file_type: str | None = None
     # Whether the file stores it sparsely, for which LiteRT has other kernels. `data` is dense.
     is_sparse: bool = False
+    # For a small tensor that is computed from sizes: what `known.py` can tell of each element.
+    known: Array | None = field(default=None, repr=False)
 
     @property
     def type(self) -> str:
         return self.file_type or self.dtype
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its shape is the same in every run."""
+        return are_fixed(self.shape)
+
+    @property
+    def fixed_shape(self) -> FixedShape:
+        """For weights and the like. Raises VaryingSizeError if a size varies."""
+        return tuple(map(fixed, self.shape))
 
     @property
     def rank(self) -> int:

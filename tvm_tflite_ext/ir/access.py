@@ -5,26 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, overload
 
 import numpy as np
 
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape, Shape
+from tvm_tflite_ext.base.sizes import Size, product
 
 # An axis advances by a fixed stride, or through a table that has one offset per position.
-Stride: TypeAlias = int | tuple[int, ...]
+Stride: TypeAlias = Size | tuple[int, ...]
 
 
 class Access(NamedTuple):
     strides: tuple[Stride, ...]
-    offset: int = 0
+    offset: Size = 0
 
     def is_dense(self, shape: Shape) -> bool:
         """Whether it reads consecutive elements."""
         axes = zip(shape, self.strides, dense_strides(shape), strict=True)
         return all(size == 1 or stride == dense for size, stride, dense in axes)
 
-    def is_identity(self, shape: Shape, operand_size: int) -> bool:
+    def is_identity(self, shape: Shape, operand_size: Size) -> bool:
         return self.offset == 0 and math.prod(shape) == operand_size and self.is_dense(shape)
 
     @property
@@ -60,8 +61,12 @@ class Traversal(NamedTuple):
     accesses: list[Access]
 
 
-def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+@overload
+def dense_strides(shape: Sequence[int]) -> FixedShape: ...
+@overload
+def dense_strides(shape: Sequence[Size]) -> Shape: ...
+def dense_strides(shape: Sequence[Size]) -> Shape:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def axis_offsets(stride: Stride, extent: int) -> Array:

@@ -1,9 +1,11 @@
-"""Operations on whole tensors. Each has its own geometry, and sees its operands as flat arrays."""
+"""Operations on whole tensors. Each has its own geometry, and sees its operands as flat arrays.
+
+A `Size` may vary, and may then be zero in a run. Tensors are dense at their actual sizes.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +13,17 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.sizes import (
+    Size,
+    Symbol,
+    Varying,
+    fixed,
+    highest,
+    is_at_most,
+    product,
+    symbols_in,
+    total,
+)
 from tvm_tflite_ext.ir.access import Access, dense_strides, regroup
 from tvm_tflite_ext.ir.evaluate import evaluate
 from tvm_tflite_ext.ir.formula import Formula
@@ -23,9 +36,22 @@ class Primitive:
     def label(self) -> str:
         return type(self).__name__.lower()
 
+    @property
+    def symbols(self) -> list[Symbol]:
+        """Those that its sizes depend on."""
+        return symbols_in(*_varying_in(tuple(vars(self).values())))
+
     def fold(self, arrays: Sequence[Array]) -> Array | None:
-        """The result for constant operands, or None to leave the work for run time."""
+        """The result for constant operands and fixed sizes, or None to leave it for run time."""
         return None
+
+
+def _varying_in(fields: tuple[object, ...]) -> Iterator[Varying]:
+    for field in fields:
+        if isinstance(field, Varying):
+            yield field
+        elif isinstance(field, tuple):
+            yield from _varying_in(field)
 
 
 @dataclass(frozen=True)
@@ -62,7 +88,7 @@ class Map(Primitive):
 class Concatenate(Primitive):
     """Each of `rows` output rows holds one row of every operand, whose lengths are `widths`."""
 
-    rows: int
+    rows: Size
     widths: Shape
 
     def fold(self, arrays: Sequence[Array]) -> Array:
@@ -80,7 +106,7 @@ class Pad(Primitive):
 
     @property
     def padded_shape(self) -> Shape:
-        return tuple(map(sum, zip(self.before, self.shape, self.after, strict=True)))
+        return tuple(map(total, zip(self.before, self.shape, self.after, strict=True)))
 
     def fold(self, arrays: Sequence[Array]) -> Array:
         widths = list(zip(self.before, self.after, strict=True))
@@ -91,10 +117,10 @@ class Pad(Primitive):
 class Gather(Primitive):
     """Picks `count` slices along the middle of [outer, extent, inner], by clamped int32 indices."""
 
-    outer: int
-    extent: int
-    inner: int
-    count: int
+    outer: Size
+    extent: Size
+    inner: Size
+    count: Size
 
     def fold(self, arrays: Sequence[Array]) -> Array:
         source, indices = arrays
@@ -111,9 +137,9 @@ class Scatter(Primitive):
     """
 
     kind: str
-    extent: int
-    inner: int
-    count: int
+    extent: Size
+    inner: Size
+    count: Size
 
 
 @dataclass(frozen=True)
@@ -121,9 +147,9 @@ class Reduce(Primitive):
     """The sum, prod, max or min along the middle axis of `shape`. max and min pass over NaN."""
 
     kind: str
-    outer: int
-    extent: int
-    inner: int
+    outer: Size
+    extent: Size
+    inner: Size
     # Here and below: float terms are taken one after the other, and each step is rounded.
     in_order: bool = False
 
@@ -147,31 +173,32 @@ def neutral_value(kind: str, dtype: str) -> int | float:
 class Sweep(NamedTuple):
     """How a window moves along one spatial axis: `size` inputs, padded `before`, give `output`."""
 
-    size: int
-    output: int
+    size: Size
+    output: Size
     taps: int = 1
     stride: int = 1
     dilation: int = 1
-    before: int = 0
+    before: Size = 0
 
     @property
     def reach(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
-    def span(self, outputs: int) -> int:
+    def span(self, outputs: Size) -> Size:
         """How many padded input positions that many consecutive outputs cover."""
         return (outputs - 1) * self.stride + self.reach
 
     @property
     def is_padded(self) -> bool:
-        return self.before > 0 or self.span(self.output) > self.size
+        """Whether it is in any run."""
+        return highest(self.before) > 0 or not is_at_most(self.span(self.output), self.size)
 
 
 @dataclass(frozen=True)
 class Window(Primitive):
     """A window sliding over a [batch, y.size, x.size, channels] tensor."""
 
-    batch: int
+    batch: Size
     y: Sweep
     x: Sweep
     channels: int
@@ -190,7 +217,7 @@ class Window(Primitive):
         return self.y.taps * self.x.taps
 
     @property
-    def pixels(self) -> int:
+    def pixels(self) -> Size:
         return self.batch * self.y.output * self.x.output
 
 
@@ -242,10 +269,10 @@ class Depthwise(Filter):
 class MatMul(Primitive):
     """[batch, rows, depth] less `left_zero` times [batch, depth, columns] less `right_zero`."""
 
-    batch: int
-    rows: int
-    depth: int
-    columns: int
+    batch: Size
+    rows: Size
+    depth: Size
+    columns: Size
     left_zero: int
     right_zero: int
     in_order: bool = False
@@ -255,9 +282,9 @@ class MatMul(Primitive):
 class TopK(Primitive):
     """The int32 positions of each row's `count` largest values, falling. Ties keep their order."""
 
-    rows: int
-    extent: int
-    count: int
+    rows: Size
+    extent: Size
+    count: Size
 
 
 @dataclass(frozen=True)
@@ -267,11 +294,47 @@ class Suppress(Primitive):
     Gives the int32 positions of up to `count` boxes per row, best first, then -1.
     """
 
-    rows: int
-    boxes: int
-    count: int
+    rows: Size
+    boxes: Size
+    count: Size
     lowest_score: float
     highest_overlap: float
+
+
+@dataclass(frozen=True)
+class Positions(Primitive):
+    """0 to `count - 1`, as int32. It has no operand."""
+
+    count: Size
+
+    def fold(self, arrays: Sequence[Array]) -> Array:
+        return np.arange(fixed(self.count), dtype=np.int32)
+
+
+@dataclass(frozen=True)
+class Sizes(Primitive):
+    """These sizes, as int32. It has no operand."""
+
+    values: Shape
+
+
+@dataclass(frozen=True)
+class SetSize(Primitive):
+    """Gives a symbol the value of its one int32. Outside the symbol's bounds, that ends the run.
+
+    It has no result, and no step moves across it. `Expect` is the same in both.
+    """
+
+    symbol: Symbol
+    message: str
+
+
+@dataclass(frozen=True)
+class Expect(Primitive):
+    """Ends the run unless `size` is at most zero. Later steps rely on that. It has no operand."""
+
+    size: Size
+    message: str
 
 
 @dataclass(frozen=True)
@@ -293,9 +356,9 @@ class WriteState(Primitive):
 STATUS = "status"
 
 
-def multiply_accumulates(primitive: Primitive) -> int:
+def multiply_accumulates(primitive: Primitive) -> Size:
     if isinstance(primitive, MatMul):
-        return math.prod((primitive.batch, primitive.rows, primitive.depth, primitive.columns))
+        return product((primitive.batch, primitive.rows, primitive.depth, primitive.columns))
     if isinstance(primitive, Filter):
         return primitive.pixels * primitive.output_channels * primitive.terms
     return 0

@@ -7,12 +7,12 @@ the same buffer serves under any shape.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.sizes import Size, capacity, product
 from tvm_tflite_ext.ir.primitives import Map, MatMul, Primitive, Reduce, Window
 
 
@@ -29,12 +29,18 @@ class Buffer:
         return Buffer(data.shape, data.dtype.name, data)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def capacity(self) -> int:
+        """The most elements that it has in any run."""
+        return capacity(self.size)
 
     @property
     def bytes(self) -> int:
-        return self.bytes_of(self.size)
+        """The memory to plan for it."""
+        return self.bytes_of(self.capacity)
 
     def bytes_of(self, count: int) -> int:
         """The memory that `count` of its elements take."""

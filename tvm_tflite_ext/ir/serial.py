@@ -7,11 +7,12 @@ import dataclasses
 import json
 from typing import Any
 
+from tvm_tflite_ext.base import sizes
 from tvm_tflite_ext.ir import access, control, formula, primitives
 
 _CLASSES = {
     name: value
-    for module in (access, control, formula, primitives)
+    for module in (sizes, access, control, formula, primitives)
     for name, value in vars(module).items()
     if isinstance(value, type) and value.__module__ == module.__name__
 }

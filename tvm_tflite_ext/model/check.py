@@ -1,19 +1,19 @@
 """Rules that every graph obeys, whatever its operators."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import Error, InvalidModelError, UnsupportedModelError
+from tvm_tflite_ext.base.sizes import Size, capacity, highest, product
 from tvm_tflite_ext.model.graph import OMITTED, Graph, Model, Operator, Tensor
 
 
-def check_shape(shape: Sequence[int]) -> None:
+def check_shape(shape: Sequence[Size]) -> None:
     if len(shape) > limits.RANK:
         raise UnsupportedModelError(f"rank {len(shape)} is above the limit of {limits.RANK}")
-    if any(size < 0 for size in shape):
+    if any(highest(size) < 0 for size in shape):
         raise InvalidModelError(f"shape {list(shape)} has a negative size")
-    if math.prod(size or 1 for size in shape) > limits.TENSOR_ELEMENTS:
+    if capacity(product(size or 1 for size in shape)) > limits.TENSOR_ELEMENTS:
         raise UnsupportedModelError(
             f"shape {list(shape)} is above the limit of {limits.TENSOR_ELEMENTS} elements"
         )
