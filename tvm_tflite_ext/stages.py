@@ -19,7 +19,7 @@ from tvm_tflite_ext.base.errors import (
 from tvm_tflite_ext.base.locks import tvm_lock
 from tvm_tflite_ext.bridge import summary
 from tvm_tflite_ext.bridge.relax import empty_reductions
-from tvm_tflite_ext.bridge.relax.program import NeedsVmError, StaticProgram, lower_module
+from tvm_tflite_ext.bridge.relax.program import LoweredModule, NeedsVmError, lower_module
 from tvm_tflite_ext.bridge.relax.runs import with_our_kernels
 from tvm_tflite_ext.bridge.relax.state import expose_states
 from tvm_tflite_ext.bridge.tvm_types import Module, Pass
@@ -109,13 +109,13 @@ class Job:
                 except NeedsVmError as cause:
                     self._announce_vm(cause)
                     return self._for_vm(imported, module, states, manifest)
-            return self._for_static_executor(imported, lowered, manifest)
+            return self._for_static_executor(imported, lowered, states, manifest)
 
     def _for_static_executor(
-        self, imported: Module, lowered: StaticProgram, manifest: Manifest
+        self, imported: Module, lowered: LoweredModule, states: list[State], manifest: Manifest
     ) -> Package:
         self.progress("Generating kernels", 0, 1)
-        program = optimize(lowered.program)
+        program = optimize(Program([lowered.main], states))
         _check_outputs(manifest, program.functions[0])
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
         tensors = manifest.inputs, manifest.outputs

@@ -28,6 +28,7 @@ from tvm_tflite_ext.convert.node import DeclinedError, Node, require
 from tvm_tflite_ext.convert.ops.movement.splice import SPLICE, SPLICED, find_splices
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.graph import OMITTED, Operator
+from tvm_tflite_ext.model.variables import borrowed_initializers
 
 # TVM's keys for the custom operators that it knows.
 _TVM_NAMES = {"TFLite_Detection_PostProcess": "DETECTION_POSTPROCESS"}
@@ -84,6 +85,8 @@ class Conversion:
             entry(op)
             return self._tensors.as_result(operator.outputs)
         try:
+            if operator is self._graph.operators[0] and self._view is self._model.main:
+                self._borrow_initial_values()
             self._catch_up(operator.index)
             result = self._attempt(entry, op)
             if operator is self._graph.operators[-1]:
@@ -93,6 +96,12 @@ class Conversion:
                 self.builder.abandon()
             raise
         return result
+
+    def _borrow_initial_values(self) -> None:
+        """A variable starts from the same value, whichever signature holds its CALL_ONCE."""
+        for index in borrowed_initializers(self._model.entry):
+            with self.builder.initializing():
+                self._call_graph(index, [])
 
     def _catch_up(self, index: int) -> None:
         """Take from TVM's table the results of the operators before this one."""

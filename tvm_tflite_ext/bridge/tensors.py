@@ -14,6 +14,7 @@ from tvm_tflite_ext.bridge.views import GraphView
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.check import check_shape
 from tvm_tflite_ext.model.graph import Tensor
+from tvm_tflite_ext.model.variables import variable_tensor_key
 
 
 class ReadsUnknown(BaseException):
@@ -75,7 +76,7 @@ class Tensors:
             self._view.values.pop(index, None)
 
     def _state_key(self, index: int) -> str:
-        return f"tensor {index} of subgraph {self._view.graph.index}"
+        return variable_tensor_key(self._view.graph, index)
 
     # To and from TVM
 

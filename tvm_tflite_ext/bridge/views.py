@@ -3,7 +3,8 @@
 Methods in CamelCase stand in for those of the `tflite` package's generated classes.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import tflite
@@ -27,14 +28,31 @@ class Outcome:
     problem: str | None = None
 
 
+@dataclass
+class SharedStates:
+    """What the imports of a package's signatures have in common."""
+
+    # By a state's key.
+    initial: dict[str, Array] = field(default_factory=dict)
+    # The texts of the run-time checks, by status from 1.
+    messages: list[str] = field(default_factory=list)
+
+
 class ModelView(tflite.Model):
     """Subgraph 0 is the entry's. It also carries the settings of one import, and its outcomes."""
 
-    def __init__(self, entry: Entry, strict: bool = False, rounding: str = "exact") -> None:
+    def __init__(
+        self,
+        entry: Entry,
+        strict: bool = False,
+        rounding: str = "exact",
+        shared: SharedStates | None = None,
+    ) -> None:
         root = tflite.Model.GetRootAs(entry.model.content, 0)
         self.Init(root._tab.Bytes, root._tab.Pos)
         self.entry = entry
         self.strict = strict
+        self.shared = shared or SharedStates()
         self.faithful = faithful_tensors(
             entry.model, entry.graph, only_quantizers=rounding == "fast"
         )
@@ -53,6 +71,12 @@ class ModelView(tflite.Model):
 
     def Buffers(self, index: "int | _BufferView") -> "tflite.Buffer | _BufferView":
         return index if isinstance(index, _BufferView) else super().Buffers(index)
+
+
+def views_of(entries: Sequence[Entry], strict: bool, rounding: str = "exact") -> list[ModelView]:
+    """For one package. Import them in their `running_order`."""
+    shared = SharedStates()
+    return [ModelView(entry, strict, rounding, shared) for entry in entries]
 
 
 class GraphView:

@@ -7,7 +7,7 @@ the same buffer serves under any shape.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tvm_tflite_ext.base import dtypes
@@ -101,6 +101,13 @@ class Function:
     def results(self) -> list[Buffer]:
         """All that outlives it."""
         return [*self.outputs, *self.state_writes.values()]
+
+    def make_states(self, reads: Mapping[str, int], writes: Mapping[str, int]) -> None:
+        """The inputs and outputs at these positions become the states with these keys."""
+        self.state_reads.update({key: self.inputs[position] for key, position in reads.items()})
+        self.state_writes.update({key: self.outputs[position] for key, position in writes.items()})
+        self.inputs = [x for place, x in enumerate(self.inputs) if place not in reads.values()]
+        self.outputs = [x for place, x in enumerate(self.outputs) if place not in writes.values()]
 
     def walk(self) -> Iterator[Step]:
         """The steps, then those of loop bodies and branches."""

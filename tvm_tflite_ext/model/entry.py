@@ -1,7 +1,7 @@
 """The subgraph to compile, with the names and shapes of its inputs and outputs."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -41,6 +41,10 @@ class Entry:
     signature: Signature | None
     input_shapes: tuple[Shape, ...]
 
+    @property
+    def key(self) -> str:
+        return self.signature.key if self.signature else ""
+
     def aliases(self, tensor: int, is_input: bool) -> list[str]:
         """What the signature calls a tensor."""
         if self.signature is None:
@@ -59,6 +63,14 @@ def choose_entry(
     if not isinstance(input_shapes, Mapping | None):
         raise InvalidModelError("input_shapes must map input names or indices to shapes")
     return Entry(model, graph, chosen, _input_shapes(graph, chosen, input_shapes or {}))
+
+
+def input_keys(model: Model, signature: str | None) -> Collection[str | int]:
+    """All that `input_shapes` may call a signature's inputs."""
+    chosen = _find_signature(model, signature)
+    graph = model.graphs[chosen.graph if chosen else 0]
+    names = tensor_names(graph)
+    return _input_positions(graph, chosen, [names[index] for index in graph.inputs])
 
 
 def _find_signature(model: Model, key: str | None) -> Signature | None:

@@ -20,7 +20,7 @@ from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.bridge.backend import Adopted, Backend
 from tvm_tflite_ext.bridge.relax import exprs, fallback, run_time_shapes
 from tvm_tflite_ext.bridge.tvm_types import Blocks, Expr, ExprTable, Function, Host
-from tvm_tflite_ext.bridge.views import GraphView
+from tvm_tflite_ext.bridge.views import GraphView, SharedStates
 from tvm_tflite_ext.convert.builder import TensorSpec
 from tvm_tflite_ext.convert.function_builder import Rehearsal
 from tvm_tflite_ext.convert.node import require
@@ -65,12 +65,12 @@ def _marked_body(
 class RelaxBuilder(Backend):
     """Everything but control flow, which `ControlBuilder` adds."""
 
-    def __init__(self, blocks: Blocks, portable_body: PortableBody) -> None:
+    def __init__(self, blocks: Blocks, portable_body: PortableBody, shared: SharedStates) -> None:
         self.root = Scope(blocks)
         self.scope = self.root
         self._portable_body = portable_body
-        self._initial: dict[str, Array] = {}
-        self._messages: list[str] = []
+        self._initial = shared.initial
+        self._messages = shared.messages
         self._is_initializing = False
 
     def expr(self, value: Value) -> Expr:

@@ -14,6 +14,7 @@ from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.bridge.relax import exprs, recursion
 from tvm_tflite_ext.bridge.relax.builder import PortableBody, RelaxBuilder, Scope, parameter
 from tvm_tflite_ext.bridge.tvm_types import Binding, Blocks, Expr, Variable
+from tvm_tflite_ext.bridge.views import SharedStates
 from tvm_tflite_ext.convert.builder import Body, TensorSpec
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir import serial
@@ -59,8 +60,8 @@ def _require_same(first: Sequence[Value], second: Sequence[Value], what: str) ->
 
 
 class ControlBuilder(RelaxBuilder):
-    def __init__(self, blocks: Blocks, portable_body: PortableBody) -> None:
-        super().__init__(blocks, portable_body)
+    def __init__(self, blocks: Blocks, portable_body: PortableBody, shared: SharedStates) -> None:
+        super().__init__(blocks, portable_body, shared)
         # Equal bodies are converted once. Nested ones would otherwise double with each level.
         self._callees: dict[Hashable, _Callee] = {}
 

@@ -1,4 +1,4 @@
-"""A whole module as a program, for the static executor."""
+"""A whole module as a function of a program, for the static executor."""
 
 import itertools
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from tvm_tflite_ext.bridge.tvm_types import Function as TvmFunction
 from tvm_tflite_ext.convert.function_builder import buffer_of
 from tvm_tflite_ext.ir.control import Control
 from tvm_tflite_ext.ir.primitives import Primitive
-from tvm_tflite_ext.ir.program import Foreign, Function, Program, State, Step
+from tvm_tflite_ext.ir.program import Foreign, Function, State, Step
 
 _RUNTIME_CALLS = ("tirx.tvm_call_packed", "tirx.tvm_call_cpacked", "tirx.call_packed")
 # TVM rewrites these as integers only along with its own calling form. Without that, it crashes.
@@ -36,16 +36,19 @@ class NeedsVmError(Exception):
         self.need = need
 
 
-class StaticProgram(NamedTuple):
-    program: Program
+class LoweredModule(NamedTuple):
+    main: Function
     # The PrimFuncs that its `Foreign` steps name.
     foreign: dict[str, TvmFunction]
 
 
-def lower_module(module: Module, states: list[State]) -> StaticProgram:
-    """`module` and `states` are what `expose_states` gave. Raises NeedsVmError."""
+def lower_module(module: Module, states: list[State], prefix: str = "") -> LoweredModule:
+    """`module` and `states` are what `expose_states` gave. Raises NeedsVmError.
+
+    `prefix` keeps the names of its foreign kernels apart from another module's.
+    """
     try:
-        lowered = _lower_main(module, states)
+        lowered = _lower_main(module, states, prefix)
         if not lowered.foreign:
             return lowered
     except NeedsVmError:
@@ -53,9 +56,10 @@ def lower_module(module: Module, states: list[State]) -> StaticProgram:
     # What we do not know, TVM turns into kernels of its own, and fuses those.
     passes = relax.transform
     module = _run(module, _legalize_unknown(module), passes.DeadCodeElimination())
-    _lower_main(module, states)  # Fusion would lose the name of an operator that needs the VM.
+    # Fusion would lose the name of an operator that needs the VM.
+    _lower_main(module, states, prefix)
     fusion = passes.AnnotateTIROpPattern(), passes.FuseOps(), passes.FuseTIR()
-    return _lower_main(_run(module, *fusion, passes.DeadCodeElimination()), states)
+    return _lower_main(_run(module, *fusion, passes.DeadCodeElimination()), states, prefix)
 
 
 def _run(module: Module, *passes: object) -> Module:
@@ -74,20 +78,21 @@ def _legalize_unknown(module: Module) -> object:
     return relax.transform.LegalizeOps(dict.fromkeys(names, unless_lowered))
 
 
-def _lower_main(module: Module, states: list[State]) -> StaticProgram:
-    functions = _Functions(module)
+def _lower_main(module: Module, states: list[State], prefix: str) -> LoweredModule:
+    functions = _Functions(module, prefix)
     main = functions.lower("main")
     for state in reversed(states):
         main.state_reads[state.key] = main.inputs.pop()
         main.state_writes[state.key] = main.outputs.pop()
-    return StaticProgram(Program([main], states), functions.foreign)
+    return LoweredModule(main, functions.foreign)
 
 
 class _Functions:
     """The functions of one module."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, prefix: str) -> None:
         self.module = module
+        self.prefix = prefix
         self.foreign: dict[str, TvmFunction] = {}
         self._bodies: dict[Control, list[Function]] = {}
 
@@ -130,7 +135,7 @@ class _FunctionLowering(Lowering):
             return super().call(call)
         if not _stands_alone(kernel, call):
             raise NotLoweredError
-        name = call.args[0].name_hint
+        name = self._functions.prefix + call.args[0].name_hint
         self._functions.foreign[name] = kernel
         return self._step(Foreign(name), call, [call.args[1]], [])
 

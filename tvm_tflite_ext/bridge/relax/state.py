@@ -1,5 +1,7 @@
 """States as extra parameters and results of the main function, which an executor carries over."""
 
+from typing import NamedTuple
+
 from tvm import relax
 
 from tvm_tflite_ext.bridge.relax import exprs
@@ -8,7 +10,13 @@ from tvm_tflite_ext.ir.primitives import ReadState, WriteState
 from tvm_tflite_ext.ir.program import State
 
 
-def expose_states(module: Module) -> tuple[Module, list[State]]:
+class Exposed(NamedTuple):
+    module: Module
+    # In the order of their parameters.
+    states: list[State]
+
+
+def expose_states(module: Module) -> Exposed:
     """The main function then always returns a tuple."""
     main = module["main"]
     parameters, initial_values, final_values = {}, {}, []
@@ -43,4 +51,4 @@ def expose_states(module: Module) -> tuple[Module, list[State]]:
                 blocks.emit_normalized(binding)
             result = blocks.emit_output(relax.Tuple([*outputs, *final_values]))
         blocks.emit_func_output(result)
-    return blocks.get(), states
+    return Exposed(blocks.get(), states)

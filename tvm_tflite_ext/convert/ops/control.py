@@ -12,6 +12,7 @@ from tvm_tflite_ext.convert.builder import Body, Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.model.variables import Variable
 
 
 @dataclass(frozen=True)
@@ -159,8 +160,7 @@ def call_once(builder: Builder, node: Node) -> Sequence[Value]:
 
 @builtin("VAR_HANDLE", inputs=0)
 def var_handle(builder: Builder, node: Node) -> Value:
-    key = f"variable {node.option('container', None)!r} {node.option('shared_name', None)!r}"
-    return Value((), "resource", np.array(key))
+    return Value((), "resource", np.array(Variable.of(node.options).key))
 
 
 def _key(node: Node) -> str:
