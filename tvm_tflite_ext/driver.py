@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from tvm_tflite_ext.base import generation
+from tvm_tflite_ext.base import generation, limits
 from tvm_tflite_ext.base.errors import TargetError, naming_lack_of_memory
 from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.emit.module_name import check_module_name
-from tvm_tflite_ext.model.entry import InputShapes, choose_entry
+from tvm_tflite_ext.model.entry import choose_entry
+from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.runtime.package import Package
 
@@ -24,6 +25,7 @@ def compile(
     strict: bool = False,
     *,
     signature: str | None = None,
+    max_elements: int | None = None,
     module_name: str = "model",
     rounding: str = "exact",
     cross_compiler: str | os.PathLike[str] | Callable[..., object] | None = None,
@@ -38,7 +40,9 @@ def compile(
     generation.require_relax("compile")
     check_module_name(module_name)
     _check_choices(rounding, dump_code)
-    entry = choose_entry(read_model(model), signature, input_shapes)
+    if max_elements is None:
+        max_elements = limits.DEFAULT_MAX_ELEMENTS
+    entry = choose_entry(read_model(model), signature, input_shapes, max_elements)
 
     with no_fork():
         from tvm_tflite_ext import stages

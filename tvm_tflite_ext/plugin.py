@@ -7,7 +7,8 @@ from tvm_tflite_ext.bridge import hook
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.tvm_types import Host, Module
 from tvm_tflite_ext.bridge.views import ModelView, SharedStates
-from tvm_tflite_ext.model.entry import InputShapes, choose_entry
+from tvm_tflite_ext.model.entry import choose_entry
+from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 
 

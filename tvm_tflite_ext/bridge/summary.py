@@ -1,12 +1,12 @@
 """What an import learned about a model's tensors."""
 
 import dataclasses
-import math
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.sizes import capacity, product
 from tvm_tflite_ext.bridge.views import ModelView
 from tvm_tflite_ext.model.graph import Graph
 from tvm_tflite_ext.runtime.manifest import TensorInfo
@@ -59,7 +59,7 @@ def live_tensor_bytes(view: ModelView) -> int:
     for index, lifetime in _lifetimes(graph).items():
         value = view.main.values.get(index)
         if value and value.data is None and value.dtype not in dtypes.NON_NUMERIC:
-            size = math.prod(value.shape) * dtypes.item_size(value.dtype)
+            size = capacity(product(value.shape)) * dtypes.item_size(value.dtype)
             changes[lifetime.start] += size
             changes[lifetime.stop] -= size
     return int(changes.cumsum().max())

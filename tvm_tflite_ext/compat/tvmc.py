@@ -20,7 +20,8 @@ from tvm_tflite_ext.base.errors import (
 )
 from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.retired import MIXED_PRECISION, REMOTE, TUNING, require_cpu, require_tflite
-from tvm_tflite_ext.model.entry import InputShapes, choose_entry
+from tvm_tflite_ext.model.entry import choose_entry
+from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.runtime import npz, package
 from tvm_tflite_ext.runtime.dumps import dump_files, dump_kinds

@@ -1,17 +1,15 @@
 """The subgraph to compile, with the names and shapes of its inputs and outputs."""
 
-import operator
+import numbers
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
+from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.dtypes import Shape
-from tvm_tflite_ext.base.errors import Error, InvalidModelError
+from tvm_tflite_ext.base.errors import Error, InvalidModelError, TargetError
 from tvm_tflite_ext.model.check import check_shape
 from tvm_tflite_ext.model.graph import Graph, Model, Signature
-
-# A key is a name or a position. Mapping does not let a dict of only one of them pass as both.
-InputShapes: TypeAlias = Mapping[Any, Sequence[int]]
+from tvm_tflite_ext.model.input_shapes import InputKey, InputShapes, WantedShape, parse_shapes
 
 
 def unique_names(names: Sequence[str], first: Sequence[int]) -> list[str]:
@@ -39,7 +37,10 @@ class Entry:
     model: Model
     graph: Graph
     signature: Signature | None
+    # Each size is a number or one symbol.
     input_shapes: tuple[Shape, ...]
+    # Bounds a tensor that nothing else bounds. Under TVM's own VM, nothing has to.
+    max_elements: int | None = None
 
     @property
     def key(self) -> str:
@@ -54,18 +55,29 @@ class Entry:
 
 
 def choose_entry(
-    model: Model, signature: str | None = None, input_shapes: InputShapes | None = None
+    model: Model,
+    signature: str | None = None,
+    input_shapes: InputShapes | None = None,
+    max_elements: int | None = None,
 ) -> Entry:
     chosen = _find_signature(model, signature)
     graph = model.graphs[chosen.graph if chosen else 0]
     if not graph.outputs:
         raise InvalidModelError("the model has no outputs")
-    if not isinstance(input_shapes, Mapping | None):
-        raise InvalidModelError("input_shapes must map input names or indices to shapes")
-    return Entry(model, graph, chosen, _input_shapes(graph, chosen, input_shapes or {}))
+    shapes = _input_shapes(graph, chosen, parse_shapes(input_shapes))
+    return Entry(model, graph, chosen, shapes, _checked_limit(max_elements))
 
 
-def input_keys(model: Model, signature: str | None) -> Collection[str | int]:
+def _checked_limit(max_elements: object) -> int | None:
+    if max_elements is None:
+        return None
+    most = limits.TENSOR_ELEMENTS
+    if isinstance(max_elements, numbers.Integral) and 1 <= int(max_elements) <= most:
+        return int(max_elements)
+    raise TargetError(f"max_elements must be an integer from 1 to {most}, not {max_elements!r}")
+
+
+def input_keys(model: Model, signature: str | None) -> Collection[InputKey]:
     """All that `input_shapes` may call a signature's inputs."""
     chosen = _find_signature(model, signature)
     graph = model.graphs[chosen.graph if chosen else 0]
@@ -84,7 +96,7 @@ def _find_signature(model: Model, key: str | None) -> Signature | None:
 
 
 def _input_shapes(
-    graph: Graph, signature: Signature | None, wanted: InputShapes
+    graph: Graph, signature: Signature | None, wanted: Mapping[InputKey, WantedShape]
 ) -> tuple[Shape, ...]:
     all_names = tensor_names(graph)
     names = [all_names[index] for index in graph.inputs]
@@ -106,9 +118,9 @@ def _input_shapes(
 
 def _input_positions(
     graph: Graph, signature: Signature | None, names: Sequence[str]
-) -> dict[str | int, int]:
+) -> dict[InputKey, int]:
     """Every key for an input. A tensor's name wins over an alias, and that over a numeral."""
-    positions: dict[str | int, int] = {}
+    positions: dict[InputKey, int] = {}
     for position in range(len(names)):
         positions[position] = position
         positions[str(position)] = position  # As a command line gives it.
@@ -121,14 +133,9 @@ def _input_positions(
     return positions
 
 
-def _resized(default: Shape, wanted: Sequence[int | None], name: str) -> Shape:
-    """None or a negative size keeps the file's default."""
-    try:
-        sizes = [-1 if size is None else operator.index(size) for size in wanted]
-    except TypeError:
-        message = f"the shape of input {name!r} must be a list of integers, not {wanted!r}"
-        raise InvalidModelError(message) from None
-    if min(sizes, default=0) < 0 and len(sizes) != len(default):
+def _resized(default: Shape, wanted: WantedShape, name: str) -> Shape:
+    if None in wanted and len(wanted) != len(default):
+        sizes = [-1 if size is None else size for size in wanted]
         message = f"shape {sizes} leaves a size open, but input {name!r} has rank {len(default)}"
         raise InvalidModelError(message)
-    return tuple(default[axis] if size < 0 else size for axis, size in enumerate(sizes))
+    return tuple(default[axis] if size is None else size for axis, size in enumerate(wanted))

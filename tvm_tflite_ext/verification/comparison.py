@@ -13,8 +13,9 @@ from tvm_tflite_ext import driver
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError
-from tvm_tflite_ext.model.entry import Entry, InputShapes, choose_entry
+from tvm_tflite_ext.model.entry import Entry, choose_entry
 from tvm_tflite_ext.model.graph import Graph, Model, Operator
+from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.runtime.manifest import TensorInfo

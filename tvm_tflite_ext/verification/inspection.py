@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from tvm_tflite_ext.base.errors import Error
 from tvm_tflite_ext.base.locks import no_fork
-from tvm_tflite_ext.model.entry import InputShapes, choose_entry
+from tvm_tflite_ext.model.entry import choose_entry
+from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 
