@@ -1,7 +1,7 @@
 import functools
 
-import number_cases
 import pytest
+import shared_cases
 from settings import CASES
 from support import run
 
@@ -10,6 +10,6 @@ import tvm_tflite_ext as ext
 pytestmark = CASES.needed
 
 
-@pytest.mark.parametrize("row", number_cases.ROWS, ids=lambda row: row["name"])
+@pytest.mark.parametrize("row", shared_cases.rows("numbers"), ids=lambda row: row["name"])
 def test_does_what_its_row_says(row):
-    number_cases.check(row, lambda content: functools.partial(run, ext.compile(content).executor()))
+    shared_cases.check(row, lambda content: functools.partial(run, ext.compile(content).executor()))

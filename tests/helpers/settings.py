@@ -22,5 +22,6 @@ class Folder:
 MODELS = Folder("TFLITE_MODELS")
 CONFORMANCE = Folder("TFLITE_CONFORMANCE")
 CASES = Folder("TFLITE_CASES")
+MODERN = Folder("TFLITE_MODERN")
 RELEASED = Folder("TFLITE_RELEASED")
 TARGETS = os.environ.get("TFLITE_TARGETS", "native").split()

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import conformance
 import control_cases
-import number_cases
 import numpy as np
 import pytest
+import shared_cases
 import tflite
 import tvm
 from founding_cases import FOUNDING, shape_chain
@@ -54,7 +54,7 @@ def load_module(session, path, original=tvm.rpc.LocalSession.load_module):
 tvm.rpc.LocalSession.load_module = load_module
 runpy.run_module("{}", run_name="__main__")
 """
-RELAY_ROWS = [row for row in number_cases.ROWS if row["kind"] == "relay"]
+RELAY_ROWS = [row for row in shared_cases.rows("numbers") if row["kind"] == "relay"]
 UNHELD = ("complex", "bfloat", "int4", "int2")
 
 
@@ -110,7 +110,7 @@ def test_conformance(name, registered):
 @CASES.needed
 @pytest.mark.parametrize("row", RELAY_ROWS, ids=lambda row: row["name"])
 def test_number_case(row, registered):
-    number_cases.check(row, lambda content: functools.partial(execute, tvms_import(content)))
+    shared_cases.check(row, lambda content: functools.partial(execute, tvms_import(content)))
 
 
 @MODELS.needed

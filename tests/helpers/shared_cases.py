@@ -1,4 +1,4 @@
-"""The cases in the `numbers` folder of TFLITE_CASES."""
+"""The cases in the folders of TFLITE_CASES."""
 
 import json
 
@@ -9,20 +9,27 @@ from support import assert_equal
 
 import tvm_tflite_ext as ext
 
-ROWS = [row for path in CASES.glob("numbers/cases.json") for row in json.loads(path.read_text())]
+
+def rows(folder):
+    """Each with its `folder`."""
+    tables = CASES.glob(f"{folder}/cases.json")
+    return [row | {"folder": folder} for path in tables for row in json.loads(path.read_text())]
+
+
+def content(row):
+    return (CASES / row["folder"] / f"{row['name']}.tflite").read_bytes()
 
 
 def arrays(row, run, side):
-    with np.load(CASES / "numbers" / f"{row['name']}.npz") as stored:
+    with np.load(CASES / row["folder"] / f"{row['name']}.npz") as stored:
         count = sum(key.startswith(f"run{run}_{side}") for key in stored)
         return [stored[f"run{run}_{side}{index}"] for index in range(count)]
 
 
 def check(row, load):
     """`load` takes the model's bytes, and gives a function from inputs to outputs."""
-    content = (CASES / "numbers" / f"{row['name']}.tflite").read_bytes()
     try:
-        run_model = load(content)
+        run_model = load(content(row))
     except ext.Error as error:
         if row["expect"] == "match":
             raise

@@ -1,0 +1,35 @@
+"""The cases in the `shapes` folder of TFLITE_CASES."""
+
+import pytest
+import shared_cases
+from settings import CASES
+from support import assert_equal, run
+
+import tvm_tflite_ext as ext
+
+pytestmark = CASES.needed
+
+
+def compiled(row, target):
+    content = shared_cases.content(row)
+    shapes = dict(enumerate(row.get("input_shapes", ())))
+    options = {"max_elements": row.get("max_elements")}
+    if row["kind"] == "signatures":
+        options["signatures"] = "all"
+    return ext.compile(content, target, shapes, **options)
+
+
+@pytest.mark.parametrize("target", ["native", "raspberry-pi-5"])
+@pytest.mark.parametrize("row", shared_cases.rows("shapes"), ids=lambda row: row["name"])
+def test_does_what_its_row_says(row, target):
+    if row["expect"] == "error":
+        with pytest.raises(ext.Error, match=row["names"]):
+            compiled(row, target)
+        return
+    package = compiled(row, target)
+    assert package.manifest.executor == "static"
+    executor = package.executor()
+    for number, settings in enumerate(row["runs"]):
+        entry = executor.signature(settings["signature"]) if "signature" in settings else executor
+        found = run(entry, shared_cases.arrays(row, number, "in"))
+        assert_equal(found, shared_cases.arrays(row, number, "out"))
