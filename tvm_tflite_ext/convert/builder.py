@@ -16,6 +16,7 @@ from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.base.sizes import Size, Symbol
 from tvm_tflite_ext.convert import known, varying
 from tvm_tflite_ext.convert.node import DeclinedError, require
+from tvm_tflite_ext.convert.spans import Span, span_of
 from tvm_tflite_ext.convert.standard import movement, reductions
 from tvm_tflite_ext.convert.standard.table import ANY_NUMBER, Standard
 from tvm_tflite_ext.convert.value import Handle, Value
@@ -148,20 +149,29 @@ class Builder(ABC):
         return movement.permute_dims(self, value, axes=tuple(axes))
 
     def slice(self, value: Value, *slices: slice) -> Value:
-        """Python slices of the leading axes."""
-        kept = [range(size)[part] for size, part in zip(value.shape, slices, strict=False)]
-        starts = tuple(each.start if each else 0 for each in kept)
-        stops = tuple(map(_stop_of, kept, value.shape))
-        steps = tuple(each.step if len(each) > 1 else 1 for each in kept)
-        return movement.strided_slice(self, value, tuple(range(len(kept))), starts, stops, steps)
+        """Python slices of the leading axes. Their starts and stops may be sizes that vary."""
+        return self.cut(value, *map(span_of, slices, value.shape))
 
-    def split(self, value: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
-        whole_axes = [slice(None)] * axis
-        bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-        return [self.slice(value, *whole_axes, slice(start, stop)) for start, stop in bounds]
+    def cut(self, value: Value, *spans: Span) -> Value:
+        """Spans of the leading axes. The caller has made sure that they lie inside."""
+        return movement.cut(self, value, spans)
+
+    def split(self, value: Value, axis: int, lengths: Sequence[Size]) -> list[Value]:
+        message = f"sizes {list(lengths)} do not fit axis {axis} of {list(value.shape)}"
+        for length in lengths:
+            varying.expect_at_most(self, 0, length, message)
+        varying.expect_at_most(self, sizes.total(lengths), value.shape[axis], message)
+        lengths = [sizes.greatest(length, 0) for length in lengths]
+        whole_axes = [Span(0, size) for size in value.shape[:axis]]
+        starts = itertools.accumulate(lengths, initial=0)
+        return [self.cut(value, *whole_axes, span) for span in map(Span, starts, lengths)]
 
     def pick(self, value: Value, *indices: Array) -> Value:
         """For each of the leading axes, the positions to keep."""
+        if not value.is_fixed:
+            for axis, index in enumerate(indices):
+                value = self.gather(value, self.constant(index, "int32"), axis)
+            return value
         strides, count = dense_strides(value.shape), len(indices)
         offsets = [index.astype(np.int64) * strides[axis] for axis, index in enumerate(indices)]
         leading = table_access(offsets)
@@ -176,7 +186,7 @@ class Builder(ABC):
         return self.concatenate(parts, axis)
 
     def pad(
-        self, value: Value, before: Sequence[int], after: Sequence[int], fill: float = 0
+        self, value: Value, before: Sequence[Size], after: Sequence[Size], fill: float = 0
     ) -> Value:
         margins = tuple(itertools.chain.from_iterable(zip(before, after, strict=True)))
         return movement.pad(self, value, pad_width=margins, pad_value=fill)
@@ -184,7 +194,7 @@ class Builder(ABC):
     def gather(self, value: Value, indices: Value, axis: int = 0) -> Value:
         """Indices are clamped into the axis; use `check` to report those that were outside."""
         if indices.dtype != "int32":
-            highest = min(value.shape[axis], dtypes.finite_range(indices.dtype)[1])
+            highest = min(sizes.highest(value.shape[axis]), dtypes.finite_range(indices.dtype)[1])
             indices = self.map(lambda i: i.clamp(0, highest).astype("int32"), indices)
         return movement.take(self, value, indices, axis=axis, mode="clip")
 
@@ -300,10 +310,3 @@ def _literal_of(value: Value) -> Element | None:
     if value.data is None or value.size != 1 or value.dtype not in ANY_NUMBER:
         return None
     return literal(value.data.item(), value.dtype)
-
-
-def _stop_of(kept: range, size: int) -> int:
-    """Where a slice that keeps these positions of an axis stops. -1 would count from the end."""
-    if len(kept) <= 1:
-        return kept.start + 1 if kept else 0
-    return kept.stop if kept.stop >= 0 else -size - 1

@@ -4,16 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import expect_at_most, from_size
+from tvm_tflite_ext.ir.primitives import Positions
 from tvm_tflite_ext.model.check import check_shape
 
 _LONGEST_TABLE = 1 << 15
 
 
-def count_up(builder: Builder, count: int, step: int = 1) -> Value:
+def count_up(builder: Builder, count: Size, step: Size = 1) -> Value:
     """The int32 vector 0, step, 2 * step and so on. A long one is the sum of two short tables."""
     check_shape((count,))
+    if not isinstance(count, int) or not isinstance(step, int):
+        positions = builder.emit(Positions(count), [], (count,), "int32")
+        if step == 1:
+            return positions
+        return builder.map(lambda i, each: i * each, positions, from_size(builder, step))
     if count <= _LONGEST_TABLE:
         return builder.constant(np.arange(count) * step, "int32")
     # The last block, whole or not, is appended. That also keeps readers from fusing with the sum,
@@ -21,7 +30,7 @@ def count_up(builder: Builder, count: int, step: int = 1) -> Value:
     blocks = (count - 1) // _LONGEST_TABLE
     starts = along(builder, count_up(builder, blocks, _LONGEST_TABLE * step), 0, 2)
     grid = builder.map(lambda a, b: a + b, starts, count_up(builder, _LONGEST_TABLE, step))
-    last_block = builder.constant(np.arange(grid.size, count) * step, "int32")
+    last_block = builder.constant(np.arange(blocks * _LONGEST_TABLE, count) * step, "int32")
     return builder.concatenate([builder.reshape(grid, (-1,)), last_block], 0)
 
 
@@ -40,9 +49,18 @@ def slice_axis(builder: Builder, x: Value, axis: int, part: slice) -> Value:
     return builder.slice(x, *whole, part)
 
 
-def take(builder: Builder, x: Value, axis: int, position: int) -> Value:
+def cut_axis(builder: Builder, x: Value, axis: int, span: Span) -> Value:
+    """The caller has made sure that the span lies inside."""
+    whole = [Span(0, size) for size in x.shape[:axis]]
+    return builder.cut(x, *whole, span)
+
+
+def take(builder: Builder, x: Value, axis: int, position: Size) -> Value:
     """One position of an axis, without that axis."""
-    part = slice_axis(builder, x, axis, slice(position, position + 1))
+    message = f"index {position} leaves axis {axis} of {list(x.shape)}"
+    expect_at_most(builder, 0, position, message)
+    expect_at_most(builder, position + 1, x.shape[axis], message)
+    part = cut_axis(builder, x, axis, Span(position, 1))
     return builder.reshape(part, x.shape[:axis] + x.shape[axis + 1 :])
 
 
@@ -59,7 +77,7 @@ def _leading(axes: Sequence[int], rank: int) -> list[int]:
     return [*axes, *(axis for axis in range(rank) if axis not in axes)]
 
 
-def filled(builder: Builder, shape: Sequence[int], number: float, dtype: str) -> Value:
+def filled(builder: Builder, shape: Sequence[Size], number: float, dtype: str) -> Value:
     return builder.broadcast_to(builder.constant(number, dtype), tuple(shape))
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.sizes import Size, are_fixed, fixed, greatest, highest, product, total
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.node import DeclinedError, checked_axis, require
-from tvm_tflite_ext.convert.shapes import broadcast_shape
+from tvm_tflite_ext.convert.spans import Span, any_of, span_of
 from tvm_tflite_ext.convert.standard.table import ANY_NUMBER, standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, broadcast_access, dense_strides
@@ -31,6 +32,8 @@ def reshape(builder: Builder, x: Value, shape: Shape) -> Value:
 @standard("squeeze", ANY_NUMBER, rounds=False)
 def squeeze(builder: Builder, x: Value, *, axis: Sequence[int] | None) -> Value:
     candidates = range(x.rank) if axis is None else [each % x.rank for each in axis]
+    if not are_fixed(x.shape[each] for each in candidates):
+        raise DeclinedError("the rank of its result would vary")
     dropped = {each for each in candidates if x.shape[each] == 1}
     return builder.reshape(x, [size for each, size in enumerate(x.shape) if each not in dropped])
 
@@ -46,8 +49,8 @@ def expand_dims(builder: Builder, x: Value, *, axis: Sequence[int]) -> Value:
 @standard("broadcast_to", ANY_NUMBER, rounds=False)
 def broadcast_to(builder: Builder, x: Value, shape: Shape) -> Value:
     check_shape(shape)
-    fits = broadcast_shape(x.shape, shape) == shape
-    require(fits, f"shape {list(x.shape)} does not broadcast to {list(shape)}")
+    message = f"shape {list(x.shape)} does not broadcast to {list(shape)}"
+    varying.same_shape(builder, varying.broadcast_shape(builder, x.shape, shape), shape, message)
     return builder.view(x, shape, broadcast_access(x.shape, shape))
 
 
@@ -68,21 +71,41 @@ def strided_slice(
     builder: Builder,
     x: Value,
     axes: Sequence[int],
-    starts: Sequence[int],
-    stops: Sequence[int],
+    starts: Sequence[Size],
+    stops: Sequence[Size],
     steps: Sequence[int] | None = None,
     *,
     assume_inbound: bool = False,
 ) -> Value:
     """Bounds count and clamp as those of Python's slices do."""
-    kept = [range(size) for size in x.shape]
+    spans = [Span(0, size) for size in x.shape]
     for axis, start, stop, step in zip(axes, starts, stops, steps or [1] * len(axes), strict=True):
-        kept[axis] = kept[axis][start:stop:step]
-    offset, strides = 0, []
-    for positions, stride in zip(kept, dense_strides(x.shape), strict=True):
-        offset += positions.start * stride
-        strides.append(positions.step * stride if len(positions) > 1 else 0)
-    return builder.view(x, tuple(map(len, kept)), Access(tuple(strides), offset))
+        spans[axis] = span_of(slice(start, stop, step), x.shape[axis])
+    return _spanned(builder, x, spans)
+
+
+def cut(builder: Builder, x: Value, spans: Sequence[Span]) -> Value:
+    """By Relax's operator, unless a cut depends on a size that varies."""
+    parts: dict[int, slice] = {}
+    for axis, (span, extent) in enumerate(zip(spans, x.shape, strict=False)):
+        if are_fixed([*span, extent]):
+            parts[axis] = span.as_slice(fixed(extent))
+        elif span != Span(0, extent):
+            whole = [Span(0, size) for size in x.shape[len(spans) :]]
+            return _spanned(builder, x, [*spans, *whole])
+    starts = tuple(part.start for part in parts.values())
+    stops = tuple(part.stop for part in parts.values())
+    steps = tuple(part.step for part in parts.values())
+    return strided_slice(builder, x, tuple(parts), starts, stops, steps)
+
+
+def _spanned(builder: Builder, x: Value, spans: Sequence[Span]) -> Value:
+    offset: Size = 0
+    strides: list[Size] = []
+    for span, stride in zip(spans, dense_strides(x.shape), strict=True):
+        offset += span.start * stride
+        strides.append(span.step * stride if highest(span.length) > 1 else 0)
+    return builder.view(x, tuple(span.length for span in spans), Access(tuple(strides), offset))
 
 
 @standard("concat", ANY_NUMBER, rounds=False)
@@ -91,17 +114,28 @@ def concat(builder: Builder, parts: Sequence[Value], *, axis: int | None) -> Val
         raise DeclinedError("a concatenation needs an axis")
     first = parts[0]
     axis = checked_axis(axis, first.rank)
-    outer, inner = first.shape[:axis], first.shape[axis + 1 :]
-    others = {(part.rank, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
-    shapes = [list(part.shape) for part in parts]
-    require(len(others) == 1, f"shapes {shapes} differ outside axis {axis}")
+    others = _shape_beside(builder, parts, axis)
+    outer, inner = others[:axis], others[axis:]
     require(all(part.dtype == first.dtype for part in parts), "the parts differ in type")
-    shape = (*outer, sum(part.shape[axis] for part in parts), *inner)
+    shape = (*outer, total(part.shape[axis] for part in parts), *inner)
     filled = [part for part in parts if part.size]
     if len(filled) == 1:
         return builder.reshape(filled[0], shape)
-    widths = tuple(math.prod(part.shape[axis:]) for part in filled)
-    return builder.emit(Concatenate(math.prod(outer), widths), filled, shape, first.dtype)
+    widths = tuple(part.shape[axis] * product(inner) for part in filled)
+    return builder.emit(Concatenate(product(outer), widths), filled, shape, first.dtype)
+
+
+def _shape_beside(builder: Builder, parts: Sequence[Value], axis: int) -> Shape:
+    """What the parts have in common: their shape without `axis`."""
+    message = f"shapes {[list(part.shape) for part in parts]} differ outside axis {axis}"
+    require(len({part.rank for part in parts}) == 1, message)
+    if not all(part.is_fixed for part in parts):
+        # A part that is always empty is a constant, which has lost the sizes that vary.
+        parts = [part for part in parts if part.size] or parts
+    common, *others = dict.fromkeys(part.shape[:axis] + part.shape[axis + 1 :] for part in parts)
+    for other in others:
+        common = varying.same_shape(builder, common, other, message)
+    return common
 
 
 @standard("nn.pad", _PADDED_TYPES, rounds=False)
@@ -109,17 +143,19 @@ def pad(
     builder: Builder,
     x: Value,
     *,
-    pad_width: Sequence[int],
+    pad_width: Sequence[Size],
     pad_value: float,
     pad_mode: str = "constant",
 ) -> Value:
     """`pad_width` has the margins before and after each axis in turn."""
     if pad_mode != "constant":
         raise DeclinedError(f"{pad_mode} padding is not supported")
-    before, after = tuple(pad_width[0::2]), tuple(pad_width[1::2])
-    is_valid = min(pad_width, default=0) >= 0
-    require(is_valid, f"paddings {list(before)}, {list(after)} must not be negative")
-    shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
+    message = f"paddings {list(pad_width[0::2])}, {list(pad_width[1::2])} must not be negative"
+    for width in pad_width:
+        varying.expect_at_most(builder, 0, width, message)
+    widths = tuple(greatest(width, 0) for width in pad_width)
+    before, after = widths[0::2], widths[1::2]
+    shape = tuple(map(total, zip(before, x.shape, after, strict=True)))
     if shape == x.shape:
         return builder.reshape(x, shape)
     if not x.size:
@@ -134,5 +170,9 @@ def take(builder: Builder, x: Value, indices: Value, *, axis: int | None, mode: 
         raise DeclinedError("only clamped int32 indices along an axis are supported")
     axis = checked_axis(axis, x.rank)
     outer, extent, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    primitive = Gather(math.prod(outer), extent, math.prod(inner), indices.size)
-    return builder.emit(primitive, [x, indices], (*outer, *indices.shape, *inner), x.dtype)
+    shape = (*outer, *indices.shape, *inner)
+    if extent:
+        message = "an index is out of range: the tensor that it reads is empty"
+        varying.expect_at_most(builder, any_of(product(shape)), extent, message)
+    primitive = Gather(product(outer), extent, product(inner), indices.size)
+    return builder.emit(primitive, [x, indices], shape, x.dtype)

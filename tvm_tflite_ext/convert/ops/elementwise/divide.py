@@ -5,9 +5,9 @@ from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require_same_type
 from tvm_tflite_ext.convert.quant import fixed_math, scales
 from tvm_tflite_ext.convert.registry import builtin
-from tvm_tflite_ext.convert.shapes import broadcast_shape
 from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import broadcast_shape
 from tvm_tflite_ext.ir.composite import leading_zeros, multiply_high
 from tvm_tflite_ext.ir.formula import Element, maximum, where
 
@@ -16,7 +16,7 @@ from tvm_tflite_ext.ir.formula import Element, maximum, where
 def divide(builder: Builder, node: Node) -> Value:
     a, b = node.inputs
     require_same_type(a, b, node.output)
-    broadcast_shape(a.shape, b.shape)
+    broadcast_shape(builder, a.shape, b.shape)
     bounds = scales.activation_bounds(node)
     if a.dtype in dtypes.FLOATS:
         return elementwise.clamp_finite(builder, elementwise.divide(builder, a, b), bounds)

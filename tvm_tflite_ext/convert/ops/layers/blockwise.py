@@ -17,8 +17,8 @@ from tvm_tflite_ext.convert.node import Node, require
 from tvm_tflite_ext.convert.ops.layers import floats, hybrid
 from tvm_tflite_ext.convert.ops.layers.layer import Layer, checked_bias
 from tvm_tflite_ext.convert.quant import blocks, scales
-from tvm_tflite_ext.convert.shapes import broadcast_shape
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import broadcast_shape
 from tvm_tflite_ext.ir.composite import round_to_int
 from tvm_tflite_ext.ir.formula import Element
 
@@ -53,7 +53,7 @@ def batch_matmul(builder: Builder, node: Node, a: Value) -> Value:
     if (a.dtype, node.output.type) != ("int8", "int8") or not node.input(1).size:
         raise UnsupportedModelError("blockwise weights need a size, and int8 input and output")
     right = node.input(1)
-    batch = broadcast_shape(a.shape[:-2], right.shape[:-2])
+    batch = broadcast_shape(builder, a.shape[:-2], right.shape[:-2])
     # One matrix serves all rows. Several are each a group of the layer.
     own_batch = right.shape[:-2] if math.prod(right.shape[:-2]) == 1 else batch
     weights = _arranged(builder, right, bool(node.option("adj_y")), own_batch)

@@ -10,9 +10,9 @@ from tvm_tflite_ext.convert.ops.layers import blockwise, hybrid, integer
 from tvm_tflite_ext.convert.ops.layers.layer import PLAIN, Arithmetic, Layer
 from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin
-from tvm_tflite_ext.convert.shapes import broadcast_shape
 from tvm_tflite_ext.convert.standard.table import standard
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import broadcast_shape
 from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.ir.primitives import MatMul
 
@@ -62,7 +62,7 @@ def _swapped(builder: Builder, x: Value) -> Value:
 
 def _product(builder: Builder, a: Value, b: Value, arithmetic: Arithmetic = PLAIN) -> Value:
     """[..., rows, depth] times [..., depth, columns], in the accumulator's type."""
-    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
+    batch = broadcast_shape(builder, a.shape[:-2], b.shape[:-2])
     rows, depth = a.shape[-2:]
     columns = b.shape[-1]
     shape = (*batch, rows, columns)

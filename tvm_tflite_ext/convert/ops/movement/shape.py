@@ -18,8 +18,8 @@ from tvm_tflite_ext.convert.node import (
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
 from tvm_tflite_ext.convert.ops.idioms import filled, insert_axis
 from tvm_tflite_ext.convert.registry import builtin
-from tvm_tflite_ext.convert.shapes import broadcast_shape
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import broadcast_shape, from_sizes
 from tvm_tflite_ext.model.check import check_shape
 
 
@@ -33,7 +33,7 @@ def shape(builder: Builder, node: Node) -> Value:
         demand = f"its output tensor is {dtype}"
     message = f"it gives int32 or int64 only, but {demand}; add a CAST after it"
     require(dtype in dtypes.INDICES, message)
-    return builder.constant(node.input(0).file_shape, dtype)
+    return from_sizes(builder, node.input(0).file_shape, dtype)
 
 
 @builtin("RANK", inputs=1, relay=True)
@@ -102,7 +102,7 @@ def broadcast_to(builder: Builder, node: Node) -> Value:
 @builtin("BROADCAST_ARGS", inputs=2, types=dtypes.INDICES, relay=True)
 def broadcast_args(builder: Builder, node: Node) -> Value:
     shapes = [tuple(integers(value)) for value in node.inputs]
-    return builder.constant(broadcast_shape(*shapes), node.input(0).dtype)
+    return builder.constant(broadcast_shape(builder, *shapes), node.input(0).dtype)
 
 
 @builtin("RANGE", inputs=3, types=("float32", *dtypes.INDICES))
