@@ -24,7 +24,7 @@ from tvm_tflite_ext.bridge.relax.runs import with_our_kernels
 from tvm_tflite_ext.bridge.relax.state import expose_states
 from tvm_tflite_ext.bridge.tvm_types import Module, Pass
 from tvm_tflite_ext.bridge.views import ModelView
-from tvm_tflite_ext.emit.library import Library, Progress
+from tvm_tflite_ext.emit.library import Interface, Library, Progress
 from tvm_tflite_ext.emit.relax_call import RelaxCall, relax_call
 from tvm_tflite_ext.emit.vm import link_for_vm
 from tvm_tflite_ext.ir.primitives import STATUS
@@ -37,7 +37,7 @@ from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.passes.pipeline import optimize, optimize_function
 from tvm_tflite_ext.plan.printer import plan_text
 from tvm_tflite_ext.runtime import manifest as names
-from tvm_tflite_ext.runtime.manifest import Manifest
+from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo
 from tvm_tflite_ext.runtime.package import Package
 from tvm_tflite_ext.targets.target import Target, resolve
 from tvm_tflite_ext.targets.toolchain import Toolchain, find_toolchain
@@ -118,9 +118,9 @@ class Job:
         program = optimize(Program([lowered.main], states))
         _check_outputs(manifest, program.functions[0])
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
-        tensors = manifest.inputs, manifest.outputs
+        interface = Interface(manifest.signatures, {})
         library = Library.plan(
-            self.module_name, self.target, self.isa, program, lowered.foreign, tensors, budget
+            self.module_name, self.target, self.isa, program, lowered.foreign, interface, budget
         )
         files = library.link(self.toolchain, self._wanted_files(), self.progress)
         manifest = dataclasses.replace(
@@ -171,8 +171,7 @@ class Job:
             cpu_flags=tuple(feature.flag for feature in target.checked_features.values()),
             instruction_set=self.isa.name,
             rounding=self.rounding,
-            inputs=summary.input_infos(view),
-            outputs=summary.output_infos(view),
+            signatures=(SignatureInfo("", summary.input_infos(view), summary.output_infos(view)),),
             workspace_bytes=0,
             live_tensor_bytes=live_bytes,
             messages=tuple(message for state in states for message in state.messages),

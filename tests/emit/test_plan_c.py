@@ -8,9 +8,9 @@ from programs import interpret, random_array
 from random_programs import random_program
 
 from tvm_tflite_ext import stages
-from tvm_tflite_ext.emit.library import Library
+from tvm_tflite_ext.emit.library import Interface, Library
 from tvm_tflite_ext.plan.plan import Copy, For, If, While
-from tvm_tflite_ext.runtime.manifest import SHARED_LIBRARY
+from tvm_tflite_ext.runtime.manifest import SHARED_LIBRARY, SignatureInfo
 from tvm_tflite_ext.targets.target import resolve
 from tvm_tflite_ext.targets.toolchain import find_toolchain
 
@@ -23,7 +23,9 @@ def test_two_entries_run_on_one_workspace(tmp_path):
     rng, target = np.random.default_rng(115), resolve("native")
     program = random_program(rng)
     isa = stages.instruction_set(target)
-    library = Library.plan("model", target, isa, program, {}, ((), ()), 0)
+    library = Library.plan(
+        "model", target, isa, program, {}, Interface([SignatureInfo("", (), ())] * 2, {}), 0
+    )
     kinds = {type(action) for routine in library.schedule.routines for action in routine.actions}
     assert kinds >= {Copy, For, If, While}
 

@@ -66,7 +66,7 @@ def test_format_version_1_keeps_its_fields(package):
     [
         (lambda members: {**members, "model.so": b"\0"}, "'model.so' fails its checksum"),
         (lambda members: {"manifest.json": members["manifest.json"]}, "is missing"),
-        (lambda members: with_manifest(members, format_version=2), "newer release"),
+        (lambda members: with_manifest(members, format_version=3), "newer release"),
         (lambda members: with_manifest(members, inputs=3), "damaged"),
         (lambda members: with_manifest(members, workspace_bytes=0), "damaged"),
         (lambda members: {**members, "manifest.json": b"{"}, "damaged"),

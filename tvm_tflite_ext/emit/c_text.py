@@ -2,23 +2,25 @@
 
 import hashlib
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from typing import NamedTuple
 
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.emit import plan_c
 from tvm_tflite_ext.plan.plan import Plan
-from tvm_tflite_ext.runtime.manifest import TensorInfo
+from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 from tvm_tflite_ext.targets.target import Target
 
 FILES = resources.files(__package__) / "c"
 _PLAIN_BYTES = frozenset((string.ascii_letters + string.digits + " _-.,:;()[]'=+").encode())
 
 
-class Tensors(NamedTuple):
-    inputs: Sequence[TensorInfo]
-    outputs: Sequence[TensorInfo]
+class Interface(NamedTuple):
+    """A signature for each of a program's functions, and the states to offer, by their keys."""
+
+    signatures: Sequence[SignatureInfo]
+    states: Mapping[str, TensorInfo]
 
 
 def workspace_bytes(plan: Plan) -> int:
@@ -26,7 +28,8 @@ def workspace_bytes(plan: Plan) -> int:
     return max(plan.workspace_bytes, ALIGNMENT)
 
 
-def header(name: str, target: Target, plan: Plan, tensors: Tensors) -> str:
+def header(name: str, target: Target, plan: Plan, interface: Interface) -> str:
+    tensors = interface.signatures[0]
     prefix = name.upper()
     inputs = _side_macros(f"{prefix}_INPUT", tensors.inputs)
     outputs = _side_macros(f"{prefix}_OUTPUT", tensors.outputs)

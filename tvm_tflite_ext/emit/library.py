@@ -1,7 +1,7 @@
 """A program as a library: first its plan and its C, then its files."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from tvm_tflite_ext.base import limits
@@ -9,6 +9,7 @@ from tvm_tflite_ext.base.cleanup import temporary_folder
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.emit import c_text
+from tvm_tflite_ext.emit.c_text import Interface
 from tvm_tflite_ext.emit.elf import loaded_bytes
 from tvm_tflite_ext.emit.kernel_set import KernelSet
 from tvm_tflite_ext.emit.linker import INTERNAL_NAME, Linker
@@ -19,9 +20,11 @@ from tvm_tflite_ext.kernels.language.functions import PrimFunc
 from tvm_tflite_ext.plan.plan import Plan
 from tvm_tflite_ext.plan.schedule import make_plan
 from tvm_tflite_ext.runtime import manifest as names
-from tvm_tflite_ext.runtime.manifest import KernelInfo, TensorInfo
+from tvm_tflite_ext.runtime.manifest import KernelInfo
 from tvm_tflite_ext.targets.target import Target
 from tvm_tflite_ext.targets.toolchain import Toolchain
+
+__all__ = ["Interface", "Library", "Progress"]
 
 # Is told a stage's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
@@ -35,7 +38,7 @@ class Library:
     target: Target
     schedule: Plan
     kernels: Mapping[str, PrimFunc]
-    tensors: c_text.Tensors
+    interface: Interface
     source: str
     flash_bytes: int = 0
 
@@ -46,7 +49,7 @@ class Library:
         isa: Isa,
         program: Program,
         foreign: Mapping[str, PrimFunc],
-        tensors: tuple[Sequence[TensorInfo], Sequence[TensorInfo]],
+        interface: Interface,
         budget: int,
     ) -> "Library":
         kernels = KernelSet(name, isa, target.tvm, foreign)
@@ -56,7 +59,7 @@ class Library:
             need = f"the model needs {plan.workspace_bytes} bytes of workspace"
             raise UnsupportedModelError(f"{need}; the limit is {limits.WORKSPACE_BYTES}")
         source = c_text.source(target, plan)
-        return Library(name, target, plan, kernels.functions, c_text.Tensors(*tensors), source)
+        return Library(name, target, plan, kernels.functions, interface, source)
 
     @property
     def workspace_bytes(self) -> int:
@@ -101,4 +104,4 @@ class Library:
             return files
 
     def _header(self, name: str) -> str:
-        return c_text.header(name, self.target, self.schedule, self.tensors)
+        return c_text.header(name, self.target, self.schedule, self.interface)

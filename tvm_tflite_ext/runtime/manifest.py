@@ -1,29 +1,22 @@
 """What a package says about itself. docs/package-format.md describes it."""
 
-import dataclasses
-import hashlib
-import json
-import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypedDict
+from typing import TypedDict
 
-from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.dtypes import Shape
-from tvm_tflite_ext.base.errors import PackageError, last_line
+from tvm_tflite_ext.base import dtypes, limits, sizes
+from tvm_tflite_ext.base.dtypes import FixedShape, Shape
+from tvm_tflite_ext.base.sizes import Size, Symbol
 from tvm_tflite_ext.base.version import VERSION
-
-FORMAT = "tvm-tflite-ext"
-FORMAT_VERSION = 1
 
 # The members of a package.
 MANIFEST = "manifest.json"
+INTERFACE = "interface.json"
 HEADER = "model.h"
 SHARED_LIBRARY = "model.so"
 STATIC_LIBRARY = "model.a"
 RUNNER = "runner"
 SERVER = "server"
-
-_JsonObject: TypeAlias = dict[str, Any]
 
 
 def state_file(index: int) -> str:
@@ -32,9 +25,10 @@ def state_file(index: int) -> str:
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or output. `aliases` are its names in the signature.
+    """An input, output or state. `aliases` are its names in the signature.
 
-    A size of -1 is known only at run time.
+    Each size of an input is a number or one symbol, and those of a state are numbers. In a package
+    for TVM's VM, a size of -1 is known only at run time.
     """
 
     name: str
@@ -44,16 +38,44 @@ class TensorInfo:
     scales: tuple[float, ...] = ()
     zero_points: tuple[int, ...] = ()
     axis: int = 0
+    # The axes of an input that the file leaves open, whatever they were compiled for.
+    open_axes: tuple[int, ...] = ()
+
+    @property
+    def varies(self) -> bool:
+        return not sizes.are_fixed(self.shape)
+
+    @property
+    def smallest_shape(self) -> FixedShape:
+        return tuple(max(sizes.lowest(size), 0) for size in self.shape)
+
+    @property
+    def largest_shape(self) -> FixedShape:
+        return tuple(map(_largest, self.shape))
 
     @property
     def bytes(self) -> int:
-        return math.prod(self.shape) * dtypes.item_size(self.dtype)
+        """The most that it has in any run."""
+        return sizes.capacity(sizes.product(self.shape)) * dtypes.item_size(self.dtype)
 
     def __str__(self) -> str:
-        text = f"{self.dtype} {list(self.shape)}"
+        text = f"{self.dtype} {shape_text(self.shape)}"
         if len(self.scales) == 1:
             text += f", scale {self.scales[0]:.6g}, zero point {self.zero_points[0]}"
         return text
+
+
+@dataclass(frozen=True)
+class SignatureInfo:
+    """One way into a model. Its `key` is empty if the file gives it none."""
+
+    key: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+    @property
+    def varies(self) -> bool:
+        return any(tensor.varies for tensor in (*self.inputs, *self.outputs))
 
 
 class KernelInfo(TypedDict):
@@ -76,8 +98,8 @@ class Manifest:
     cpu_flags: tuple[str, ...]
     instruction_set: str
     rounding: str
-    inputs: tuple[TensorInfo, ...]
-    outputs: tuple[TensorInfo, ...]
+    # The first is the default.
+    signatures: tuple[SignatureInfo, ...]
     workspace_bytes: int
     live_tensor_bytes: int
     # For bare metal only.
@@ -88,48 +110,35 @@ class Manifest:
     status_state: int | None = None
     kernels: tuple[KernelInfo, ...] = field(default=(), repr=False)
     written_by: str = VERSION
+    # Those that a user can read and set.
+    states: tuple[TensorInfo, ...] = ()
 
-    def dumps(self, checksums: dict[str, str]) -> bytes:
-        fields = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            **dataclasses.asdict(self),
-            "files": checksums,
-        }
-        return json.dumps({**fields, "checksum": _checksum(fields)}, indent=1).encode()
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self.signatures[0].inputs
 
-    @staticmethod
-    def loads(content: bytes) -> tuple["Manifest", dict[str, str]]:
-        """With the checksum of each other member."""
-        try:
-            fields = json.loads(content)
-            is_intact = fields.pop("checksum", None) == _checksum(fields)
-            _check_format(fields.pop("format"), fields.pop("format_version", None))
-            if not is_intact:
-                raise PackageError("its manifest is damaged: it fails its checksum")
-            checksums = dict(fields.pop("files"))
-            for side in ("inputs", "outputs"):
-                fields[side] = [TensorInfo(**_with_tuples(tensor)) for tensor in fields[side]]
-            return Manifest(**_with_tuples(fields)), checksums
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise PackageError(f"its manifest is damaged ({last_line(error)})") from None
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self.signatures[0].outputs
 
 
-def _check_format(name: str, version: int) -> None:
-    if name != FORMAT:
-        raise PackageError("its manifest belongs to another program")
-    if version > FORMAT_VERSION:
-        origin = "comes from a newer release of tvm-tflite-ext"
-        raise PackageError(f"its format version, {version}, {origin}; upgrade")
-    if version != FORMAT_VERSION:
-        raise PackageError(f"its format version, {version}, is unknown")
+def shape_text(shape: Iterable[Size]) -> str:
+    """In the notation of `input_shapes`, as [1, n=1..512]."""
+    return f"[{', '.join(map(_size_text, shape))}]"
 
 
-def _checksum(fields: _JsonObject) -> str:
-    """The executor sizes its buffers from the manifest, so a changed number must not pass."""
-    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+def lone_symbol(size: Size) -> Symbol | None:
+    """The symbol that the size is, if it is nothing more."""
+    return next((each for each in sizes.symbols_in(size) if sizes.size_of(each) == size), None)
 
 
-def _with_tuples(fields: _JsonObject) -> _JsonObject:
-    tuples = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
-    return {**fields, **tuples}
+def _size_text(size: Size) -> str:
+    if not isinstance(size, sizes.Varying):
+        return str(size)
+    span = f"{max(sizes.lowest(size), 0)}..{_largest(size)}"
+    symbol = lone_symbol(size)
+    return f"{symbol.name}={span}" if symbol and symbol.name.isidentifier() else span
+
+
+def _largest(size: Size) -> int:
+    return min(sizes.capacity(size), limits.TENSOR_ELEMENTS)

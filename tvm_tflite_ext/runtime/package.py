@@ -1,6 +1,5 @@
 """A compiled model, in memory and as a tar file."""
 
-import hashlib
 import io
 import os
 import tarfile
@@ -16,7 +15,8 @@ from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime import soname
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.runtime.files import write_atomically
-from tvm_tflite_ext.runtime.manifest import Manifest, TensorInfo
+from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
+from tvm_tflite_ext.runtime.manifest_json import read_manifest, with_manifest
 
 _MOST_MEMBERS = 4096
 _LIBRARIES = {".so": names.SHARED_LIBRARY, ".a": names.STATIC_LIBRARY}
@@ -39,6 +39,14 @@ class Package:
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         return self.manifest.outputs
+
+    @property
+    def signatures(self) -> tuple[SignatureInfo, ...]:
+        return self.manifest.signatures
+
+    @property
+    def states(self) -> tuple[TensorInfo, ...]:
+        return self.manifest.states
 
     @property
     def workspace_bytes(self) -> int:
@@ -73,8 +81,7 @@ class Package:
         raise PackageError(f"{problem}; save it as a .a")
 
     def archive(self) -> bytes:
-        checksums = {name: _checksum(content) for name, content in self.files.items()}
-        members = {names.MANIFEST: self.manifest.dumps(checksums), **self.files}
+        members = with_manifest(self.manifest, self.files)
         stream = io.BytesIO()
         with tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive:
             for name, content in members.items():
@@ -129,14 +136,4 @@ def _checked(members: Mapping[str, bytes]) -> Package:
         if members.keys() & _MEMBERS_OF_ORIGINAL_TVMC:
             raise PackageError("it comes from TVM's original tvmc; compile the .tflite file again")
         raise PackageError("it has no manifest, so it is no package")
-    manifest, checksums = Manifest.loads(members[names.MANIFEST])
-    for name, checksum in checksums.items():
-        if name not in members:
-            raise PackageError(f"it is damaged: {name!r} is missing")
-        if _checksum(members[name]) != checksum:
-            raise PackageError(f"it is damaged: {name!r} fails its checksum")
-    return Package(manifest, {name: members[name] for name in checksums})
-
-
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    return Package(*read_manifest(members))
