@@ -109,7 +109,12 @@ class Decoder:
             # The tensor will be refused. Until then, bytes let the search for problems go on.
             type_name = "uint8"
         is_variable, is_sparse = bool(table.scalar("is_variable")), table.has("sparsity")
-        return Tensor(index, name, type_name, shape, is_variable=is_variable, is_sparse=is_sparse)
+        tensor = Tensor(index, name, type_name, shape, is_variable=is_variable, is_sparse=is_sparse)
+        declared = self._budget.integers(table, "shape_signature")
+        if len(declared) != len(shape):
+            return tensor
+        open_axes = tuple(axis for axis, size in enumerate(declared) if size < 0)
+        return replace(tensor, open_axes=open_axes)
 
     def _data(self, tensor: Tensor, table: Table) -> Array | None:
         if table.integer("external_buffer"):

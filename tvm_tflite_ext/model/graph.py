@@ -46,6 +46,8 @@ class Tensor:
     is_variable: bool = False
     # How the file stores it. `data` is always dense.
     is_sparse: bool = False
+    # The axes whose size the file leaves open. `shape` has a default for them.
+    open_axes: tuple[int, ...] = ()
     unsupported: str | None = None
 
     @property

@@ -43,13 +43,18 @@ def reference_resolvers(entry: Entry) -> list[OpResolverType]:
 
 
 def _blocks_without_shape(content: bytes) -> Iterator[_Blocks]:
+    for graph, tensor in _tensors(content):
+        details = _blockwise_details(tensor)
+        if details and not details.BlockShapeLength():
+            scale_type = graph.Tensors(details.Scales()).Type()
+            yield _Blocks(details.ZeroPoints() >= 0, scale_type == schema.TensorType.FLOAT16)
+
+
+def _tensors(content: bytes) -> Iterator[tuple[schema.SubGraph, schema.Tensor]]:
     model = schema.Model.GetRootAs(content)
     for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
         for tensor in map(graph.Tensors, range(graph.TensorsLength())):
-            details = _blockwise_details(tensor)
-            if details and not details.BlockShapeLength():
-                scale_type = graph.Tensors(details.Scales()).Type()
-                yield _Blocks(details.ZeroPoints() >= 0, scale_type == schema.TensorType.FLOAT16)
+            yield graph, tensor
 
 
 def _blockwise_details(tensor: schema.Tensor) -> schema.BlockwiseQuantization | None:
@@ -74,8 +79,7 @@ def mended(entry: Entry) -> bytes:
         content[_IDENTIFIER] = b"TFL3"
 
     # A bias was given the quantized axis of its weights.
-    graph = schema.Model.GetRootAs(entry.model.content).Subgraphs(entry.graph.index)
-    for tensor in map(graph.Tensors, range(graph.TensorsLength())):
+    for _, tensor in _tensors(entry.model.content):
         quantization = tensor.Quantization()
         if tensor.ShapeLength() == 1 and quantization and quantization.QuantizedDimension():
             table = quantization._tab

@@ -17,10 +17,12 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.cleanup import owned
-from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import Error, ExecutionError, last_line
 from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.model.entry import Entry
+from tvm_tflite_ext.model.graph import Graph
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 
 if TYPE_CHECKING:
@@ -64,7 +66,8 @@ class Reference:
         from tvm_tflite_ext.verification import litert_file
 
         self._entry = entry
-        self._graph = entry.graph.index
+        # By subgraph, the shapes of the inputs for which it is allocated.
+        self._allocated: dict[int, list[FixedShape]] = {}
         if kernels == "reference":
             resolvers = litert_file.reference_resolvers(entry)
         else:
@@ -92,28 +95,41 @@ class Reference:
                 num_threads=threads,
                 experimental_preserve_all_tensors=keep_tensors,
             )
-        native = self.interpreter._interpreter
-        graph = self._entry.graph
-        for index, shape in zip(graph.inputs, self._entry.input_shapes, strict=True):
-            if shape != graph.tensors[index].shape:
-                native.ResizeInputTensor(index, np.array(shape, np.int32), False, self._graph)
-        native.AllocateTensors(self._graph)
+        self._allocated.clear()
+        largest = [tuple(map(highest, shape)) for shape in self._entry.input_shapes]
+        self._allocate(self._entry.graph, largest)
 
-    def run(self, inputs: Feed) -> list[Array]:
+    def _allocate(self, graph: Graph, shapes: list[FixedShape]) -> None:
+        """Only for new shapes, since it clears the variable tensors."""
+        if self._allocated.get(graph.index) == shapes:
+            return
+        native = self.interpreter._interpreter
+        for index, shape in zip(graph.inputs, shapes, strict=True):
+            if shape != tuple(native.TensorSize(index, graph.index)):
+                native.ResizeInputTensor(index, np.array(shape, np.int32), False, graph.index)
+        native.AllocateTensors(graph.index)
+        self._allocated[graph.index] = shapes
+
+    def run(self, inputs: Feed, graph: Graph | None = None) -> list[Array]:
+        """The inputs may have any shapes. `graph` is that of another signature."""
+        graph = graph or self._entry.graph
         try:
-            for index, array in zip(self._entry.graph.inputs, inputs, strict=True):
-                self.interpreter._interpreter.SetTensor(index, array, self._graph)
-            self.interpreter._interpreter.Invoke(self._graph)
+            self._allocate(graph, [np.shape(array) for array in inputs])
+            for index, array in zip(graph.inputs, inputs, strict=True):
+                if np.size(array):
+                    self.interpreter._interpreter.SetTensor(index, array, graph.index)
+            self.interpreter._interpreter.Invoke(graph.index)
         except (ValueError, RuntimeError) as error:
             raise ExecutionError(f"LiteRT cannot run the model: {last_line(error)}") from None
-        return [self.tensor(index) for index in self._entry.graph.outputs]
+        return [self.tensor(index, graph) for index in graph.outputs]
 
-    def tensor(self, index: int) -> Array:
+    def tensor(self, index: int, graph: Graph | None = None) -> Array:
         native = self.interpreter._interpreter
-        shape = tuple(native.TensorSize(index, self._graph))
+        place = index, (graph or self._entry.graph).index
+        shape = tuple(native.TensorSize(*place))
         if 0 in shape:
-            return np.zeros(shape, native.TensorType(index, self._graph))
-        return np.asarray(native.GetTensor(index, self._graph))
+            return np.zeros(shape, native.TensorType(*place))
+        return np.asarray(native.GetTensor(*place))
 
 
 def reference_tensors(
