@@ -1,19 +1,56 @@
 """A primitive as a scalar PrimFunc, which TVM's own pipeline can build for any CPU."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from tvm import tirx
 
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.ir.primitives import Primitive
+from tvm_tflite_ext.base.sizes import Symbol, symbols_in
+from tvm_tflite_ext.ir.primitives import Expect, Primitive, SetSize
 from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.kernels import select
 from tvm_tflite_ext.kernels.isa import SCALAR
 from tvm_tflite_ext.kernels.language import functions
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.functions import PrimFunc, RelaxParameters
+from tvm_tflite_ext.kernels.language.variables import computed_dimension
 
 
-def portable_body(
-    primitive: Primitive, operands: Sequence[Buffer], result: Buffer
-) -> tuple[functions.PrimFunc, list[Array]]:
-    """The function, and the tables that it takes between the operands and the result."""
+class Body(NamedTuple):
+    """The function takes the operands, the tables, an int64 for each symbol, and the result."""
+
+    function: PrimFunc
+    tables: list[Array]
+    symbols: list[Symbol]
+
+
+def portable_body(primitive: Primitive, operands: Sequence[Buffer], result: Buffer) -> Body:
+    """The result of an `Expect` or a `SetSize` is one int64: zero, or the symbol's value."""
+    dimensions = [size for buffer in (*operands, result) for size in buffer.shape]
+    symbols = list(dict.fromkeys(primitive.symbols + symbols_in(*dimensions)))
+    if isinstance(primitive, Expect | SetSize):
+        parameters = RelaxParameters(operands, symbols, result)
+        return Body(_assertion(primitive, parameters), [], symbols)
     kernel = select.build(Step(primitive, list(operands), [result]), SCALAR)
     tables = {buffer: buffer.data for buffer in kernel.arguments if buffer.data is not None}
-    return functions.for_relax(kernel, [*operands, *tables, result]), list(tables.values())
+    parameters = RelaxParameters([*operands, *tables], symbols, result)
+    return Body(functions.for_relax(kernel, parameters), list(tables.values()), symbols)
+
+
+def _assertion(primitive: Expect | SetSize, parameters: RelaxParameters) -> PrimFunc:
+    *operands, result = parameters.tensors.values()
+    zero = v.const(0, "int64")
+    if isinstance(primitive, Expect):
+        number = zero
+        holds = computed_dimension(primitive.size, parameters.scalars) <= zero
+    else:
+        (operand,) = operands
+        number = v.cast(tirx.BufferLoad(operand, [zero] * len(operand.shape)), "int64")
+        holds = tirx.And(number >= primitive.symbol.low, number <= primitive.symbol.high)
+    message = [tirx.StringImm(primitive.message)]
+    statements = [
+        tirx.AssertStmt(tirx.StringImm("RuntimeError"), holds, message),
+        tirx.BufferStore(result, number, [zero]),
+    ]
+    return functions.for_call_tir(parameters.in_order, statements)

@@ -7,7 +7,14 @@ from typing import Any
 from tvm_tflite_ext.ir import primitives
 from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, Filter, MatMul
 from tvm_tflite_ext.ir.program import Step
-from tvm_tflite_ext.kernels.families import elementwise, movement, pooling, ranking, reduction
+from tvm_tflite_ext.kernels.families import (
+    counting,
+    elementwise,
+    movement,
+    pooling,
+    ranking,
+    reduction,
+)
 from tvm_tflite_ext.kernels.families.convolution.emit import convolution
 from tvm_tflite_ext.kernels.families.depthwise.emit import depthwise
 from tvm_tflite_ext.kernels.families.depthwise.tiling import suits_depthwise
@@ -34,6 +41,8 @@ _KERNELS: dict[type, Callable[[Code, Isa, Step, Any], None]] = {
     primitives.Scatter: movement.scatter,
     primitives.TopK: ranking.top_k,
     primitives.Suppress: ranking.suppress,
+    primitives.Positions: counting.positions,
+    primitives.Sizes: counting.sizes,
     primitives.ReadState: movement.copy_whole,
     primitives.WriteState: movement.copy_whole,
 }

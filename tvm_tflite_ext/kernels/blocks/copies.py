@@ -9,7 +9,8 @@ from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.indices import quotient
 from tvm_tflite_ext.kernels.language.loops import Piece, chunks
 from tvm_tflite_ext.kernels.language.memory import Place
-from tvm_tflite_ext.kernels.language.types import Expr, Index, Vector
+from tvm_tflite_ext.kernels.language.types import Expr, Extent, Index, Vector
+from tvm_tflite_ext.kernels.language.variables import as_index
 
 _UNROLLED_VECTORS = 4
 
@@ -19,21 +20,21 @@ def copy(
     isa: Isa,
     target: Place,
     source: Place,
-    count: Index,
+    count: Extent,
     convert: Callable[[Vector], Vector] = lambda vector: vector,
 ) -> None:
     target_start = code.let(target.start)
     source_start = code.let(source.start)
-    for offset, lanes in _cover(code, isa, count, target.memory.dtype):
+    for offset, lanes in _cover(code, isa, as_index(count), target.memory.dtype):
         loaded = code.load(source.memory, source_start + offset, lanes)
         code.store(target.memory, target_start + offset, convert(loaded))
 
 
-def fill(code: Code, isa: Isa, target: Place, count: Index, value: float) -> None:
+def fill(code: Code, isa: Isa, target: Place, count: Extent, value: float) -> None:
     start = code.let(target.start)
     dtype = target.memory.dtype
     number = float(value) if dtypes.is_float(dtype) else int(value)
-    for offset, lanes in _cover(code, isa, count, dtype):
+    for offset, lanes in _cover(code, isa, as_index(count), dtype):
         code.store(target.memory, start + offset, v.const(number, dtype, lanes))
 
 

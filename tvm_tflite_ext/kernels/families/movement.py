@@ -27,7 +27,7 @@ def _shared_rows(code: Code, count: int, width: int) -> Iterator[Index]:
 def copy_whole(code: Code, isa: Isa, step: Step, _: Primitive) -> None:
     target = code.argument(step.results[0])
     source = code.argument(step.operands[0])
-    copy(code, isa, Place(target), Place(source), target.size)
+    copy(code, isa, Place(target), Place(source), step.operands[0].size)
 
 
 def concatenate(code: Code, isa: Isa, step: Step, joining: Concatenate) -> None:

@@ -1,15 +1,15 @@
 """Writing the statements of one kernel.
 
 Python's own loops unroll. A loop of the kernel is a `with code.loop(...)`, or a `for` over a
-generator that opens one and yields its variable once.
+generator that opens one and yields its variable once. A size that varies serves as an index
+in every function of the language; only Python's operators need `as_index` first.
 """
 
 import functools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, overload
 
 import numpy as np
 from tvm import ir, tirx
@@ -17,11 +17,13 @@ from tvm import ir, tirx
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.sizes import Size, Symbol, Varying, highest, product, symbols_in
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.indices import unravel
 from tvm_tflite_ext.kernels.language.memory import Memory, Place, consecutive
-from tvm_tflite_ext.kernels.language.types import Bundle, Condition, Expr, Index, Vector
+from tvm_tflite_ext.kernels.language.types import Bundle, Condition, Expr, Extent, Index, Vector
+from tvm_tflite_ext.kernels.language.variables import as_index, sizes_in
 
 _Value = TypeVar("_Value", bound=Index)
 
@@ -42,7 +44,13 @@ class Kernel:
     scratch_bytes: int
     first: Expr
     last: Expr
-    tasks: int
+    tasks: Size
+    # Those whose variables the body reads.
+    sizes: list[Varying]
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        return symbols_in(*self.sizes)
 
 
 class Code:
@@ -59,25 +67,29 @@ class Code:
         self._scratch_bytes = 0
         self._first: Expr = tirx.Var("first", "int32")
         self._last: Expr = tirx.Var("last", "int32")
+        self._last_condition: Condition = True
         self._task: Index = 0
-        self._task_count = 1
+        self._task_count: Size = 1
 
     def finish(self) -> Kernel:
+        body = self._close_block()
+        scratch_sizes = [each.size for each, _ in self._scratch if isinstance(each.size, Varying)]
         return Kernel(
-            body=self._close_block(),
+            body=body,
             arguments=self._arguments,
             scratch=self._scratch,
             scratch_bytes=self._scratch_bytes,
             first=self._first,
             last=self._last,
             tasks=self._task_count,
+            sizes=list(dict.fromkeys(sizes_in(body) + scratch_sizes)),
         )
 
     # Memory
 
     def argument(self, buffer: Buffer) -> Memory:
         if buffer not in self._arguments:
-            self._arguments[buffer] = Memory(buffer.size, buffer.dtype)
+            self._arguments[buffer] = Memory(buffer.capacity, buffer.dtype)
         return self._arguments[buffer]
 
     def constant(self, array: Array) -> Memory:
@@ -89,10 +101,11 @@ class Code:
             self._constants[key] = self.argument(buffer)
         return self._constants[key]
 
-    def scratch(self, size: int, dtype: str) -> Memory:
+    def scratch(self, size: Size, dtype: str) -> Memory:
+        """A plan has room for the size's bound. A portable body allocates its actual size."""
         memory = Memory(size, dtype)
         self._scratch.append((memory, self._scratch_bytes))
-        self._scratch_bytes += aligned(size * dtypes.item_size(dtype))
+        self._scratch_bytes += aligned(highest(size) * dtypes.item_size(dtype))
         return memory
 
     def either(self, condition: Expr, place: Place, fallback: Memory) -> Memory:
@@ -110,12 +123,17 @@ class Code:
     def append(self, statement: tirx.Stmt) -> None:
         self._blocks[-1].append(statement)
 
-    def let(self, value: _Value) -> _Value | Expr:
+    @overload
+    def let(self, value: _Value) -> _Value | Expr: ...
+    @overload
+    def let(self, value: Extent) -> Index: ...
+    def let(self, value: Extent) -> Index:
         """Compute a value once, here.
 
         It goes through a register, since TVM's analysis inlines `Bind`s into each other, which
         takes exponential time. A comparison is left where it is used: TVM would keep it as bytes.
         """
+        value = as_index(value)
         if type(value) in _ATOMS or id(value) in self._settled:
             return value
         if v.element_of(v.index_expr(value)) == "bool":
@@ -127,14 +145,14 @@ class Code:
     def let_all(self, vectors: Iterable[Vector]) -> Bundle:
         return [self.let(vector) for vector in vectors]
 
-    def load(self, memory: Memory, start: Index, count: int, lanes: int | None = None) -> Vector:
+    def load(self, memory: Memory, start: Extent, count: int, lanes: int | None = None) -> Vector:
         """`count` elements, read here into a vector of `lanes`."""
         loaded = self.let(memory.load(start, count))
         if lanes is None:
             return loaded
         return self.let(v.repeat_to(loaded, lanes))
 
-    def store(self, memory: Memory, start: Index, value: Vector) -> None:
+    def store(self, memory: Memory, start: Extent, value: Vector) -> None:
         indices = consecutive(start, v.lanes_of(value))
         self.append(tirx.BufferStore(memory.buffer, value, [indices]))
 
@@ -150,7 +168,7 @@ class Code:
         return statements[0] if len(statements) == 1 else tirx.SeqStmt(statements)
 
     @contextmanager
-    def loop(self, count: Index) -> Iterator[Index]:
+    def loop(self, count: Extent) -> Iterator[Index]:
         if isinstance(count, int) and count == 1:
             yield 0
             return
@@ -160,9 +178,10 @@ class Code:
         body = self._close_block()
         self.append(tirx.For(variable, _ZERO, v.index_expr(count), tirx.ForKind.SERIAL, body))
 
-    def each(self, start: Index, stop: Index) -> Iterator[Index]:
+    def each(self, start: Extent, stop: Extent) -> Iterator[Index]:
         """A loop as a generator, which yields nothing if the range is known to be empty."""
-        count = stop - start
+        start = as_index(start)
+        count = as_index(stop) - start
         if isinstance(count, int) and count <= 0:
             return
         with self.loop(count) as step:
@@ -185,28 +204,33 @@ class Code:
             self.append(tirx.IfThenElse(condition, body, None))
         elif condition:
             self.append(body)
+        self._last_condition = condition
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
-        """Directly after a `when` whose condition is an expression."""
-        branch = self._blocks[-1].pop()
+        """Directly after a `when`."""
+        condition = self._last_condition
         self._open_block()
         yield
         body = self._close_block()
-        self.append(tirx.IfThenElse(branch.condition, branch.then_case, body))
+        if not isinstance(condition, bool):
+            branch = self._blocks[-1].pop()
+            self.append(tirx.IfThenElse(condition, branch.then_case, body))
+        elif not condition:
+            self.append(body)
 
     # Threads
 
     @contextmanager
-    def tasks(self, sizes: Sequence[int]) -> Iterator[list[Index]]:
+    def tasks(self, sizes: Sequence[Size]) -> Iterator[list[Index]]:
         """The loop that threads share, over a grid. Yields the task's coordinates."""
-        self._task_count = math.prod(sizes)
+        self._task_count = product(sizes)
         numbers = [0] if self._task_count == 1 else self.each(self._first, self._last)
         for number in numbers:
             self._task = number
             yield [self.let(coordinate) for coordinate in unravel(number, sizes)]
 
-    def enters_band(self, position: Index, band_tasks: int) -> Condition:
+    def enters_band(self, position: Index, band_tasks: Size) -> Condition:
         """Whether this thread has yet to fill the scratch memory that a run of tasks shares.
 
         `position` is zero in the first of the `band_tasks`, but a thread may start at any of them.
@@ -224,7 +248,7 @@ def _register_type(dtype: str) -> ir.Type:
 class Register:
     """A variable. Each is a buffer of its own, which LLVM keeps in a machine register."""
 
-    def __init__(self, code: Code, initial: Index | Vector) -> None:
+    def __init__(self, code: Code, initial: Extent) -> None:
         initial = v.index_expr(initial)
         self._code = code
         self._buffer = ir.Var("register", _register_type(v.type_of(initial)))
@@ -237,5 +261,5 @@ class Register:
         """The value that it has here."""
         return self._code.let(self.current)
 
-    def set(self, value: Index | Vector) -> None:
+    def set(self, value: Extent) -> None:
         self._code.append(tirx.BufferStore(self._buffer, v.index_expr(value), [_ZERO]))

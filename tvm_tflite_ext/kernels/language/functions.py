@@ -6,9 +6,16 @@ from typing import Any, TypeAlias
 import tvm
 from tvm import ir, s_tir, tirx
 
+from tvm_tflite_ext.base.sizes import Symbol, Varying
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Kernel
+from tvm_tflite_ext.kernels.language.types import Expr
+from tvm_tflite_ext.kernels.language.variables import (
+    computed_dimension,
+    computed_index,
+    variable_of,
+)
 
 # TVM has no type annotations to check against.
 PrimFunc: TypeAlias = Any
@@ -29,9 +36,15 @@ def offset_pointer(pointer: Pointer, offset: int, like: Pointer = None) -> Point
     return ir.Call(_ADD_OFFSET, [pointer, v.index_expr(offset)], ret_ty=typed.ty)
 
 
+def _compute_sizes(sizes: Iterable[Varying], symbols: Mapping[Symbol, Expr]) -> list[Statement]:
+    return [tirx.Bind(variable_of(size), computed_index(size, symbols)) for size in sizes]
+
+
 def for_c(kernel: Kernel) -> PrimFunc:
-    """`int f(void *arguments..., void *scratch, int first, int last)`."""
-    pointers, statements = [], []
+    """`int f(void *arguments..., void *scratch, int first, int last, int symbols...)`."""
+    symbols = {symbol: tirx.Var("symbol", "int32") for symbol in kernel.symbols}
+    statements = _compute_sizes(kernel.sizes, symbols)
+    pointers = []
     for memory in kernel.arguments.values():
         pointer = tirx.Var("pointer", memory.buffer.data.ty)
         pointers.append(pointer)
@@ -40,7 +53,7 @@ def for_c(kernel: Kernel) -> PrimFunc:
     for memory, offset in kernel.scratch:
         address = offset_pointer(scratch, offset, like=memory.buffer.data)
         statements.append(tirx.DeclBuffer(memory.buffer, data=address))
-    parameters = [*pointers, scratch, kernel.first, kernel.last]
+    parameters = [*pointers, scratch, kernel.first, kernel.last, *symbols.values()]
     body = tirx.SeqStmt([*statements, kernel.body, tirx.Return(v.index_expr(0))])
     return tirx.PrimFunc(parameters, body, ir.PrimType("int32"))
 
@@ -58,10 +71,20 @@ def to_llvm(functions: Mapping[str, PrimFunc], target: TvmTarget) -> LlvmModule:
     return tvm.get_global_func("target.build.llvm")(as_module(functions, target), target)
 
 
-def declare_tensor(buffer: Buffer) -> Tensor:
-    """A parameter of a function for `call_tir`."""
-    shape = [v.const(size, "int64") for size in buffer.shape]
+def declare_tensor(buffer: Buffer, symbols: Mapping[Symbol, Expr] | None = None) -> Tensor:
+    """A parameter of a function for `call_tir`. `symbols` has an int64 for each in its shape."""
+    shape = [computed_dimension(size, symbols or {}) for size in buffer.shape]
     return tirx.decl_buffer(shape, buffer.dtype, "tensor")
+
+
+class RelaxParameters:
+    """Those of a portable body: its inputs, an int64 for each symbol, and its result."""
+
+    def __init__(self, inputs: Sequence[Buffer], symbols: Sequence[Symbol], result: Buffer) -> None:
+        self.scalars = {symbol: tirx.Var("symbol", "int64") for symbol in symbols}
+        self.tensors = {each: declare_tensor(each, self.scalars) for each in (*inputs, result)}
+        *input_tensors, result_tensor = self.tensors.values()
+        self.in_order = [*input_tensors, *self.scalars.values(), result_tensor]
 
 
 def for_call_tir(tensors: Iterable[Tensor], statements: Sequence[Statement]) -> PrimFunc:
@@ -76,14 +99,15 @@ def for_call_tir(tensors: Iterable[Tensor], statements: Sequence[Statement]) -> 
     return tirx.PrimFunc(list(tensors), s_tir.SBlockRealize([], True, block)).with_attr(attributes)
 
 
-def for_relax(kernel: Kernel, parameters: Sequence[Buffer]) -> PrimFunc:
+def for_relax(kernel: Kernel, parameters: RelaxParameters) -> PrimFunc:
     """A function of tensors that runs every task of a scalar kernel."""
-    tensors = {buffer: declare_tensor(buffer) for buffer in parameters}
-    statements = [
-        tirx.DeclBuffer(memory.buffer, data=tensors[buffer].data)
-        for buffer, memory in kernel.arguments.items()
-    ]
+    symbols = {symbol: v.cast(scalar, "int32") for symbol, scalar in parameters.scalars.items()}
+    statements = _compute_sizes(kernel.sizes, symbols)
+    for buffer, memory in kernel.arguments.items():
+        statements.append(tirx.DeclBuffer(memory.buffer, data=parameters.tensors[buffer].data))
     statements += [tirx.AllocBuffer(memory.buffer) for memory, _ in kernel.scratch]
     statements.append(tirx.Bind(kernel.first, v.index_expr(0)))
-    statements.append(tirx.Bind(kernel.last, v.index_expr(kernel.tasks)))
-    return for_call_tir(tensors.values(), [*statements, kernel.body])
+    statements.append(tirx.Bind(kernel.last, computed_index(kernel.tasks, symbols)))
+    function = for_call_tir(parameters.in_order, [*statements, kernel.body])
+    # Kernels share the variables of sizes, which the functions of one module must not.
+    return s_tir.renew_defs(function) if kernel.sizes else function

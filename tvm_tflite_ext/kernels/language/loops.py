@@ -1,19 +1,27 @@
 """The ways in which kernels cut an extent into pieces.
 
 A piece's length is always a Python int, since it decides how many registers the body takes. So a
-generator here yields once for each length, inside the loop or the branch that covers it.
+generator here yields once for each length, inside the loop or the branch that covers it. The rest
+of an extent that varies comes in halving lengths, such as 8, 4, 2 and 1, each in its own branch.
+No piece overlaps another, or reaches past the extent.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tvm import tirx
+
 from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.sizes import Size, Varying, highest
+from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.indices import greatest, least
-from tvm_tflite_ext.kernels.language.types import Index
+from tvm_tflite_ext.kernels.language.indices import greatest, least, quotient
+from tvm_tflite_ext.kernels.language.types import Extent, Index
+from tvm_tflite_ext.kernels.language.variables import as_index
 
 # A light kernel gives each task about this many elements.
 TASK_ELEMENTS = 4096
@@ -34,54 +42,83 @@ def unrolled(total: int, size: int) -> list[KnownPiece]:
     return [KnownPiece(start, min(size, total - start)) for start in range(0, total, size)]
 
 
-def chunks(code: Code, total: int, size: int) -> Iterator[Piece]:
+def halving(code: Code, start: Extent, count: Extent, most: int, unit: int = 1) -> Iterator[Piece]:
+    """A piece for each binary digit of `count`, which is a multiple of `unit` up to `most`."""
+    units = v.index_expr(code.let(quotient(count, unit)))
+    for digit in reversed(range((most // unit).bit_length())):
+        with code.when(v.is_nonzero(tirx.bitwise_and(units, 1 << digit))):
+            units_before = tirx.bitwise_and(units, -(2 << digit))
+            yield Piece(code.let(as_index(start) + units_before * unit), unit << digit)
+
+
+def _rest(code: Code, start: Extent, rest: Size, size: int) -> Iterator[Piece]:
+    """What the whole chunks of `size` leave."""
+    if isinstance(rest, Varying):
+        unit = math.gcd(*(term.coefficient for term in rest.terms))
+        yield from halving(code, start, rest, min(highest(rest), size - 1), unit)
+    elif rest:
+        yield Piece(as_index(start), rest)
+
+
+def chunks(code: Code, total: Extent, size: int) -> Iterator[Piece]:
     """A loop over the whole chunks of `size`, and then the rest."""
-    whole, rest = divmod(total, size)
+    whole = code.let(quotient(total, size))
     for chunk in code.each(0, whole):
         yield Piece(code.let(chunk * size), size)
-    if rest:
-        yield Piece(whole * size, rest)
+    if isinstance(total, Size):
+        yield from _rest(code, whole * size, total % size, size)
+    else:
+        yield from halving(code, whole * size, total - whole * size, size - 1)
+
+
+def chunk_pieces(code: Code, chunk: Index, total: Size, size: int) -> Iterator[Piece]:
+    """Chunk number `chunk`: one branch for whole chunks, and one for the rest."""
+    whole, rest = total // size, total % size
+    start = chunk * size
+    if not rest:
+        yield Piece(start, size)
+    elif not whole:
+        yield from _rest(code, start, rest, size)
+    else:
+        with code.when(v.index_expr(chunk) < as_index(whole)):
+            yield Piece(start, size)
+        with code.otherwise():
+            yield from _rest(code, start, rest, size)
 
 
 def chunk_lengths(code: Code, chunk: Index, total: int, size: int) -> Iterator[int]:
-    """The length of chunk number `chunk`: one branch for whole chunks, and one for the rest."""
-    whole, rest = divmod(total, size)
-    if not whole or not rest:
-        yield min(total, size)
-        return
-    with code.when(chunk < whole):
-        yield size
-    with code.otherwise():
-        yield rest
+    """Of an extent that is fixed, so that the chunk is one piece."""
+    return (piece.length for piece in chunk_pieces(code, chunk, total, size))
 
 
 @dataclass(frozen=True)
 class Bands:
     """The `chunks` of an extent, dealt out to tasks `per_band` at a time."""
 
-    total: int
+    total: Size
     chunk_size: int
     per_band: int
 
     @staticmethod
-    def for_tasks(total: int, chunk_size: int = 1, elements_each: int = 1) -> Bands:
+    def for_tasks(total: Size, chunk_size: int = 1, elements_each: Size = 1) -> Bands:
         """Bands of about `TASK_ELEMENTS`, where each of the `total` stands for `elements_each`."""
-        per_band = max(TASK_ELEMENTS // (chunk_size * elements_each), 1)
+        chunk_elements = chunk_size * max(highest(elements_each), 1)
+        per_band = max(TASK_ELEMENTS // chunk_elements, 1)
         return Bands(total, chunk_size, per_band)
 
     @property
-    def count(self) -> int:
+    def count(self) -> Size:
         return ceil_div(self.total, self.chunk_size * self.per_band)
 
     def chunks(self, code: Code, band: Index) -> Iterator[Piece]:
         """The chunks of band number `band`."""
-        whole, rest = divmod(self.total, self.chunk_size)
+        whole, rest = self.total // self.chunk_size, self.total % self.chunk_size
         stop = least((band + 1) * self.per_band, whole)
         for chunk in code.each(band * self.per_band, stop):
             yield Piece(code.let(chunk * self.chunk_size), self.chunk_size)
         if rest:
-            with code.when(band >= whole // self.per_band):
-                yield Piece(whole * self.chunk_size, rest)
+            with code.when(band >= quotient(whole, self.per_band)):
+                yield from _rest(code, whole * self.chunk_size, rest, self.chunk_size)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Protocol, TypeAlias
 
+from tvm_tflite_ext.base.sizes import Varying
+
 
 class Type(Protocol):
     """TVM's `PrimType`."""
@@ -38,3 +40,5 @@ Bundle: TypeAlias = list[Vector]
 # A Python value where it is known at compile time, or else an int32 or a bool expression.
 Index: TypeAlias = int | Expr
 Condition: TypeAlias = bool | Expr
+# An index, or a size that varies. The language's functions take either, and give an index.
+Extent: TypeAlias = Index | Varying

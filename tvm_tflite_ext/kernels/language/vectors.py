@@ -9,7 +9,8 @@ from tvm import tirx
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Index, Type, Vector
+from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Extent, Type, Vector
+from tvm_tflite_ext.kernels.language.variables import as_index
 
 
 class _Description(NamedTuple):
@@ -77,7 +78,8 @@ def const_vector(array: Array) -> Vector:
     return join([const(value, array.dtype.name) for value in array.tolist()])
 
 
-def index_expr(index: Index) -> Expr:
+def index_expr(extent: Extent) -> Expr:
+    index = as_index(extent)
     return _integer(index, "int32") if isinstance(index, int) else index
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.layout import Strides
 from tvm_tflite_ext.kernels.language.memory import Memory
-from tvm_tflite_ext.kernels.language.types import Index, Vector
+from tvm_tflite_ext.kernels.language.types import Extent, Index, Vector
 
 
 @dataclass(frozen=True)
@@ -19,21 +19,21 @@ class View:
     axes: Strides
     start: Index = 0
 
-    def index(self, **coordinates: Index) -> Index:
+    def index(self, **coordinates: Extent) -> Index:
         return self.axes.index(self.start, **coordinates)
 
-    def at(self, **coordinates: Index) -> View:
+    def at(self, **coordinates: Extent) -> View:
         """The view from there on. Its start is computed once, here."""
         start = self.code.let(self.index(**coordinates))
         return View(self.code, self.memory, self.axes, start)
 
-    def load(self, count: int, **coordinates: Index) -> Vector:
+    def load(self, count: int, **coordinates: Extent) -> Vector:
         """`count` consecutive elements, as an expression that reads wherever it is used."""
         return self.memory.load(self.index(**coordinates), count)
 
-    def read(self, count: int, lanes: int | None = None, **coordinates: Index) -> Vector:
+    def read(self, count: int, lanes: int | None = None, **coordinates: Extent) -> Vector:
         """`count` consecutive elements, read here into a vector of `lanes`."""
         return self.code.load(self.memory, self.index(**coordinates), count, lanes)
 
-    def store(self, value: Vector, **coordinates: Index) -> None:
+    def store(self, value: Vector, **coordinates: Extent) -> None:
         self.code.store(self.memory, self.index(**coordinates), value)
