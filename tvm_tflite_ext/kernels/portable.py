@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Symbol, symbols_in
@@ -48,9 +48,9 @@ def _assertion(primitive: Expect | SetSize, parameters: RelaxParameters) -> Prim
         (operand,) = operands
         number = v.cast(tirx.BufferLoad(operand, [zero] * len(operand.shape)), "int64")
         holds = tirx.And(number >= primitive.symbol.low, number <= primitive.symbol.high)
-    message = [tirx.StringImm(primitive.message)]
+    message = [ir.StringImm(primitive.message)]
     statements = [
-        tirx.AssertStmt(tirx.StringImm("RuntimeError"), holds, message),
+        tirx.AssertStmt(holds, ir.StringImm("RuntimeError"), message),
         tirx.BufferStore(result, number, [zero]),
     ]
     return functions.for_call_tir(parameters.in_order, statements)

@@ -58,7 +58,7 @@ def _marked_body(
     make: PortableBody, text: str, specs: tuple[TensorSpec, ...]
 ) -> tuple[Function, list[Array]]:
     *operands, result = (Buffer(*spec) for spec in specs)
-    function, tables = make(serial.loads(text), operands, result)
+    function, tables, _ = make(serial.loads(text), operands, result)
     return function.with_attr({exprs.PRIMITIVE: text, exprs.OPERANDS: len(operands)}), tables
 
 
