@@ -4,7 +4,7 @@ import numpy as np
 from programs import compute
 
 from tvm_tflite_ext.plan.kernel_maker import MadeKernel
-from tvm_tflite_ext.plan.plan import Call, Copy, For, If, Region
+from tvm_tflite_ext.plan.plan import Call, Copy, Fill, For, If, Region
 from tvm_tflite_ext.plan.schedule import make_plan
 
 _JUNK = 0xA5
@@ -39,7 +39,7 @@ class Machine:
         self.reset()
 
     def reset(self):
-        self._perform(self.plan.reset, self._shared)
+        self._perform(self.plan.resets.values(), self._shared)
 
     def run(self, number, inputs):
         """The flat outputs of that entry. Afterwards `status` is set."""
@@ -70,6 +70,8 @@ class Machine:
                 self._call(action, memory)
             elif isinstance(action, Copy):
                 _at(action.target, memory)[:] = _at(action.source, memory)
+            elif isinstance(action, Fill):
+                _at(action.target, memory)[:] = action.byte
             elif isinstance(action, If):
                 is_set = _at(action.flag, memory)[0]
                 self._invoke(action.if_true if is_set else action.if_false, memory)

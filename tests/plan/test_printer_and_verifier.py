@@ -92,7 +92,7 @@ def loop_body(**changes):
         (action(0, arguments=(Place(Region.OUTPUT, 0, 16, 1),)), "outside the output"),
         (action(0, arguments=(Place(Region.WEIGHTS, 128, 4),)), "outside the weights"),
         (action(0, scratch=Place(Region.ARENA, 128, 8)), "scratch memory overlaps"),
-        (action(4, target=Place(Region.STATE, 0, 8)), "differ in size"),
+        (action(4, target=Place(Region.STATE, 0, 8)), "larger than one of its sides"),
         (action(4, target=Place(Region.WEIGHTS, 0, 16)), "weights are written"),
         (loop_body(inputs=(Place(Region.INPUT, 0, 16),)), "input is written"),
         (loop_body(inputs=()), "do not fit 'double'"),

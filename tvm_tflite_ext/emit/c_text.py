@@ -40,7 +40,7 @@ def header(name: str, target: Target, plan: Plan, interface: Interface) -> str:
         workspace=workspace_bytes(plan),
         kernels=len(list(plan.calls())),
         threads=int(not target.is_bare_metal),
-        state=int(_has_state(plan)),
+        state=int(bool(plan.states)),
         tensors="\n\n".join([*inputs, *outputs]),
     )
 
@@ -55,15 +55,10 @@ def source(target: Target, plan: Plan) -> str:
         weights_hash=hashlib.sha256(plan.weights).hexdigest(),
         scratch=plan.scratch_bytes,
         features=" ".join(needs),
+        sizes_vary=int(plan_c.sizes_vary(plan)),
         plan=plan_c.definitions(plan),
         messages="".join(f"\n  {_literal(message)}," for message in plan.messages),
     )
-
-
-def _has_state(plan: Plan) -> bool:
-    """A run's status lies among the states, but does not carry over."""
-    statuses = {entry.status.offset for entry in plan.entries if entry.status}
-    return any(copy.target.offset not in statuses for copy in plan.reset)
 
 
 def _side_macros(prefix: str, tensors: Sequence[TensorInfo]) -> list[str]:

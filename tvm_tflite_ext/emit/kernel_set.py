@@ -34,7 +34,8 @@ class KernelSet:
     def make(self, step: Step, room: int) -> MadeKernel:
         kernel = self._build(step, room)
         name = self._name(functions.for_c(kernel))
-        return MadeKernel(name, list(kernel.arguments), kernel.scratch_bytes, kernel.tasks)
+        arguments = list(kernel.arguments)
+        return MadeKernel(name, arguments, kernel.scratch_bytes, kernel.tasks, kernel.symbols)
 
     def _build(self, step: Step, room: int) -> Kernel:
         if not isinstance(step.primitive, Foreign):

@@ -3,17 +3,22 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+from tvm_tflite_ext.base.sizes import Arithmetic, Size, Symbol, are_fixed, lowest
 from tvm_tflite_ext.plan.plan import (
     Action,
+    Assign,
     Call,
     Copy,
     Entry,
+    Failure,
+    Fill,
     For,
     If,
     Invocation,
     Place,
     Plan,
     Region,
+    Require,
     Routine,
     While,
 )
@@ -26,25 +31,148 @@ _BASES = {
     Region.OUTPUT: "(char *)scope->outputs[{number}]",
 }
 _ENTRY_PARAMETERS = "const struct run *run, void **inputs, void **outputs, char *workspace"
+_C = Arithmetic[str](
+    "{}LL".format,
+    {
+        "+": "({} + {})".format,
+        "*": "{} * {}".format,
+        "//": "floor_quotient({}, {})".format,
+        "min": "least({}, {})".format,
+        "max": "greatest({}, {})".format,
+    },
+)
 
 
 def definitions(plan: Plan) -> str:
-    """Defines `reset_state`, and `entry_N` for each entry. `WEIGHTS` must be defined before."""
-    calls = list(plan.calls())
-    step_numbers = itertools.count()
-    sections = [
-        [
-            "/* Only an entry has states, and its arena follows them. */",
-            f"#define STATES (scope->arena - {plan.state_bytes})",
-        ],
-        list(dict.fromkeys(map(_prototype, calls))),
-        [_step_function(number, call) for number, call in enumerate(calls)],
-        _step_table(calls),
-        *(_routine(number, each, step_numbers) for number, each in enumerate(plan.routines)),
-        _block("static void reset_state(char *workspace)", map(_reset, plan.reset)),
-        *(_entry(number, entry, plan.state_bytes) for number, entry in enumerate(plan.entries)),
-    ]
-    return "\n\n".join("\n".join(lines) for lines in sections)
+    """Defines `reset_state`, and `entry_N` for each entry.
+
+    `WEIGHTS` must be defined before, and c/steps.h included with `SIZES_VARY` as `sizes_vary` says.
+    """
+    return "\n\n".join("\n".join(lines) for lines in _Writer(plan).sections())
+
+
+def sizes_vary(plan: Plan) -> bool:
+    return bool(plan.symbols)
+
+
+def slot_c(symbol: Symbol, plan: Plan) -> str:
+    """The int that holds a symbol's value, given `char *workspace`. It can be assigned to."""
+    return f"SLOT({plan.symbols[symbol].offset})"
+
+
+def size_c(size: Size, plan: Plan) -> str:
+    """The size as a long long, given `char *workspace`."""
+    return _C.compute(size, lambda symbol: f"(long long){slot_c(symbol, plan)}")
+
+
+def reset_c(reset: Copy | Fill) -> str:
+    """The statement that gives a state its initial value, given `char *workspace`."""
+    target = f"workspace + {reset.target.offset}"
+    if isinstance(reset, Fill):
+        return f"FILL({target}, {reset.byte}, {reset.target.size});"
+    return f"COPY({target}, {_address(reset.source)}, {reset.size});"
+
+
+class _Writer:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def sections(self) -> list[list[str]]:
+        plan = self._plan
+        calls = list(plan.calls())
+        steps = itertools.count()
+        return [
+            [
+                "/* Only an entry has states, and its arena follows them. */",
+                f"#define STATES (scope->arena - {plan.state_bytes})",
+            ],
+            list(dict.fromkeys(map(_prototype, calls))),
+            [self._step_function(number, call) for number, call in enumerate(calls)],
+            _step_table(calls),
+            *(self._routine(number, each, steps) for number, each in enumerate(plan.routines)),
+            _block("static void reset_state(char *workspace)", map(reset_c, plan.resets.values())),
+            *(self._entry(number, entry) for number, entry in enumerate(plan.entries)),
+        ]
+
+    def _size(self, size: Size) -> str:
+        return str(size) if are_fixed([size]) else size_c(size, self._plan)
+
+    def _step_function(self, number: int, call: Call) -> str:
+        slots = [slot_c(symbol, self._plan) for symbol in call.symbols]
+        arguments = ", ".join([*map(_address, call.arguments), "scratch", "first", "last", *slots])
+        opening = "USE_SLOTS; " if slots else ""
+        return f"STEP(step_{number}) {{ {opening}{call.kernel}({arguments}); }}"
+
+    def _routine(self, number: int, routine: Routine, step_numbers: Iterator[int]) -> list[str]:
+        lines = []
+        for are_in_table, actions in itertools.groupby(routine.actions, _is_in_table):
+            if are_in_table:
+                steps = [next(step_numbers) for _ in actions]
+                lines.append(f"run_steps(run, scope, steps, {steps[0]}, {steps[-1] + 1});")
+                continue
+            for action in actions:
+                if isinstance(action, Call):
+                    lines.append(self._sized_step(next(step_numbers), action))
+                else:
+                    lines += self._statements(action)
+        if sizes_vary(self._plan):
+            lines = ["USE_SLOTS;", *lines, "return 0;"]
+        return _block(f"PROGRAM(program_{number})", lines)
+
+    def _sized_step(self, number: int, call: Call) -> str:
+        pays = f"{self._size(call.gain)} > 0" if call.is_parallel else "0"
+        return f"run_sized_step(run, scope, steps, {number}, {self._size(call.tasks)}, {pays});"
+
+    def _statements(self, action: Action) -> list[str]:
+        if isinstance(action, Assign):
+            symbol, number = action.symbol, _int_at(action.source)
+            is_outside = f"{number} < {symbol.low} || {number} > {symbol.high}"
+            assignment = f"{slot_c(symbol, self._plan)} = {number};"
+            return [_fail_if(is_outside, action.failure), assignment]
+        if isinstance(action, Require):
+            return [_fail_if(f"{self._size(action.size)} > 0", action.failure)]
+        if isinstance(action, If):
+            return [
+                *_block(f"if (*({_address(action.flag)}))", [self._invoke(action.if_true)]),
+                *_block("else", [self._invoke(action.if_false)]),
+            ]
+        if isinstance(action, While):
+            (flag,) = action.condition.outputs
+            turn = [
+                "if (should_stop(run)) break;",
+                self._invoke(action.condition),
+                f"if (!*({_address(flag)})) break;",
+                self._invoke(action.body),
+            ]
+            return [*map(self._copy, action.start), *_block("for (;;)", turn)]
+        if isinstance(action, For):
+            head = f"for (long i = 0; i < {action.length}; i++)"
+            turn = [self._invoke(action.body, action.strides)]
+            return [*map(self._copy, action.start), *_block(head, turn)]
+        assert isinstance(action, Copy)
+        return [self._copy(action)]
+
+    def _copy(self, copy: Copy) -> str:
+        return f"COPY({_address(copy.target)}, {_address(copy.source)}, {self._size(copy.size)});"
+
+    def _invoke(self, invocation: Invocation, strides: tuple[Size, Size] = (0, 0)) -> str:
+        """In turn `i`, the first input and the first output have moved on by their `strides`."""
+
+        def pointers(places: Sequence[Place], stride: Size) -> str:
+            addresses = [_address(place) for place in places]
+            if stride:
+                addresses[0] += f" + i * {self._size(stride)}"
+            return f"POINTERS({', '.join(addresses) or 0})"
+
+        inputs, outputs = map(pointers, (invocation.inputs, invocation.outputs), strides)
+        arena = _address(invocation.arena)
+        return f"CALL(program_{invocation.routine}, {inputs}, {outputs}, {arena});"
+
+    def _entry(self, number: int, entry: Entry) -> list[str]:
+        status = "0" if entry.status is None else f"*(int *)(workspace + {entry.status.offset})"
+        arena = f"workspace + {self._plan.state_bytes}"
+        lines = [f"CALL(program_{entry.routine}, inputs, outputs, {arena});", f"return {status};"]
+        return _block(f"static int entry_{number}({_ENTRY_PARAMETERS})", lines)
 
 
 def _block(head: str, lines: Iterable[str], tail: str = "}") -> list[str]:
@@ -55,81 +183,33 @@ def _address(place: Place) -> str:
     return f"{_BASES[place.region].format(number=place.number)} + {place.offset}"
 
 
+def _int_at(place: Place) -> str:
+    return f"int_at({_address(place)})"
+
+
+def _fail_if(condition: str, failure: Failure) -> str:
+    if failure.earlier is None:
+        return f"if ({condition}) return {failure.message};"
+    earlier = _int_at(failure.earlier)
+    return f"if ({condition}) return {earlier} ? {earlier} : {failure.message};"
+
+
 def _prototype(call: Call) -> str:
-    pointers = "void *, " * len(call.arguments)
-    return f"HIDDEN int {call.kernel}({pointers}void *scratch, int first, int last);"
+    pointers, symbols = "void *, " * len(call.arguments), ", int" * len(call.symbols)
+    return f"HIDDEN int {call.kernel}({pointers}void *scratch, int first, int last{symbols});"
 
 
-def _step_function(number: int, call: Call) -> str:
-    arguments = ", ".join([*map(_address, call.arguments), "scratch", "first", "last"])
-    return f"STEP(step_{number}) {{ {call.kernel}({arguments}); }}"
+def _is_in_table(action: Action) -> bool:
+    """Whether it is a call whose tasks, and whether they are shared, are the same in every run."""
+    if not isinstance(action, Call) or not are_fixed([action.tasks]):
+        return False
+    return not action.is_parallel or lowest(action.gain) > 0
 
 
 def _step_table(calls: Sequence[Call]) -> list[str]:
-    rows = [
-        f"{{step_{number}, {call.tasks}, {call.scratch.offset}, {int(call.is_parallel)}}},"
-        for number, call in enumerate(calls)
-    ]
+    rows = []
+    for number, call in enumerate(calls):
+        tasks, is_parallel = (call.tasks, call.is_parallel) if _is_in_table(call) else (0, False)
+        rows.append(f"{{step_{number}, {tasks}, {call.scratch.offset}, {int(is_parallel)}}},")
     # C has no empty arrays.
     return _block("static const struct step steps[] =", [*rows, "{0, 0, 0, 0},"], "};")
-
-
-def _routine(number: int, routine: Routine, step_numbers: Iterator[int]) -> list[str]:
-    lines = []
-    for are_calls, actions in itertools.groupby(routine.actions, lambda a: isinstance(a, Call)):
-        if are_calls:
-            steps = [next(step_numbers) for _ in actions]
-            lines.append(f"run_steps(run, scope, steps, {steps[0]}, {steps[-1] + 1});")
-        else:
-            lines += [line for action in actions for line in _statements(action)]
-    return _block(f"PROGRAM(program_{number})", lines)
-
-
-def _statements(action: Action) -> list[str]:
-    if isinstance(action, If):
-        return [
-            *_block(f"if (*({_address(action.flag)}))", [_invoke(action.if_true)]),
-            *_block("else", [_invoke(action.if_false)]),
-        ]
-    if isinstance(action, While):
-        (flag,) = action.condition.outputs
-        turn = [
-            "if (should_stop(run)) break;",
-            _invoke(action.condition),
-            f"if (!*({_address(flag)})) break;",
-            _invoke(action.body),
-        ]
-        return [*map(_copy, action.start), *_block("for (;;)", turn)]
-    if isinstance(action, For):
-        head = f"for (long i = 0; i < {action.length}; i++)"
-        return [*map(_copy, action.start), *_block(head, [_invoke(action.body, is_sliced=True)])]
-    assert isinstance(action, Copy)
-    return [_copy(action)]
-
-
-def _copy(copy: Copy) -> str:
-    return f"COPY({_address(copy.target)}, {_address(copy.source)}, {copy.target.size});"
-
-
-def _invoke(invocation: Invocation, is_sliced: bool = False) -> str:
-    def pointers(places: Sequence[Place]) -> str:
-        addresses = [_address(place) for place in places]
-        if is_sliced:
-            addresses[0] += f" + i * {places[0].size}"
-        return f"POINTERS({', '.join(addresses) or 0})"
-
-    inputs, outputs = pointers(invocation.inputs), pointers(invocation.outputs)
-    return f"CALL(program_{invocation.routine}, {inputs}, {outputs}, {_address(invocation.arena)});"
-
-
-def _reset(copy: Copy) -> str:
-    return f"COPY(workspace + {copy.target.offset}, {_address(copy.source)}, {copy.target.size});"
-
-
-def _entry(number: int, entry: Entry, state_bytes: int) -> list[str]:
-    status = "0" if entry.status is None else f"*(int *)(workspace + {entry.status.offset})"
-    lines = [
-        f"CALL(program_{entry.routine}, inputs, outputs, workspace + {state_bytes});",
-        f"return {status};",
-    ]
-    return _block(f"static int entry_{number}({_ENTRY_PARAMETERS})", lines)

@@ -1,4 +1,4 @@
-"""Formulas and accesses as text."""
+"""Sizes, formulas and accesses as text."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.sizes import Size, Symbol, Varying, total
 from tvm_tflite_ext.ir.access import Access
 from tvm_tflite_ext.ir.formula import Formula, Instruction, Parameter
 
@@ -22,7 +23,26 @@ class _Term(NamedTuple):
     is_infix: bool = False
 
 
-def read_text(name: str, size: int, access: Access, shape: Shape) -> str:
+def symbol_text(symbol: Symbol) -> str:
+    text = f"{symbol} in {symbol.low}..{symbol.high}"
+    return text if symbol.ceiling is None else f"{text} (tensors up to {symbol.ceiling})"
+
+
+def size_text(size: Size) -> str:
+    """One word, or else in brackets."""
+    is_sum = isinstance(size, Varying) and len(size.terms) > 1
+    return f"({size})" if is_sum else str(size)
+
+
+def expectation_text(size: Size) -> str:
+    """That the size is at most zero, without a minus on either side."""
+    terms = size.terms if isinstance(size, Varying) else ()
+    positive = [Varying((term,)) for term in terms if term.coefficient > 0]
+    left = total(positive) if terms else size
+    return f"{left} <= {left - size}"
+
+
+def read_text(name: str, size: Size, access: Access, shape: Shape) -> str:
     """The axes are i0, i1 and so on. An operand that is read whole and in order has no index."""
     if access.is_identity(shape, size):
         return name
@@ -30,8 +50,8 @@ def read_text(name: str, size: int, access: Access, shape: Shape) -> str:
     for axis, (stride, extent) in enumerate(zip(access.strides, shape, strict=True)):
         if isinstance(stride, tuple):
             terms.append(f"table(i{axis})")
-        elif stride and extent > 1:
-            terms.append(f"i{axis}" if stride == 1 else f"{stride}*i{axis}")
+        elif stride and extent not in (0, 1):
+            terms.append(f"i{axis}" if stride == 1 else f"{size_text(stride)}*i{axis}")
     if access.offset or not terms:
         terms.append(str(access.offset))
     return f"{name}[{' + '.join(terms)}]"

@@ -322,7 +322,8 @@ class Sizes(Primitive):
 class SetSize(Primitive):
     """Gives a symbol the value of its one int32. Outside the symbol's bounds, that ends the run.
 
-    It has no result, and no step moves across it. `Expect` is the same in both.
+    It has no result, and no later step moves before it. It may take STATUS as a last operand, so
+    that a check that failed earlier is the one reported. `Expect` is the same in all this.
     """
 
     symbol: Symbol
@@ -331,7 +332,7 @@ class SetSize(Primitive):
 
 @dataclass(frozen=True)
 class Expect(Primitive):
-    """Ends the run unless `size` is at most zero. Later steps rely on that. It has no operand."""
+    """Ends the run unless `size` is at most zero. Later steps rely on that."""
 
     size: Size
     message: str

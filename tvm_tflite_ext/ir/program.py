@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import overload
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
-from tvm_tflite_ext.base.sizes import Size, capacity, product
-from tvm_tflite_ext.ir.primitives import Map, MatMul, Primitive, Reduce, Window
+from tvm_tflite_ext.base.sizes import Size, Symbol, capacity, product, symbols_in
+from tvm_tflite_ext.ir.primitives import Expect, Map, MatMul, Primitive, Reduce, SetSize, Window
 
 
 @dataclass(eq=False)
@@ -42,7 +43,11 @@ class Buffer:
         """The memory to plan for it."""
         return self.bytes_of(self.capacity)
 
-    def bytes_of(self, count: int) -> int:
+    @overload
+    def bytes_of(self, count: int) -> int: ...
+    @overload
+    def bytes_of(self, count: Size) -> Size: ...
+    def bytes_of(self, count: Size) -> Size:
         """The memory that `count` of its elements take."""
         return count * dtypes.item_size(self.dtype)
 
@@ -75,6 +80,19 @@ class Step:
     @property
     def reads(self) -> list[Buffer]:
         return self.operands + self.extras
+
+    @property
+    def is_guard(self) -> bool:
+        """Whether it may end the run. Then it is never dead, and no later step may go before it."""
+        return isinstance(self.primitive, SetSize | Expect)
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """Those that it sets, or that its geometry and its buffers' shapes depend on."""
+        found = [self.primitive.symbol] if isinstance(self.primitive, SetSize) else []
+        for part in (self.primitive, self.prologue, self.epilogue):
+            found += part.symbols if part else []
+        return list(dict.fromkeys([*found, *_shape_symbols([*self.reads, *self.results])]))
 
 
 @dataclass(eq=False)
@@ -134,6 +152,17 @@ class Program:
     def walk(self) -> Iterator[Step]:
         for function in with_bodies(self.functions):
             yield from function.steps
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """Each once, with those of the entries' inputs first."""
+        found = _shape_symbols(x for function in self.functions for x in function.inputs)
+        found += (symbol for step in self.walk() for symbol in step.symbols)
+        return list(dict.fromkeys(found))
+
+
+def _shape_symbols(buffers: Iterable[Buffer]) -> list[Symbol]:
+    return symbols_in(*(size for buffer in buffers for size in buffer.shape))
 
 
 def with_bodies(functions: Iterable[Function]) -> list[Function]:

@@ -41,7 +41,7 @@ class Uses:
             pending += writer.reads
 
     def is_alive(self, step: Step) -> bool:
-        return any(result in self.writer for result in step.results)
+        return step.is_guard or any(result in self.writer for result in step.results)
 
     def sweep(self) -> None:
         """Take the dead steps out of the function."""

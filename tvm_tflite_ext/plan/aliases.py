@@ -1,8 +1,12 @@
-"""Buffers that share memory: slices, the parts of a concatenation, and results made in place."""
+"""Buffers that share memory: slices, the parts of a concatenation, and results made in place.
+
+A buffer lies at a fixed offset in another, and all of its capacity fits there.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tvm_tflite_ext.base.sizes import are_fixed, fixed
 from tvm_tflite_ext.ir.control import Loop, Scan
 from tvm_tflite_ext.ir.primitives import Concatenate, Map, Scatter
 from tvm_tflite_ext.ir.program import Buffer, Step
@@ -81,7 +85,7 @@ class Aliases:
         """The parts of a concatenation of one row are written straight into the whole."""
         steps, self.steps = self.steps, []
         for step in steps:
-            if not isinstance(step.primitive, Concatenate) or step.primitive.rows > 1:
+            if not _is_joinable(step):
                 self.steps.append(step)
                 continue
             whole, start = step.results[0], 0
@@ -124,6 +128,9 @@ class Aliases:
                 first_write.setdefault(self.root(buffer), time)
 
         def is_safe(before: Buffer, after: Buffer) -> bool:
+            # That a value which grows still fits may be checked only after it is made.
+            if after.bytes > before.bytes:
+                return False
             read, written = last_read.get(before, -1), first_write[after]
             if read != written:
                 return read < written
@@ -149,13 +156,26 @@ class Aliases:
         return roots
 
 
+def _is_joinable(step: Step) -> bool:
+    """Whether it concatenates one row, in which each part starts at a fixed place."""
+    layout = step.primitive
+    if not isinstance(layout, Concatenate) or layout.rows != 1 or not are_fixed(layout.widths[:-1]):
+        return False
+    # A part is then written before any guard that its size or the whole's relies on.
+    has_own_widths = tuple(part.size for part in step.operands) == layout.widths
+    return has_own_widths and sum(part.bytes for part in step.operands) <= step.results[0].bytes
+
+
 def _slice_start(step: Step) -> int | None:
-    """The first element, if the step only copies consecutive ones."""
+    """The first element, if the step only copies consecutive ones from a fixed place on."""
     function = step.primitive
     if not isinstance(function, Map) or not function.formula.is_copy or len(step.operands) != 1:
         return None
     (access,) = function.accesses
-    return access.offset if access.is_dense(function.shape) else None
+    if not access.is_dense(function.shape) or not are_fixed([access.offset]):
+        return None
+    start = fixed(access.offset)
+    return start if start + step.results[0].capacity <= step.operands[0].capacity else None
 
 
 def _consumed_in_step(step: Step, result: Buffer) -> list[Buffer]:
@@ -175,4 +195,5 @@ def _consumed_in_step(step: Step, result: Buffer) -> list[Buffer]:
         reads = zip(step.operands, primitive.accesses, strict=True)
     else:
         return []
-    return [operand for operand, access in reads if access.is_identity(shape, operand.size)]
+    in_order = [operand for operand, access in reads if access.is_identity(shape, result.size)]
+    return [operand for operand in in_order if operand.capacity == result.capacity]

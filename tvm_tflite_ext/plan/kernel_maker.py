@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from tvm_tflite_ext.base.sizes import Size, Symbol
 from tvm_tflite_ext.ir.program import Buffer, Step
 
 
 class MadeKernel(NamedTuple):
-    """`arguments` are buffers of the step, and constants of the kernel's own: packed weights."""
+    """`arguments` are buffers of the step, and constants of the kernel's own: packed weights.
+
+    The scratch memory is for the largest sizes. The values of `symbols` are the last parameters.
+    """
 
     name: str
     arguments: Sequence[Buffer]
     scratch_bytes: int
-    tasks: int
+    tasks: Size
+    symbols: Sequence[Symbol] = ()
 
 
 class KernelMaker(Protocol):

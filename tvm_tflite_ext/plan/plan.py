@@ -1,15 +1,24 @@
-"""A plan: which kernels run, in what order, on which bytes."""
+"""A plan: which kernels run, in what order, on which bytes.
+
+Places are fixed, and hold the most that a run can need. What varies is how much of a place is used.
+"""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from tvm_tflite_ext.base.sizes import Size, Symbol, highest
+
+# A symbol's value is an int32.
+SLOT_BYTES = 4
+
 
 class Region(enum.Enum):
-    """The workspace holds the states, and after them the arena of the entry that is running."""
+    """The workspace holds the states and the symbols, then the arena of the entry that runs."""
 
     WEIGHTS = "weights"
     STATE = "state"
@@ -40,25 +49,69 @@ class Origin(NamedTuple):
 
     primitive: str
     operators: tuple[str, ...]
-    multiply_accumulates: int
+    multiply_accumulates: Size
 
 
 @dataclass(frozen=True)
 class Call:
-    """A kernel's `tasks` are independent of each other. `is_parallel` if sharing them pays."""
+    """A kernel's `tasks` are independent of each other. It is also given its `symbols`' values.
+
+    `gain` is the work less the cost of sharing it. Threads take part in runs where it is positive.
+    """
 
     kernel: str
     arguments: tuple[Place, ...]
     scratch: Place
-    tasks: int
-    is_parallel: bool
+    symbols: tuple[Symbol, ...]
+    tasks: Size
+    gain: Size
     origin: Origin
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether it is in any run."""
+        return highest(self.tasks) > 1 and highest(self.gain) > 0
 
 
 @dataclass(frozen=True)
 class Copy:
+    """Of the first `size` bytes."""
+
     target: Place
     source: Place
+    size: Size
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Sets every byte of `target`."""
+
+    target: Place
+    byte: int
+
+
+class Failure(NamedTuple):
+    """Ends a run with the number at `earlier` if there is one and it is set, or else `message`."""
+
+    message: int
+    earlier: Place | None
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Gives a symbol the int32 at `source`. Fails if that is outside the symbol's bounds."""
+
+    symbol: Symbol
+    source: Place
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class Require:
+    """Fails unless `size` is at most zero."""
+
+    size: Size
+    failure: Failure
 
 
 @dataclass(frozen=True)
@@ -94,15 +147,16 @@ class While:
 class For:
     """After `start`, runs `body` `length` times.
 
-    Its first input and its one output are slices, which move on by their own size each time.
+    Its first input and its one output are slices, which move on by `strides` bytes each time.
     """
 
     start: tuple[Copy, ...]
     length: int
     body: Invocation
+    strides: tuple[Size, Size]
 
 
-Action: TypeAlias = Call | Copy | If | While | For
+Action: TypeAlias = Call | Copy | Assign | Require | If | While | For
 
 
 class Allocation(NamedTuple):
@@ -134,19 +188,33 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """A routine comes after those that it runs. `reset` gives the states their initial values."""
+    """A routine comes after those that it runs, and after those of earlier entries.
+
+    `resets` give the states their initial values, by key and in the program's order. STATUS needs
+    none. `messages` count from one. The slots of the `symbols` lie among the `state_bytes`.
+    """
 
     routines: tuple[Routine, ...]
     entries: tuple[Entry, ...]
-    reset: tuple[Copy, ...]
+    resets: Mapping[str, Copy | Fill]
+    symbols: Mapping[Symbol, Place]
     messages: tuple[str, ...]
     state_bytes: int
     weights: bytes = field(repr=False)
 
+    @property
+    def states(self) -> dict[str, Place]:
+        return {key: reset.target for key, reset in self.resets.items()}
+
     def calls(self) -> Iterator[Call]:
         """In the order in which a profile lists them."""
-        for routine in self.routines:
-            yield from (action for action in routine.actions if isinstance(action, Call))
+        return _calls_in(self.routines)
+
+    def calls_by_entry(self) -> list[range]:
+        """The positions among `calls` of those that were planned for each entry."""
+        reached = (self.routines[: entry.routine + 1] for entry in self.entries)
+        stops = [len(list(_calls_in(routines))) for routines in reached]
+        return [range(start, stop) for start, stop in itertools.pairwise([0, *stops])]
 
     @property
     def workspace_bytes(self) -> int:
@@ -157,3 +225,8 @@ class Plan:
     def scratch_bytes(self) -> int:
         """What each further thread needs of its own."""
         return max((call.scratch.size for call in self.calls()), default=0)
+
+
+def _calls_in(routines: Iterable[Routine]) -> Iterator[Call]:
+    for routine in routines:
+        yield from (action for action in routine.actions if isinstance(action, Call))

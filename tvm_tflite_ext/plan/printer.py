@@ -2,17 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 
+from tvm_tflite_ext.base.sizes import are_fixed, lowest
+from tvm_tflite_ext.ir.expressions import expectation_text, size_text, symbol_text
 from tvm_tflite_ext.ir.printer import comment, identifiers, wrapped
 from tvm_tflite_ext.plan.plan import (
     Action,
+    Assign,
     Call,
     Copy,
+    Failure,
+    Fill,
     For,
     If,
     Invocation,
     Place,
     Plan,
     Region,
+    Require,
     While,
 )
 
@@ -24,8 +30,14 @@ def plan_text(plan: Plan) -> str:
         f"of which states {plan.state_bytes}"
     )
     sections = [[sizes]]
-    if plan.reset:
-        sections.append(_block("reset", map(_copy, plan.reset)))
+    if plan.symbols:
+        slots = (f"{symbol_text(each)} at {_place(slot)}" for each, slot in plan.symbols.items())
+        sections.append(_block("symbols", slots))
+    if plan.messages:
+        numbered = (f"{number} {text!r}" for number, text in enumerate(plan.messages, 1))
+        sections.append(_block("messages", numbered))
+    if plan.resets:
+        sections.append(_block("reset", map(_reset, plan.resets.values())))
     entries = {entry.routine: entry for entry in plan.entries}
     for number, routine in enumerate(plan.routines):
         lines = [line for action in routine.actions for line in _action(action, names)]
@@ -59,7 +71,19 @@ def _places(places: Iterable[Place]) -> str:
 
 
 def _copy(copy: Copy) -> str:
-    return f"{_place(copy.target)} = {_place(copy.source)}"
+    text = f"{_place(copy.target)} = {_place(copy.source)}"
+    return text if copy.size == copy.target.size else f"{text}, {copy.size} bytes"
+
+
+def _reset(reset: Copy | Fill) -> str:
+    if isinstance(reset, Copy):
+        return _copy(reset)
+    return f"{_place(reset.target)} = bytes of {reset.byte}"
+
+
+def _failure(failure: Failure) -> str:
+    earlier = "" if failure.earlier is None else f"{_place(failure.earlier)} or "
+    return f"or fail with {earlier}{failure.message}"
 
 
 def _action(action: Action, names: Sequence[str]) -> list[str]:
@@ -71,6 +95,10 @@ def _action(action: Action, names: Sequence[str]) -> list[str]:
 
     if isinstance(action, Call):
         return [*comment(action.origin.operators), *_call(action)]
+    if isinstance(action, Assign):
+        return [f"{action.symbol} = {_place(action.source)}, {_failure(action.failure)}"]
+    if isinstance(action, Require):
+        return [f"require {expectation_text(action.size)}, {_failure(action.failure)}"]
     if isinstance(action, If):
         if_true = _block(f"if {_place(action.flag)}", [run(action.if_true)])
         return [*if_true, *_block("else", [run(action.if_false)])]
@@ -78,15 +106,20 @@ def _action(action: Action, names: Sequence[str]) -> list[str]:
         loop = _block(f"while {run(action.condition)}", [run(action.body)])
         return [*map(_copy, action.start), *loop]
     if isinstance(action, For):
-        loop = _block(f"for {action.length} slices", [run(action.body)])
+        head = f"for {action.length} slices"
+        if not are_fixed(action.strides):
+            head += " of {} and {} bytes".format(*action.strides)
+        loop = _block(head, [run(action.body)])
         return [*map(_copy, action.start), *loop]
     return [_copy(action)]
 
 
 def _call(call: Call) -> list[str]:
-    details = [call.origin.primitive, f"tasks={call.tasks}"]
-    if call.is_parallel:
-        details.append("parallel")
+    details = [call.origin.primitive, f"tasks={size_text(call.tasks)}"]
     if call.scratch.size:
         details.append(f"scratch={_place(call.scratch)}")
-    return [f"{call.kernel}({_places(call.arguments)})", f"    {' '.join(details)}"]
+    if call.is_parallel:
+        condition = "" if lowest(call.gain) > 0 else f" if {expectation_text(1 - call.gain)}"
+        details.append(f"parallel{condition}")
+    arguments = [*map(_place, call.arguments), *map(str, call.symbols)]
+    return [f"{call.kernel}({', '.join(arguments)})", f"    {' '.join(details)}"]

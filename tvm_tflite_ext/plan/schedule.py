@@ -1,22 +1,29 @@
-"""Planning a program: a place for each state, and a routine for each function."""
+"""Planning a program: a place for each state and symbol, and a routine for each function."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tvm_tflite_ext.base import self_check
 from tvm_tflite_ext.base.arithmetic import aligned
+from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.ir import control
-from tvm_tflite_ext.ir.primitives import STATUS, Map, Scatter, multiply_accumulates
+from tvm_tflite_ext.ir.primitives import STATUS, Expect, Map, Scatter, SetSize, multiply_accumulates
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, State, Step
 from tvm_tflite_ext.plan.aliases import Aliases, Update
 from tvm_tflite_ext.plan.frame import Frame
 from tvm_tflite_ext.plan.kernel_maker import KernelMaker, MadeKernel
 from tvm_tflite_ext.plan.plan import (
+    SLOT_BYTES,
     Action,
+    Assign,
     Call,
     Copy,
     Entry,
+    Failure,
+    Fill,
     For,
     If,
     Invocation,
@@ -24,6 +31,7 @@ from tvm_tflite_ext.plan.plan import (
     Place,
     Plan,
     Region,
+    Require,
     Routine,
     While,
 )
@@ -32,6 +40,7 @@ from tvm_tflite_ext.plan.weights import Weights
 
 # Below about this many cycles, handing work to another thread costs more than it saves.
 _PARALLEL_CYCLES = 8000
+_INSTRUCTIONS_PER_CYCLE = 2
 _FLAG_BYTES = 1
 
 
@@ -58,6 +67,7 @@ class _Planner:
         self._routines: list[Routine] = []
         self._planned: dict[_Body, int] = {}
         self._state_places: dict[str, Place] = {}
+        self._messages: list[str] = []
 
     def plan(self, program: Program) -> Plan:
         state_bytes = 0
@@ -65,20 +75,34 @@ class _Planner:
             size = Buffer.constant(state.initial).bytes
             self._state_places[state.key] = Place(Region.STATE, state_bytes, size)
             state_bytes += aligned(size)
+        symbols = {
+            symbol: Place(Region.STATE, state_bytes + number * SLOT_BYTES, SLOT_BYTES)
+            for number, symbol in enumerate(program.symbols)
+        }
+        state_bytes += aligned(len(symbols) * SLOT_BYTES)
         states = {state.key: state for state in program.states}
+        if STATUS in states:
+            self._messages += states[STATUS].messages
         entries = [self._entry(function, states) for function in program.functions]
-        reset = [
-            Copy(self._state_places[state.key], self._weights.add(state.initial))
-            for state in program.states
-        ]
+        resets = {key: self._reset(state) for key, state in states.items() if key != STATUS}
         return Plan(
             routines=tuple(self._routines),
             entries=tuple(entries),
-            reset=tuple(reset),
-            messages=states[STATUS].messages if STATUS in states else (),
+            resets=resets,
+            symbols=symbols,
+            messages=tuple(self._messages),
             state_bytes=state_bytes,
             weights=self._weights.content(),
         )
+
+    def _reset(self, state: State) -> Copy | Fill:
+        """A state that starts as one repeated byte takes no room in the weights."""
+        place = self._state_places[state.key]
+        content = np.ascontiguousarray(state.initial).reshape(-1).view(np.uint8)
+        byte = int(content.max(initial=0))
+        if content.min(initial=byte) == byte:
+            return Fill(place, byte)
+        return Copy(place, self._weights.add(state.initial), place.size)
 
     def _entry(self, function: Function, states: Mapping[str, State]) -> Entry:
         reads = dict(function.state_reads)
@@ -120,7 +144,7 @@ class _Planner:
         for step, room in zip(aliases.steps, frame.rooms(self._budget), strict=True):
             if step.bodies:
                 frame.reserve(step, self._control_bytes(step))
-            else:
+            elif not step.is_guard:
                 kernels[step] = self._kernels.make(_in_place_form(step, aliases), room)
                 frame.reserve(step, kernels[step].scratch_bytes)
         frame.settle()
@@ -129,10 +153,11 @@ class _Planner:
         for step in aliases.steps:
             if step.bodies:
                 actions.append(self._control(step, frame))
+            elif isinstance(step.primitive, SetSize | Expect):
+                actions.append(self._guard(step.primitive, frame.places(step.operands)))
             else:
                 actions.append(self._call(step, kernels.pop(step), frame))
-        for before, after in aliases.late_updates:
-            actions.append(Copy(frame.place(before), frame.place(after)))
+        actions += (_copy(before, after, frame) for before, after in aliases.late_updates)
 
         routine = Routine(
             name=function.name,
@@ -146,15 +171,25 @@ class _Planner:
         return len(self._routines) - 1
 
     def _call(self, step: Step, kernel: MadeKernel, frame: Frame) -> Call:
-        cycles = _operations(step) / self._kernels.lanes
+        cost_of_sharing = _PARALLEL_CYCLES * _INSTRUCTIONS_PER_CYCLE * self._kernels.lanes
         return Call(
             kernel=kernel.name,
             arguments=frame.places(kernel.arguments),
             scratch=frame.reserved(step),
+            symbols=tuple(kernel.symbols),
             tasks=kernel.tasks,
-            is_parallel=kernel.tasks > 1 and cycles > _PARALLEL_CYCLES,
+            gain=_instructions(step) - cost_of_sharing,
             origin=Origin(step.primitive.label, step.sources, multiply_accumulates(step.primitive)),
         )
+
+    def _guard(self, guard: SetSize | Expect, operands: Sequence[Place]) -> Assign | Require:
+        if guard.message not in self._messages:
+            self._messages.append(guard.message)
+        message = self._messages.index(guard.message) + 1
+        if isinstance(guard, Expect):
+            return Require(guard.size, Failure(message, next(iter(operands), None)))
+        number, *status = operands
+        return Assign(guard.symbol, number, Failure(message, next(iter(status), None)))
 
     def _body_routines(self, step: Step) -> list[int]:
         return [self._body_routine(body) for body in _bodies(step)]
@@ -179,14 +214,16 @@ class _Planner:
             return If(flag, if_true, if_false)
         if isinstance(step.primitive, control.Scan):
             length = step.primitive.length
-            (sequence, *initial), (stacked, *carried) = operands, results
+            sequence, (stacked, *carried) = operands[0], results
             taken = sequence.part(0, sequence.size // length)
             made = stacked.part(0, stacked.size // length)
             body = invoke(routines[0], [taken, *carried], [made])
-            return For(_copies(carried, initial), length, body)
+            strides = _slice_bytes(step.operands[0], length), _slice_bytes(step.results[0], length)
+            return For(_copies(step.results[1:], step.operands[1:], frame), length, body, strides)
         flag = reserved.part(reserved.size - _FLAG_BYTES, _FLAG_BYTES)
         condition = invoke(routines[0], results, [flag])
-        return While(_copies(results, operands), condition, invoke(routines[1], results, []))
+        start = _copies(step.results, step.operands, frame)
+        return While(start, condition, invoke(routines[1], results, []))
 
 
 def _bodies(step: Step) -> list[_Body]:
@@ -200,9 +237,18 @@ def _bodies(step: Step) -> list[_Body]:
     return bodies
 
 
-def _copies(targets: Sequence[Place], sources: Sequence[Place]) -> tuple[Copy, ...]:
-    pairs = zip(targets, sources, strict=True)
-    return tuple(Copy(target, source) for target, source in pairs if target != source)
+def _slice_bytes(sequence: Buffer, length: int) -> Size:
+    return sequence.bytes_of(sequence.size // length)
+
+
+def _copy(target: Buffer, source: Buffer, frame: Frame) -> Copy:
+    """The source's size rules, since a carried value's can change."""
+    return Copy(frame.place(target), frame.place(source), source.bytes_of(source.size))
+
+
+def _copies(targets: Sequence[Buffer], sources: Sequence[Buffer], frame: Frame) -> tuple[Copy, ...]:
+    copies = (_copy(target, source, frame) for target, source in zip(targets, sources, strict=True))
+    return tuple(copy for copy in copies if copy.target != copy.source)
 
 
 def _in_place_form(step: Step, aliases: Aliases) -> Step:
@@ -215,9 +261,9 @@ def _in_place_form(step: Step, aliases: Aliases) -> Step:
     return dataclasses.replace(step, results=[rows])
 
 
-def _operations(step: Step) -> float:
-    """A rough count of a step's cycles without vectors, at two instructions to the cycle."""
+def _instructions(step: Step) -> Size:
+    """A rough count, without vectors."""
     function = step.primitive if isinstance(step.primitive, Map) else step.prologue or step.epilogue
-    per_element = len(function.formula.instructions) / 2 if function else 1
-    elements = max(buffer.size for buffer in (*step.operands[:1], *step.results))
-    return multiply_accumulates(step.primitive) / 2 + elements * per_element
+    per_element = len(function.formula.instructions) if function else 2
+    largest = max((*step.operands[:1], *step.results), key=lambda buffer: buffer.capacity)
+    return multiply_accumulates(step.primitive) + largest.size * per_element

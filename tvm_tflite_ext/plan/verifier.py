@@ -1,21 +1,27 @@
 """The rules that a plan keeps. A broken one raises InvariantError."""
 
 import bisect
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.self_check import ensure, located
+from tvm_tflite_ext.base.sizes import Size, highest, lowest, size_of, symbols_in
 from tvm_tflite_ext.plan.plan import (
+    SLOT_BYTES,
     Action,
+    Assign,
     Call,
     Copy,
+    Failure,
     For,
     If,
     Invocation,
     Place,
     Plan,
     Region,
+    Require,
     While,
 )
 
@@ -24,16 +30,26 @@ def verify_plan(plan: Plan) -> None:
     for number, routine in enumerate(plan.routines):
         with located(f"routine {routine.name!r}"):
             _RoutineVerifier(plan, number).verify()
-    for copy in plan.reset:
-        is_inside = copy.target.end <= plan.state_bytes and copy.source.end <= len(plan.weights)
-        regions = copy.target.region, copy.source.region
-        is_reset = regions == (Region.STATE, Region.WEIGHTS)
-        ensure(is_inside and is_reset, "a reset must copy from the weights to a state")
+    lasting = sorted([*plan.states.values(), *plan.symbols.values()])
+    for place in lasting:
+        is_inside = place.region == Region.STATE and place.end <= plan.state_bytes
+        ensure(is_inside, "a state or a symbol lies outside the states")
+    for pair in itertools.pairwise(lasting):
+        ensure(not _overlap(*pair), "two states or symbols overlap")
+    for source in (reset.source for reset in plan.resets.values() if isinstance(reset, Copy)):
+        is_constant = source.region == Region.WEIGHTS and source.end <= len(plan.weights)
+        ensure(is_constant, "a reset must copy from the weights")
 
 
 def _overlap(a: Place, b: Place) -> bool:
     is_same_memory = (a.region, a.number) == (b.region, b.number)
     return is_same_memory and max(a.offset, b.offset) < min(a.end, b.end)
+
+
+def _hold(places: Sequence[Place], sizes: Sequence[int]) -> bool:
+    if len(places) != len(sizes):
+        return False
+    return all(place.size >= size for place, size in zip(places, sizes, strict=True))
 
 
 def _offset(place: Place) -> int:
@@ -75,9 +91,18 @@ class _RoutineVerifier:
     def _action(self, action: Action) -> None:
         if isinstance(action, Call):
             self._use([*action.arguments, action.scratch])
-            ensure(action.tasks > 0, "a call has no task")
+            self._compute(action.tasks, action.gain, *map(size_of, action.symbols))
+            ensure(highest(action.tasks) > 0, "a call has no task")
             is_shared = any(_overlap(action.scratch, place) for place in action.arguments)
             ensure(not is_shared, "a kernel's scratch memory overlaps an argument")
+        elif isinstance(action, Assign):
+            self._use([action.source])
+            ensure(action.source.size == SLOT_BYTES, "a symbol is set from other than one int32")
+            self._compute(size_of(action.symbol))
+            self._failure(action.failure)
+        elif isinstance(action, Require):
+            self._compute(action.size)
+            self._failure(action.failure)
         elif isinstance(action, If):
             self._use([action.flag])
             self._invocation(action.if_true)
@@ -86,21 +111,34 @@ class _RoutineVerifier:
             self._copies(action.start)
             self._invocation(action.condition)
             self._invocation(action.body)
-            self._write(action.body.inputs)
+            self._carry(action.condition, first=0)
+            self._carry(action.body, first=0)
         elif isinstance(action, For):
             self._copies(action.start)
             self._invocation(action.body)
-            self._write(action.body.inputs[1:])
+            self._carry(action.body, first=1)
+            self._compute(*action.strides)
             slices = action.body.inputs[0], action.body.outputs[0]
             self._use(place.part(0, place.size * action.length) for place in slices)
         else:
             self._copies([action])
 
+    def _compute(self, *sizes: Size) -> None:
+        for symbol in symbols_in(*sizes):
+            ensure(symbol in self._plan.symbols, f"the symbol {symbol} has no slot")
+
+    def _failure(self, failure: Failure) -> None:
+        ensure(1 <= failure.message <= len(self._plan.messages), "a failure has no message")
+        if failure.earlier is not None:
+            self._use([failure.earlier])
+
     def _copies(self, copies: Iterable[Copy]) -> None:
         for copy in copies:
             self._use([copy.target, copy.source])
             self._write([copy.target])
-            ensure(copy.target.size == copy.source.size, "the two sides of a copy differ in size")
+            self._compute(copy.size)
+            room = min(copy.target.size, copy.source.size)
+            ensure(lowest(copy.size) <= room, "a copy is larger than one of its sides")
             ensure(not _overlap(copy.target, copy.source), "the two sides of a copy overlap")
 
     def _invocation(self, invocation: Invocation) -> None:
@@ -108,11 +146,19 @@ class _RoutineVerifier:
         callee = self._plan.routines[invocation.routine]
         self._use([*invocation.inputs, *invocation.outputs, invocation.arena])
         self._write(invocation.outputs)
-        input_sizes = tuple(place.size for place in invocation.inputs)
-        output_sizes = tuple(place.size for place in invocation.outputs)
-        fits = (input_sizes, output_sizes) == (callee.input_sizes, callee.output_sizes)
+        # An input that is only read may have less capacity than the callee could deal with.
+        has_inputs = len(invocation.inputs) == len(callee.input_sizes)
+        fits = has_inputs and _hold(invocation.outputs, callee.output_sizes)
         ensure(fits, f"the arguments do not fit {callee.name!r}")
         ensure(invocation.arena.size >= callee.arena_bytes, f"{callee.name!r} lacks arena")
+
+    def _carry(self, invocation: Invocation, first: int) -> None:
+        """The routine updates its inputs from that one on."""
+        callee = self._plan.routines[invocation.routine]
+        places = invocation.inputs[first:]
+        self._write(places)
+        fits = _hold(places, callee.input_sizes[first:])
+        ensure(fits, f"the carried values do not fit {callee.name!r}")
 
     def _write(self, places: Iterable[Place]) -> None:
         for place in (place for place in places if place.size):

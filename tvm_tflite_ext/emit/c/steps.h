@@ -3,11 +3,15 @@
 
 #define HIDDEN __attribute__((visibility("hidden")))
 #define COPY __builtin_memcpy
+#define FILL __builtin_memset
 
 /* The buffers of one program: the model, or the body of a loop or branch. */
 struct scope {
   void *const *inputs, *const *outputs;
   char *arena;
+#if SIZES_VARY
+  char *workspace;
+#endif
 };
 
 /* A kernel call, whose tasks are independent of each other. */
@@ -24,9 +28,20 @@ struct run {
 };
 
 #define STEP(name) static void name(const struct scope *scope, char *scratch, int first, int last)
-#define PROGRAM(name) static void name(const struct run *run, const struct scope *scope)
 #define POINTERS(...) ((void *const[]){__VA_ARGS__})
+
+#if SIZES_VARY
+/* A program gives 0, or the number of a message, which ends its callers too. */
+#define PROGRAM(name) static int name(const struct run *run, const struct scope *scope)
+#define CALL(program, inputs, outputs, arena)                                       \
+  do {                                                                              \
+    int failure = program(run, &(struct scope){inputs, outputs, arena, workspace}); \
+    if (failure) return failure;                                                    \
+  } while (0)
+#else
+#define PROGRAM(name) static void name(const struct run *run, const struct scope *scope)
 #define CALL(program, inputs, outputs, arena) program(run, &(struct scope){inputs, outputs, arena})
+#endif
 
 #if MODEL_HAS_THREADS
 #include "clock.h"
@@ -56,3 +71,34 @@ __attribute__((unused)) static void run_steps(const struct run *run, const struc
 #endif
   }
 }
+
+#if SIZES_VARY
+/* The symbols' values lie in the workspace. */
+#define SLOT(offset) (*(int *)(workspace + offset))
+#define USE_SLOTS __attribute__((unused)) char *workspace = scope->workspace
+
+static inline long long least(long long a, long long b) { return a < b ? a : b; }
+static inline long long greatest(long long a, long long b) { return a > b ? a : b; }
+/* The divisor is positive. */
+static inline long long floor_quotient(long long a, long long b) { return a / b - (a % b < 0); }
+
+/* A caller's input need not be aligned. */
+static inline int int_at(const char *address) {
+  int value;
+  COPY(&value, address, sizeof value);
+  return value;
+}
+
+/* Runs a step of the table with this run's tasks, which are shared only if that `pays`. */
+__attribute__((unused)) static void run_sized_step(const struct run *run, const struct scope *scope,
+                                                   const struct step *steps, int number, int tasks,
+                                                   int pays) {
+  if (tasks <= 0) return;
+  struct step step = steps[number];
+  step.tasks = tasks;
+  step.is_parallel = pays && tasks > 1;
+  struct run own = *run;
+  if (own.seconds) own.seconds += number;
+  run_steps(&own, scope, &step, 0, 1);
+}
+#endif
