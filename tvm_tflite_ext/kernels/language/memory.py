@@ -1,5 +1,6 @@
 """The arrays that a kernel reads and writes."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tvm import tirx
@@ -7,7 +8,7 @@ from tvm import tirx
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.kernels.language import vectors as v
-from tvm_tflite_ext.kernels.language.types import Expr, Extent, Vector
+from tvm_tflite_ext.kernels.language.types import Expr, Extent, Index, Vector
 from tvm_tflite_ext.kernels.language.variables import as_index
 
 _STORED_AS = {"bool": "uint8", "bfloat16": "uint16"}
@@ -24,6 +25,13 @@ def consecutive(start: Extent, count: int) -> Vector:
     return tirx.Ramp(v.index_expr(start), v.index_expr(1), count)
 
 
+def declare(shape: Sequence[Index], dtype: str, name: str, alignment: int = -1) -> tirx.Buffer:
+    """A shape that varies gets no layout, in which `renew_defs` would miss its variables."""
+    is_fixed = all(isinstance(size, int | tirx.IntImm) for size in shape)
+    layout = "default" if is_fixed else None
+    return tirx.decl_buffer(shape, dtype, name, data_alignment=alignment, layout=layout)
+
+
 class Memory:
     """A flat array. Accesses need no alignment beyond the element's."""
 
@@ -31,8 +39,7 @@ class Memory:
         self.size = size
         self.dtype = stored_type(dtype)
         alignment = dtypes.item_size(self.dtype)
-        shape = (as_index(size),)
-        self.buffer = tirx.decl_buffer(shape, self.dtype, "memory", data_alignment=alignment)
+        self.buffer = declare([as_index(size)], self.dtype, "memory", alignment)
 
     def load(self, start: Extent, count: int = 1) -> Vector:
         """An expression, which reads wherever it is used. `Code.load` reads at once."""
