@@ -15,6 +15,7 @@ from tvm import ir, s_tir, tirx
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.errors import UnsupportedModelError, last_line, operator_label
+from tvm_tflite_ext.base.sizes import fixed
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Kernel
@@ -46,7 +47,7 @@ def _check_fit(function: PrimFunc, arguments: Sequence[Buffer]) -> None:
     """TVM would check this at each call, and these calls go without its checks."""
     for parameter, buffer in zip(function.params, arguments, strict=True):
         size = math.prod(int(size) for size in parameter.shape if isinstance(size, tirx.IntImm))
-        if _item_size(parameter) != dtypes.item_size(buffer.dtype) or size > buffer.size:
+        if _item_size(parameter) != dtypes.item_size(buffer.dtype) or size > fixed(buffer.size):
             raise UnsupportedModelError(
                 f"its kernel takes {size} {parameter.dtype} values "
                 f"for a tensor of {buffer.size} {buffer.dtype} values"

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.sizes import Varying
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.indices import quotient
-from tvm_tflite_ext.kernels.language.loops import Piece, chunks
+from tvm_tflite_ext.kernels.language.loops import Piece, chunks, leftover
 from tvm_tflite_ext.kernels.language.memory import Place
-from tvm_tflite_ext.kernels.language.types import Expr, Extent, Index, Vector
-from tvm_tflite_ext.kernels.language.variables import as_index
+from tvm_tflite_ext.kernels.language.types import Expr, Extent, Vector
 
 _UNROLLED_VECTORS = 4
 
@@ -25,7 +25,7 @@ def copy(
 ) -> None:
     target_start = code.let(target.start)
     source_start = code.let(source.start)
-    for offset, lanes in _cover(code, isa, as_index(count), target.memory.dtype):
+    for offset, lanes in _cover(code, isa, count, target.memory.dtype):
         loaded = code.load(source.memory, source_start + offset, lanes)
         code.store(target.memory, target_start + offset, convert(loaded))
 
@@ -34,21 +34,21 @@ def fill(code: Code, isa: Isa, target: Place, count: Extent, value: float) -> No
     start = code.let(target.start)
     dtype = target.memory.dtype
     number = float(value) if dtypes.is_float(dtype) else int(value)
-    for offset, lanes in _cover(code, isa, as_index(count), dtype):
+    for offset, lanes in _cover(code, isa, count, dtype):
         code.store(target.memory, start + offset, v.const(number, dtype, lanes))
 
 
-def _cover(code: Code, isa: Isa, count: Index, dtype: str) -> Iterator[Piece]:
+def _cover(code: Code, isa: Isa, count: Extent, dtype: str) -> Iterator[Piece]:
     """Vectors that cover a run without leaving it. The last may overlap the one before."""
     lanes = isa.lanes_for(dtypes.item_size(dtype))
     if lanes == 1:
         return _one_by_one(code, count)
     if isinstance(count, int):
         return _cover_known(code, count, lanes)
-    return _cover_unknown(code, code.let(count), lanes)
+    return _cover_unknown(code, count, lanes)
 
 
-def _one_by_one(code: Code, count: Index) -> Iterator[Piece]:
+def _one_by_one(code: Code, count: Extent) -> Iterator[Piece]:
     for offset in code.each(0, count):
         yield Piece(offset, 1)
 
@@ -66,10 +66,15 @@ def _cover_known(code: Code, count: int, lanes: int) -> Iterator[Piece]:
         yield Piece(count - lanes, lanes)
 
 
-def _cover_unknown(code: Code, count: Expr, lanes: int) -> Iterator[Piece]:
-    with code.when(count >= lanes):
-        for vector in code.each(0, quotient(count - 1, lanes)):
+def _cover_unknown(code: Code, count: Expr | Varying, lanes: int) -> Iterator[Piece]:
+    length = code.let(count)
+    with code.when(length >= lanes):
+        for vector in code.each(0, quotient(length - 1, lanes)):
             yield Piece(vector * lanes, lanes)
-        yield Piece(count - lanes, lanes)
+        yield Piece(length - lanes, lanes)
     with code.otherwise():
-        yield from _one_by_one(code, count)
+        # A size can be short in every row, where a run that a kernel has cut is seldom so.
+        if isinstance(count, Varying):
+            yield from leftover(code, 0, count, lanes)
+        else:
+            yield from _one_by_one(code, length)

@@ -5,6 +5,7 @@ vector. So maps, prologues and epilogues share this code, whatever the loops aro
 """
 
 import itertools
+import operator
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.sizes import Size, Varying, total
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.formula import Formula
 from tvm_tflite_ext.ir.primitives import Map
@@ -21,11 +23,12 @@ from tvm_tflite_ext.kernels.isa.base import LANE_BYTES, Isa
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.memory import Memory
-from tvm_tflite_ext.kernels.language.types import Bundle, Index, Vector
+from tvm_tflite_ext.kernels.language.types import Bundle, Extent, Index, Vector
+from tvm_tflite_ext.kernels.language.variables import as_index
 
 # The elements that a vector holds, as [lane, axis] offsets from an origin.
 Span: TypeAlias = Array
-Origin: TypeAlias = Sequence[Index]
+Origin: TypeAlias = Sequence[Extent]
 
 # Lanes spread over at most this many vectors are loaded whole and shuffled; others run by run.
 _SHUFFLED_VECTORS = 4
@@ -67,9 +70,18 @@ def bundle_size(isa: Isa, formula: Formula, lanes: int) -> int:
     return max(isa.lanes_for(narrowest) // lanes, 1)
 
 
-def _offset(origin: Origin, strides: Sequence[int], start: int = 0) -> Index:
-    terms = (position * stride for position, stride in zip(origin, strides, strict=True) if stride)
-    return sum(terms, start)
+def _offset(origin: Origin, strides: Sequence[Size], start: Extent = 0) -> Index:
+    axes = zip(origin, strides, strict=True)
+    terms = (as_index(position) * as_index(stride) for position, stride in axes if stride)
+    return sum(terms, as_index(start))
+
+
+def _fixed_strides(strides: Sequence[Size]) -> list[int]:
+    return [stride if isinstance(stride, int) else 0 for stride in strides]
+
+
+def _varying_strides(strides: Sequence[Size]) -> list[Size]:
+    return [stride if isinstance(stride, Varying) else 0 for stride in strides]
 
 
 class Reader:
@@ -105,25 +117,30 @@ class Reader:
         code = self.code
         memory = code.argument(operand)
         # An axis advances by a stride, or else through a table.
-        strides = [0] * len(access.strides)
+        strides: list[Size] = [0] * len(access.strides)
         tables: dict[int, Memory] = {}
         for axis, stride in enumerate(access.strides):
-            if isinstance(stride, int):
-                strides[axis] = stride
-            else:
+            if isinstance(stride, tuple):
                 tables[axis] = code.constant(np.array(stride, np.int32))
+            else:
+                strides[axis] = stride
         base = code.let(_offset(origin, strides, access.offset))
+        fixed_strides, varying_strides = _fixed_strides(strides), _varying_strides(strides)
 
-        def table_steps(lane: list[int]) -> dict[int, int]:
-            return {axis: lane[axis] for axis in tables}
+        def unknown_steps(lane: list[int]) -> list[int]:
+            """Its steps along the axes whose distances only a run can tell."""
+            is_unknown = (axis in tables or varying_strides[axis] for axis in range(len(lane)))
+            return [step if unknown else 0 for step, unknown in zip(lane, is_unknown, strict=True)]
 
         def read_vector(elements: Span) -> Vector:
             pieces = []
-            # Lanes that differ along an axis with a table have unrelated addresses.
-            for steps, neighbours in itertools.groupby(elements.tolist(), table_steps):
-                found = [tables[axis].load(origin[axis] + step) for axis, step in steps.items()]
-                start = code.let(sum(found, base))
-                offsets = np.array(list(neighbours)) @ strides
+            for steps, neighbours in itertools.groupby(elements.tolist(), unknown_steps):
+                found = [
+                    table.load(as_index(origin[axis]) + steps[axis])
+                    for axis, table in tables.items()
+                ]
+                start = code.let(sum(found, _offset(steps, varying_strides, base)))
+                offsets = np.array(list(neighbours)) @ fixed_strides
                 pieces.append(self._gather(memory, start, offsets.tolist()))
             joined = code.let(v.join(pieces))
             return code.let(v.repeat_to(joined, lanes))
@@ -140,10 +157,10 @@ class Reader:
         return v.join([memory.load(start + offsets[run[0]], len(run)) for run in runs])
 
 
-def _adjoining(starts: Sequence[int], lengths: Sequence[int]) -> list[list[int]]:
+def _adjoining(starts: Sequence[Size], lengths: Sequence[int]) -> list[list[int]]:
     """The numbers of pieces, in runs in which each piece starts where the one before ends."""
     runs: list[list[int]] = []
-    end = None
+    end: Size | None = None
     for number, (start, length) in enumerate(zip(starts, lengths, strict=True)):
         if start != end:
             runs.append([])
@@ -176,11 +193,15 @@ class Writer(Reader):
 
     def _store(self, base: Index, spans: Sequence[Span], results: Bundle) -> None:
         """Vectors that are neighbours in memory are stored as one."""
-        starts = [int(elements[0] @ self._strides) for elements in spans]
+        firsts: list[list[int]] = [elements[0].tolist() for elements in spans]
+        starts = [total(map(operator.mul, first, self._strides)) for first in firsts]
         lengths = [len(elements) for elements in spans]
         for run in _adjoining(starts, lengths):
             pieces = [v.part(results[number], 0, lengths[number]) for number in run]
-            self.code.store(self._result, base + starts[run[0]], v.join(pieces))
+            first = firsts[run[0]]
+            start = _offset(first, _varying_strides(self._strides), base)
+            displacement = _offset(first, _fixed_strides(self._strides))
+            self.code.store(self._result, start + displacement, v.join(pieces))
 
 
 def epilogue_of(step: Step) -> Map:

@@ -1,8 +1,8 @@
 """The kernel of a map: elementwise arithmetic, and every slice, transpose and broadcast.
 
 The map's axes are merged as far as its operands allow. The last two are then rows and columns, and
-a task is a band of rows, or a stretch of a long one. Where rows are short, vectors run on from one
-into the next.
+a task is a band of rows, or a stretch of a long one. Where rows are short and of a fixed width,
+vectors run on from one into the next.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.access import Access, coalesce
 from tvm_tflite_ext.ir.primitives import Map
 from tvm_tflite_ext.ir.program import Step
@@ -66,10 +67,11 @@ def choose_block(isa: Isa, function: Map) -> Block:
     height, width = function.shape[-2:]
     lanes = _choose_lanes(isa, function)
     bundle = bundle_size(isa, function.formula, lanes)
-    rows_in_whole_bundles = math.lcm(width, lanes * bundle) // width
-    rows = min(rows_in_whole_bundles, height)
-    if rows > 1 and rows * width <= _MOST_BLOCK_VECTORS * lanes:
-        return Block(rows, width, lanes)
+    if isinstance(width, int):
+        rows_in_whole_bundles = math.lcm(width, lanes * bundle) // width
+        rows = min(rows_in_whole_bundles, highest(height))
+        if rows > 1 and rows * width <= _MOST_BLOCK_VECTORS * lanes:
+            return Block(rows, width, lanes)
     unrolled = _MOST_UNROLLED if isa.has_vectors else 1
     while unrolled * len(function.formula.instructions) > _UNROLLED_INSTRUCTIONS:
         unrolled //= 2
@@ -81,13 +83,14 @@ def _choose_lanes(isa: Isa, function: Map) -> int:
     lanes = natural_lanes(isa, function.formula)
     if any(access.strides[-1] not in (0, 1) for access in function.accesses):
         lanes = min(lanes, max(isa.lanes, _MOST_GATHERED_LANES))
-    while lanes > isa.lanes and width % lanes and width < _FEW_VECTORS * lanes:
+    while lanes > isa.lanes and width % lanes and highest(width) < _FEW_VECTORS * lanes:
         lanes //= 2
     return lanes
 
 
 def _by_short_rows(code: Code, writer: Writer, block: Block) -> None:
-    *outer, height, width = shape = writer.function.shape
+    *outer, height, _ = shape = writer.function.shape
+    width = block.columns
     bands = Bands.for_tasks(height, block.rows, width)
     with code.tasks([*outer, bands.count]) as (*position, band):
         for row, count in bands.chunks(code, band):

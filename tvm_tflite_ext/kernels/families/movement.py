@@ -1,27 +1,28 @@
 """Kernels that only move data. All but scattering fill the result row by row, in parallel."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tvm_tflite_ext.base.sizes import Size, product, total
 from tvm_tflite_ext.ir.primitives import Concatenate, Gather, Pad, Primitive, Scatter
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.copies import copy, fill
 from tvm_tflite_ext.kernels.blocks.totals import combine
 from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.indices import all_of, greatest, is_below, least, unravel
+from tvm_tflite_ext.kernels.language.code import Code, Position
+from tvm_tflite_ext.kernels.language.indices import all_of, greatest, is_below, is_less, least
 from tvm_tflite_ext.kernels.language.loops import Bands
 from tvm_tflite_ext.kernels.language.memory import Place
 from tvm_tflite_ext.kernels.language.types import Index
+from tvm_tflite_ext.kernels.language.variables import as_index
 
 
-def _shared_rows(code: Code, count: int, width: int) -> Iterator[Index]:
-    """A loop over rows, shared among threads."""
-    bands = Bands.for_tasks(count, elements_each=width)
+def _shared_rows(code: Code, grid: Sequence[Size], width: Size) -> Iterator[Position]:
+    """A loop over a grid of rows, shared among threads."""
+    bands = Bands.for_tasks(product(grid), elements_each=width)
     with code.tasks([bands.count]) as (band,):
-        for row, _ in bands.chunks(code, band):
-            yield row
+        rows = (row for row, _ in bands.chunks(code, band))
+        yield from code.walk(rows, band * bands.per_band, grid)
 
 
 def copy_whole(code: Code, isa: Isa, step: Step, _: Primitive) -> None:
@@ -32,22 +33,23 @@ def copy_whole(code: Code, isa: Isa, step: Step, _: Primitive) -> None:
 
 def concatenate(code: Code, isa: Isa, step: Step, joining: Concatenate) -> None:
     target = code.argument(step.results[0])
-    full_width = sum(joining.widths)
-    for row in _shared_rows(code, joining.rows, full_width):
-        column = 0
+    full_width = total(joining.widths)
+    for row, _ in _shared_rows(code, [joining.rows], full_width):
+        column: Size = 0
         for operand, width in zip(step.operands, joining.widths, strict=True):
-            source = Place(code.argument(operand), row * width)
-            copy(code, isa, Place(target, row * full_width + column), source, width)
+            source = Place(code.argument(operand), row * as_index(width))
+            start = row * as_index(full_width) + as_index(column)
+            copy(code, isa, Place(target, start), source, width)
             column += width
 
 
 class _PaddedAxis(NamedTuple):
-    before: int
-    size: int
-    after: int
+    before: Size
+    size: Size
+    after: Size
 
     @property
-    def total(self) -> int:
+    def total(self) -> Size:
         return self.before + self.size + self.after
 
 
@@ -66,21 +68,21 @@ def pad(code: Code, isa: Isa, step: Step, padding: Pad) -> None:
     source = code.argument(step.operands[0])
     target = code.argument(step.results[0])
     *outer_axes, last = _merged_axes(padding)
-    outer_sizes = [axis.total for axis in outer_axes]
-    for row in _shared_rows(code, math.prod(outer_sizes), last.total):
+    for row, coordinates in _shared_rows(code, [axis.total for axis in outer_axes], last.total):
         source_row: Index = 0
         is_inside = []
-        for position, axis in zip(unravel(row, outer_sizes), outer_axes, strict=True):
-            source_position = position - axis.before
-            source_row = source_row * axis.size + code.let(source_position)
+        for position, axis in zip(coordinates, outer_axes, strict=True):
+            source_position = position - as_index(axis.before)
+            source_row = source_row * as_index(axis.size) + code.let(source_position)
             if axis.before or axis.after:
                 is_inside.append(is_below(source_position, axis.size))
-        start = row * last.total
-        middle = start + last.before
+        width = as_index(last.size)
+        start = row * as_index(last.total)
+        middle = start + as_index(last.before)
         with code.when(all_of(is_inside)):
             fill(code, isa, Place(target, start), last.before, padding.value)
-            copy(code, isa, Place(target, middle), Place(source, source_row * last.size), last.size)
-            fill(code, isa, Place(target, middle + last.size), last.after, padding.value)
+            copy(code, isa, Place(target, middle), Place(source, source_row * width), last.size)
+            fill(code, isa, Place(target, middle + width), last.after, padding.value)
         if is_inside:
             with code.otherwise():
                 fill(code, isa, Place(target, start), last.total, padding.value)
@@ -89,21 +91,25 @@ def pad(code: Code, isa: Isa, step: Step, padding: Pad) -> None:
 def gather(code: Code, isa: Isa, step: Step, picking: Gather) -> None:
     source, indices = map(code.argument, step.operands)
     target = code.argument(step.results[0])
-    width = picking.inner
-    for row in _shared_rows(code, picking.outer * picking.count, width):
-        outer, which = unravel(row, (picking.outer, picking.count))
-        index = least(greatest(code.load(indices, which, 1), 0), picking.extent - 1)
-        source_row = outer * picking.extent + index
-        copy(code, isa, Place(target, row * width), Place(source, source_row * width), width)
+    width = as_index(picking.inner)
+    for row, (outer, which) in _shared_rows(code, [picking.outer, picking.count], picking.inner):
+        picked = Place(target, row * width)
+        with code.when(is_less(0, picking.extent)):
+            index = least(greatest(code.load(indices, which, 1), 0), picking.extent - 1)
+            source_row = outer * as_index(picking.extent) + index
+            copy(code, isa, picked, Place(source, source_row * width), picking.inner)
+        # The check of the indices has failed then, but the run goes on.
+        with code.otherwise():
+            fill(code, isa, picked, picking.inner, 0)
 
 
 def scatter(code: Code, isa: Isa, step: Step, placing: Scatter) -> None:
     """On one thread, since updates may meet in a row."""
     initial, indices, updates = map(code.argument, step.operands)
     target = code.argument(step.results[0])
-    width = placing.inner
+    width = as_index(placing.inner)
     if target is not initial:
-        copy(code, isa, Place(target), Place(initial), placing.extent * width)
+        copy(code, isa, Place(target), Place(initial), placing.extent * placing.inner)
     with code.loop(placing.count) as which:
         row = code.load(indices, which, 1)
         with code.when(is_below(row, placing.extent)), code.loop(width) as column:

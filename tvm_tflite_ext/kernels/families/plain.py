@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tvm import tirx
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.sizes import fixed
 from tvm_tflite_ext.ir.primitives import Convolution, Filter, MatMul
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.channels import RESCALE
@@ -22,6 +23,7 @@ from tvm_tflite_ext.kernels.language.indices import quotient
 from tvm_tflite_ext.kernels.language.layout import Layout
 from tvm_tflite_ext.kernels.language.memory import Memory
 from tvm_tflite_ext.kernels.language.types import Expr, Index
+from tvm_tflite_ext.kernels.language.variables import as_index
 from tvm_tflite_ext.kernels.language.view import View
 
 # Of a matrix product, by its operands' type. Any other sums in int64.
@@ -61,7 +63,7 @@ def plain_filter(code: Code, step: Step, layer: Filter) -> None:
     source, weights, bias, *rescaling = map(code.argument, step.operands)
     writer = epilogue_writer(code, SCALAR, step)
     layout = _weight_layout(layer)
-    filters, group_channels = layout.sizes["filter"], layout.sizes["element"]
+    filters, group_channels = layer.output_channels, fixed(layout.sizes["element"])
     groups = layer.channels // group_channels
 
     def sum_window(output: Pixel, channel: Index) -> Expr:
@@ -80,7 +82,7 @@ def plain_filter(code: Code, step: Step, layer: Filter) -> None:
         return total.get()
 
     def of_channel(table: Memory, channel: Index) -> Expr:
-        return code.load(table, channel if table.size > 1 else 0, 1)
+        return code.load(table, 0 if table.size == 1 else channel, 1)
 
     pixels = [layer.batch, layer.y.output, layer.x.output]
     with code.tasks(pixels) as (image, y, x), code.loop(filters) as channel:
@@ -94,8 +96,8 @@ def plain_filter(code: Code, step: Step, layer: Filter) -> None:
 def plain_matmul(code: Code, step: Step, product: MatMul) -> None:
     writer = epilogue_writer(code, SCALAR, step)
     left, right = map(code.argument, step.operands)
-    rows, depth, columns = product.rows, product.depth, product.columns
-    with code.tasks([product.batch, rows]) as (matrix, row), code.loop(columns) as column:
+    rows, depth, columns = map(as_index, (product.rows, product.depth, product.columns))
+    with code.tasks([product.batch, product.rows]) as (matrix, row), code.loop(columns) as column:
         total = Register(code, v.const(0, _SUM_TYPES.get(left.dtype, "int64")))
         with code.loop(depth) as term:
             left_row = matrix * rows + row

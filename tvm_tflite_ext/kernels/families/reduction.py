@@ -8,6 +8,7 @@ whose terms must stay in order, get a lane each.
 import functools
 
 from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.formula import Formula
 from tvm_tflite_ext.ir.primitives import Map, Reduce
 from tvm_tflite_ext.ir.program import Step
@@ -21,7 +22,7 @@ from tvm_tflite_ext.kernels.blocks.totals import SIDE_BY_SIDE, Totals, combine, 
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.loops import Bands, chunk_lengths, chunks
+from tvm_tflite_ext.kernels.language.loops import Bands, chunk_pieces, chunks
 from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Index, Vector
 
 _RANK = 3
@@ -32,15 +33,15 @@ _LONG_PROLOGUE = 12
 
 def reduce(code: Code, isa: Isa, step: Step, reduction: Reduce) -> None:
     kernel = _Reduction(code, isa, step, reduction)
-    if reduction.inner > 1:
-        kernel.emit_by_inner()
-    else:
+    if reduction.inner == 1:
         kernel.emit_by_rows()
+    else:
+        kernel.emit_by_inner()
 
 
 def _choose_lanes(isa: Isa, reduction: Reduce, prologue: Formula) -> int:
     """Narrow types get their longer vectors only where there is enough to fill them."""
-    neighbours = reduction.inner if reduction.inner > 1 else reduction.extent
+    neighbours = highest(reduction.extent if reduction.inner == 1 else reduction.inner)
     lanes = natural_lanes(isa, prologue)
     while lanes > isa.lanes and lanes > neighbours:
         lanes //= 2
@@ -64,14 +65,13 @@ class _Reduction:
     def emit_by_inner(self) -> None:
         code, outer, inner = self.code, self.reduction.outer, self.reduction.inner
         with code.tasks([outer, ceil_div(inner, self.block)]) as (row, chunk):
-            start = chunk * self.block
-            for count in chunk_lengths(code, chunk, inner, self.block):
+            for start, count in chunk_pieces(code, chunk, inner, self.block):
                 totals = self._total_per_lane(row, start, count, _INNER)
                 write_totals(self.writer, (row, start), count, totals, axis=1)
 
     def emit_by_rows(self) -> None:
         code, reduction = self.code, self.reduction
-        has_lane_each = reduction.extent < self.lanes or reduction.in_order
+        has_lane_each = highest(reduction.extent) < self.lanes or reduction.in_order
         rows_at_once = self.lanes if has_lane_each else 1
         bands = Bands.for_tasks(reduction.outer, rows_at_once, reduction.extent)
         with code.tasks([bands.count]) as (band,):
@@ -98,7 +98,7 @@ class _Reduction:
 
     def _total_of_row(self, row: Index) -> Expr:
         code, lanes, extent = self.code, self.lanes, self.reduction.extent
-        totals = self._totals(min(self.block, extent) // lanes)
+        totals = self._totals(min(self.block, highest(extent)) // lanes)
         for start, count in chunks(code, extent, self.block):
             spans = spans_along(_RANK, count, lanes, _EXTENT)
             *leading, last = self.reader.evaluate((row, start, 0), spans, lanes)

@@ -9,15 +9,15 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar, overload
+from typing import NamedTuple, TypeVar, overload
 
 import numpy as np
 from tvm import ir, tirx
 
-from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.base.sizes import Size, Symbol, Varying, highest, product, symbols_in
+from tvm_tflite_ext.base.sizes import Size, Symbol, Varying, are_fixed, highest, product, symbols_in
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.indices import unravel
@@ -51,6 +51,13 @@ class Kernel:
     @property
     def symbols(self) -> list[Symbol]:
         return symbols_in(*self.sizes)
+
+
+class Position(NamedTuple):
+    """In a grid. `number` counts the positions before it."""
+
+    number: Index
+    coordinates: list[Index]
 
 
 class Code:
@@ -187,6 +194,34 @@ class Code:
         with self.loop(count) as step:
             yield self.let(start + step)
 
+    def walk(self, loop: Iterable[Index], start: Index, grid: Sequence[Size]) -> Iterator[Position]:
+        """A loop that counts up from `start`, with its coordinates in a row-major grid.
+
+        Dividing by a size that varies is slow, so such coordinates are counted along.
+        """
+        long_axes = [axis for axis, size in enumerate(grid) if highest(size) > 1]
+        if are_fixed(grid[axis] for axis in long_axes[1:]):
+            for number in loop:
+                yield Position(number, unravel(number, grid))
+            return
+        # The start is found even if the grid is empty.
+        coordinates = unravel(start, [sizes.greatest(size, 1) for size in grid])
+        counters = {axis: Register(self, coordinates[axis]) for axis in long_axes}
+        for number in loop:
+            for axis, counter in counters.items():
+                coordinates[axis] = counter.get()
+            yield Position(number, coordinates)
+            self._count_on([(counter, grid[axis]) for axis, counter in counters.items()])
+
+    def _count_on(self, counters: Sequence[tuple["Register", Size]]) -> None:
+        """Advances the last counter. On reaching its size, that carries into the one before."""
+        *outer, (counter, size) = counters
+        counter.set(counter.get() + 1)
+        if outer:
+            with self.when(counter.get() >= as_index(size)):
+                counter.set(0)
+                self._count_on(outer)
+
     @contextmanager
     def as_long_as(self, condition: Expr) -> Iterator[None]:
         """The condition reads registers through their `current`."""
@@ -222,13 +257,13 @@ class Code:
     # Threads
 
     @contextmanager
-    def tasks(self, sizes: Sequence[Size]) -> Iterator[list[Index]]:
-        """The loop that threads share, over a grid. Yields the task's coordinates."""
-        self._task_count = product(sizes)
+    def tasks(self, grid: Sequence[Size]) -> Iterator[list[Index]]:
+        """The loop that threads share. Yields the task's coordinates."""
+        self._task_count = product(grid)
         numbers = [0] if self._task_count == 1 else self.each(self._first, self._last)
-        for number in numbers:
+        for number, coordinates in self.walk(numbers, self._first, grid):
             self._task = number
-            yield [self.let(coordinate) for coordinate in unravel(number, sizes)]
+            yield [self.let(coordinate) for coordinate in coordinates]
 
     def enters_band(self, position: Index, band_tasks: Size) -> Condition:
         """Whether this thread has yet to fill the scratch memory that a run of tasks shares.

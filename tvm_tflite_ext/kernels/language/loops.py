@@ -51,8 +51,8 @@ def halving(code: Code, start: Extent, count: Extent, most: int, unit: int = 1) 
             yield Piece(code.let(as_index(start) + units_before * unit), unit << digit)
 
 
-def _rest(code: Code, start: Extent, rest: Size, size: int) -> Iterator[Piece]:
-    """What the whole chunks of `size` leave."""
+def leftover(code: Code, start: Extent, rest: Size, size: int) -> Iterator[Piece]:
+    """The pieces of a `rest` that is shorter than `size`."""
     if isinstance(rest, Varying):
         unit = math.gcd(*(term.coefficient for term in rest.terms))
         yield from halving(code, start, rest, min(highest(rest), size - 1), unit)
@@ -66,7 +66,7 @@ def chunks(code: Code, total: Extent, size: int) -> Iterator[Piece]:
     for chunk in code.each(0, whole):
         yield Piece(code.let(chunk * size), size)
     if isinstance(total, Size):
-        yield from _rest(code, whole * size, total % size, size)
+        yield from leftover(code, whole * size, total % size, size)
     else:
         yield from halving(code, whole * size, total - whole * size, size - 1)
 
@@ -78,12 +78,12 @@ def chunk_pieces(code: Code, chunk: Index, total: Size, size: int) -> Iterator[P
     if not rest:
         yield Piece(start, size)
     elif not whole:
-        yield from _rest(code, start, rest, size)
+        yield from leftover(code, start, rest, size)
     else:
         with code.when(v.index_expr(chunk) < as_index(whole)):
             yield Piece(start, size)
         with code.otherwise():
-            yield from _rest(code, start, rest, size)
+            yield from leftover(code, start, rest, size)
 
 
 def chunk_lengths(code: Code, chunk: Index, total: int, size: int) -> Iterator[int]:
@@ -118,7 +118,7 @@ class Bands:
             yield Piece(code.let(chunk * self.chunk_size), self.chunk_size)
         if rest:
             with code.when(band >= quotient(whole, self.per_band)):
-                yield from _rest(code, whole * self.chunk_size, rest, self.chunk_size)
+                yield from leftover(code, whole * self.chunk_size, rest, self.chunk_size)
 
 
 @dataclass(frozen=True)
