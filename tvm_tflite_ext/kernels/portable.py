@@ -45,7 +45,7 @@ def _assertion(primitive: Expect | SetSize, parameters: RelaxParameters) -> Prim
         number = zero
         holds = computed_dimension(primitive.size, parameters.scalars) <= zero
     else:
-        (operand,) = operands
+        operand = operands[0]
         number = v.cast(tirx.BufferLoad(operand, [zero] * len(operand.shape)), "int64")
         holds = tirx.And(number >= primitive.symbol.low, number <= primitive.symbol.high)
     message = [ir.StringImm(primitive.message)]
