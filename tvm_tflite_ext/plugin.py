@@ -6,7 +6,7 @@ from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.bridge import hook
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.tvm_types import Host, Module
-from tvm_tflite_ext.bridge.views import ModelView, SharedStates
+from tvm_tflite_ext.bridge.views import ModelView
 from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
@@ -50,6 +50,4 @@ def _new_builder(host: Host | None) -> Backend:
     from tvm_tflite_ext.bridge.relax.control import ControlBuilder
     from tvm_tflite_ext.kernels.portable import portable_body
 
-    if host is None:
-        return ControlBuilder(None, portable_body, SharedStates())
-    return ControlBuilder(host.bb, portable_body, host.model.shared)
+    return ControlBuilder(host, portable_body)

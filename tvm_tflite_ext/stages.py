@@ -18,7 +18,6 @@ from tvm_tflite_ext.base.errors import (
 )
 from tvm_tflite_ext.base.locks import tvm_lock
 from tvm_tflite_ext.bridge import summary
-from tvm_tflite_ext.bridge.relax import empty_reductions
 from tvm_tflite_ext.bridge.relax.program import LoweredModule, NeedsVmError, lower_module
 from tvm_tflite_ext.bridge.relax.runs import with_our_kernels
 from tvm_tflite_ext.bridge.relax.state import expose_states
@@ -70,7 +69,6 @@ def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:
             return relax_call(optimize_function(function), isa, target.tvm, prefix)
 
         module = with_our_kernels(module, compile_function)
-        module = empty_reductions.legalize(module)
         return relax.get_pipeline("default")(module)
 
     return run
@@ -105,7 +103,7 @@ class Job:
                 module, states = expose_states(imported)
                 manifest = self._manifest(view, states)
                 try:
-                    lowered = lower_module(module, states)
+                    lowered = lower_module(module, states, view.input_symbols)
                 except NeedsVmError as cause:
                     self._announce_vm(cause)
                     return self._for_vm(imported, module, states, manifest)

@@ -16,14 +16,10 @@ if TYPE_CHECKING:
 
 
 class Adopted(NamedTuple):
-    """A tensor from one of TVM's converters.
-
-    If its shape is known only at run time, the value has none, and `run_time_shape` has what TVM's
-    other converters are told. That is empty where even the rank is unknown.
-    """
+    """A tensor from one of TVM's converters. Its value's shape means nothing unless it has one."""
 
     value: Value
-    run_time_shape: Shape | None = None
+    has_shape: bool = True
 
 
 class Backend(Builder):
@@ -56,12 +52,15 @@ class Backend(Builder):
         """Have TVM call the host's table entry for each operator."""
 
     @abstractmethod
-    def mend_table(self, host: Host) -> None:
-        """Correct the entries of TVM's table that serve when one of ours declines."""
+    def written_shapes(self, shapes: Sequence[Shape]) -> list[Sequence[object]]:
+        """The shapes of the inputs, as TVM's `shape_dict` holds them."""
 
     @abstractmethod
     def trusts_tvm(self, operator: Operator, view: "GraphView") -> bool:
         """Whether TVM's entry may convert an operator that ours declined."""
+
+    def mend_table(self, host: Host) -> None:
+        """Correct the entries of TVM's table that serve when one of ours declines."""
 
     def prefers_tvm(self, converter: Converter, operator: Operator, view: "GraphView") -> bool:
         """Whether TVM's entry goes before ours."""

@@ -212,9 +212,9 @@ class Conversion:
         declared = self._graph.tensors
         self._converted_by = "plugin" if converter.is_ours else "user"
         for index in operator.inputs:
-            if index in self._view.dynamic:
+            if index in self._view.shapeless:
                 name = declared[index].name
-                raise DeclinedError(f"the shape of {name!r} is known only at run time")
+                raise DeclinedError(f"TVM's converter gives {name!r} no shape before a run")
         for index in operator.outputs:
             self.builder.check_type(declared[index].name, declared[index].type)
         results = converter.run(self.builder, self._node(operator))

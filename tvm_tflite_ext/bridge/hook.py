@@ -3,14 +3,13 @@
 import functools
 import importlib
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 import tflite
 
 from tvm_tflite_ext.base import dtypes, generation
-from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.locks import no_fork, tvm_lock
 from tvm_tflite_ext.bridge.backend import Backend
@@ -155,10 +154,11 @@ def _names_in(subgraph: tflite.SubGraph) -> list[str]:
 
 def _input_types(
     new_builder: NewBuilder, model: tflite.Model
-) -> tuple[dict[str, Shape], dict[str, str]]:
+) -> tuple[dict[str, Sequence[object]], dict[str, str]]:
     view, builder = as_view(model), new_builder(None)
     shapes, types = {}, {}
-    for index, shape in zip(view.entry.graph.inputs, view.entry.input_shapes, strict=True):
+    written = builder.written_shapes(view.entry.input_shapes)
+    for index, shape in zip(view.entry.graph.inputs, written, strict=True):
         name, dtype = view.main.names[index], view.entry.graph.tensors[index].type
         if dtype in dtypes.NON_NUMERIC or dtype.startswith("float8"):
             raise UnsupportedModelError(

@@ -28,7 +28,7 @@ def output_infos(view: ModelView) -> tuple[TensorInfo, ...]:
 
 def _shape(view: ModelView, index: int) -> Shape:
     declared = view.entry.graph.tensors[index].shape
-    if index in view.main.dynamic:
+    if index in view.main.shapeless:
         return (_RUN_TIME_SIZE,) * max(len(declared), 1)
     value = view.main.values.get(index)
     return value.file_shape if value else declared

@@ -63,7 +63,7 @@ class Tensors:
 
     def define(self, index: int, value: Value) -> None:
         self._view.values[index] = _described(value, self._declared[index])
-        self._view.dynamic.pop(index, None)
+        self._view.shapeless.discard(index)
 
     def update(self, index: int, value: Value) -> None:
         """Store a value for the next run, if the tensor is a variable."""
@@ -93,13 +93,13 @@ class Tensors:
     def adopt(self, indices: Sequence[int], result: Expr) -> None:
         """Define tensors by what a table entry returned."""
         parts = self._builder.adopt(result, len(indices))
-        for index, (value, run_time_shape) in zip(indices, parts, strict=True):
+        for index, (value, has_shape) in zip(indices, parts, strict=True):
             check_shape(value.shape)
             if not value.size:
-                value = self._builder.constant(np.zeros(value.shape), value.dtype)
+                value = self._builder.empty(value.shape, value.dtype)
             self.define(index, value)
-            if run_time_shape is not None:
-                self._view.dynamic[index] = run_time_shape or self._declared[index].shape
+            if not has_shape:
+                self._view.shapeless.add(index)
 
     def take_from_table(self, indices: Sequence[int]) -> None:
         """Catch up with what TVM has stored for these tensors, which need not be what we gave it.

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
-import tflite
-
 Expr: TypeAlias = Any
 Variable: TypeAlias = Any
 Binding: TypeAlias = Any
@@ -44,7 +42,6 @@ class Host(Protocol):
     conversion_state: dict[str, object]
 
     def convert_op_to_relax(self) -> None: ...
-    def convert_reshape(self, op: tflite.Operator) -> Expr: ...
 
     # Only Relay has this.
     def convert_op_to_relay(self) -> None: ...

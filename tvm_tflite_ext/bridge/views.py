@@ -3,6 +3,7 @@
 Methods in CamelCase stand in for those of the `tflite` package's generated classes.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,12 +11,16 @@ import numpy as np
 import tflite
 
 from tvm_tflite_ext.base import dtypes, generation
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.sizes import Symbol, symbols_in
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.convert.faithful import faithful_tensors
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.entry import Entry, tensor_names
 from tvm_tflite_ext.model.graph import Graph, Operator, Quantization, Tensor
+
+# What TVM's converters are told for a size that varies. One that builds on it fails loudly.
+_VARIES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,15 @@ class SharedStates:
     initial: dict[str, Array] = field(default_factory=dict)
     # The texts of the run-time checks, by status from 1.
     messages: list[str] = field(default_factory=list)
+    symbol_names: set[str] = field(default_factory=set)
+
+    def new_name(self, stem: str) -> str:
+        """For a symbol."""
+        numbered = (f"{stem}_{number}" for number in itertools.count(2))
+        names = itertools.chain([stem], numbered)
+        name = next(name for name in names if name not in self.symbol_names)
+        self.symbol_names.add(name)
+        return name
 
 
 class ModelView(tflite.Model):
@@ -58,6 +72,10 @@ class ModelView(tflite.Model):
         )
         self.outcomes: list[Outcome] = []
         self.main = self.view_of(entry.graph.index)
+
+    @property
+    def input_symbols(self) -> list[Symbol]:
+        return symbols_in(*itertools.chain.from_iterable(self.entry.input_shapes))
 
     def view_of(self, index: int) -> "GraphView":
         return GraphView(super().Subgraphs(index), self.entry.model.graphs[index])
@@ -87,8 +105,8 @@ class GraphView:
         self.graph = graph
         self.names = tensor_names(graph)
         self.values: dict[int, Value] = {}
-        # The tensors whose shape is known only at run time, with what TVM's converters are told.
-        self.dynamic: dict[int, Shape] = {}
+        # The results of TVM's own converters whose shape it cannot tell before a run.
+        self.shapeless: set[int] = set()
         # Set if one of our converters calls the subgraph, which then goes on in the same function.
         self.callers_builder: Backend | None = None
 
@@ -107,10 +125,9 @@ class GraphView:
     def Tensors(self, index: int) -> "_TensorView":
         tensor = replace(self.graph.tensors[index], name=self.names[index])
         value = self.values.get(index)
-        if index in self.dynamic:
-            tensor = replace(tensor, shape=self.dynamic[index])
-        elif value is not None:
-            tensor = replace(tensor, shape=value.file_shape, type=value.type, data=value.data)
+        if value is not None and index not in self.shapeless:
+            told = tuple(size if isinstance(size, int) else _VARIES for size in value.file_shape)
+            tensor = replace(tensor, shape=told, type=value.type, data=value.data)
         return _TensorView(self._table.Tensors(index), tensor)
 
 
@@ -154,7 +171,7 @@ class _TensorView:
         return dtypes.TYPE_NAMES.index(held)
 
     def Shape(self, axis: int) -> int:
-        return self._tensor.shape[axis]
+        return int(self._tensor.shape[axis])
 
     def ShapeLength(self) -> int:
         return len(self._tensor.shape)

@@ -56,6 +56,11 @@ class Builder(ABC):
         data = np.asarray(array, dtypes.numpy_type(dtype) if dtype else None)
         return Value(data.shape, data.dtype.name, data)
 
+    def empty(self, shape: Shape, dtype: str) -> Value:
+        """A tensor that is always empty is a constant, even if its other sizes vary."""
+        least = [max(sizes.lowest(size), 0) for size in shape]
+        return Value(shape, dtype, np.zeros(least, dtypes.numpy_type(dtype)))
+
     def emit(
         self, primitive: Primitive, operands: Sequence[Value], shape: Shape, dtype: str
     ) -> Value:
@@ -63,7 +68,7 @@ class Builder(ABC):
         check_shape(shape)
         size = sizes.product(shape)
         if not size:
-            return self.constant(np.zeros(_empty_shape(shape)), dtype)
+            return self.empty(shape, dtype)
         folded = _folded(primitive, operands, size)
         if folded is not None:
             return self.constant(folded.reshape(tuple(map(sizes.fixed, shape))))
@@ -131,7 +136,7 @@ class Builder(ABC):
         shape = varying.reshaped(self, value.shape, shape)
         check_shape(shape)
         if not value.size:
-            return self.constant(np.zeros(_empty_shape(shape)), value.dtype)
+            return self.empty(shape, value.dtype)
         if not sizes.are_fixed(shape) and value.data is not None:
             return self.emit(Map.copy(shape, value.dtype), [value], shape, value.dtype)
         if value.data is not None:
@@ -172,7 +177,7 @@ class Builder(ABC):
             for axis, index in enumerate(indices):
                 value = self.gather(value, self.constant(index, "int32"), axis)
             return value
-        strides, count = dense_strides(value.shape), len(indices)
+        strides, count = dense_strides(value.fixed_shape), len(indices)
         offsets = [index.astype(np.int64) * strides[axis] for axis, index in enumerate(indices)]
         leading = table_access(offsets)
         shape = (*map(len, indices), *value.shape[count:])
@@ -291,11 +296,6 @@ class Builder(ABC):
     def _check(self, holds: Value, message: str) -> None:
         """By default a failed check goes unreported, and the operators are safe without it."""
         return None
-
-
-def _empty_shape(shape: Shape) -> tuple[int, ...]:
-    """A tensor that is always empty is a constant, so its other sizes stay at their least."""
-    return tuple(max(sizes.lowest(size), 0) for size in shape)
 
 
 def _folded(primitive: Primitive, operands: Sequence[Value], size: Size) -> Array | None:

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.convert.builder import Builder
@@ -26,7 +24,7 @@ class FunctionBuilder(Builder):
 
     def value_of(self, buffer: Buffer) -> Value:
         if not buffer.size:
-            return self.constant(np.zeros(buffer.shape), buffer.dtype)
+            return self.empty(buffer.shape, buffer.dtype)
         return Value(buffer.shape, buffer.dtype, expr=buffer)
 
     def _emit(

@@ -105,7 +105,7 @@ def _derive(primitive: Primitive, operands: Sequence[Value]) -> Array | None:
     if isinstance(primitive, Reduce) and operands[0].dtype in dtypes.INDICES:
         combine = functools.partial(_combine, primitive.kind, operands[0].dtype)
         terms = arrays[0].reshape(tuple(map(sizes.fixed, primitive.shape)))
-        return np.frompyfunc(combine, 2, 1).reduce(terms, 1)
+        return np.asarray(np.frompyfunc(combine, 2, 1).reduce(terms, 1))
     return None
 
 
@@ -122,8 +122,7 @@ def _of_number(number: float) -> Ratio | None:
 def _combine(kind: str, dtype: str, a: Ratio | None, b: Ratio | None) -> Ratio | None:
     if a is None or b is None:
         return None
-    function = {"sum": _add, "prod": _multiply, "min": _least, "max": _greatest}[kind]
-    return _if_held(function(a, b), dtype)
+    return _if_held(_REDUCTIONS[kind](a, b), dtype)
 
 
 def _execute(instruction: Instruction, args: list[_Fact]) -> _Fact:
@@ -191,8 +190,7 @@ def _arithmetic(instruction: Instruction, args: Sequence[Ratio]) -> Ratio | None
         return args[0]
     if op == "div":
         return _divide(*args) if is_float else _truncated(args[0].numerator, args[1].numerator)
-    function = {"add": _add, "sub": _subtract, "mul": _multiply}.get(op)
-    return function(*args) if function else None
+    return _OPERATORS[op](*args) if op in _OPERATORS else None
 
 
 def _truncated(dividend: Size, divisor: Size) -> Ratio | None:
@@ -220,6 +218,9 @@ _add = functools.partial(_on_numerators, lambda a, b: a + b)
 _subtract = functools.partial(_on_numerators, lambda a, b: a - b)
 _least = functools.partial(_on_numerators, sizes.least)
 _greatest = functools.partial(_on_numerators, sizes.greatest)
+_Rules: TypeAlias = dict[str, Callable[[Ratio, Ratio], Ratio]]
+_OPERATORS: _Rules = {"add": _add, "sub": _subtract, "mul": _multiply}
+_REDUCTIONS: _Rules = {"sum": _add, "prod": _multiply, "min": _least, "max": _greatest}
 
 
 def _if_held(ratio: Ratio | None, dtype: str) -> Ratio | None:

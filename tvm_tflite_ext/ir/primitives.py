@@ -81,7 +81,7 @@ class Map(Primitive):
             access.read(array, self.shape)
             for access, array in zip(self.accesses, arrays, strict=True)
         ]
-        return np.broadcast_to(evaluate(self.formula, *operands), self.shape)
+        return np.broadcast_to(evaluate(self.formula, *operands), tuple(map(fixed, self.shape)))
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Pad(Primitive):
         return tuple(map(total, zip(self.before, self.shape, self.after, strict=True)))
 
     def fold(self, arrays: Sequence[Array]) -> Array:
-        widths = list(zip(self.before, self.after, strict=True))
+        widths = list(zip(map(fixed, self.before), map(fixed, self.after), strict=True))
         return np.pad(arrays[0].reshape(self.shape), widths, constant_values=self.value)
 
 

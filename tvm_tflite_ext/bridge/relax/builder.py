@@ -4,6 +4,7 @@ A standard operator stays that operator. Any other primitive is a `call_tir` of 
 which carries the primitive in an attribute.
 """
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,14 +14,17 @@ from typing import TypeAlias
 
 import numpy as np
 import tvm_ffi
-from tvm import relax
+from tvm import ir, relax
 
+from tvm_tflite_ext.base import sizes
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
+from tvm_tflite_ext.base.sizes import Size, Symbol, Varying
 from tvm_tflite_ext.bridge.backend import Adopted, Backend
-from tvm_tflite_ext.bridge.relax import exprs, fallback, run_time_shapes
-from tvm_tflite_ext.bridge.tvm_types import Blocks, Expr, ExprTable, Function, Host
+from tvm_tflite_ext.bridge.relax import exprs, fallback, symbols
+from tvm_tflite_ext.bridge.tvm_types import Blocks, Expr, ExprTable, Function, Host, TensorType
 from tvm_tflite_ext.bridge.views import GraphView, SharedStates
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import TensorSpec
 from tvm_tflite_ext.convert.function_builder import Rehearsal
 from tvm_tflite_ext.convert.node import require
@@ -28,14 +32,14 @@ from tvm_tflite_ext.convert.standard.table import Standard, tensors_in
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir import serial
 from tvm_tflite_ext.ir.formula import Element, where
-from tvm_tflite_ext.ir.primitives import STATUS, Primitive, ReadState, WriteState
+from tvm_tflite_ext.ir.primitives import STATUS, Expect, Primitive, ReadState, SetSize, WriteState
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.model.graph import Operator
 
-# Gives a PrimFunc for a primitive on operands and a result, and the tables that it also takes.
-PortableBody: TypeAlias = Callable[
-    [Primitive, Sequence[Buffer], Buffer], tuple[Function, list[Array]]
-]
+# A PrimFunc, with the tables and then the symbols that it takes after the operands.
+Body: TypeAlias = tuple[Function, list[Array], list[Symbol]]
+# Gives the body of a primitive on operands and a result.
+PortableBody: TypeAlias = Callable[[Primitive, Sequence[Buffer], Buffer], Body]
 
 
 @dataclass
@@ -47,31 +51,57 @@ class Scope:
     states: dict[str, Value] = field(default_factory=dict)
     # For the body of a loop or branch: the parameter through which it is handed each of them.
     state_parameters: dict[str, Value] = field(default_factory=dict)
+    variables: symbols.Variables = field(default_factory=symbols.Variables)
+    # The sizes that it has already checked to be at most zero.
+    expected: set[Size] = field(default_factory=set)
 
 
 def parameter(shape: Shape, dtype: str) -> Value:
-    return Value(shape, dtype, expr=relax.Var("value", relax.TensorType(shape, dtype)))
+    """Its type has only a rank if its shape varies."""
+    if sizes.are_fixed(shape):
+        declared = relax.TensorType(shape, dtype)
+    else:
+        declared = relax.TensorType(dtype=dtype, ndim=len(shape))
+    return Value(shape, dtype, expr=relax.Var("value", declared))
 
 
 @functools.lru_cache(maxsize=512)
-def _marked_body(
-    make: PortableBody, text: str, specs: tuple[TensorSpec, ...]
-) -> tuple[Function, list[Array]]:
+def _marked_body(make: PortableBody, text: str, specs: tuple[TensorSpec, ...]) -> Body:
     *operands, result = (Buffer(*spec) for spec in specs)
-    function, tables, _ = make(serial.loads(text), operands, result)
-    return function.with_attr({exprs.PRIMITIVE: text, exprs.OPERANDS: len(operands)}), tables
+    function, tables, used = make(serial.loads(text), operands, result)
+    return function.with_attr({exprs.PRIMITIVE: text, exprs.OPERANDS: len(operands)}), tables, used
+
+
+def _holds_a_symbol(argument: object) -> bool:
+    if isinstance(argument, tuple | list):
+        return any(map(_holds_a_symbol, argument))
+    return isinstance(argument, Varying)
+
+
+def _may_reduce_nothing(operands: Sequence[Value], result: Value) -> bool:
+    """TVM starts a sum in the first round of its loop, so an empty one is never written."""
+    axes = {size for operand in operands for size in operand.shape if sizes.lowest(size) <= 0}
+    return not axes.issubset(result.shape)
 
 
 class RelaxBuilder(Backend):
-    """Everything but control flow, which `ControlBuilder` adds."""
+    """Everything but control flow, which `ControlBuilder` adds. Without a host, it only answers."""
 
-    def __init__(self, blocks: Blocks, portable_body: PortableBody, shared: SharedStates) -> None:
-        self.root = Scope(blocks)
+    def __init__(self, host: Host | None, portable_body: PortableBody) -> None:
+        self.root = Scope(host.bb if host else None)
         self.scope = self.root
         self._portable_body = portable_body
-        self._initial = shared.initial
-        self._messages = shared.messages
+        self._shared: SharedStates = host.model.shared if host else SharedStates()
+        self._initial = self._shared.initial
+        self._messages = self._shared.messages
         self._is_initializing = False
+        self._ranges: dict[str, Symbol] = {}
+        if host:
+            self._ranges = {symbol.name: symbol for symbol in host.model.input_symbols}
+            self.max_elements = host.model.entry.max_elements or self.max_elements
+
+    def tensor_type(self, shape: Shape, dtype: str) -> TensorType:
+        return relax.TensorType(self.scope.variables.exprs(shape), dtype)
 
     def expr(self, value: Value) -> Expr:
         return value.expr if value.data is None else exprs.constant_expr(value.data)
@@ -80,10 +110,11 @@ class RelaxBuilder(Backend):
         return self.scope.blocks.emit(expr, exprs.name_for(self.tag))
 
     def results(self, call: Expr) -> list[Value]:
-        """The tensors that a call gives, whose shapes must be static."""
+        """The tensors that a call gives."""
         whole = self.bind(call)
-        require(exprs.is_static(whole.ty), "a custom kernel must give static shapes")
-        return [part.value for part in self.adopt(whole, len(exprs.tensor_types(whole.ty)))]
+        parts = self.adopt(whole, len(exprs.tensor_types(whole.ty)))
+        require(all(part.has_shape for part in parts), "a custom kernel must give shapes")
+        return [part.value for part in parts]
 
     # Operators
 
@@ -93,12 +124,25 @@ class RelaxBuilder(Backend):
         operands = list(tensors_in(arguments))
         if not self._means_the_same(standard, operands):
             return super().apply(standard, arguments, attributes)
-        result = standard.expand(Rehearsal(), *arguments, **attributes)
+        rehearsal = Rehearsal()
+        result = standard.expand(rehearsal, *arguments, **attributes)
+        takes_symbols = _holds_a_symbol([*arguments, *attributes.values()])
+        if takes_symbols or rehearsal.has_expectations or _may_reduce_nothing(operands, result):
+            return super().apply(standard, arguments, attributes)
         if result.data is not None or result.expr is not None:
             return result  # It is a constant, or an operand as it is.
         relax_operator = operator.attrgetter(standard.name)(relax.op)
         call = relax_operator(*map(self._argument, arguments), **attributes)
-        return Value(result.shape, result.dtype, expr=self.bind(call))
+        if not all(x.is_fixed for x in operands) and not self._infers(call, result):
+            return super().apply(standard, arguments, attributes)
+        return dataclasses.replace(result, expr=self.bind(call))
+
+    def _infers(self, call: Expr, result: Value) -> bool:
+        """Whether Relax writes the result's shape as we do."""
+        inferred = self.scope.blocks.normalize(call).ty
+        if result.is_fixed:
+            return exprs.is_static(inferred)
+        return symbols.read_shape(inferred, self.scope.variables.symbol_of) == result.shape
 
     def _means_the_same(self, standard: Standard, operands: Sequence[Value]) -> bool:
         """Whether Relax's operator gives LiteRT's result also when TVM builds it."""
@@ -119,16 +163,18 @@ class RelaxBuilder(Backend):
         self, primitive: Primitive, operands: Sequence[Value], shape: Shape, dtype: str
     ) -> Value:
         specs = (*((operand.shape, operand.dtype) for operand in operands), (shape, dtype))
-        function, tables = _marked_body(self._portable_body, serial.dumps(primitive), specs)
+        function, tables, used = _marked_body(self._portable_body, serial.dumps(primitive), specs)
         digest = tvm_ffi.structural_hash(function) % 16**8
         name = f"{type(primitive).__name__.lower()}_{digest:08x}_"
         callee = self.root.blocks.add_func(function, name)
         arguments = [*map(self.expr, operands), *map(exprs.constant_expr, tables)]
-        call = relax.call_tir(callee, arguments, relax.TensorType(shape, dtype))
+        arguments += self.scope.variables.exprs(tuple(map(sizes.size_of, used)))
+        call = relax.call_tir(callee, arguments, self.tensor_type(shape, dtype))
         return Value(shape, dtype, expr=self.bind(call))
 
     def _reshape(self, value: Value, shape: Shape) -> Expr:
-        return self.bind(relax.op.reshape(value.expr, relax.ShapeExpr(shape)))
+        wanted = relax.ShapeExpr(self.scope.variables.exprs(shape))
+        return self.bind(relax.op.reshape(value.expr, wanted))
 
     def compute(self, function: Callable[..., object], *values: Value) -> list[Value]:
         arguments = map(self.expr, values)
@@ -139,8 +185,55 @@ class RelaxBuilder(Backend):
         self, function: Function, values: Sequence[Value], outputs: Sequence[TensorSpec]
     ) -> list[Value]:
         callee = self.root.blocks.add_func(function.without_attr("global_symbol"), "custom")
-        types = [relax.TensorType(shape, dtype) for shape, dtype in outputs]
+        types = [self.tensor_type(shape, dtype) for shape, dtype in outputs]
         return self.results(relax.call_tir(callee, list(map(self.expr, values)), types))
+
+    # Sizes that vary
+
+    def new_name(self) -> str:
+        return self._shared.new_name(self.tag.lower())
+
+    def _order(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
+        if isinstance(primitive, Expect):
+            if primitive.size in self.scope.expected:
+                return
+            self.scope.expected.add(primitive.size)
+        labelled = dataclasses.replace(primitive, message=f"{self.label}: {primitive.message}")
+        number = self._emit(labelled, operands, (1,), "int64").expr
+        blocks, name = self.scope.blocks, exprs.name_for(self.tag)
+        if isinstance(primitive, Expect):
+            blocks.match_cast(number, number.ty, name)  # TVM never removes a cast as dead.
+        else:
+            shape = self.bind(relax.op.tensor_to_shape(number))
+            variable = self.scope.variables.define(primitive.symbol)
+            blocks.match_cast(shape, relax.ShapeType([variable]), name)
+
+    def written_shapes(self, shapes: Sequence[Shape]) -> list[Sequence[object]]:
+        variables = symbols.Variables()
+        for symbol in sizes.symbols_in(*(size for shape in shapes for size in shape)):
+            variables.define(symbol)
+        return [variables.exprs(shape) for shape in shapes]
+
+    def _shape_of(self, tensor: Expr) -> Shape | None:
+        """A variable that is new in it is a range of `input_shapes`, or else has no bound."""
+        variables = self.scope.variables
+        for written in exprs.sizes_of(tensor.ty) or ():
+            if not isinstance(written, ir.Var) or variables.symbol_of(written):
+                continue
+            symbol = self._ranges.pop(written.name, None)
+            if symbol is None:
+                variables.define(symbols.unbounded(self._shared.new_name(written.name)), written)
+            else:
+                variables.define(symbol, written)
+                self._expect_in_range(symbol)
+        return symbols.read_shape(tensor.ty, variables.symbol_of)
+
+    def _expect_in_range(self, symbol: Symbol) -> None:
+        """Our executor checks this before a run, but nothing else would on TVM's VM."""
+        size = sizes.size_of(symbol)
+        self.label = "input_shapes"
+        for excess in (size - symbol.high, symbol.low - size):
+            self._order(Expect(excess, f"{symbol} is outside {symbol.low}..{symbol.high}"), [])
 
     # Checks and state
 
@@ -176,10 +269,15 @@ class RelaxBuilder(Backend):
         if self._is_initializing and value.data is not None:
             self._initial[key] = value.data
             return
-        before = self.state(key, np.zeros(value.shape, value.dtype))
-        if (before.shape, before.dtype) != (value.shape, value.dtype):
-            old, new = (f"{each.dtype} {list(each.shape)}" for each in (before, value))
-            raise UnsupportedModelError(f"{key} changes from {old} to {new}")
+        if key not in self._initial:
+            self._initial[key] = np.zeros(value.fixed_shape, value.dtype)
+        before = self.state(key)
+        old, new = (f"{each.dtype} {list(each.shape)}" for each in (before, value))
+        changes = f"{key} changes from {old} to {new}"
+        if before.dtype != value.dtype or (value.is_fixed and before.shape != value.shape):
+            raise UnsupportedModelError(changes)
+        varying.same_shape(self, before.shape, value.shape, changes)
+        value = self.reshape(value, before.shape)
         self.scope.states[key] = value
 
     @contextmanager
@@ -210,14 +308,25 @@ class RelaxBuilder(Backend):
         if data is not None:
             return Adopted(self.constant(data))
         if not isinstance(expr, relax.Var):
-            name = exprs.name_for(self.tag)
-            expr = run_time_shapes.with_named_sizes(self.scope.blocks, self.bind(expr), name)
-        shape, dtype = exprs.static_shape(expr.ty), str(getattr(expr.ty, "dtype", "variant"))
-        if shape is not None:
-            return Adopted(Value(shape, dtype, expr=expr))
-        sizes = exprs.sizes_of(expr.ty) or ()
-        told = tuple(getattr(size, "value", fallback.UNKNOWN) for size in sizes)
-        return Adopted(Value((), dtype, expr=expr), told)
+            expr = self.bind(expr)
+        dtype, shape = str(getattr(expr.ty, "dtype", "variant")), self._shape_of(expr)
+        if shape is None and isinstance(expr.ty, relax.TensorType) and expr.ty.ndim >= 0:
+            shape = self._unbounded_shape(expr)
+            shaped = self.tensor_type(shape, dtype)
+            expr = self.scope.blocks.match_cast(expr, shaped, exprs.name_for(self.tag))
+        return Adopted(Value(shape or (), dtype, expr=expr), has_shape=shape is not None)
+
+    def _unbounded_shape(self, tensor: Expr) -> Shape:
+        """With a new symbol for each size that we cannot read."""
+        variables, shape = self.scope.variables, []
+        for written in exprs.sizes_of(tensor.ty) or [None] * tensor.ty.ndim:
+            size = symbols.read_size(written, variables.symbol_of)
+            if size is None:
+                symbol = symbols.unbounded(self.new_name())
+                variables.define(symbol)
+                size = sizes.size_of(symbol)
+            shape.append(size)
+        return tuple(shape)
 
     def finish(self, inputs: Sequence[Expr], outputs: Sequence[Value]) -> list[Expr]:
         for key, value in self.root.states.items():
@@ -231,10 +340,6 @@ class RelaxBuilder(Backend):
 
     def run_loop(self, host: Host) -> None:
         host.convert_op_to_relax()
-
-    def mend_table(self, host: Host) -> None:
-        for name, entry in run_time_shapes.ENTRIES.items():
-            host.convert_map[name] = functools.partial(entry, host)
 
     def trusts_tvm(self, operator: Operator, view: GraphView) -> bool:
         return fallback.is_right(operator, view)

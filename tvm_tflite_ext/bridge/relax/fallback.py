@@ -8,34 +8,8 @@ from tvm_tflite_ext.bridge.views import GraphView
 from tvm_tflite_ext.convert import registry
 from tvm_tflite_ext.model.graph import OMITTED, Operator, Tensor
 
-# Stands in for a size that is known only at run time. A slice that ends there ends with its axis.
-UNKNOWN = 1 << 30
-
 # These compute even where their input and output share their quantization.
 _AVERAGING = ("AVERAGE_POOL_2D", "MEAN", "SUM", "RESIZE_BILINEAR", "ADD", "SUB", "MUL", "DIV")
-
-# With a run-time shape, an entry that is not listed below builds on the file's sizes, ignores an
-# option, or reads outside a tensor. The first group is also right on quantized tensors.
-_MOVING = (
-    "ARG_MAX", "ARG_MIN", "CONCATENATION", "DEQUANTIZE", "EXPAND_DIMS", "GATHER", "GATHER_ND",
-    "MIRROR_PAD", "PACK", "PAD", "PADV2", "RANK", "RESHAPE", "REVERSE_V2", "SELECT_V2", "SHAPE",
-    "SLICE", "SPLIT", "SQUEEZE", "STRIDED_SLICE", "TILE", "TOPK_V2", "TRANSPOSE", "UNPACK", "WHERE",
-)  # fmt: skip
-_COMPUTING = (
-    "ABS", "ADD", "ADD_N", "ATAN2", "BITWISE_XOR", "BROADCAST_ARGS", "BROADCAST_TO", "CAST", "CEIL",
-    "COS", "CUMSUM", "DIV", "ELU", "EQUAL", "EXP", "FAKE_QUANT", "FILL", "FLOOR", "FLOOR_DIV",
-    "FLOOR_MOD", "FULLY_CONNECTED", "GELU", "GREATER", "GREATER_EQUAL", "HARD_SWISH",
-    "L2_NORMALIZATION", "LEAKY_RELU", "LESS", "LESS_EQUAL", "LOG", "LOG_SOFTMAX", "LOGICAL_AND",
-    "LOGICAL_NOT", "LOGICAL_OR", "LOGISTIC", "MAXIMUM", "MEAN", "MINIMUM", "MUL", "NEG",
-    "NOT_EQUAL", "ONE_HOT", "POW", "RANGE", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN",
-    "REDUCE_PROD", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "RSQRT", "SIGN", "SIN",
-    "SOFTMAX", "SQRT", "SQUARE", "SQUARED_DIFFERENCE", "SUB", "SUM", "TANH", "ZEROS_LIKE",
-)  # fmt: skip
-# These are right only if the batch is their one run-time size.
-_FOR_ANY_BATCH = (
-    "AVERAGE_POOL_2D", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "L2_POOL_2D", "MAX_POOL_2D",
-    "RESIZE_BILINEAR",
-)  # fmt: skip
 
 
 def is_right(operator: Operator, view: GraphView) -> bool:
@@ -44,18 +18,9 @@ def is_right(operator: Operator, view: GraphView) -> bool:
     quantizations = _distinct_quantizations(tensors)
     # TVM rescales in float, which does not give LiteRT's numbers.
     rescales = quantizations > 1 or (quantizations == 1 and name in _AVERAGING)
-    if rescales or _has_another_kind(operator, view):
-        return False
-
-    run_time_shapes = [view.dynamic[index] for index in operator.inputs if index in view.dynamic]
-    if not run_time_shapes or name in _MOVING:
-        return True
-    is_integer_mean = name == "MEAN" and not dtypes.is_float(tensors[0].type)
-    if quantizations or is_integer_mean or _has_ignored_option(operator):
-        return False
-    if name in _FOR_ANY_BATCH:
-        return not any(UNKNOWN in shape[1:] for shape in run_time_shapes)
-    return name in _COMPUTING
+    # Many of its entries build on the file's sizes, or read outside a tensor that turns out small.
+    has_varying_size = not all(view.values[i].is_fixed for i in operator.inputs if i in view.values)
+    return not (rescales or has_varying_size or _has_another_kind(operator, view))
 
 
 def _distinct_quantizations(tensors: list[Tensor]) -> int:
@@ -80,7 +45,3 @@ def _has_another_kind(operator: Operator, view: GraphView) -> bool:
         return False
     typed_input = view.graph.tensors[operator.inputs[ours.typed_input]]
     return _kind(typed_input.type) not in map(_kind, ours.types)
-
-
-def _has_ignored_option(operator: Operator) -> bool:
-    return operator.options.get("beta", 1) != 1 or bool(operator.options.get("approximate"))

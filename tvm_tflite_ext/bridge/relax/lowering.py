@@ -6,13 +6,15 @@ import tvm_ffi
 from tvm import ir, relax, tirx
 
 from tvm_tflite_ext.base.errors import Error
-from tvm_tflite_ext.bridge.relax import exprs
+from tvm_tflite_ext.base.sizes import Size, Symbol
+from tvm_tflite_ext.bridge.relax import exprs, symbols
 from tvm_tflite_ext.bridge.tvm_types import Binding, Expr, Module, TensorType, Variable
 from tvm_tflite_ext.convert import registry
 from tvm_tflite_ext.convert.function_builder import FunctionBuilder
 from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.standard.table import TABLE, Standard, tensors_in
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.ir.primitives import Expect, Primitive, SetSize
 from tvm_tflite_ext.ir.program import Buffer
 
 Lowered: TypeAlias = "Value | tuple[Lowered, ...]"
@@ -27,13 +29,6 @@ def standard_operators() -> dict[str, Standard]:
     return TABLE
 
 
-def new_buffer(tensor_type: TensorType) -> Buffer:
-    shape = exprs.static_shape(tensor_type)
-    if shape is None:
-        raise NotLoweredError
-    return Buffer(shape, str(tensor_type.dtype))
-
-
 class Lowering:
     """Takes consecutive bindings. A tensor that they read but do not bind becomes an input."""
 
@@ -43,9 +38,21 @@ class Lowering:
         self.values: dict[Variable, Lowered] = {}
         self.inputs: dict[Variable, Buffer] = {}
 
+    def symbol_of(self, variable: Variable) -> Symbol | None:
+        """Only a whole program has symbols."""
+        return None
+
+    def new_value(self, tensor_type: TensorType) -> Value:
+        """With a buffer of its own, even if it is empty."""
+        shape = symbols.read_shape(tensor_type, self.symbol_of)
+        if shape is None:
+            raise NotLoweredError
+        dtype = str(tensor_type.dtype)
+        return Value(shape, dtype, expr=Buffer(shape, dtype))
+
     def add(self, binding: Binding, tag: str) -> None:
         """Raises NotLoweredError, which may leave steps that nothing reads."""
-        if not isinstance(binding, relax.VarBinding) or not exprs.is_static(binding.var.ty):
+        if not isinstance(binding, relax.VarBinding):
             raise NotLoweredError
         self.builder.sources = (tag,)
         self.values[binding.var] = self.lower(binding.value)
@@ -61,7 +68,7 @@ class Lowering:
             return fields[expr.index]
         if isinstance(expr, ir.Var):
             if expr not in self.values:
-                self.inputs[expr] = new_buffer(expr.ty)
+                self.inputs[expr] = self.new_value(expr.ty).expr
                 self.values[expr] = self.builder.value_of(self.inputs[expr])
             return self.values[expr]
         data = exprs.constant_data(expr)
@@ -78,15 +85,28 @@ class Lowering:
         if kernel is not None and primitive is not None:
             count = int(kernel.attrs[exprs.OPERANDS])
             operands = self.tensors(*list(call.args[1].fields)[:count])
-            result = new_buffer(call.ty)
-            return self.builder.emit(primitive, operands, result.shape, result.dtype)
+            for argument in list(call.args[1].fields)[count:]:
+                if isinstance(argument.ty, ir.PrimType):
+                    self._size(argument)  # Its symbols must be known.
+            return self.primitive(primitive, operands, self.new_value(call.ty))
         standard = standard_operators().get(exprs.operator_name(call) or "")
         if standard is None:
             raise NotLoweredError
         return self._expand(standard, call)
 
+    def primitive(self, primitive: Primitive, operands: list[Value], like: Value) -> Lowered:
+        if isinstance(primitive, Expect | SetSize):
+            raise NotLoweredError
+        return self.builder.emit(primitive, operands, like.shape, like.dtype)
+
+    def _size(self, expr: Expr) -> Size:
+        size = symbols.read_size(expr, self.symbol_of)
+        if size is None:
+            raise NotLoweredError
+        return size
+
     def _expand(self, standard: Standard, call: Expr) -> Value:
-        wanted = new_buffer(call.ty)
+        wanted = self.new_value(call.ty)
         arguments = [self._argument(standard, argument) for argument in call.args]
         try:
             result = standard.expand(self.builder, *arguments, **_attributes(call))
@@ -102,7 +122,7 @@ class Lowering:
         if isinstance(expr, tirx.IntImm | tirx.FloatImm):
             return expr.value
         if isinstance(expr, relax.ShapeExpr):
-            return tuple(self._argument(standard, size) for size in expr.values)
+            return tuple(map(self._size, expr.values))
         if isinstance(expr, ir.Tuple):
             return tuple(self._argument(standard, field) for field in expr.fields)
         value = self.lower(expr)

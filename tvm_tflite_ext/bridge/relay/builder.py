@@ -10,6 +10,7 @@ from tvm import relay
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base.sizes import Size, are_fixed, fixed
 from tvm_tflite_ext.bridge.backend import Adopted, Backend
 from tvm_tflite_ext.bridge.relay import fallback
 from tvm_tflite_ext.bridge.relay.formulas import constant_expr, evaluate
@@ -46,7 +47,7 @@ class RelayBuilder(Backend):
     def _reshape(self, value: Value, shape: Shape) -> Expr:
         return relay.reshape(value.expr, list(shape))
 
-    def _shaped(self, value: Value, *shape: int) -> Expr:
+    def _shaped(self, value: Value, *shape: Size) -> Expr:
         return relay.reshape(self.expr(value), list(shape))
 
     def _emit(
@@ -83,7 +84,7 @@ class RelayBuilder(Backend):
         kept = tuple(1 if stride == 0 else size for size, stride in pairs)
         if access.is_identity(kept, value.size):
             return self._shaped(value, *kept)
-        positions = access.read(np.arange(value.size, dtype=np.int32), shape)
+        positions = access.read(np.arange(fixed(value.size), dtype=np.int32), shape)
         return relay.take(self.expr(value), constant_expr(positions, "int32"), mode="fast")
 
     # The import
@@ -106,7 +107,12 @@ class RelayBuilder(Backend):
         self._stand_ins[expr] = relay.var("value", found)
         if all(isinstance(size, tvm.tir.IntImm) for size in found.shape):
             return Adopted(Value(tuple(map(int, found.shape)), str(found.dtype), expr=expr))
-        return Adopted(Value((), str(found.dtype), expr=expr), run_time_shape=())
+        return Adopted(Value((), str(found.dtype), expr=expr), has_shape=False)
+
+    def written_shapes(self, shapes: Sequence[Shape]) -> list[Sequence[object]]:
+        if not all(map(are_fixed, shapes)):
+            raise UnsupportedModelError("a range in input_shapes needs today's TVM (Relax)")
+        return list(shapes)
 
     def finish(self, inputs: Sequence[Expr], outputs: Sequence[Value]) -> list[Expr]:
         """TVM takes the parameters from the outputs' free variables, in the order of their use.
