@@ -6,6 +6,7 @@ import math
 from model_writer import RELU, SAME, VALID
 from support import F32, I8, I16, U8, RandomModel, assert_like_litert
 
+from tvm_tflite_ext.convert.function_builder import Rehearsal
 from tvm_tflite_ext.convert.ops.layers import pieces
 from tvm_tflite_ext.convert.ops.layers.window import sweep
 
@@ -31,7 +32,7 @@ def terms_of(parts):
 def test_pieces_add_up_to_their_sweep():
     cases = itertools.product((1, 2, 7, 12), (1, 2, 3, 4, 40), (1, 2, 5, 50), (1, 3, 6, 11, 99))
     for size, taps, stride, dilation in cases:
-        axis = sweep(size, taps, stride, dilation, SAME)
+        axis = sweep(Rehearsal(), size, taps, stride, dilation, SAME)
         live, unpadded = pieces.live_piece(axis), pieces.unpadded_pieces(axis)
         assert terms_of([live]) == terms_of(unpadded) == (terms(axis), axis.output)
         assert live.is_dead or live.sweep.reach <= 2 * size + 16

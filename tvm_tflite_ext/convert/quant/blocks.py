@@ -2,8 +2,9 @@
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
-from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.dtypes import FixedShape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base.sizes import Size, highest
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import require
 from tvm_tflite_ext.convert.value import Value
@@ -28,15 +29,15 @@ def checked(tensor: Value) -> Quantization:
         raise UnsupportedModelError(
             f"{tensor.name!r} has zero points for its blocks, which need a block_shape"
         )
-    grid = tuple(map(ceil_div, tensor.shape, quantization.block_shape))
+    grid = tuple(map(ceil_div, tensor.fixed_shape, quantization.block_shape))
     fits = tensor.rank == quantization.scales.ndim and grid == quantization.scales.shape
     require(fits, f"the blocks of {tensor.name!r} do not fit its shape {list(tensor.shape)}")
     return quantization
 
 
-def extended(builder: Builder, x: Value, axis: int, count: int, fill: int = 0) -> Value:
+def extended(builder: Builder, x: Value, axis: int, count: Size, fill: int = 0) -> Value:
     """With `count` more slices at the end of an axis."""
-    after = [0] * x.rank
+    after: list[Size] = [0] * x.rank
     after[axis] = count
     return builder.pad(x, [0] * x.rank, after, fill)
 
@@ -60,17 +61,19 @@ def dequantized_rows(builder: Builder, table: Value, indices: Value) -> Value:
     return _real(builder, builder.gather(table, indices), (1, *row_blocks), scales, zeros)
 
 
-def _real(builder: Builder, x: Value, block_shape: Shape, scales: Value, zeros: Value) -> Value:
+def _real(
+    builder: Builder, x: Value, block_shape: FixedShape, scales: Value, zeros: Value
+) -> Value:
     """Each axis is split into blocks and the places inside one, over which a scale broadcasts."""
 
     def real(stored: Element, scale: Element, zero: Element) -> Element:
         return (stored.astype("float32") - zero.astype("float32")) * scale
 
-    split_shape: list[int] = []
-    grid_shape: list[int] = []
+    split_shape: list[Size] = []
+    grid_shape: list[Size] = []
     padded = x
     for axis, count in enumerate(scales.shape):
-        block = min(block_shape[axis], x.shape[axis])
+        block = min(block_shape[axis], highest(x.shape[axis]))
         padded = extended(builder, padded, axis, count * block - x.shape[axis])
         split_shape += [count, block]
         grid_shape += [count, 1]

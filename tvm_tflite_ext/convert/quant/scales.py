@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
+from tvm_tflite_ext.base.sizes import fixed
 from tvm_tflite_ext.convert.node import Node, require
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir import composite, functions
@@ -101,10 +102,11 @@ def channel_scales(weights: Value, axis: int) -> tuple[Array, int]:
     quantization = checked_quantization(
         weights, allow_zero=weights.quantization is not None and not weights.quantization.per_tensor
     )
-    along = quantization.per_tensor or quantization.scales.size == weights.shape[axis]
+    count = fixed(weights.shape[axis])
+    along = quantization.per_tensor or quantization.scales.size == count
     require(along, f"{weights.name!r} must have one scale, or one per slice along axis {axis}")
     zero = int(quantization.zero_points[0]) if quantization.per_tensor else 0
-    return np.broadcast_to(quantization.scales, weights.shape[axis]), zero
+    return np.broadcast_to(quantization.scales, count), zero
 
 
 def round_half_away(x: ArrayLike) -> Array:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.sizes import product
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.standard.table import FLOAT32, standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import broadcast_access, coalesce
@@ -30,8 +30,8 @@ def _reduce(
     with_ones = tuple(1 if each in reduced else size for each, size in enumerate(x.shape))
     without_ones = tuple(size for each, size in enumerate(x.shape) if each not in reduced)
     shape = with_ones if keepdims else without_ones
-    if not math.prod(shape):
-        return builder.constant(np.zeros(shape), x.dtype)
+    if not product(shape):
+        return builder.broadcast_to(builder.constant(0, x.dtype), shape)
 
     # Neighbouring axes that share a fate merge, which leaves runs that alternate.
     runs, (result_access,) = coalesce(x.shape, [broadcast_access(with_ones, x.shape)])
@@ -45,7 +45,7 @@ def _reduce(
         return builder.reshape(total, shape)
     sizes = list(runs)
     for run in reduced_runs:
-        outer, inner = math.prod(sizes[:run]), math.prod(sizes[run + 1 :])
+        outer, inner = product(sizes[:run]), product(sizes[run + 1 :])
         primitive = Reduce(kind, outer, sizes[run], inner, in_order)
         sizes[run] = 1
         x = builder.emit(primitive, [x], tuple(sizes), x.dtype)
@@ -65,6 +65,6 @@ BY_KIND = {
 
 @standard("mean")
 def mean(builder: Builder, x: Value, *, axis: Sequence[int] | None, keepdims: bool) -> Value:
-    count = math.prod(x.shape[each] for each in _reduced_axes(x, axis))
+    count = product(x.shape[each] for each in _reduced_axes(x, axis))
     total = _reduce("sum", builder, x, axis=axis, keepdims=keepdims)
-    return builder.map(lambda e: e / count, total)
+    return builder.map(operator.truediv, total, varying.from_size(builder, count, total.dtype))

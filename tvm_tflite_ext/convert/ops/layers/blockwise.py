@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base.sizes import fixed
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require
 from tvm_tflite_ext.convert.ops.layers import floats, hybrid
@@ -55,7 +56,9 @@ def batch_matmul(builder: Builder, node: Node, a: Value) -> Value:
     right = node.input(1)
     batch = broadcast_shape(builder, a.shape[:-2], right.shape[:-2])
     # One matrix serves all rows. Several are each a group of the layer.
-    own_batch = right.shape[:-2] if math.prod(right.shape[:-2]) == 1 else batch
+    own_batch = right.fixed_shape[:-2]
+    if math.prod(own_batch) > 1:
+        own_batch = tuple(map(fixed, batch))
     weights = _arranged(builder, right, bool(node.option("adj_y")), own_batch)
     matrices, filters, depth = weights.stored.shape
     spread = builder.broadcast_to(a, (*batch, *a.shape[-2:]))
@@ -66,8 +69,8 @@ def batch_matmul(builder: Builder, node: Node, a: Value) -> Value:
 
 def block_sums(builder: Builder, x: Value, weights: Value) -> Value:
     """int8 [rows, blocks, size] and [blocks, filters, size] give [rows, blocks, filters]."""
-    rows, count, size = x.shape
-    filters = weights.shape[1]
+    rows = x.shape[0]
+    count, filters, size = weights.fixed_shape
     bias = None
     if weights.dtype == "int16":
         x = builder.map(lambda e: e.astype("int16"), x)
@@ -81,15 +84,16 @@ def totals(builder: Builder, x: Value) -> Value:
     return builder.reduce("sum", builder.map(lambda e: e.astype("int32"), x), [-1])
 
 
-def _arranged(builder: Builder, weights: Value, depth_is_last: bool, batch: Shape) -> _Weights:
+def _arranged(builder: Builder, weights: Value, depth_is_last: bool, batch: FixedShape) -> _Weights:
     quantization = blocks.checked(weights)
     rank = weights.rank
     depth_axis, filter_axis = (rank - 1, rank - 2) if depth_is_last else (rank - 2, rank - 1)
-    depth, filters = weights.shape[depth_axis], weights.shape[filter_axis]
+    shape = weights.fixed_shape
+    depth, filters = shape[depth_axis], shape[filter_axis]
 
     def per_filter(grid: Array) -> Array:
         for axis in {*range(rank)} - {depth_axis}:
-            grid = grid.take(np.arange(weights.shape[axis]) // quantization.block_shape[axis], axis)
+            grid = grid.take(np.arange(shape[axis]) // quantization.block_shape[axis], axis)
         grid = grid.transpose(*range(rank - 2), depth_axis, filter_axis)
         return np.broadcast_to(grid, batch + grid.shape[-2:]).reshape(-1, *grid.shape[-2:])
 
@@ -102,7 +106,7 @@ def _arranged(builder: Builder, weights: Value, depth_is_last: bool, batch: Shap
         stored = hybrid.signed(builder, stored)
     stored = builder.broadcast_to(stored, (*batch, filters, depth))
     stored = builder.reshape(stored, (-1, filters, depth))
-    block_size = min(quantization.block_shape[depth_axis], depth)
+    block_size = min(fixed(quantization.block_shape[depth_axis]), depth)
     return _Weights(stored, per_filter(quantization.scales), zeros, block_size)
 
 
@@ -111,7 +115,7 @@ def _real_sums(
 ) -> Value:
     """sum((x - zero) * real weights), from int8 [rows, matrices, depth] to [..., filters]."""
     matrices, count, filters = weights.scales.shape
-    rows, _, depth = x.shape
+    rows, depth = x.shape[0], fixed(x.shape[2])
     size = weights.block_size
     # A short last block is filled with zeros, which add nothing to an integer sum.
     x = blocks.extended(builder, x, -1, count * size - depth)

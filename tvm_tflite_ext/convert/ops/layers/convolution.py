@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from tvm_tflite_ext.base.sizes import Size, Varying, fixed
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require, require_rank
 from tvm_tflite_ext.convert.ops.layers import hybrid, images, integer, pieces
 from tvm_tflite_ext.convert.ops.layers.floats import finish_float_layer, float_weights
-from tvm_tflite_ext.convert.ops.layers.layer import ACTIVATION_TYPES, ALL, Layer
+from tvm_tflite_ext.convert.ops.layers.layer import ACTIVATION_TYPES, ALL, Layer, with_shape
 from tvm_tflite_ext.convert.ops.layers.window import sweeps
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
@@ -20,15 +22,17 @@ _SWAP_ENDS = (3, 1, 2, 0)
 
 @builtin("CONV_2D", inputs=(2, 3), types=ACTIVATION_TYPES)
 def conv_2d(builder: Builder, node: Node) -> Value:
-    x, weights = _checked_operands(node)
-    channels, filters = x.shape[3], weights.shape[0]
-    groups, left_over = divmod(channels, weights.shape[3])
+    _check_operands(node)
+    node = _with_fixed_channels(builder, node, node.input(1).shape[3])
+    x, weights = node.input(0), node.input(1)
+    channels, filters = fixed(x.shape[3]), fixed(weights.shape[0])
+    groups, left_over = divmod(channels, weights.fixed_shape[3])
     _require_fit(not left_over and filters % groups == 0, x, weights)
     if x.dtype in ("int8", "int16"):
         integer.require_symmetric(weights)
     if x.dtype == "float32" and not hybrid.is_hybrid(x, weights):
         return _float_convolution(builder, node, weights, groups)
-    rows, columns = sweeps(node, x.shape[1:3], weights.shape[1:3])
+    rows, columns = sweeps(builder, node, x, weights.fixed_shape[1:3])
     if groups == filters == channels > 1:
         layer = Layer(x.shape[0], rows, columns, channels, filters, groups=None)
         kernel = builder.transpose(weights, _SWAP_ENDS)
@@ -50,13 +54,16 @@ def conv_2d(builder: Builder, node: Node) -> Value:
 
 @builtin("DEPTHWISE_CONV_2D", inputs=(2, 3), types=ACTIVATION_TYPES)
 def depthwise_conv_2d(builder: Builder, node: Node) -> Value:
-    """As in LiteRT, the shapes give the depth multiplier, whatever the option says."""
-    x, weights = _checked_operands(node)
-    channels, filters = x.shape[3], weights.shape[3]
+    """As in LiteRT, fixed shapes give the depth multiplier, whatever the option says."""
+    _check_operands(node)
+    multiplier = max(node.option("depth_multiplier"), 1)
+    node = _with_fixed_channels(builder, node, node.input(1).shape[3] // multiplier)
+    x, weights = node.input(0), node.input(1)
+    channels, filters = fixed(x.shape[3]), weights.fixed_shape[3]
     _require_fit(weights.shape[0] == 1 and filters % channels == 0, x, weights)
     if x.dtype == "float32" and not hybrid.is_hybrid(x, weights):
         return _float_convolution(builder, node, builder.transpose(weights, _SWAP_ENDS), channels)
-    rows, columns = sweeps(node, x.shape[1:3], weights.shape[1:3])
+    rows, columns = sweeps(builder, node, x, weights.fixed_shape[1:3])
     if channels == 1:
         layer = Layer(x.shape[0], rows, columns, channels, filters)
         image, kernel = x, builder.transpose(weights, _SWAP_ENDS)
@@ -73,13 +80,22 @@ def depthwise_conv_2d(builder: Builder, node: Node) -> Value:
     return hybrid.finish(builder, node, sums, bias)
 
 
-def _checked_operands(node: Node) -> tuple[Value, Value]:
+def _check_operands(node: Node) -> None:
     x, weights = node.input(0), node.input(1)
     require_rank(x, 4)
     require_rank(weights, 4)
     has_terms = x.shape[3] and weights.size
     require(has_terms, "its input needs channels, and its weights must not be empty")
-    return x, weights
+
+
+def _with_fixed_channels(builder: Builder, node: Node, wanted: Size) -> Node:
+    """Channels that are written as a varying size must be those that the weights have."""
+    *pixels, channels = node.input(0).shape
+    if not isinstance(channels, Varying):
+        return node
+    message = f"its weights need {wanted} input channels, but there are {channels}"
+    channels = varying.same_size(builder, channels, wanted, message)
+    return with_shape(builder, node, 0, (*pixels, channels))
 
 
 def _require_fit(fits: bool, x: Value, weights: Value) -> None:
@@ -101,7 +117,7 @@ def _float_convolution(builder: Builder, node: Node, weights: Value, groups: int
     """`weights` are [filters, height, width, channels of a group]."""
     x = node.input(0)
     weights = float_weights(builder, node, weights)
-    rows, columns = sweeps(node, x.shape[1:3], weights.shape[1:3])
+    rows, columns = sweeps(builder, node, x, weights.fixed_shape[1:3])
     # The expansion drops dead taps too, but TVM's own lowering would pad the image for them.
     row, column = pieces.live_piece(rows), pieces.live_piece(columns)
     has_dead_taps = (row.sweep, column.sweep) != (rows, columns)
@@ -122,7 +138,7 @@ def _standard_convolution(
     weights: Value,
     *,
     strides: Sequence[int],
-    padding: Sequence[int],
+    padding: Sequence[Size],
     dilation: Sequence[int],
     groups: int,
     data_layout: str,
@@ -134,8 +150,8 @@ def _standard_convolution(
         raise DeclinedError(f"it cannot sum in {out_dtype}")
     x = images.to_layout(builder, x, data_layout, "NHWC")
     weights = images.to_layout(builder, weights, kernel_layout, "OHWI")
-    channels, filters = x.shape[3], weights.shape[0]
-    rows, columns = images.padded_sweeps(x, weights.shape[1:3], strides, dilation, padding)
+    channels, (filters, *taps, _) = fixed(x.shape[3]), weights.fixed_shape
+    rows, columns = images.padded_sweeps(x, taps, strides, dilation, padding)
     if groups == channels > 1:
         layer = _depthwise_layer(x, rows, columns, filters)
         x = _repeat_channels(builder, x, filters)

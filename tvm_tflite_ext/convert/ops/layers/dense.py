@@ -1,16 +1,16 @@
 """FULLY_CONNECTED. Its types and its weights' format choose among LiteRT's kernels."""
 
-import math
-
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base.sizes import Size, product
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require, require_rank
 from tvm_tflite_ext.convert.ops.layers import blockwise, floats, hybrid, integer, quant_spec
-from tvm_tflite_ext.convert.ops.layers.layer import ACTIVATION_TYPES, Arithmetic, Layer
+from tvm_tflite_ext.convert.ops.layers.layer import ACTIVATION_TYPES, Arithmetic, Layer, with_shape
 from tvm_tflite_ext.convert.ops.layers.matmul import linear
 from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin
@@ -27,37 +27,45 @@ def fully_connected(builder: Builder, node: Node) -> Value:
             "shuffled weights are not supported; convert the model again without them"
         )
     require_rank(weights, 2)
-    shape = _result_shape(node)
-    filters, depth = weights.shape
-    if not math.prod(shape) or (not depth and not blocks.is_blockwise(weights)):
+    depth = weights.shape[1]
+    shape = _result_shape(builder, node)
+    if not product(shape) or (not depth and not blocks.is_blockwise(weights)):
         # Without depth, LiteRT leaves out even the bias and the zero point.
         return builder.broadcast_to(builder.constant(0, node.output.type), shape)
-    layer = Layer.dense(math.prod(shape[:-1]), depth, filters)
+    rows = product(shape[:-1])
+    if rows * depth != x.size:
+        node = with_shape(builder, node, 0, (rows, depth))
+    return builder.reshape(_by_kernel(builder, node, rows), shape)
+
+
+def _by_kernel(builder: Builder, node: Node, rows: Size) -> Value:
+    x, weights = node.input(0), node.input(1)
+    is_plain = not node.option("quant_spec") and not blocks.is_blockwise(weights)
+    if is_plain and x.dtype == "float32" and not hybrid.is_narrow(weights):
+        return _float(builder, node, rows)
+    filters, depth = weights.fixed_shape
+    layer = Layer.dense(rows, depth, filters)
     if node.option("quant_spec"):
         _require_clamping_activation(node)
-        result = quant_spec.fully_connected(builder, node, layer)
-    elif blocks.is_blockwise(weights):
-        result = blockwise.fully_connected(builder, node, layer)
-    elif hybrid.is_hybrid(x, weights):
-        result = _dynamic_range(builder, node, layer)
-    elif x.dtype == "float32":
-        result = _float(builder, node, layer)
-    elif x.dtype in dtypes.QUANTIZED:
-        result = _quantized(builder, node, layer)
-    else:
-        raise DeclinedError(f"{x.name!r} is {x.type}, which goes only with blockwise weights")
-    return builder.reshape(result, shape)
+        return quant_spec.fully_connected(builder, node, layer)
+    if blocks.is_blockwise(weights):
+        return blockwise.fully_connected(builder, node, layer)
+    if hybrid.is_hybrid(x, weights):
+        return _dynamic_range(builder, node, layer)
+    if x.dtype in dtypes.QUANTIZED:
+        return _quantized(builder, node, layer)
+    raise DeclinedError(f"{x.name!r} is {x.type}, which goes only with blockwise weights")
 
 
-def _result_shape(node: Node) -> Shape:
+def _result_shape(builder: Builder, node: Node) -> Shape:
     x, weights = node.input(0), node.input(1)
     filters, depth = weights.shape
     message = f"input of shape {list(x.shape)} does not fit weights of shape {list(weights.shape)}"
     if node.option("keep_num_dims"):
-        require(x.shape[-1:] == (depth,), message)
+        varying.same_shape(builder, x.shape[-1:], (depth,), message)
         return (*x.shape[:-1], filters)
-    rows = x.size // depth if depth else math.prod(x.shape[:-1])
-    require(rows * depth == x.size, message)
+    rows = x.size // depth if depth else product(x.shape[:-1])
+    varying.same_size(builder, rows * depth, x.size, message)
     return rows, filters
 
 
@@ -66,9 +74,9 @@ def _require_clamping_activation(node: Node) -> None:
         raise UnsupportedModelError("a fused TANH or SIGN_BIT needs dynamic-range weights")
 
 
-def _float(builder: Builder, node: Node, layer: Layer) -> Value:
+def _float(builder: Builder, node: Node, batch: Size) -> Value:
     _require_clamping_activation(node)
-    rows = builder.reshape(node.input(0), (layer.batch, layer.channels))
+    rows = builder.reshape(node.input(0), (batch, node.input(1).shape[1]))
     sums = linear(builder, rows, floats.float_weights(builder, node, node.input(1)))
     return floats.finish_float_layer(builder, node, sums, node.optional(2))
 

@@ -8,11 +8,13 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import Node
+from tvm_tflite_ext.convert.node import Node, constant
+from tvm_tflite_ext.convert.ops.idioms import along, count_up
 from tvm_tflite_ext.convert.ops.layers.floats import add_bias, float_bias
 from tvm_tflite_ext.convert.ops.layers.layer import Layer
-from tvm_tflite_ext.convert.ops.layers.window import tap_ranges
+from tvm_tflite_ext.convert.ops.layers.window import is_fixed, tap_ranges
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides, table_access
@@ -45,7 +47,7 @@ def is_hybrid(x: Value, weights: Value) -> bool:
     return x.dtype == "float32" and is_narrow(weights)
 
 
-def quantize_rows(builder: Builder, x: Value, batch: int, asymmetric: bool) -> Quantized:
+def quantize_rows(builder: Builder, x: Value, batch: Size, asymmetric: bool) -> Quantized:
     rows = builder.reshape(x, (batch, -1))
     return _asymmetric(builder, rows) if asymmetric else _symmetric(builder, rows)
 
@@ -136,14 +138,24 @@ def _subtract_zero(
 
     Padding is left out of the sums, so the zero point's share depends on which taps lie inside.
     """
-    row_masks, row_patterns = _tap_masks(layer.y)
-    column_masks, column_patterns = _tap_masks(layer.x)
-    by_row = _masked_sums(builder, row_masks, _tap_totals(builder, layer, weights), axis=0)
-    shares = _masked_sums(builder, column_masks, by_row, axis=1)
-    row_stride, column_stride, _ = dense_strides(shares.shape)
+
+    def less_zero(total: Element, zero_point: Element, share: Element) -> Element:
+        return total - zero_point * share
+
+    def shares_under(row_masks: Value, column_masks: Value) -> Value:
+        by_row = _masked_sums(builder, row_masks, _tap_totals(builder, layer, weights), axis=0)
+        return _masked_sums(builder, column_masks, by_row, axis=1)
+
+    if not is_fixed(layer.y) or not is_fixed(layer.x):
+        shares = shares_under(_tap_masks(builder, layer.y), _tap_masks(builder, layer.x))
+        return builder.map(less_zero, sums, builder.reshape(zero, (layer.batch, 1, 1, 1)), shares)
+    row_masks, row_patterns = _distinct_masks(builder, layer.y)
+    column_masks, column_patterns = _distinct_masks(builder, layer.x)
+    shares = shares_under(row_masks, column_masks)
+    row_stride, column_stride, _ = dense_strides(shares.fixed_shape)
     place = table_access([row_patterns * row_stride, column_patterns * column_stride])
     return builder.sample(
-        lambda total, zero_point, share: total - zero_point * share,
+        less_zero,
         layer.shape,
         (sums, Access(dense_strides(layer.shape))),
         (zero, Access((1, 0, 0, 0))),
@@ -159,18 +171,31 @@ def _tap_totals(builder: Builder, layer: Layer, weights: Value) -> Value:
     return builder.transpose(builder.reduce("sum", wide, [3], keep_dims=False), (1, 2, 0))
 
 
-def _masked_sums(builder: Builder, masks: Array, totals: Value, axis: int) -> Value:
+def _masked_sums(builder: Builder, masks: Value, totals: Value, axis: int) -> Value:
     """Replace an axis of taps by one with the sum under each of the [patterns, taps] masks."""
     leading, trailing = totals.shape[:axis], totals.shape[axis + 1 :]
     spread = builder.reshape(totals, (*leading, 1, *totals.shape[axis:]))
-    aligned = builder.constant(masks.reshape(masks.shape + (1,) * len(trailing)))
+    aligned = builder.reshape(masks, masks.shape + (1,) * len(trailing))
     terms = builder.map(operator.mul, spread, aligned)
     return builder.reduce("sum", terms, [axis + 1], keep_dims=False)
 
 
-def _tap_masks(axis: Sweep) -> tuple[Array, Array]:
-    """The distinct patterns of taps inside the input, and the pattern of each output."""
-    ranges, patterns = np.unique(np.stack(tap_ranges(axis), 1), axis=0, return_inverse=True)
+def _tap_masks(builder: Builder, axis: Sweep) -> Value:
+    """int32 [outputs, taps], with ones for the taps inside the input. Unpadded, one row serves."""
+    if not axis.is_padded:
+        return builder.constant(np.ones((1, axis.taps)), "int32")
+
+    def is_inside(tap: Element, first: Element, stop: Element) -> Element:
+        return where((tap >= first) & (tap < stop), 1, 0)
+
+    ranges = [along(builder, bound, 0, 2) for bound in tap_ranges(builder, axis)]
+    return builder.map(is_inside, count_up(builder, axis.taps), *ranges)
+
+
+def _distinct_masks(builder: Builder, axis: Sweep) -> tuple[Value, Array]:
+    """The same without repeats, and the row of each output."""
+    bounds = [constant(bound) for bound in tap_ranges(builder, axis)]
+    ranges, patterns = np.unique(np.stack(bounds, 1), axis=0, return_inverse=True)
     first, stop = ranges[:, :1], ranges[:, 1:]
     taps = np.arange(axis.taps)
-    return ((taps >= first) & (taps < stop)).astype(np.int32), patterns.reshape(-1)
+    return builder.constant((taps >= first) & (taps < stop), "int32"), patterns.reshape(-1)

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.sizes import Size, greatest, lowest
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError
-from tvm_tflite_ext.convert.ops.layers.window import make_sweep, padding_after
+from tvm_tflite_ext.convert.ops.layers.window import is_fixed, make_sweep, padding_after
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.primitives import Sweep
 
@@ -16,20 +19,28 @@ def to_layout(builder: Builder, x: Value, layout: str, wanted: str) -> Value:
     return builder.transpose(x, [layout.index(letter) for letter in wanted])
 
 
-def window_attributes(rows: Sweep, columns: Sweep) -> dict[str, tuple[int, ...]]:
+def window_attributes(rows: Sweep, columns: Sweep) -> dict[str, Shape]:
     """The padding is that of the top, left, bottom and right."""
     return {
         "strides": (_stride(rows), _stride(columns)),
         "dilation": (rows.dilation, columns.dilation),
-        "padding": (rows.before, columns.before, padding_after(rows), padding_after(columns)),
+        "padding": (rows.before, columns.before, _after(rows), _after(columns)),
     }
 
 
-def _stride(axis: Sweep) -> int:
+def _after(axis: Sweep) -> Size:
+    """Where the size varies, the same total must give the count of windows at every size."""
+    if is_fixed(axis):
+        return padding_after(axis)
+    has_same_padding = axis.output == ceil_div(axis.size, axis.stride)
+    return axis.reach - 1 - axis.before if has_same_padding else 0
+
+
+def _stride(axis: Sweep) -> Size:
     """A sweep of one window has no stride of its own. This one leaves no room for a second."""
-    if axis.output > 1:
+    if not is_fixed(axis) or axis.output > 1:
         return axis.stride
-    return max(axis.before + axis.size - axis.reach + 1, 1)
+    return greatest(axis.before + axis.size - axis.reach + 1, 1)
 
 
 def padded_sweeps(
@@ -37,16 +48,16 @@ def padded_sweeps(
     taps: Sequence[int],
     strides: Sequence[int],
     dilation: Sequence[int],
-    padding: Sequence[int],
+    padding: Sequence[Size],
 ) -> tuple[Sweep, Sweep]:
     """The sweeps over an NHWC image that `window_attributes` describes."""
 
     def along(axis: int) -> Sweep:
         size, before, after = image.shape[1 + axis], padding[axis], padding[2 + axis]
-        if min(before, after) < 0:
+        if min(lowest(before), lowest(after)) < 0:
             raise DeclinedError("its padding is negative")
         reach = (taps[axis] - 1) * dilation[axis] + 1
-        output = max((before + size + after - reach) // strides[axis] + 1, 0)
+        output = greatest((before + size + after - reach) // strides[axis] + 1, 0)
         return make_sweep(size, output, taps[axis], strides[axis], dilation[axis], before)
 
     return along(0), along(1)

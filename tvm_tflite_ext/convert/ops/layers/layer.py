@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape, Shape
+from tvm_tflite_ext.base.sizes import Size, fixed
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import require
+from tvm_tflite_ext.convert.node import Node
 from tvm_tflite_ext.convert.ops.layers import pieces
 from tvm_tflite_ext.convert.ops.layers.pieces import Piece
 from tvm_tflite_ext.convert.quant import scales
@@ -56,7 +58,7 @@ class Layer:
     Operands count only by their order of elements, which `input_shape` and `weights_shape` give.
     """
 
-    batch: int
+    batch: Size
     y: Sweep
     x: Sweep
     channels: int
@@ -64,7 +66,7 @@ class Layer:
     groups: int | None = 1
 
     @staticmethod
-    def dense(rows: int, depth: int, filters: int, groups: int = 1) -> "Layer":
+    def dense(rows: Size, depth: int, filters: int, groups: int = 1) -> "Layer":
         return Layer(rows, Sweep(1, 1), Sweep(1, 1), depth, filters, groups)
 
     @property
@@ -76,7 +78,7 @@ class Layer:
         return self.batch, self.y.size, self.x.size, self.channels
 
     @property
-    def weights_shape(self) -> Shape:
+    def weights_shape(self) -> FixedShape:
         if self.groups is None:
             return 1, self.y.taps, self.x.taps, self.filters
         return self.filters, self.y.taps, self.x.taps, self.channels // self.groups
@@ -151,7 +153,7 @@ class Layer:
     def _splits_into_bytes(self, x: Value, weights: Value, arithmetic: Arithmetic) -> bool:
         is_wide = x.dtype == "int16" and weights.dtype == "int8"
         has_zeros = arithmetic.input_zero or arithmetic.weight_zero
-        is_shallow = weights.size <= self.filters * _DEEPEST_BYTE_SUM
+        is_shallow = fixed(weights.size) <= self.filters * _DEEPEST_BYTE_SUM
         return is_wide and not has_zeros and is_shallow and weights.data is not None
 
     def _by_bytes(self, builder: Builder, x: Value, weights: Value, bias: Value) -> Value:
@@ -168,8 +170,23 @@ class Layer:
         return builder.map(join, high_sums, low_sums, bias)
 
 
-def checked_bias(builder: Builder, bias: Value, filters: int) -> Value:
+def checked_bias(builder: Builder, bias: Value, filters: Size) -> Value:
     """As a vector."""
     message = f"bias {bias.name!r} must hold {filters} values, but has {bias.size}"
-    require(bias.size == filters, message)
+    varying.same_size(builder, bias.size, filters, message)
     return builder.reshape(bias, (filters,))
+
+
+def reshaped(builder: Builder, operand: Value, shape: Shape) -> Value:
+    """Unlike `builder.reshape`, this keeps what the file says of an operand."""
+    if operand.shape == shape:
+        return operand
+    new = builder.reshape(operand, shape)
+    return replace(operand, shape=new.shape, data=new.data, expr=new.expr, known=new.known)
+
+
+def with_shape(builder: Builder, node: Node, position: int, shape: Shape) -> Node:
+    """The node with an operand reshaped, as to the sizes that its own are expected to equal."""
+    operands = list(node.operands)
+    operands[position] = reshaped(builder, node.input(position), shape)
+    return replace(node, operands=operands)

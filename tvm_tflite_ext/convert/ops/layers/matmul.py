@@ -1,9 +1,8 @@
 """BATCH_MATMUL, and the matrix products that other layers build on."""
 
-import math
-
 import numpy as np
 
+from tvm_tflite_ext.base.sizes import fixed, product
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require
 from tvm_tflite_ext.convert.ops.layers import blockwise, hybrid, integer
@@ -12,7 +11,7 @@ from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.standard.table import standard
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import broadcast_shape
+from tvm_tflite_ext.convert.varying import broadcast_shape, same_size
 from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.ir.primitives import MatMul
 
@@ -28,7 +27,10 @@ def batch_matmul(builder: Builder, node: Node) -> Value:
     a = _swapped(builder, left) if node.option("adj_x") else left
     b = _swapped(builder, right) if node.option("adj_y") else right
     message = f"shapes {list(a.shape)} and {list(b.shape)} do not multiply"
-    require(a.shape[-1] == b.shape[-2], message)
+    depth = same_size(builder, a.shape[-1], b.shape[-2], message)
+    if a.shape[-1] != b.shape[-2]:
+        a = builder.reshape(a, (*a.shape[:-1], depth))
+        b = builder.reshape(b, (*b.shape[:-2], depth, b.shape[-1]))
     if blocks.is_blockwise(right):
         return blockwise.batch_matmul(builder, node, a)
     if hybrid.is_hybrid(a, b):
@@ -70,13 +72,13 @@ def _product(builder: Builder, a: Value, b: Value, arithmetic: Arithmetic = PLAI
     if not depth:
         return builder.broadcast_to(builder.constant(0, dtype), shape)
     a = builder.broadcast_to(a, (*batch, rows, depth))
-    matrices = math.prod(batch)
+    matrices = product(batch)
     if b.size == depth * columns:
         # All rows meet the same matrix.
         matrices, rows = 1, matrices * rows
         if b.data is not None:
-            bias = builder.constant(np.zeros(columns), dtype)
-            layer = Layer.dense(rows, depth, columns)
+            bias = builder.constant(np.zeros(fixed(columns)), dtype)
+            layer = Layer.dense(rows, fixed(depth), fixed(columns))
             sums = layer.accumulate(builder, a, _swapped(builder, b), bias, arithmetic)
             return builder.reshape(sums, shape)
     else:
@@ -108,7 +110,7 @@ def _hybrid_product(builder: Builder, node: Node, a: Value, b: Value) -> Value:
     column_axis = weights.rank - (2 if node.option("adj_y") else 1)
     factors, _ = scales.channel_scales(weights, column_axis)
     asymmetric = bool(node.option("asymmetric_quantize_inputs"))
-    rows = hybrid.quantize_rows(builder, a, math.prod(a.shape[:-1]), asymmetric)
+    rows = hybrid.quantize_rows(builder, a, product(a.shape[:-1]), asymmetric)
     one_per_row = (*a.shape[:-1], 1)
     b = hybrid.signed(builder, b)
     sums = _product(builder, builder.reshape(rows.stored, a.shape), b)

@@ -2,11 +2,12 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.sizes import Size, highest, is_at_most
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require_rank, require_same_type
 from tvm_tflite_ext.convert.ops.layers import images, pieces
@@ -26,12 +27,12 @@ _TYPES = ("float32", *dtypes.QUANTIZED)
 _UNROLLED_TAPS = 4
 
 
-def _sweeps(node: Node) -> tuple[Sweep, Sweep]:
+def _sweeps(builder: Builder, node: Node) -> tuple[Sweep, Sweep]:
     x = node.input(0)
     require_rank(x, 4)
     require_same_type(x, node.output)
     taps = (node.option("filter_height"), node.option("filter_width"))
-    rows, columns = sweeps(node, x.shape[1:3], taps)
+    rows, columns = sweeps(builder, node, x, taps)
     return _without_dead_taps(rows), _without_dead_taps(columns)
 
 
@@ -41,7 +42,7 @@ def _without_dead_taps(axis: Sweep) -> Sweep:
 
 
 def _is_global(axis: Sweep) -> bool:
-    return axis.output == 1 and axis.taps - axis.before >= axis.size
+    return axis.output == 1 and is_at_most(axis.size, axis.taps - axis.before)
 
 
 def _pool(builder: Builder, kind: str, x: Value, rows: Sweep, columns: Sweep) -> Value:
@@ -52,7 +53,13 @@ def _pool(builder: Builder, kind: str, x: Value, rows: Sweep, columns: Sweep) ->
     if _is_global(rows) and _is_global(columns):
         return builder.reduce(kind, builder.map(lambda e: e.astype(dtype), x), (1, 2))
     if rows.is_padded or columns.is_padded or rows.taps * columns.taps > _UNROLLED_TAPS:
-        return builder.emit(Pool(batch, rows, columns, channels, kind), [x], shape, dtype)
+        if isinstance(channels, int):
+            return builder.emit(Pool(batch, rows, columns, channels, kind), [x], shape, dtype)
+        # Only the batch of the primitive may vary, so each channel becomes an image.
+        planes = images.to_layout(builder, x, "NHWC", "NCHW")
+        pool = Pool(batch * channels, rows, columns, 1, kind)
+        pooled = builder.emit(pool, [planes], (batch, channels, *shape[1:3]), dtype)
+        return images.to_layout(builder, pooled, "NCHW", "NHWC")
 
     def combine(*taps: Element) -> Element:
         if kind == "max":
@@ -66,13 +73,15 @@ def _pool(builder: Builder, kind: str, x: Value, rows: Sweep, columns: Sweep) ->
     return builder.sample(combine, shape, *reads)
 
 
-def _counts(builder: Builder, axis: Sweep, shape: tuple[int, ...]) -> Value:
+def _counts(builder: Builder, axis: Sweep, shape: Shape) -> Value:
     """How many taps of each window lie inside the input: one number if that is always the same."""
-    first, stop = tap_ranges(axis)
-    counts = (stop - first).astype(np.int32)
-    if counts.size and (counts == counts[0]).all():
-        return builder.constant(counts[0])
-    return builder.constant(counts.reshape(shape))
+    if not axis.is_padded:
+        return builder.constant(axis.taps, "int32")
+    first, stop = tap_ranges(builder, axis)
+    counts = builder.map(operator.sub, stop, first)
+    if counts.data is not None and counts.size and (counts.data == counts.data[0]).all():
+        return builder.constant(counts.data[0])
+    return builder.reshape(counts, shape)
 
 
 def _averaged(
@@ -96,14 +105,15 @@ def _float_pool(
     *,
     pool_size: Sequence[int],
     strides: Sequence[int],
-    padding: Sequence[int],
+    padding: Sequence[Size],
     dilation: Sequence[int],
     layout: str,
     out_layout: str | None = None,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Value:
-    has_empty_windows = any(margin >= pool_size[side % 2] for side, margin in enumerate(padding))
+    margins = enumerate(map(highest, padding))
+    has_empty_windows = any(margin >= pool_size[side % 2] for side, margin in margins)
     if ceil_mode or max(dilation) > 1 or has_empty_windows or (count_include_pad and any(padding)):
         raise DeclinedError("LiteRT has no such pooling")
     x = images.to_layout(builder, x, layout, "NHWC")
@@ -120,7 +130,7 @@ _FLOAT_AVERAGE = standard("nn.avg_pool2d")(functools.partial(_float_pool, "avera
 
 
 def _pooled(builder: Builder, node: Node, operation: Standard) -> Value:
-    rows, columns = _sweeps(node)
+    rows, columns = _sweeps(builder, node)
     window = images.window_attributes(rows, columns)
     taps = rows.taps, columns.taps
     result = operation(builder, node.input(0), pool_size=taps, layout="NHWC", **window)
@@ -138,7 +148,7 @@ def _bounds(node: Node) -> scales.Bounds:
 def max_pool(builder: Builder, node: Node) -> Value:
     if node.input(0).dtype == "float32":
         return _pooled(builder, node, _FLOAT_MAX)
-    largest = _pool(builder, "max", node.input(0), *_sweeps(node))
+    largest = _pool(builder, "max", node.input(0), *_sweeps(builder, node))
     return builder.map(lambda e: e.clamp(*_bounds(node)), largest)
 
 
@@ -147,7 +157,7 @@ def average_pool(builder: Builder, node: Node) -> Value:
     x = node.input(0)
     if x.dtype == "float32":
         return _pooled(builder, node, _FLOAT_AVERAGE)
-    rows, columns = _sweeps(node)
+    rows, columns = _sweeps(builder, node)
     # float32 has vector instructions to divide, and below 2**24 is exact enough to truncate.
     largest_sum = rows.taps * columns.taps << 8 * dtypes.item_size(x.dtype)
     dtype = "float32" if largest_sum < 2**24 else "int32"
@@ -167,4 +177,4 @@ def l2_pool(builder: Builder, node: Node) -> Value:
         return (total / count.astype("float32")).call("sqrt").clamp(*_bounds(node))
 
     squares = builder.map(lambda e: e * e, node.input(0))
-    return _averaged(builder, squares, *_sweeps(node), root_of_mean)
+    return _averaged(builder, squares, *_sweeps(builder, node), root_of_mean)

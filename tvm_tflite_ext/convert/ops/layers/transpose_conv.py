@@ -13,14 +13,29 @@ import numpy as np
 
 from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.sizes import Size, are_fixed, fixed, greatest, highest, least, product
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder, positions
-from tvm_tflite_ext.convert.node import DeclinedError, Node, integers, require, require_rank
+from tvm_tflite_ext.convert.node import DeclinedError, Node, require, require_rank
 from tvm_tflite_ext.convert.ops.layers import floats, hybrid, integer
 from tvm_tflite_ext.convert.ops.layers.images import to_layout
-from tvm_tflite_ext.convert.ops.layers.layer import ACTIVATION_TYPES, ALL, Layer, checked_bias
-from tvm_tflite_ext.convert.ops.layers.window import SAME, VALID, padding_after, sweep
+from tvm_tflite_ext.convert.ops.layers.layer import (
+    ACTIVATION_TYPES,
+    ALL,
+    Layer,
+    checked_bias,
+    reshaped,
+)
+from tvm_tflite_ext.convert.ops.layers.window import (
+    SAME,
+    VALID,
+    padding_after,
+    requested_shape,
+    sweep,
+)
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin, converter
+from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.standard.table import standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides, table_access
@@ -38,29 +53,40 @@ _MEDIAPIPE_SAME = 1
 class _Spread(NamedTuple):
     """How one axis of the input spreads over the output, of which `before` places are cropped."""
 
-    size: int
-    output: int
+    size: Size
+    output: Size
     taps: int
     stride: int
-    before: int
+    before: Size
 
     @property
-    def after(self) -> int:
+    def after(self) -> Size:
         """How many places are cropped at the end. It is negative where some are added."""
         return (self.size - 1) * self.stride + self.taps - self.before - self.output
 
     @property
     def suits_relax(self) -> bool:
+        if not are_fixed([self.before, self.after]):
+            return False
         return self.before < self.taps and -self.stride < self.after < self.taps
 
 
 class _Axis(NamedTuple):
-    """Output `i` is phase `phases[i]` of window `windows[i]` of the sweep."""
+    """The windows of the sweep give `stride` places each. The output begins at place `start`."""
 
     sweep: Sweep
+    stride: int
+    start: Size
+    output: Size
+    # No tap reaches the phases past the last one, so one of those stands for them all.
     phase_count: int
-    windows: Array
-    phases: Array
+
+    def offsets(self, window_stride: Size, phase_stride: Size) -> Array:
+        """Where each output is found, if no size varies."""
+        places = positions(fixed(self.output)).astype(np.int64) + fixed(self.start)
+        windows, phases = np.divmod(places, self.stride)
+        phases = np.minimum(phases, self.phase_count - 1)
+        return windows * fixed(window_stride) + phases * fixed(phase_stride)
 
 
 class _Operands(NamedTuple):
@@ -71,9 +97,13 @@ class _Operands(NamedTuple):
 
 @builtin("TRANSPOSE_CONV", inputs=(3, 4), types=ACTIVATION_TYPES, typed_input=2)
 def transpose_conv(builder: Builder, node: Node) -> Value:
-    operands = _Operands(node.input(2), node.input(1), node.optional(3))
-    shape = tuple(integers(node.input(0)))
+    x, weights = node.input(2), node.input(1)
+    require_rank(x, 4)
+    require_rank(weights, 4)
     strides = (node.option("stride_h"), node.option("stride_w"))
+    height, width = (x.shape[axis] * strides[axis - 1] + weights.shape[axis] for axis in (1, 2))
+    shape = requested_shape(builder, node.input(0), (x.shape[0], height, width, weights.shape[0]))
+    operands = _Operands(x, weights, node.optional(3))
     return _transposed(builder, node, operands, shape, strides, node.option("padding"))
 
 
@@ -87,16 +117,17 @@ def transpose_conv_bias(builder: Builder, node: Node) -> Value:
     kind, stride_w, stride_h = _MEDIAPIPE_OPTIONS.unpack_from(node.custom_data)
     padding = SAME if kind == _MEDIAPIPE_SAME else VALID
 
-    def output_size(size: int, taps: int, stride: int) -> int:
+    def output_size(size: Size, taps: Size, stride: int) -> Size:
         require(stride > 0, f"its stride must be positive, but is {stride}")
         full = stride * (size - 1) + taps
         if padding == VALID:
             return full
-        return full - max(0, taps - (size - 1) % stride - 1)
+        return full - greatest(0, taps - (size - 1) % stride - 1)
 
     strides = (stride_h, stride_w)
     height, width = map(output_size, x.shape[1:3], weights.shape[1:3], strides)
     shape = (x.shape[0], height, width, weights.shape[0])
+    check_shape(shape)
     return _transposed(builder, node, _Operands(x, weights, bias), shape, strides, padding)
 
 
@@ -109,11 +140,11 @@ def _transposed(
     padding: int,
 ) -> Value:
     x, weights, bias = operands
-    _check_shapes(x, weights, shape)
+    x = _checked_input(builder, x, weights, shape)
 
     def along(axis: int) -> _Spread:
-        output, taps, stride = shape[axis], weights.shape[axis], strides[axis - 1]
-        cropped = sweep(output, taps, stride, 1, padding).before
+        output, taps, stride = shape[axis], weights.fixed_shape[axis], strides[axis - 1]
+        cropped = sweep(builder, output, taps, stride, 1, padding).before
         return _Spread(x.shape[axis], output, taps, stride, cropped)
 
     rows, columns = along(1), along(2)
@@ -121,7 +152,7 @@ def _transposed(
         sums = _float_sums(builder, x, floats.float_weights(builder, node, weights), rows, columns)
         return floats.finish_float_layer(builder, node, sums, bias)
     row_axis, column_axis = _axis(rows), _axis(columns)
-    by_phase = _quantized_phases(builder, node, operands, row_axis, column_axis)
+    by_phase = _quantized_phases(builder, node, operands._replace(x=x), row_axis, column_axis)
     return _interleaved(builder, by_phase, row_axis, column_axis)
 
 
@@ -137,8 +168,8 @@ def _float_sums(
         to_layout(builder, x, "NHWC", "NCHW"),
         to_layout(builder, weights, "OHWI", "IOHW"),
         strides=(rows.stride, columns.stride),
-        padding=(rows.before, columns.before, max(rows.after, 0), max(columns.after, 0)),
-        output_padding=tuple(max(-axis.after, 0) for axis in axes),
+        padding=(rows.before, columns.before, *(greatest(axis.after, 0) for axis in axes)),
+        output_padding=tuple(greatest(-axis.after, 0) for axis in axes),
         data_layout="NCHW",
         kernel_layout="IOHW",
     )
@@ -167,7 +198,7 @@ def _standard_transposed(
     weights = to_layout(builder, weights, kernel_layout, "OHWI")
 
     def along(axis: int) -> _Spread:
-        size, taps, stride = x.shape[1 + axis], weights.shape[1 + axis], strides[axis]
+        size, taps, stride = x.shape[1 + axis], weights.fixed_shape[1 + axis], strides[axis]
         cropped = padding[axis] + padding[2 + axis] - output_padding[axis]
         return _Spread(size, (size - 1) * stride + taps - cropped, taps, stride, padding[axis])
 
@@ -180,7 +211,7 @@ def _sums_by_phase(
 ) -> Value:
     rows, columns = _axis(row_spread), _axis(column_spread)
     kernel = _phase_weights(builder, weights, rows, columns)
-    layer = Layer(x.shape[0], rows.sweep, columns.sweep, x.shape[3], kernel.shape[0])
+    layer = Layer(x.shape[0], rows.sweep, columns.sweep, fixed(x.shape[3]), fixed(kernel.shape[0]))
     return _interleaved(builder, layer.accumulate(builder, x, kernel), rows, columns)
 
 
@@ -189,36 +220,47 @@ def _interleaved(builder: Builder, by_phase: Value, rows: _Axis, columns: _Axis)
     batch, height, width, channels = by_phase.shape
     filters = channels // (rows.phase_count * columns.phase_count)
     split_shape = (batch, height, width, rows.phase_count, columns.phase_count, filters)
+    if not are_fixed([height, width, rows.start, rows.output, columns.start, columns.output]):
+        return _interleaved_by_cuts(builder, builder.reshape(by_phase, split_shape), rows, columns)
     image, row, pixel, row_phase, column_phase, _ = dense_strides(split_shape)
-    row_offsets = rows.windows * row + rows.phases * row_phase
-    column_offsets = columns.windows * pixel + columns.phases * column_phase
-    place = table_access([row_offsets, column_offsets])
-    shape = (batch, row_offsets.size, column_offsets.size, filters)
+    place = table_access([rows.offsets(row, row_phase), columns.offsets(pixel, column_phase)])
+    shape = (batch, rows.output, columns.output, filters)
     return builder.view(by_phase, shape, Access((image, *place.strides, 1), place.offset))
 
 
-def _check_shapes(x: Value, weights: Value, shape: Shape) -> None:
-    require_rank(x, 4)
-    require_rank(weights, 4)
-    check_shape(shape)
+def _interleaved_by_cuts(builder: Builder, split: Value, rows: _Axis, columns: _Axis) -> Value:
+    """Without tables, which cannot follow a size that varies."""
+    batch, height, width, _, _, filters = split.shape
+    for position, axis in ((3, rows), (4, columns)):
+        if axis.phase_count < axis.stride:
+            # The indices are clamped, which repeats the last phase.
+            split = builder.gather(split, builder.constant(positions(axis.stride)), position)
+    places = builder.transpose(split, (0, 1, 3, 2, 4, 5))
+    image = builder.reshape(places, (batch, height * rows.stride, width * columns.stride, filters))
+    spans = [Span(axis.start, axis.output) for axis in (rows, columns)]
+    return builder.cut(image, Span(0, batch), *spans)
+
+
+def _checked_input(builder: Builder, x: Value, weights: Value, shape: Shape) -> Value:
+    """With the channels that the weights have."""
     given = f"input {list(x.shape)} and weights {list(weights.shape)}"
     message = f"{given} cannot give shape {list(shape)}"
-    require(len(shape) == 4 and min(shape) > 0 and x.shape[3] == weights.shape[3], message)
-    require(shape[0] == x.shape[0] and shape[3] == weights.shape[0], message)
+    require(all(highest(size) > 0 for size in shape), message)
+    wanted = (x.shape[0], weights.shape[0], weights.shape[3])
+    varying.same_shape(builder, (shape[0], shape[3], x.shape[3]), wanted, message)
+    return reshaped(builder, x, (*x.shape[:3], weights.shape[3]))
 
 
 def _axis(spread: _Spread) -> _Axis:
     """The ordinary convolution that computes a spread's phases."""
     size, output, taps, stride, cropped = spread
-    windows, phases = np.divmod(positions(output).astype(np.int64) + cropped, stride)
     taps_per_phase = ceil_div(taps, stride)
     # The first windows may give only outputs that are cropped.
-    skipped = min(int(windows[0]), taps_per_phase - 1)
-    count = int(windows[-1]) + 1 - skipped
+    skipped = least(cropped // stride, taps_per_phase - 1)
+    start = cropped - skipped * stride
+    count = greatest(ceil_div(start + output, stride), 0)
     phase_sweep = Sweep(size, count, taps_per_phase, before=taps_per_phase - 1 - skipped)
-    # No tap reaches the phases past the last one, so one of those stands for them all.
-    phase_count = min(stride, taps + 1)
-    return _Axis(phase_sweep, phase_count, windows - skipped, np.minimum(phases, taps))
+    return _Axis(phase_sweep, stride, start, output, phase_count=min(stride, taps + 1))
 
 
 def _quantized_phases(
@@ -226,9 +268,9 @@ def _quantized_phases(
 ) -> Value:
     """The finished results, with [row phase, column phase, filter] as their channels."""
     x, weights, bias = operands
-    filters = weights.shape[0]
+    filters, _, _, channels = weights.fixed_shape
     phases = rows.phase_count * columns.phase_count
-    layer = Layer(x.shape[0], rows.sweep, columns.sweep, x.shape[3], phases * filters)
+    layer = Layer(x.shape[0], rows.sweep, columns.sweep, channels, phases * filters)
     if bias is not None:
         repeated = builder.broadcast_to(checked_bias(builder, bias, filters), (phases, filters))
         bias = builder.reshape(repeated, (-1,))
@@ -240,7 +282,7 @@ def _quantized_phases(
     factors = np.tile(scales.channel_scales(weights, 0)[0], phases)
     kernel = _phase_weights(builder, weights, rows, columns)
     quantized = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
-    terms = math.prod(layer.shape) * math.prod(layer.weights_shape[1:])
+    terms = highest(product(layer.shape)) * math.prod(layer.weights_shape[1:])
     if builder.is_faithful and terms <= _MOST_TERMS:
         sums = _term_by_term(builder, layer, quantized, kernel, factors)
     else:
@@ -252,7 +294,7 @@ def _phase_weights(
     builder: Builder, weights: Value, rows: _Axis, columns: _Axis, zero: int = 0
 ) -> Value:
     """[row phase, column phase, filter] become the filters, and each phase's taps are reversed."""
-    filters, height, width, channels = weights.shape
+    filters, height, width, channels = weights.fixed_shape
     row_split = (rows.sweep.taps, rows.phase_count)
     column_split = (columns.sweep.taps, columns.phase_count)
     after = (0, math.prod(row_split) - height, math.prod(column_split) - width, 0)

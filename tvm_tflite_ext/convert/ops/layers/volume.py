@@ -1,18 +1,20 @@
 """Convolution in three dimensions, as one in two whose channels also hold the depth's taps."""
 
-import math
 from collections.abc import Sequence
 
+from tvm_tflite_ext.base.sizes import Size, fixed, greatest, highest, product
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import Node, integers, require, require_rank
+from tvm_tflite_ext.convert.node import Node, require_rank
+from tvm_tflite_ext.convert.ops.idioms import cut_axis
 from tvm_tflite_ext.convert.ops.layers import floats, pieces
 from tvm_tflite_ext.convert.ops.layers.layer import ALL, Layer
-from tvm_tflite_ext.convert.ops.layers.window import padding_after, sweeps_along
+from tvm_tflite_ext.convert.ops.layers.window import padding_after, requested_shape, sweeps_along
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.primitives import Sweep
-from tvm_tflite_ext.model.check import check_shape
 
 
 @builtin("CONV_3D", inputs=(2, 3), types=("float32",))
@@ -21,7 +23,7 @@ def conv_3d(builder: Builder, node: Node) -> Value:
     x, weights = node.input(0), node.input(1)
     require_rank(x, 5)
     require_rank(weights, 5)
-    axes = sweeps_along("dhw", node, x.shape[1:4], weights.shape[:3])
+    axes = sweeps_along(builder, "dhw", node, x.shape[1:4], weights.fixed_shape[:3])
     kernel = builder.transpose(floats.float_weights(builder, node, weights), (4, 1, 2, 0, 3))
     return _convolve(builder, node, x, kernel, node.optional(2), axes)
 
@@ -32,14 +34,20 @@ def conv_3d_transpose(builder: Builder, node: Node) -> Value:
 
     Reversed, they sweep over the input with zeros in place of the stride.
     """
-    shape, weights, x = integers(node.input(0)), node.input(1), node.input(2)
+    weights, x = node.input(1), node.input(2)
     require_rank(x, 5)
     require_rank(weights, 5)
-    check_shape(shape)
-    message = f"input {list(x.shape)} and weights {list(weights.shape)} cannot give shape {shape}"
-    require(len(shape) == 5 and shape[0] == x.shape[0] and shape[4] == weights.shape[3], message)
-    forward = sweeps_along("dhw", node, shape[1:4], weights.shape[:3])
-    require(tuple(axis.output for axis in forward) == x.shape[1:4], message)
+    *taps, filters, _ = weights.fixed_shape
+    largest = [
+        size * node.option(f"stride_{axis}") + count * node.option(f"dilation_{axis}_factor", 1)
+        for axis, size, count in zip("dhw", x.shape[1:4], taps, strict=True)
+    ]
+    shape = requested_shape(builder, node.input(0), (x.shape[0], *largest, filters))
+    given = f"input {list(x.shape)} and weights {list(weights.shape)}"
+    forward = sweeps_along(builder, "dhw", node, shape[1:4], taps)
+    found = (shape[0], *(axis.output for axis in forward), shape[4])
+    message = f"{given} cannot give shape {list(shape)}"
+    varying.same_shape(builder, found, (*x.shape[:4], filters), message)
     spaced = dilated(builder, x, (1, *(axis.stride for axis in forward)))
     axes = list(map(_reversed_sweep, forward, spaced.shape[1:4]))
     backward = slice(None, None, -1)
@@ -49,7 +57,7 @@ def conv_3d_transpose(builder: Builder, node: Node) -> Value:
     return _convolve(builder, node, spaced, kernel, node.optional(3), axes)
 
 
-def _reversed_sweep(forward: Sweep, size: int) -> Sweep:
+def _reversed_sweep(forward: Sweep, size: Size) -> Sweep:
     before = forward.reach - 1 - forward.before
     return Sweep(size, forward.size, forward.taps, 1, forward.dilation, before)
 
@@ -64,8 +72,9 @@ def _convolve(
 ) -> Value:
     """Weights are [filters, height, width, depth, channels]."""
     depth, rows, columns = axes
-    batch, channels, filters = x.shape[0], x.shape[4], weights.shape[0]
-    require(weights.shape[4] == channels, f"its weights do not fit {channels} input channels")
+    batch, channels, filters = x.shape[0], fixed(weights.shape[4]), fixed(weights.shape[0])
+    message = f"its weights do not fit {x.shape[4]} input channels"
+    varying.same_size(builder, x.shape[4], channels, message)
     shape = (batch, depth.output, rows.output, columns.output, filters)
     live = pieces.live_piece(depth)
     if live.is_dead:
@@ -91,11 +100,10 @@ def dilated(builder: Builder, x: Value, factors: Sequence[int], fill: float = 0)
     """With `factor - 1` copies of `fill` between neighbours along each of the leading axes."""
     for axis, factor in enumerate(factors):
         outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        if size <= 1:
+        if highest(size) <= 1:
             continue
-        slices = builder.reshape(x, (math.prod(outer), size, 1, math.prod(inner)))
+        slices = builder.reshape(x, (product(outer), size, 1, product(inner)))
         with_gaps = builder.pad(slices, (0, 0, 0, 0), (0, 0, factor - 1, 0), fill)
         joined = builder.reshape(with_gaps, (*outer, size * factor, *inner))
-        leading = [ALL for _ in outer]
-        x = builder.slice(joined, *leading, slice((size - 1) * factor + 1))
+        x = cut_axis(builder, joined, axis, Span(0, greatest((size - 1) * factor + 1, 0)))
     return x

@@ -81,7 +81,7 @@ class FloatCell(GatedCell):
         return total if gate.norm is None else self._normalized(total, gate.norm, gate.bias)
 
     def _normalized(self, total: Value, weights: Value, bias: Value) -> Value:
-        builder, count = self.builder, total.shape[1]
+        builder, count = self.builder, total.fixed_shape[1]
 
         def normalize(e: Element, square_sum: Element, w: Element, offset: Element) -> Element:
             deviation = (square_sum / count + _NORM_EPSILON).call("sqrt")

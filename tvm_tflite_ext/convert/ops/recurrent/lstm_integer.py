@@ -126,7 +126,7 @@ class IntegerCell(GatedCell):
         return total if gate.norm is None else self._normalized(total, gate.norm, gate.bias)
 
     def _normalized(self, total: Value, weights: Value, bias: Value) -> Value:
-        builder, count = self.builder, total.shape[1]
+        builder, count = self.builder, total.fixed_shape[1]
         scale = scales.affine(weights).scale
         multiplier, shift = scales.multiplier(scale)
         unit = 1 << _MEAN_BITS

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tvm_tflite_ext.base.sizes import fixed, product
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require
 from tvm_tflite_ext.convert.ops.layers import floats, hybrid
@@ -44,7 +46,7 @@ def project_integers(
     has_integer_bias = bias is None or bias.dtype == "int32"
     require(weights.dtype == "int8" and has_integer_bias, "it needs int8 weights and int32 biases")
     real_scales = [
-        np.full(matrix.shape[0], scales.affine(matrix).scale * source.scale / result_scale)
+        np.full(matrix.fixed_shape[0], scales.affine(matrix).scale * source.scale / result_scale)
         for matrix, result_scale in zip(matrices, result_scales, strict=True)
     ]
     arithmetic = Arithmetic(source.zero, real_scales=np.concatenate(real_scales))
@@ -64,6 +66,6 @@ def _stacked(builder: Builder, x: Value, matrices: Sequence[Value]) -> tuple[Lay
     depth = x.shape[-1]
     for matrix in matrices:
         message = f"{matrix.name!r} of shape {list(matrix.shape)} does not fit {list(x.shape)}"
-        require(matrix.shape[1:] == (depth,), message)
+        (depth,) = varying.same_shape(builder, matrix.shape[1:], (depth,), message)
     weights = builder.concatenate(matrices, 0)
-    return Layer.dense(x.size // depth, depth, weights.shape[0]), weights
+    return Layer.dense(product(x.shape[:-1]), fixed(depth), fixed(weights.shape[0])), weights

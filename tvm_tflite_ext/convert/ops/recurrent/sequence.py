@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+from tvm_tflite_ext.base.sizes import Varying
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require, require_rank
 from tvm_tflite_ext.convert.value import Value
@@ -54,7 +56,12 @@ def over_time(
     if auxiliary is not None:
         auxiliary = in_time_order(auxiliary)
     prepared = make_cell(node).prepare(in_time_order(x), auxiliary)
-    batch = prepared.shape[1]
+    steps, batch, width = prepared.shape
+    if isinstance(batch, Varying):
+        state = node.input(direction.states[0])
+        message = f"its batch must be that of its state, whose shape is {list(state.shape)}"
+        (batch,) = varying.same_shape(builder, (batch,), state.shape[-2:-1] or (1,), message)
+        prepared = builder.reshape(prepared, (steps, batch, width))
     states = [builder.reshape(node.input(position), (batch, -1)) for position in direction.states]
     results, *states = _loop(builder, node, make_cell, direction, prepared, states)
     for position, state in zip(direction.states, states, strict=True):

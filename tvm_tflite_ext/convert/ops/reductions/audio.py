@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tvm_tflite_ext.base import sizes
 from tvm_tflite_ext.convert.builder import Builder, positions
 from tvm_tflite_ext.convert.node import Node, require, require_rank
 from tvm_tflite_ext.convert.ops.elementwise.complex import parts
@@ -32,13 +33,13 @@ def audio_spectrogram(builder: Builder, node: Node) -> Value:
     message = f"it needs a window of 2 or more and a positive stride, but has {size} and {stride}"
     require(size >= 2 and stride >= 1, message)
     samples, channels = x.shape
-    count = max((samples - size) // stride + 1, 0)
+    count = sizes.greatest((samples - size) // stride + 1, 0)
     length = 1 << (size - 1).bit_length()
     shape = (channels, count, length // 2 + 1)
     if not count:
         return filled(builder, shape, 0, "float32")
     hann = builder.constant(0.5 - 0.5 * np.cos(math.tau * positions(size) / size), "float32")
-    frame_stride = stride * channels if count > 1 else 0
+    frame_stride = stride * channels if sizes.highest(count) > 1 else 0
     reads = (x, Access((1, frame_stride, channels))), (hann, Access((0, 0, 1)))
     frames = builder.sample(Element.__mul__, (channels, count, size), *reads)
     spectrum = real_transform(builder, builder.reshape(frames, (-1, size)), length)
@@ -57,7 +58,7 @@ def mfcc(builder: Builder, node: Node) -> Value:
     count = _whole_option(node, "dct_coefficient_count")
     require(0 < count <= bands, f"it cannot give {count} coefficients from {bands} channels")
     check_shape((count, bands))
-    filters = _mel_filters(builder, node, bands, powers.shape[2])
+    filters = _mel_filters(builder, node, bands, sizes.fixed(powers.shape[2]))
     energies = _products(builder, builder.map(lambda e: e.call("sqrt"), powers), filters)
     levels = builder.map(lambda e: maximum(e, _LEAST_ENERGY).call("log"), energies)
     angles = np.outer(positions(count), positions(bands) + 0.5) * (math.pi / bands)

@@ -6,6 +6,8 @@ A short Fourier transform is a matrix product, and a long one splits into two sh
 import numpy as np
 
 from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base.sizes import Size, fixed
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder, positions
 from tvm_tflite_ext.convert.node import Node, integers, require
 from tvm_tflite_ext.convert.ops.idioms import slice_axis
@@ -22,7 +24,7 @@ def _is_power_of_two(number: int) -> bool:
     return number > 0 and number.bit_count() == 1
 
 
-def _swapped(builder: Builder, x: Value, first: int, second: int) -> Value:
+def _swapped(builder: Builder, x: Value, first: Size, second: Size) -> Value:
     """Transposes matrices of complex numbers."""
     return builder.transpose(builder.reshape(x, (-1, first, second, 2)), (0, 2, 1, 3))
 
@@ -51,7 +53,7 @@ def _transform_by_product(builder: Builder, x: Value, length: int) -> Value:
 
 def _twiddled(builder: Builder, x: Value) -> Value:
     """Turns each number of [batch, fine, coarse] by the product of its two positions."""
-    _, fine, coarse, _ = x.shape
+    fine, coarse = map(fixed, x.shape[1:3])
     turns = np.outer(positions(fine), positions(coarse))[..., None]
     angles = -2 * np.pi * turns / (fine * coarse)
     cosines = builder.constant(np.cos(angles) * [1, 1], "float32")
@@ -93,8 +95,9 @@ def hadamard_rotation(builder: Builder, node: Node) -> Value:
     x, size = node.input(0), int(node.custom_options.get("hadamard_size", 0))
     if x.rank not in (2, 3):
         raise UnsupportedModelError(f"LiteRT defines it for rank 2 and 3, not {list(x.shape)}")
-    fits = _is_power_of_two(size) and x.shape[-1] % size == 0
-    require(fits, f"hadamard_size must be a power of two that divides {x.shape[-1]}, not {size}")
+    message = f"hadamard_size must be a power of two that divides {x.shape[-1]}, not {size}"
+    require(_is_power_of_two(size), message)
+    varying.expect_at_most(builder, x.shape[-1] % size, 0, message)
     # Each pass combines neighbours, and puts all their sums before their differences. So the
     # passes are alike, and the last one restores the order.
     shape = (x.size // size, 2, size // 2)

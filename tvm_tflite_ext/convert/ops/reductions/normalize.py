@@ -4,11 +4,13 @@ import functools
 import operator
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require, require_rank
-from tvm_tflite_ext.convert.ops.idioms import slice_axis
+from tvm_tflite_ext.convert.ops.idioms import cut_axis
 from tvm_tflite_ext.convert.quant import fixed_math, scales
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir import functions
 from tvm_tflite_ext.ir.composite import rescale, saturate
@@ -50,10 +52,10 @@ def local_response_normalization(builder: Builder, node: Node) -> Value:
     require_rank(x, 4)
     bias, alpha, beta = (node.option(name) for name in ("bias", "alpha", "beta"))
     depth = x.shape[3]
-    radius = min(node.option("radius"), depth)
+    radius = min(node.option("radius"), highest(depth))
     margins = (0, 0, 0, radius)
     squares = builder.pad(builder.map(lambda e: e * e, x), margins, margins)
-    taps = [slice_axis(builder, squares, 3, slice(i, i + depth)) for i in range(2 * radius + 1)]
+    taps = [cut_axis(builder, squares, 3, Span(i, depth)) for i in range(2 * radius + 1)]
     totals = functools.reduce(lambda a, b: builder.map(operator.add, a, b), taps)
 
     def normalized(e: Element, total: Element) -> Element:

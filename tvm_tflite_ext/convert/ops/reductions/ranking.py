@@ -1,8 +1,8 @@
 """The positions of the largest and smallest values. Among equals the first wins, and NaN never."""
 
-import math
-
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.sizes import Size, highest, product
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, checked_axis, integer, require
 from tvm_tflite_ext.convert.ops.idioms import along, count_up, retyped
@@ -34,11 +34,11 @@ def arg_extreme(builder: Builder, node: Node) -> Value:
     axis = checked_axis(integer(node.input(1)), x.rank)
     dtype = dtypes.type_name(node.option("output_type")) if node.options else node.output.type
     require(dtype in dtypes.INDICES, f"it gives int32 or int64 only, but is asked for {dtype}")
-    extent = x.shape[axis]
-    require(extent, f"axis {axis} of {x.name!r} is empty")
+    varying.expect_at_most(builder, 1, x.shape[axis], f"axis {axis} of {x.name!r} is empty")
+    most = highest(x.shape[axis])
     kind = "max" if node.name == "ARG_MAX" else "min"
-    index = along(builder, count_up(builder, extent), axis, x.rank)
-    index_bits = (extent - 1).bit_length()
+    index = along(builder, count_up(builder, x.shape[axis]), axis, x.rank)
+    index_bits = (most - 1).bit_length()
     if 8 * dtypes.item_size(x.dtype) + index_bits < 32:
         # One pass, over keys that hold the value above the position.
         weight = (-1 if kind == "max" else 1) << index_bits
@@ -52,14 +52,14 @@ def arg_extreme(builder: Builder, node: Node) -> Value:
         return e.astype("uint8") if e.dtype == "bool" else e
 
     best = builder.reduce(kind, builder.map(key, x), [axis])
-    marks = builder.map(lambda e, top, i: where(key(e).equals(top), i, extent), x, best, index)
+    marks = builder.map(lambda e, top, i: where(key(e).equals(top), i, most), x, best, index)
     return retyped(builder, builder.reduce("min", marks, [axis], keep_dims=False), dtype)
 
 
-def top_k(builder: Builder, x: Value, keys: Value, count: int) -> tuple[Value, Value]:
+def top_k(builder: Builder, x: Value, keys: Value, count: Size) -> tuple[Value, Value]:
     """Along the last axis, the values with the largest keys, and their int32 positions."""
     batch, extent = x.shape[:-1], x.shape[-1]
-    rows = math.prod(batch)
+    rows = product(batch)
     indices = builder.emit(TopK(rows, extent, count), [keys], (*batch, count), "int32")
     starts = builder.reshape(count_up(builder, rows, extent), (*batch, 1))
     flat = builder.map(lambda i, start: i + start, indices, starts)
@@ -68,12 +68,15 @@ def top_k(builder: Builder, x: Value, keys: Value, count: int) -> tuple[Value, V
 
 @builtin("TOPK_V2", inputs=2, outputs=2, types=_TYPES)
 def topk(builder: Builder, node: Node) -> list[Value]:
-    x, count = node.input(0), integer(node.input(1))
-    fits = x.rank and 0 <= count <= x.shape[-1]
-    require(fits, f"k is {count}, but {x.name!r} has shape {list(x.shape)}")
+    x, k = node.inputs
+    require(k.size == 1, f"{k.name!r} must hold one number, but has shape {list(k.shape)}")
+    given = "negative or too large" if k.data is None else integer(k)
+    message = f"k is {given}, and {x.name!r} has shape {list(x.shape)}"
+    require(x.rank, message)
+    (count,) = varying.sizes_in(builder, k, message, high=x.shape[-1])
     dtype = "int16" if node.outputs[1].type == "int16" else "int32"
-    can_index = x.shape[-1] <= dtypes.finite_range(dtype)[1]
-    require(can_index, f"{dtype} cannot hold the positions of {x.shape[-1]} elements")
+    message = f"{dtype} cannot hold the positions of {x.shape[-1]} elements"
+    varying.expect_at_most(builder, x.shape[-1], int(dtypes.finite_range(dtype)[1]), message)
     keys = builder.map(lambda e: order_key(e, "max"), x) if x.dtype == "float32" else x
     values, indices = top_k(builder, x, keys, count)
     return [values, retyped(builder, indices, dtype)]

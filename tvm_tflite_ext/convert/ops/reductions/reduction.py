@@ -1,9 +1,10 @@
 """Reductions along axes, and running sums."""
 
-import math
 from collections.abc import Sequence
 
-from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base import dtypes, sizes
+from tvm_tflite_ext.base.sizes import Size
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import (
     Node,
@@ -27,8 +28,9 @@ from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.standard import reductions
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.ir.composite import rescale
-from tvm_tflite_ext.ir.formula import Element, literal, where
+from tvm_tflite_ext.ir.composite import leading_zeros, rescale
+from tvm_tflite_ext.ir.formula import Element, literal, minimum, where
+from tvm_tflite_ext.ir.primitives import neutral_value
 
 _NUMBERS = ("float32", *dtypes.INDICES, *dtypes.QUANTIZED)
 _TYPES = (*_NUMBERS, "bool")
@@ -47,8 +49,8 @@ def _reduce(builder: Builder, node: Node, kind: str, x: Value) -> Value:
     return retyped(builder, total, x.dtype)
 
 
-def _count(node: Node) -> int:
-    return math.prod(node.input(0).shape[axis] for axis in _axes(node))
+def _count(node: Node) -> Size:
+    return sizes.product(node.input(0).shape[axis] for axis in _axes(node))
 
 
 @builtin("SUM", inputs=2, types=_TYPES)
@@ -62,7 +64,7 @@ def sum_(builder: Builder, node: Node) -> Value:
 
 @builtin("MEAN", inputs=2, types=_NUMBERS)
 def mean(builder: Builder, node: Node) -> Value:
-    x, divisor = node.input(0), max(_count(node), 1)
+    x, divisor = node.input(0), sizes.greatest(_count(node), 1)
     require_same_type(x, node.output)
     if x.dtype in dtypes.QUANTIZED:
         return _quantized_sum(builder, node, divisor)
@@ -70,21 +72,39 @@ def mean(builder: Builder, node: Node) -> Value:
         keeps_axes = bool(node.option("keep_dims"))
         return reductions.mean(builder, x, axis=tuple(_axes(node)), keepdims=keeps_axes)
     total = _reduce(builder, node, "sum", retyped(builder, x, "int64"))
-    return builder.map(lambda s: (s / divisor).astype(x.dtype), total)
+    count = varying.from_size(builder, divisor, "int64")
+    return builder.map(lambda s, n: (s / n).astype(x.dtype), total, count)
 
 
-def _quantized_sum(builder: Builder, node: Node, divisor: int) -> Value:
+def _quantized_sum(builder: Builder, node: Node, divisor: Size) -> Value:
     x, count = node.input(0), _count(node)
     source, result = scales.affine(x), scales.affine(node.output)
     total = _reduce(builder, node, "sum", retyped(builder, x, "int32"))
     if not count:
         return retyped(builder, total, x.dtype)
     multiplier, shift = scales.multiplier(scales.ratio(source.scale, over=result.scale))
-    # The divisor goes into the multiplier, which first moves up so that it keeps its bits.
-    spare_bits = min(divisor.bit_length() - 1, 32, 31 + shift)
-    multiplier, shift = (multiplier << spare_bits) // divisor, shift - spare_bits
-    offset = source.zero * count
-    return builder.map(lambda s: result.store(rescale(s - offset, multiplier, shift)), total)
+
+    def spare_bits(n: Element) -> Element:
+        return minimum(31 - leading_zeros(n), 31 + shift)
+
+    def divided(n: Element) -> Element:
+        """The divisor goes into the multiplier, which first moves up so that it keeps its bits."""
+        raised = multiplier << spare_bits(n).astype("int64")
+        return (raised / n.astype("int64")).astype("int32")
+
+    def store(s: Element, n: Element, offset: Element, factor: Element, bits: Element) -> Element:
+        stored = result.store(rescale(s - offset, _number(factor), _number(bits)))
+        return stored if sizes.lowest(count) > 0 else where(n > 0, stored, 0)
+
+    terms, parts = varying.from_size(builder, count), varying.from_size(builder, divisor)
+    offsets = builder.map(lambda n: n * source.zero, terms)
+    shifts = builder.map(lambda n: shift - spare_bits(n), parts)
+    return builder.map(store, total, terms, offsets, builder.map(divided, parts), shifts)
+
+
+def _number(e: Element) -> Element | int:
+    """`rescale` has shorter forms for plain numbers."""
+    return e.params[0] if e.op == "literal" else e
 
 
 @builtin("REDUCE_MAX", "REDUCE_MIN", inputs=2, types=_TYPES)
@@ -95,9 +115,20 @@ def extreme(builder: Builder, node: Node) -> Value:
         return _reduce(builder, node, kind, x)
     # Here LiteRT starts from the first element, and not from the furthest finite number. So a
     # NaN in that place stays, and so does an infinity that nothing beats.
-    first = take(builder, builder.reshape(x, (-1,)), 0, 0)
+    flat = builder.reshape(x, (-1,))
     best = _reduce(builder, node, kind, builder.map(lambda e: order_key(e, kind), x))
-    return builder.map(lambda e, key: where(e.equals(e), from_order_key(key), e), first, best)
+    if sizes.lowest(x.size) == 0:
+        # Without a first element, it does start from the furthest finite number.
+        furthest = neutral_value(kind, x.dtype)
+        flat = builder.pad(builder.slice(flat, slice(1)), [0], [1], furthest)
+    first = take(builder, flat, 0, 0)
+
+    def result(e: Element, key: Element) -> Element:
+        if sizes.lowest(x.size) == 0:
+            key = where(key.equals(neutral_value(kind, "int32")), order_key(e, kind), key)
+        return where(e.equals(e), from_order_key(key), e)
+
+    return builder.map(result, first, best)
 
 
 @builtin("REDUCE_ANY", "REDUCE_ALL", inputs=2, types=("bool",))
@@ -115,7 +146,7 @@ def product(builder: Builder, node: Node) -> Value:
 
 def _quantized_product(builder: Builder, node: Node) -> Value:
     """Each factor brings an equal share of the rescaling, so that the product stays in range."""
-    x, axes, count = node.input(0), _axes(node), _count(node)
+    x, axes, count = node.input(0), _axes(node), sizes.fixed(_count(node))
     source, result = scales.affine(x), scales.affine(node.output)
     require(count, "it cannot multiply an empty quantized tensor")
     multiplier, shift = scales.multiplier(float(source.scale) / float(result.scale) ** (1 / count))

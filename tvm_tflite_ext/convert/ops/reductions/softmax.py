@@ -5,6 +5,7 @@ import operator
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import widened
 from tvm_tflite_ext.convert.node import Node, checked_axis, require, require_same_type
@@ -106,7 +107,7 @@ class _Exponentials:
         table = evaluate(self._exponential, np.arange(256, dtype=np.int32))
         self.powers = builder.map(lambda e, top: (top - e).view("uint8").lookup(table), x, self.top)
         # A longer row could overflow the sum, where LiteRT aborts.
-        wide = "int32" if x.shape[-1] < 1 << _SUM_BITS else "int64"
+        wide = "int32" if highest(x.shape[-1]) < 1 << _SUM_BITS else "int64"
         terms = builder.map(lambda p: (((p >> (_SUM_BITS - 1)) + 1) >> 1).astype(wide), self.powers)
         total = _last_axis(builder, "sum", terms)
         self.total = builder.map(lambda s: minimum(s, 2**31 - 1).astype("int32"), total)
