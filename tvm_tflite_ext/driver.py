@@ -1,20 +1,25 @@
 """The public entry points of the compiler. They check their arguments before they load it."""
 
 import os
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from tvm_tflite_ext.base import generation, limits
+from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.errors import TargetError, naming_lack_of_memory
 from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.emit.module_name import check_module_name
-from tvm_tflite_ext.model.entry import choose_entry
+from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
+from tvm_tflite_ext.model.signatures import Carry, Signatures, select
+from tvm_tflite_ext.model.variables import shared_with_others
 from tvm_tflite_ext.runtime.package import Package
 
 ROUNDINGS = ("exact", "fast")
 DUMP_KINDS = ("relax", "relay", "program", "plan", "tir", "ll", "asm", "c")
+# From where a warning is issued, up to whoever called `compile`.
+_CALLERS_LEVEL = 4
 
 
 @naming_lack_of_memory()
@@ -25,6 +30,8 @@ def compile(
     strict: bool = False,
     *,
     signature: str | None = None,
+    signatures: Signatures | None = None,
+    carry: Carry | None = None,
     max_elements: int | None = None,
     module_name: str = "model",
     rounding: str = "exact",
@@ -40,9 +47,8 @@ def compile(
     generation.require_relax("compile")
     check_module_name(module_name)
     _check_choices(rounding, dump_code)
-    if max_elements is None:
-        max_elements = limits.DEFAULT_MAX_ELEMENTS
-    entry = choose_entry(read_model(model), signature, input_shapes, max_elements)
+    selection = select(read_model(model), input_shapes, signature, signatures, carry, max_elements)
+    _warn_of_shared_variables(selection.entries)
 
     with no_fork():
         from tvm_tflite_ext import stages
@@ -59,7 +65,7 @@ def compile(
         dump_code=dump_code,
         progress=progress or _show_nothing,
     )
-    return job.build(entry, strict)
+    return job.build(selection, strict)
 
 
 def get_pipeline(target: Any = "native") -> Any:
@@ -80,6 +86,13 @@ def _check_choices(rounding: str, dump_code: Collection[str]) -> None:
         if kind not in DUMP_KINDS:
             known = ", ".join(DUMP_KINDS)
             raise TargetError(f"cannot dump {kind!r}; the kinds of code are {known}")
+
+
+def _warn_of_shared_variables(entries: Sequence[Entry]) -> None:
+    for key, variable in shared_with_others(entries).items():
+        problem = f"signature {key!r} also uses the variable {variable.name!r}, but is left out"
+        remedy = 'to share it, compile them together with signatures="all" (--signatures all)'
+        warnings.warn(f"{problem}; {remedy}", stacklevel=_CALLERS_LEVEL)
 
 
 def _show_nothing(stage: str, done: int, total: int) -> None:

@@ -1,5 +1,7 @@
 """Our converters under TVM's own `from_tflite`, on either generation of TVM."""
 
+from collections.abc import Sequence
+
 from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.errors import naming_lack_of_memory
 from tvm_tflite_ext.base.locks import no_fork
@@ -10,6 +12,7 @@ from tvm_tflite_ext.bridge.views import ModelView
 from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
+from tvm_tflite_ext.model.variables import running_order
 
 
 def register() -> None:
@@ -32,6 +35,13 @@ def from_tflite(
     """Import a model: an IRModule on Relax, and `(mod, params)` on Relay."""
     entry = choose_entry(read_model(model), signature, input_shapes)
     return import_view(ModelView(entry, strict))
+
+
+def import_views(views: Sequence[ModelView]) -> list[Module]:
+    """Those of one package, of which one may assign the variable that another reads."""
+    order = running_order([view.entry for view in views])
+    modules = {position: import_view(views[position]) for position in order}
+    return [modules[position] for position in range(len(views))]
 
 
 @naming_lack_of_memory()

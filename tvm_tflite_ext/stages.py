@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import tvm
 from tvm import relax
@@ -17,12 +17,15 @@ from tvm_tflite_ext.base.errors import (
     operator_label,
 )
 from tvm_tflite_ext.base.locks import tvm_lock
+from tvm_tflite_ext.base.sizes import Varying
 from tvm_tflite_ext.bridge import summary
-from tvm_tflite_ext.bridge.relax.program import LoweredModule, NeedsVmError, lower_module
+from tvm_tflite_ext.bridge.carry import with_carry
+from tvm_tflite_ext.bridge.relax.program import NeedsVmError
 from tvm_tflite_ext.bridge.relax.runs import with_our_kernels
+from tvm_tflite_ext.bridge.relax.signatures import StaticProgram, lower_signatures, own_states
 from tvm_tflite_ext.bridge.relax.state import expose_states
 from tvm_tflite_ext.bridge.tvm_types import Module, Pass
-from tvm_tflite_ext.bridge.views import ModelView
+from tvm_tflite_ext.bridge.views import ModelView, views_of
 from tvm_tflite_ext.emit.library import Interface, Library, Progress
 from tvm_tflite_ext.emit.relax_call import RelaxCall, relax_call
 from tvm_tflite_ext.emit.vm import link_for_vm
@@ -32,11 +35,11 @@ from tvm_tflite_ext.ir.program import Function, Program, State
 from tvm_tflite_ext.kernels import isa as instruction_sets
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
-from tvm_tflite_ext.model.entry import Entry
+from tvm_tflite_ext.model.signatures import Selection
 from tvm_tflite_ext.passes.pipeline import optimize, optimize_function
 from tvm_tflite_ext.plan.printer import plan_text
 from tvm_tflite_ext.runtime import manifest as names
-from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo
+from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
 from tvm_tflite_ext.runtime.package import Package
 from tvm_tflite_ext.targets.target import Target, resolve
 from tvm_tflite_ext.targets.toolchain import Toolchain, find_toolchain
@@ -91,32 +94,38 @@ class Job:
     def isa(self) -> Isa:
         return instruction_set(self.target, self.rounding)
 
-    def build(self, entry: Entry, strict: bool) -> Package:
+    def build(self, selection: Selection, strict: bool) -> Package:
         if self.runner and self.target.is_bare_metal:
             remedy = "on a microcontroller, link the library into your firmware"
             raise TargetError(f"a runner needs Linux; {remedy}")
         with as_our_errors():
             self.progress("Importing", 0, 1)
-            view = ModelView(entry, strict, self.rounding)
+            views = views_of(selection.entries, strict, self.rounding)
             with tvm_lock, self.target.tvm:
-                imported = plugin.import_view(view)
-                module, states = expose_states(imported)
-                manifest = self._manifest(view, states)
+                imported = plugin.import_views(views)
+                exposed = [expose_states(module) for module in imported]
+                carried = with_carry(list(map(summary.signature_info, views)), selection.carry)
+                states = own_states(exposed)
+                manifest = self._manifest(views, carried.signatures, states)
                 try:
-                    lowered = lower_module(module, states, view.input_symbols)
+                    lowered = lower_signatures(views, exposed, carried)
                 except NeedsVmError as cause:
-                    self._announce_vm(cause)
-                    return self._for_vm(imported, module, states, manifest)
-            return self._for_static_executor(imported, lowered, states, manifest)
+                    self._announce_vm(cause, shares_state=len(views) > 1 or bool(carried.states))
+                    return self._for_vm(imported[0], *exposed[0], manifest)
+            offered = summary.state_infos(views, carried.states, states)
+            return self._for_static_executor(imported, lowered, offered, manifest)
 
     def _for_static_executor(
-        self, imported: Module, lowered: LoweredModule, states: list[State], manifest: Manifest
+        self,
+        imported: Sequence[Module],
+        lowered: StaticProgram,
+        states: Mapping[str, TensorInfo],
+        manifest: Manifest,
     ) -> Package:
         self.progress("Generating kernels", 0, 1)
-        program = optimize(Program([lowered.main], states))
-        _check_outputs(manifest, program.functions[0])
+        program = optimize(lowered.program)
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
-        interface = Interface(manifest.signatures, {})
+        interface = Interface(manifest.signatures, states)
         library = Library.plan(
             self.module_name, self.target, self.isa, program, lowered.foreign, interface, budget
         )
@@ -126,12 +135,16 @@ class Job:
             workspace_bytes=library.workspace_bytes,
             flash_bytes=library.flash_bytes,
             kernels=library.kernel_descriptions(),
+            states=tuple(states.values()),
         )
         code = {kind: self._dump(kind, imported, program, library) for kind in self.dump_code}
         return Package(manifest, files, code)
 
-    def _announce_vm(self, cause: NeedsVmError) -> None:
+    def _announce_vm(self, cause: NeedsVmError, shares_state: bool) -> None:
         reason = f"{operator_label(cause.tag)} needs {cause.need}"
+        if shares_state:
+            limit = "TVM's VM, where a package has one signature and carries nothing"
+            raise UnsupportedModelError(f"{reason}, so the model can only run on {limit}") from None
         if self.target.is_bare_metal or self.static_library or self.runner:
             message = f"{reason}, so the model can only be a package for TVM's VM"
             raise UnsupportedModelError(message) from None
@@ -144,15 +157,22 @@ class Job:
         for kind in self.dump_code:
             if kind not in _MODULE_KINDS:
                 raise UnsupportedModelError(f"a model for TVM's VM has no {kind} code to dump")
+        signature = _vm_signature(manifest.signatures[0])
         code = {kind: imported.script() for kind in self.dump_code}
         self.progress("Generating kernels", 0, 1)
         pipeline = relax_pipeline(self.target, self.rounding)
         files = link_for_vm(module, self.target, pipeline, states, self.toolchain)
-        return Package(dataclasses.replace(manifest, executor="vm"), files, code)
+        manifest = dataclasses.replace(manifest, executor="vm", signatures=(signature,))
+        return Package(manifest, files, code)
 
-    def _manifest(self, view: ModelView, states: Sequence[State]) -> Manifest:
+    def _manifest(
+        self,
+        views: Sequence[ModelView],
+        signatures: Sequence[SignatureInfo],
+        states: Sequence[State],
+    ) -> Manifest:
         """All but what the library will tell."""
-        live_bytes = summary.live_tensor_bytes(view)
+        live_bytes = max(map(summary.live_tensor_bytes, views))
         limit = limits.WORKSPACE_BYTES
         if live_bytes > limit:
             cause = f"the model keeps {live_bytes} bytes of tensors alive"
@@ -169,7 +189,7 @@ class Job:
             cpu_flags=tuple(feature.flag for feature in target.checked_features.values()),
             instruction_set=self.isa.name,
             rounding=self.rounding,
-            signatures=(SignatureInfo("", summary.input_infos(view), summary.output_infos(view)),),
+            signatures=tuple(signatures),
             workspace_bytes=0,
             live_tensor_bytes=live_bytes,
             messages=tuple(message for state in states for message in state.messages),
@@ -186,9 +206,11 @@ class Job:
         }
         return [name for name, is_wanted in wanted.items() if is_wanted]
 
-    def _dump(self, kind: str, imported: Module, program: Program, library: Library) -> str:
+    def _dump(
+        self, kind: str, imported: Sequence[Module], program: Program, library: Library
+    ) -> str:
         if kind in _MODULE_KINDS:
-            return imported.script()
+            return "\n\n".join(module.script() for module in imported)
         if kind == "program":
             return program_text(program)
         if kind == "plan":
@@ -200,9 +222,13 @@ class Job:
         return functions.to_llvm(library.kernels, self.target.tvm).inspect_source(kind)
 
 
-def _check_outputs(manifest: Manifest, main: Function) -> None:
-    """Callers size their buffers by the manifest, and TVM's legalization can widen a type."""
-    for info, buffer in zip(manifest.outputs, main.outputs, strict=True):
-        if buffer.bytes != info.bytes:
-            message = f"TVM computes output {info.name!r} as {buffer.dtype}, not {info.dtype}"
-            raise UnsupportedModelError(message)
+def _vm_signature(signature: SignatureInfo) -> SignatureInfo:
+    """The VM tells an output's shape itself, and has no symbols to offer."""
+    for info in signature.inputs:
+        if info.varies:
+            raise UnsupportedModelError(f"on TVM's VM, input {info.name!r} must have one size")
+    outputs = []
+    for info in signature.outputs:
+        shape = tuple(-1 if isinstance(size, Varying) else size for size in info.shape)
+        outputs.append(dataclasses.replace(info, shape=shape))
+    return dataclasses.replace(signature, outputs=tuple(outputs))

@@ -92,7 +92,7 @@ class ModelView(tflite.Model):
 
 
 def views_of(entries: Sequence[Entry], strict: bool, rounding: str = "exact") -> list[ModelView]:
-    """For one package. Import them in their `running_order`."""
+    """For one package."""
     shared = SharedStates()
     return [ModelView(entry, strict, rounding, shared) for entry in entries]
 

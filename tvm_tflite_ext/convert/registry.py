@@ -73,7 +73,7 @@ class Converter:
     def _check_types(self, node: Node) -> None:
         for value in node.inputs:
             if self.is_ours and value.dtype in ("string", "variant"):
-                raise DeclinedError(f"{value.name!r} holds no numbers")
+                raise DeclinedError(f"{value.name!r} is a {value.dtype} tensor, not numbers")
         if self.types is None:
             return
         value = node.input(self.typed_input)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.graph import Graph, Model, Operator, Tensor
 
@@ -104,6 +105,21 @@ def borrowed_initializers(entry: Entry) -> list[int]:
     theirs = set().union(*(usage.initializers for _, usage in _other_usages(model, [entry])))
     candidates = sorted(theirs - own.initializers)
     return [index for index in candidates if _assigned_by(model, {index}) & own.named.keys()]
+
+
+def check_initializers(entries: Sequence[Entry]) -> None:
+    """In LiteRT, a second one would set the variable back when its signature first runs."""
+    if len(entries) == 1:
+        return
+    model = entries[0].model
+    called = set().union(*(usage_of(model, entry.graph).initializers for entry in entries))
+    initializers: dict[Variable, int] = {}
+    for index in sorted(called):
+        for variable in _assigned_by(model, {index}):
+            if initializers.setdefault(variable, index) != index:
+                both = f"subgraphs {initializers[variable]} and {index}"
+                problem = f"{both} both initialize the variable {variable.name!r}"
+                raise UnsupportedModelError(f"{problem}; compile these signatures apart")
 
 
 def shared_with_others(entries: Sequence[Entry]) -> dict[str, Variable]:

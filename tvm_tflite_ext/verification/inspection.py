@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from tvm_tflite_ext.base.errors import Error
 from tvm_tflite_ext.base.locks import no_fork
-from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
-from tvm_tflite_ext.runtime.manifest import TensorInfo
+from tvm_tflite_ext.model.signatures import Signatures, select
+from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,11 @@ class OperatorInfo:
 
 @dataclass(frozen=True)
 class Inspection:
-    """`problem` is the error that importing gives, if any."""
+    """`problem` is the error that importing gives, if any.
+
+    `signatures` are the keys of all that the file has, and `selected` those that were asked for.
+    `inputs` and `outputs` are the first one's.
+    """
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
@@ -32,44 +36,54 @@ class Inspection:
     operators: tuple[OperatorInfo, ...]
     warnings: tuple[str, ...]
     problem: str | None
+    selected: tuple[SignatureInfo, ...] = ()
 
 
 def inspect(
-    model: ModelSource, input_shapes: InputShapes | None = None, *, signature: str | None = None
+    model: ModelSource,
+    input_shapes: InputShapes | None = None,
+    *,
+    signature: str | None = None,
+    signatures: Signatures | None = None,
+    max_elements: int | None = None,
 ) -> Inspection:
     """Import a model without compiling it. Only a file that cannot be read is an error."""
-    entry = choose_entry(read_model(model), signature, input_shapes)
+    checked = read_model(model)
+    entries = select(checked, input_shapes, signature, signatures, None, max_elements).entries
 
     with no_fork():
         from tvm_tflite_ext import plugin
         from tvm_tflite_ext.bridge import summary
-        from tvm_tflite_ext.bridge.views import ModelView
+        from tvm_tflite_ext.bridge.views import views_of
 
-    view = ModelView(entry, strict=False)
+    views = views_of(entries, strict=False)
     problem = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            plugin.import_view(view)
+            plugin.import_views(views)
         except Error as error:
             problem = str(error)
     messages = [str(warning.message) for warning in caught if warning.category is UserWarning]
 
     # An operator that the import did not reach has the model's problem.
     operators = {}
-    for operator in entry.graph.operators:
-        place = entry.graph.index, operator.index
-        operators[place] = OperatorInfo(*place, operator.name, None, problem)
-    for outcome in view.outcomes:
+    for graph in (entry.graph for entry in entries):
+        for operator in graph.operators:
+            place = graph.index, operator.index
+            operators[place] = OperatorInfo(*place, operator.name, None, problem)
+    for outcome in (outcome for view in views for outcome in view.outcomes):
         operator = outcome.operator
         place = outcome.graph.index, operator.index
         operators[place] = OperatorInfo(*place, operator.name, outcome.converter, outcome.problem)
 
+    selected = tuple(map(summary.signature_info, views))
     return Inspection(
-        inputs=summary.input_infos(view),
-        outputs=summary.output_infos(view),
-        signatures=tuple(signature.key for signature in entry.model.signatures),
+        inputs=selected[0].inputs,
+        outputs=selected[0].outputs,
+        signatures=tuple(signature.key for signature in checked.signatures),
         operators=tuple(operators[place] for place in sorted(operators)),
         warnings=tuple(dict.fromkeys(messages)),
         problem=problem,
+        selected=selected,
     )
