@@ -109,7 +109,7 @@ def main():
         for shape in case.shapes:
             times = ours, single, litert = measure(ranged, case, shape, options)
             ratios = (f"{ours / other:.2f}" for other in (single, litert))
-            print_row(name, "×".join(map(str, shape)), *map(microseconds, times), *ratios)
+            print_row(name, "x".join(map(str, shape)), *map(microseconds, times), *ratios)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from tvm_tflite_ext.kernels.blocks.tile_shape import choose_tile_shape, register
 from tvm_tflite_ext.kernels.families.convolution import tiling as dense_tiling
 from tvm_tflite_ext.kernels.families.depthwise import tiling as depthwise_tiling
 from tvm_tflite_ext.kernels.families.winograd import tiling as winograd_tiling
-from tvm_tflite_ext.kernels.language.loops import Partition
+from tvm_tflite_ext.kernels.language.partitions import Partition
 
 ISAS = {row.isa.name: row.isa for row in ROWS}
 AVX2, VNNI = ISAS["AVX2"], ISAS["AVX-512 VNNI"]

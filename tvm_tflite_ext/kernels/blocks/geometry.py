@@ -4,14 +4,16 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
+from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.ir.access import regroup
 from tvm_tflite_ext.ir.primitives import Filter, Map, Sweep, Window
 from tvm_tflite_ext.ir.program import Step, result_grid
 from tvm_tflite_ext.kernels.blocks.elements import epilogue_of
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.indices import greatest, least, quotient
+from tvm_tflite_ext.kernels.language.indices import greatest, is_less, least, quotient
 from tvm_tflite_ext.kernels.language.layout import Layout
 from tvm_tflite_ext.kernels.language.types import Condition, Index
+from tvm_tflite_ext.kernels.language.variables import as_index
 
 Layer = TypeVar("Layer", bound=Filter)
 # An axis that a window does not move along.
@@ -44,14 +46,14 @@ def is_output(axis: Sweep, tile_start: Index, tile_size: int, offset: int) -> Co
     """Whether a position of a tile exists. Only the last tile can reach past the end."""
     if offset == 0 or axis.output % tile_size == 0:
         return True
-    return tile_start + offset < axis.output
+    return is_less(tile_start + offset, axis.output)
 
 
 def taps_inside(code: Code, axis: Sweep, output: Index) -> Iterator[Tap]:
     """A loop over the taps of one window that lie inside the input."""
-    start = code.let(output * axis.stride - axis.before)
+    start = code.let(output * axis.stride - as_index(axis.before))
 
-    def taps_before(edge: int) -> Index:
+    def taps_before(edge: Index) -> Index:
         distance = greatest(edge - start, 0)
         return quotient(distance + (axis.dilation - 1), axis.dilation)
 
@@ -59,7 +61,7 @@ def taps_inside(code: Code, axis: Sweep, output: Index) -> Iterator[Tap]:
     stop: Index = axis.taps
     if axis.is_padded:
         first = code.let(taps_before(0))
-        stop = code.let(least(taps_before(axis.size), axis.taps))
+        stop = code.let(least(taps_before(as_index(axis.size)), axis.taps))
     for tap in code.each(first, stop):
         yield Tap(tap, code.let(start + tap * axis.dilation))
 
@@ -80,7 +82,7 @@ def lengthened(step: Step, layer: Layer) -> tuple[Step, Layer]:
 def _longer_forms(layer: Layer) -> list[Layer]:
     """The longest first."""
 
-    def as_rows(count: int) -> Layer:
+    def as_rows(count: Size) -> Layer:
         width = layer.pixels // count
         return dataclasses.replace(layer, batch=count, y=POINT, x=Sweep(width, width))
 

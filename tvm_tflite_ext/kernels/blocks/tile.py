@@ -17,7 +17,7 @@ from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
 from tvm_tflite_ext.kernels.language.loops import KnownPiece, chunks
-from tvm_tflite_ext.kernels.language.types import Index, Vector
+from tvm_tflite_ext.kernels.language.types import Extent, Index, Vector
 
 _MOST_COPIES = 4
 # A loop's own instructions stay a small share if its body has this many products.
@@ -75,7 +75,7 @@ class Tile:
         loads = min(_PRODUCTS_PER_ITERATION // products_per_load, _MOST_LOADS_PER_ITERATION)
         return max(loads, 1) * units_per_load
 
-    def multiply(self, units: int, load_inputs: LoadInputs, load_weights: LoadWeights) -> None:
+    def multiply(self, units: Extent, load_inputs: LoadInputs, load_weights: LoadWeights) -> None:
         """Add a run of units."""
         code, dot = self._code, self._dot
         for start, length in chunks(code, units, self._units_per_iteration()):

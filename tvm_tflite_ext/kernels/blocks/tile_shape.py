@@ -3,20 +3,24 @@
 A tile has a row for each pixel, and a column for each vector of output channels.
 """
 
+import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.sizes import Size, evaluate, symbols_in
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.dot import Dot
-from tvm_tflite_ext.kernels.language.loops import Partition
+from tvm_tflite_ext.kernels.language.partitions import Partition, Parts, into_bands, into_tiles
 
 _MOST_ROWS = 12
 _MOST_COLUMNS = 8
 # Loads count a little even where they hide behind the arithmetic, and so does the loop itself.
 _EXPOSED_SHARE_OF_LOADS = 0.15
 _LOOP_CYCLES = 0.1
+# A width that varies is judged where its symbols are at these shares of their bounds.
+_SAMPLED_SHARES = (1, 0.83, 0.67, 0.5, 0.37, 0.25, 0.13)
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class TileShape:
     # In pixels. A tile is more than one high only where it spans the width.
     height: int
     # A row of pixels, cut into tiles.
-    widths: Partition
+    widths: Parts
     columns: int
 
     @property
@@ -36,8 +40,8 @@ class TileShape:
 class MatrixTiling:
     """The rows of a matrix, cut into tiles, and those cut into bands."""
 
-    tiles: Partition
-    bands: Partition
+    tiles: Parts
+    bands: Parts
     columns: int
 
     @property
@@ -49,11 +53,11 @@ def in_bands(tile: TileShape, most_rows: int) -> MatrixTiling:
     """A band has at least one tile."""
     tiles = tile.widths
     band_tiles = max(most_rows // tiles.size, 1)
-    return MatrixTiling(tiles, Partition.at_most(tiles.count, band_tiles), tile.columns)
+    return MatrixTiling(tiles, into_bands(tiles.count, band_tiles), tile.columns)
 
 
 @functools.cache
-def choose_tile_shape(isa: Isa, dot: Dot, height: int, width: int, channels: int) -> TileShape:
+def choose_tile_shape(isa: Isa, dot: Dot, height: Size, width: Size, channels: int) -> TileShape:
     """For a grid of pixels with that many output channels."""
     vectors = dot.vectors_for(channels)
     fitting = [
@@ -64,12 +68,15 @@ def choose_tile_shape(isa: Isa, dot: Dot, height: int, width: int, channels: int
     return min(fitting, key=lambda shape: _cycles_per_row(isa, dot, shape, vectors))
 
 
-def _shapes(height: int, width: int, vectors: int) -> Iterator[TileShape]:
+def _shapes(height: Size, width: Size, vectors: int) -> Iterator[TileShape]:
     """Of two that cost the same, the earlier wins."""
     column_counts = range(1, min(vectors, _MOST_COLUMNS) + 1)
     for tile_width in range(1, _MOST_ROWS + 1):
+        widths = into_tiles(width, tile_width)
         for columns in column_counts:
-            yield TileShape(1, Partition.at_most(width, tile_width), columns)
+            yield TileShape(1, widths, columns)
+    if not isinstance(width, int):
+        return
     for tile_height in range(2, _MOST_ROWS // width + 1):
         if height % tile_height == 0:
             for columns in column_counts:
@@ -93,18 +100,33 @@ def registers_needed(dot: Dot, rows: int, columns: int) -> int:
 
 def _cycles_per_row(isa: Isa, dot: Dot, shape: TileShape, vectors: int) -> float:
     """To add one unit to every channel of one row of pixels."""
-    widths = shape.widths
     whole_panels, last_columns = divmod(vectors, shape.columns)
-    tiles_by_width = {widths.size: widths.long_parts, widths.size - 1: widths.short_parts}
     panels_by_columns = {shape.columns: whole_panels}
     if last_columns:
         panels_by_columns[last_columns] = 1
     cycles = sum(
         tiles * panels * _tile_cycles(isa, dot, shape.height * width, columns)
-        for width, tiles in tiles_by_width.items()
+        for width, tiles in _tiles_by_width(shape.widths).items()
         for columns, panels in panels_by_columns.items()
     )
     return cycles / shape.height
+
+
+@functools.lru_cache(maxsize=_MOST_ROWS)
+def _tiles_by_width(widths: Parts) -> Mapping[int, float]:
+    """How many a row has. Rows that vary are counted per pixel, so that short ones weigh alike."""
+    if isinstance(widths, Partition):
+        return {widths.size: widths.long_parts, widths.size - 1: widths.short_parts}
+    tiles: dict[int, float] = collections.defaultdict(float)
+    symbols = symbols_in(widths.total)
+    for share in _SAMPLED_SHARES:
+        values = {each: max(round(share * each.high), each.low) for each in symbols}
+        pixels = max(evaluate(widths.total, values), 1)
+        whole, rest = divmod(pixels, widths.size)
+        tiles[widths.size] += whole / pixels
+        for digit in range(rest.bit_length()):
+            tiles[1 << digit] += (rest >> digit & 1) / pixels
+    return tiles
 
 
 def _tile_cycles(isa: Isa, dot: Dot, rows: int, columns: int) -> float:

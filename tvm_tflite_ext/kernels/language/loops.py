@@ -19,7 +19,7 @@ from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.sizes import Size, Varying, highest
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.indices import greatest, least, quotient
+from tvm_tflite_ext.kernels.language.indices import least, quotient
 from tvm_tflite_ext.kernels.language.types import Extent, Index
 from tvm_tflite_ext.kernels.language.variables import as_index
 
@@ -119,49 +119,3 @@ class Bands:
         if rest:
             with code.when(band >= quotient(whole, self.per_band)):
                 yield from leftover(code, whole * self.chunk_size, rest, self.chunk_size)
-
-
-@dataclass(frozen=True)
-class Partition:
-    """`total` cut into `count` parts that differ by at most one, the longer ones first."""
-
-    total: int
-    count: int
-
-    @staticmethod
-    def at_most(total: int, size: int) -> Partition:
-        return Partition(total, ceil_div(total, size))
-
-    @property
-    def size(self) -> int:
-        """The length of the longer parts."""
-        return ceil_div(self.total, self.count)
-
-    @property
-    def long_parts(self) -> int:
-        return self.total - (self.size - 1) * self.count
-
-    @property
-    def short_parts(self) -> int:
-        return self.count - self.long_parts
-
-    def start(self, part: Index) -> Index:
-        if not self.short_parts:
-            return part * self.size
-        return part * self.size - greatest(part - self.long_parts, 0)
-
-    def known_start(self, part: int) -> int:
-        start = self.start(part)
-        assert isinstance(start, int)
-        return start
-
-    def parts(self, code: Code, first: Index, stop: Index) -> Iterator[Piece]:
-        """Parts `first` to `stop - 1`, in one loop for each length."""
-        long_stop = least(stop, self.long_parts) if self.short_parts else stop
-        for part in code.each(first, long_stop):
-            yield Piece(code.let(part * self.size), self.size)
-        if not self.short_parts:
-            return
-        short_size = self.size - 1
-        for part in code.each(greatest(first, self.long_parts), stop):
-            yield Piece(code.let(part * short_size + self.long_parts), short_size)

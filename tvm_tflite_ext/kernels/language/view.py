@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.layout import Strides
-from tvm_tflite_ext.kernels.language.memory import Memory
+from tvm_tflite_ext.kernels.language.memory import Memory, Place
 from tvm_tflite_ext.kernels.language.types import Extent, Index, Vector
 
 
@@ -26,6 +26,9 @@ class View:
         """The view from there on. Its start is computed once, here."""
         start = self.code.let(self.index(**coordinates))
         return View(self.code, self.memory, self.axes, start)
+
+    def place(self, **coordinates: Extent) -> Place:
+        return Place(self.memory, self.index(**coordinates))
 
     def load(self, count: int, **coordinates: Extent) -> Vector:
         """`count` consecutive elements, as an expression that reads wherever it is used."""

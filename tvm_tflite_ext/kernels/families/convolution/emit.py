@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from tvm import tirx
 
+from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.primitives import Convolution
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks import operands
@@ -35,6 +36,7 @@ from tvm_tflite_ext.kernels.language.indices import least, quotient
 from tvm_tflite_ext.kernels.language.layout import Layout, Strides
 from tvm_tflite_ext.kernels.language.loops import chunk_lengths, unrolled
 from tvm_tflite_ext.kernels.language.types import Index, Vector
+from tvm_tflite_ext.kernels.language.variables import as_index
 from tvm_tflite_ext.kernels.language.view import View
 
 
@@ -85,15 +87,15 @@ class _Convolution:
             self.stage = Stage(code, isa, dot, layer, self.source, band)
         self.excess_sums: View | None = None
         if self.arithmetic.excess:
-            layout = Layout(y=band.height, x=band.width)
+            layout = Layout(y=highest(band.height), x=highest(band.width))
             self.excess_sums = View(code, code.scratch(layout.size, "int32"), layout)
 
     def emit(self) -> None:
         code, band = self.code, self.tiling.band
         tasks = tiling.tasks_of(self.layer, self.dot, self.tiling)
         with code.tasks(tasks) as (image, band_down, band_across, group, panel):
-            top = code.let(band_down * band.height)
-            first_tile = code.let(band_across * band.tiles)
+            top = code.let(band_down * as_index(band.height))
+            first_tile = code.let(band_across * as_index(band.tiles))
             left = code.let(self.tiling.tile.widths.start(first_tile))
             corner = Pixel(image, top, left)
             if self.stage or self.excess_sums:
@@ -113,10 +115,10 @@ class _Convolution:
 
     def _tiles_of_band(self, corner: Pixel, first_tile: Index) -> Iterator[_TilePixels]:
         code, tile, band = self.code, self.tiling.tile, self.tiling.band
-        height: Index = band.height
+        height = as_index(band.height)
         if self.layer.y.output % band.height:
-            height = least(self.layer.y.output - corner.y, band.height)
-        stop_tile = least(first_tile + band.tiles, tile.widths.count)
+            height = least(as_index(self.layer.y.output) - corner.y, band.height)
+        stop_tile = least(first_tile + as_index(band.tiles), tile.widths.count)
         for tile_down in code.each(0, quotient(height, tile.height)):
             for x, width in tile.widths.parts(code, first_tile, stop_tile):
                 y = code.let(corner.y + tile_down * tile.height)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.primitives import Convolution
 from tvm_tflite_ext.kernels.blocks.operands import is_exact_in
 from tvm_tflite_ext.kernels.blocks.panels import Panels
@@ -50,7 +51,7 @@ def _pack_runs(panels: Panels, weights: Array) -> Array:
 
 def _stored_type(isa: Isa, layer: Convolution, dot: Dot, weights: Array) -> str:
     """The dot product's own, or a narrower one that the kernel widens as it loads."""
-    has_few_pixels = layer.pixels < _FEW_PIXELS
+    has_few_pixels = highest(layer.pixels) < _FEW_PIXELS
     if weights.dtype == np.float32:
         narrow_type = "float16"
         is_worth_widening = has_few_pixels and isa.converts_halves

@@ -2,6 +2,7 @@
 
 import functools
 
+from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.primitives import Convolution
 from tvm_tflite_ext.kernels.blocks.copies import copy, fill
 from tvm_tflite_ext.kernels.blocks.geometry import Pixel, input_number
@@ -14,6 +15,7 @@ from tvm_tflite_ext.kernels.language.indices import greatest, is_below, least
 from tvm_tflite_ext.kernels.language.layout import Layout
 from tvm_tflite_ext.kernels.language.memory import Memory, Place
 from tvm_tflite_ext.kernels.language.types import Index
+from tvm_tflite_ext.kernels.language.variables import as_index
 from tvm_tflite_ext.kernels.language.view import View
 
 
@@ -27,9 +29,9 @@ class Stage:
         self._source = source
         self._convert = functools.partial(as_input, dot=dot)
         self._blank = converted_zero(layer, source.dtype, dot)
-        self._height = layer.y.span(band.height)
-        self._width = layer.x.span(band.width)
-        self.layout = Layout(y=self._height, x=self._width, channel=layer.channels)
+        height, width = layer.y.span(band.height), layer.x.span(band.width)
+        self._height, self._width = as_index(height), as_index(width)
+        self.layout = Layout(y=highest(height), x=highest(width), channel=layer.channels)
         # The last unit of a run may reach past its end, where it meets zero weights.
         self.memory = code.scratch(self.layout.size + dot.depth - 1, dot.input_type)
 
@@ -37,12 +39,12 @@ class Stage:
         """Stage the input of the band whose first output is `corner`."""
         code, layer = self._code, self._layer
         top = corner.y * layer.y.stride
-        left = corner.x * layer.x.stride - layer.x.before
+        left = corner.x * layer.x.stride - as_index(layer.x.before)
         # The columns of the stage that lie inside the input.
         first = least(greatest(-left, 0), self._width) if layer.x.before else 0
-        stop = code.let(greatest(least(layer.x.size - left, self._width), first))
+        stop = code.let(greatest(least(as_index(layer.x.size) - left, self._width), first))
         for row in code.each(0, self._height):
-            y = code.let(top + row - layer.y.before)
+            y = code.let(top + row - as_index(layer.y.before))
             staged = View(code, self.memory, self.layout).at(y=row)
             with code.when(is_below(y, layer.y.size)):
                 self._pad(staged, 0, first)

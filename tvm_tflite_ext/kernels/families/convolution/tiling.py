@@ -8,16 +8,19 @@ import numpy as np
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.sizes import Size, highest, least, product
 from tvm_tflite_ext.ir.primitives import Convolution
 from tvm_tflite_ext.kernels.blocks.tile_shape import TileShape, choose_tile_shape
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.dot import Dot
-from tvm_tflite_ext.kernels.language.loops import Partition
+from tvm_tflite_ext.kernels.language.partitions import Parts, into_bands
 
 # A band's inputs and outputs should fit the first cache, but it needs enough pixels to pay for
 # reading the weights.
 _BAND_BYTES = 24 << 10
 _FEWEST_BAND_PIXELS = 96
+# A row that varies is one band up to this many pixels.
+_WIDEST_ROW = 256
 
 
 class Runs(NamedTuple):
@@ -63,12 +66,15 @@ def choose_arithmetic(isa: Isa, layer: Convolution, weights: Array) -> Arithmeti
 
 @dataclass(frozen=True)
 class Band:
-    """The output pixels of one task: whole rows, or a part of the only row."""
+    """The output pixels of one task: whole rows, or a part of rows that may be too long."""
 
-    height: int
-    width: int
+    height: Size
+    width: Size
     # Along the width.
-    tiles: int
+    tiles: Size
+    # How many bands an image has in each direction.
+    count_down: Size
+    count_across: Size
 
 
 @dataclass(frozen=True)
@@ -92,8 +98,8 @@ def choose_tiling(
     moved_bytes = input_bytes * layer.y.stride * layer.x.stride + output_bytes
     wanted_pixels = max(_BAND_BYTES // moved_bytes, _FEWEST_BAND_PIXELS)
     most_inputs = room // input_bytes if is_staged else None
-    choose_band = _part_of_row if layer.y.output == 1 else _whole_rows
-    return Tiling(tile, choose_band(layer, tile, wanted_pixels, most_inputs), is_staged)
+    band = _choose_band(layer, tile, wanted_pixels, most_inputs)
+    return Tiling(tile, band, is_staged)
 
 
 def _needs_staging(dot: Dot, layer: Convolution, source_type: str, room: int) -> bool:
@@ -104,45 +110,59 @@ def _needs_staging(dot: Dot, layer: Convolution, source_type: str, room: int) ->
     if source_type == dot.input_type:
         return False
     # A single pixel is cheap to convert each time it is loaded, should it not fit at 16 bits.
-    input_size = layer.batch * layer.y.size * layer.x.size * layer.channels
-    return layer.pixels > 1 or 2 * input_size <= room
+    return highest(layer.pixels) > 1 or 2 * highest(product(layer.input_shape)) <= room
 
 
 def _fits(layer: Convolution, height: int, width: int, most_inputs: int | None) -> bool:
     """Whether so many output pixels read at most `most_inputs` pixels, if there is a limit."""
-    return most_inputs is None or layer.y.span(height) * layer.x.span(width) <= most_inputs
+    inputs = layer.y.span(height) * layer.x.span(width)
+    return most_inputs is None or inputs <= most_inputs
 
 
-def _part_of_row(
+def _choose_band(
     layer: Convolution, tile: TileShape, wanted_pixels: int, most_inputs: int | None
 ) -> Band:
     widths = tile.widths
-    tiles = max(min(wanted_pixels // widths.size, widths.count), 1)
+    if layer.y.output == 1:
+        across = _bands_across(layer, widths, wanted_pixels, most_inputs)
+    elif isinstance(widths.count, int):
+        across = into_bands(widths.count, widths.count)
+    else:
+        # Whole rows would take scratch memory for the width's bound, however loose that is.
+        across = _bands_across(layer, widths, max(wanted_pixels, _WIDEST_ROW), most_inputs=None)
+    width = least(across.step * widths.size, layer.x.output)
+    down = _bands_down(layer, tile.height, highest(width), wanted_pixels, most_inputs)
+    return Band(down.step * tile.height, width, across.step, down.count, across.count)
+
+
+def _bands_across(
+    layer: Convolution, widths: Parts, wanted_pixels: int, most_inputs: int | None
+) -> Parts:
+    """A row's tiles, cut into bands."""
+    tiles = max(min(wanted_pixels // widths.size, highest(widths.count)), 1)
     while tiles > 1 and not _fits(layer, 1, tiles * widths.size, most_inputs):
         tiles -= 1
-    tiles = Partition.at_most(widths.count, tiles).size
-    return Band(height=1, width=min(tiles * widths.size, layer.x.output), tiles=tiles)
+    return into_bands(widths.count, tiles)
 
 
-def _whole_rows(
-    layer: Convolution, tile: TileShape, wanted_pixels: int, most_inputs: int | None
-) -> Band:
-    width = layer.x.output
+def _bands_down(
+    layer: Convolution, tile_height: int, width: int, wanted_pixels: int, most_inputs: int | None
+) -> Parts:
+    """A column's tiles, cut into bands."""
     # Rows that two bands share are staged twice, so a band is at least as high as those.
     wanted_height = max(wanted_pixels // width, layer.y.reach - 1)
-    tiles_down = max(wanted_height // tile.height, 1)
-    while tiles_down > 1 and not _fits(layer, tiles_down * tile.height, width, most_inputs):
-        tiles_down -= 1
-    tiles_down = Partition.at_most(layer.y.output // tile.height, tiles_down).size
-    return Band(height=tiles_down * tile.height, width=width, tiles=tile.widths.count)
+    tiles = max(wanted_height // tile_height, 1)
+    while tiles > 1 and not _fits(layer, tiles * tile_height, width, most_inputs):
+        tiles -= 1
+    return into_bands(layer.y.output // tile_height, tiles)
 
 
 class Tasks(NamedTuple):
     """How many there are along each axis."""
 
-    images: int
-    bands_down: int
-    bands_across: int
+    images: Size
+    bands_down: Size
+    bands_across: Size
     groups: int
     panels: int
 
@@ -151,8 +171,8 @@ def tasks_of(layer: Convolution, dot: Dot, tiling: Tiling) -> Tasks:
     vectors = dot.vectors_for(layer.filters // layer.groups)
     return Tasks(
         images=layer.batch,
-        bands_down=ceil_div(layer.y.output, tiling.band.height),
-        bands_across=ceil_div(tiling.tile.widths.count, tiling.band.tiles),
+        bands_down=tiling.band.count_down,
+        bands_across=tiling.band.count_across,
         groups=layer.groups,
         panels=ceil_div(vectors, tiling.tile.columns),
     )

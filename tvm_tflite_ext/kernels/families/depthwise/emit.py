@@ -9,16 +9,19 @@
             rescale the sums, apply the epilogue and store
 
 Nothing is staged. A row of padding is read from a constant row, and the tiles that touch columns of
-padding are written out one by one, so that it is known which those are.
+padding are written out one by one, so that it is known which those are. In a row that varies, each
+tile asks instead whether its outermost columns exist.
 """
 
 import collections
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.sizes import are_fixed, fixed
 from tvm_tflite_ext.ir.primitives import Depthwise, Sweep
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks import operands
@@ -34,7 +37,9 @@ from tvm_tflite_ext.kernels.language.indices import is_below, quotient
 from tvm_tflite_ext.kernels.language.layout import Layout
 from tvm_tflite_ext.kernels.language.loops import Piece, chunks, unrolled
 from tvm_tflite_ext.kernels.language.memory import Place
+from tvm_tflite_ext.kernels.language.partitions import Partition
 from tvm_tflite_ext.kernels.language.types import Bundle, Index
+from tvm_tflite_ext.kernels.language.variables import as_index
 from tvm_tflite_ext.kernels.language.view import View
 
 # By the row and column in the tile, and the vector in the block.
@@ -50,6 +55,8 @@ def depthwise(code: Code, isa: Isa, step: Step, layer: Depthwise) -> None:
 class _Band(NamedTuple):
     image: Index
     y: Index
+    # The input column at which the views of its rows start.
+    left: Index
     # The input rows of each group, if the groups are unrolled.
     rows_by_group: list[list[View]]
 
@@ -75,6 +82,7 @@ class _Depthwise:
         self.layer = layer
         self.source = code.argument(step.operands[0])
         self.row_layout = Layout(x=layer.x.size, channel=layer.channels)
+        self.row_varies = not are_fixed(layer.x)
 
         weights = operands.centered_weights(step, layer)
         weights = weights.reshape(layer.y.taps, layer.x.taps, layer.channels)
@@ -91,22 +99,40 @@ class _Depthwise:
 
     def emit(self) -> None:
         code, layer = self.code, self.layer
-        height, widths = self.tiling.height, self.tiling.widths
+        height = self.tiling.height
         block_channels = self.tiling.vectors * self.dot.lanes
         with code.tasks([layer.batch, ceil_div(layer.y.output, height)]) as (image, band_number):
-            band = _Band(image, code.let(band_number * height), rows_by_group=[])
-            if self.tiling.unrolls_groups:
-                for group in range(self.tiling.groups):
-                    band.rows_by_group.append(self._input_rows(band, group))
-            for tiles in tiling.tile_ranges(layer.x, widths):
-                for columns in widths.parts(code, tiles.start, tiles.stop):
-                    for block in chunks(code, layer.channels, block_channels):
-                        self._compute_tile(band, columns, block)
+            for band, columns in self._tiles(image, code.let(band_number * height)):
+                for block in chunks(code, layer.channels, block_channels):
+                    self._compute_tile(band, columns, block)
+
+    def _tiles(self, image: Index, y: Index) -> Iterator[tuple[_Band, Piece]]:
+        code, axis, widths = self.code, self.layer.x, self.tiling.widths
+        if self.row_varies:
+            # Rows are seen from each tile on, so that the blank row need not be as long as a bound.
+            for columns in widths.parts(code, 0, widths.count):
+                left = code.let(columns.start * axis.stride - as_index(axis.before))
+                yield self._band(image, y, left), columns
+            return
+        assert isinstance(widths, Partition)
+        band = self._band(image, y, left=0)
+        for tiles in tiling.tile_ranges(axis, widths):
+            for columns in widths.parts(code, tiles.start, tiles.stop):
+                yield band, columns
+
+    def _band(self, image: Index, y: Index, left: Index) -> _Band:
+        band = _Band(image, y, left, rows_by_group=[])
+        if self.tiling.unrolls_groups:
+            for group in range(self.tiling.groups):
+                band.rows_by_group.append(self._input_rows(band, group))
+        return band
 
     def _input_rows(self, band: _Band, group: Index) -> list[View]:
         """The input rows of a group. Those past the window meet zero weights."""
         code, layer, depth = self.code, self.layer, self.dot.depth
-        blank = code.constant(np.full(self.row_layout.size, layer.input_zero, self.source.dtype))
+        seen_columns = layer.x.span(self.tiling.widths.size) if self.row_varies else layer.x.size
+        blank_size = fixed(seen_columns) * layer.channels
+        blank = code.constant(np.full(blank_size, layer.input_zero, self.source.dtype))
         count = depth
         if isinstance(group, int):
             rows_under_tile = layer.y.taps + self.tiling.height - 1
@@ -114,9 +140,10 @@ class _Depthwise:
         rows = []
         for row in range(count):
             tap = group * depth + row
-            y = band.y * layer.y.stride + tap * layer.y.dilation - layer.y.before
+            y = band.y * layer.y.stride + tap * layer.y.dilation - as_index(layer.y.before)
             y = code.let(v.index_expr(y))
-            start = input_layout(layer).number(image=band.image, y=y) * self.row_layout.size
+            row_number = input_layout(layer).number(image=band.image, y=y)
+            start = self.row_layout.index(row_number * as_index(self.row_layout.size), x=band.left)
             memory = code.either(is_below(y, layer.y.size), Place(self.source, start), blank)
             rows.append(View(code, memory, self.row_layout))
         return rows
@@ -135,10 +162,11 @@ class _Depthwise:
         weights = View(code, self.weights, self.weight_layout, start)
         if self.tiling.unrolls_groups:
             for number, rows in enumerate(band.rows_by_group):
-                self._add_group(sums, rows, weights, number, columns, block)
+                self._add_group(sums, band, rows, weights, number, columns, block)
         else:
             for group in code.each(0, self.tiling.groups):
-                self._add_group(sums, self._input_rows(band, group), weights, group, columns, block)
+                rows = self._input_rows(band, group)
+                self._add_group(sums, band, rows, weights, group, columns, block)
 
         for row in range(self.tiling.height):
             with code.when(is_output(self.layer.y, band.y, self.tiling.height, row)):
@@ -147,6 +175,7 @@ class _Depthwise:
     def _add_group(
         self,
         sums: _Sums,
+        band: _Band,
         rows: list[View],
         weights: View,
         group: Index,
@@ -156,24 +185,43 @@ class _Depthwise:
         axis, dot = self.layer.x, self.dot
         size = dot.operand_size
         for offset, uses in _uses_by_input(axis, columns.length).items():
-            x = columns.start * axis.stride + (offset - axis.before)
-            inputs = self._input_column(rows, x, block)
+            if not self.row_varies:
+                x = columns.start * axis.stride + (offset - fixed(axis.before))
+                inputs = self._known_column(rows, x, block)
+            elif offset in tiling.columns_inside(axis, columns.length):
+                inputs = self._input_column(rows, offset, block)
+            else:
+                inputs = self._checked_column(rows, band.left, offset, block)
             for (column, tap), row in itertools.product(uses, range(self.tiling.height)):
                 for vector, units in enumerate(inputs):
                     factors = weights.load(size, group=group, tap=tap, row=row, vector=vector)
                     total = sums[row, column, vector]
                     total.set(dot.add(total.get(), units, factors))
 
+    def _known_column(self, rows: list[View], x: Index, block: Piece) -> Bundle:
+        """Of a fixed row. There are no vectors for padding that adds nothing."""
+        if isinstance(x, int) and not 0 <= x < self.layer.x.size:
+            return self._padding_column(block) if self.zero else []
+        return self._input_column(rows, x, block)
+
+    def _checked_column(self, rows: list[View], left: Index, offset: int, block: Piece) -> Bundle:
+        """One that is padding in some runs or tiles."""
+        registers = [Register(self.code, units) for units in self._padding_column(block)]
+        with self.code.when(is_below(left + offset, self.layer.x.size)):
+            inputs = self._input_column(rows, offset, block)
+            for register, units in zip(registers, inputs, strict=True):
+                register.set(units)
+        return [register.get() for register in registers]
+
+    def _padding_column(self, block: Piece) -> Bundle:
+        dot = self.dot
+        units = v.const(self.zero, dot.input_type, dot.operand_size)
+        return [units] * dot.vectors_for(block.length)
+
     def _input_column(self, rows: list[View], x: Index, block: Piece) -> Bundle:
-        """A vector of units for each vector of the block, or none for padding that adds nothing."""
+        """A vector of units for each vector of the block."""
         code, dot = self.code, self.dot
-        vectors = dot.vectors_for(block.length)
-        is_padding = isinstance(x, int) and not 0 <= x < self.layer.x.size
-        if is_padding and not self.zero:
-            return []
-        if is_padding:
-            return [v.const(self.zero, dot.input_type, dot.operand_size) for _ in range(vectors)]
-        lanes = vectors * dot.lanes
+        lanes = dot.vectors_for(block.length) * dot.lanes
         loaded = [row.read(block.length, lanes, x=x, channel=block.start) for row in rows]
         interleaved = dot.interleave(filled(loaded, dot.depth))
         units = code.let(operands.as_input(interleaved, dot))

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.sizes import Size, are_fixed, fixed, highest
 from tvm_tflite_ext.ir.primitives import Depthwise, Sweep
 from tvm_tflite_ext.kernels.blocks.geometry import POINT
 from tvm_tflite_ext.kernels.blocks.operands import is_exact_in
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.dot import Dot
-from tvm_tflite_ext.kernels.language.loops import Partition
+from tvm_tflite_ext.kernels.language.partitions import Partition, Parts, into_tiles
 
 _MOST_WIDTH = 8
 # A row of the window is unrolled, and so are the tiles that touch the padding.
@@ -29,7 +30,7 @@ _HELD_TAPS = 3
 class Tiling:
     # A tile is `height` rows of pixels, a part of `widths` wide, with `vectors` of channels.
     height: int
-    widths: Partition
+    widths: Parts
     vectors: int
     groups: int
     unrolls_groups: bool
@@ -39,8 +40,14 @@ def suits_depthwise(layer: Depthwise) -> bool:
     """Whether what the kernel unrolls is short enough."""
     # A single column becomes a row.
     row = layer.y if layer.x == POINT else layer.x
-    padding_after = row.span(row.output) - row.before - row.size
-    return max(row.taps, row.before, padding_after) <= _MOST_UNROLLED_COLUMNS
+    if not are_fixed(row):
+        return row.taps <= _MOST_UNROLLED_COLUMNS
+    return max(row.taps, fixed(row.before), fixed(_padding_after(row))) <= _MOST_UNROLLED_COLUMNS
+
+
+def _padding_after(axis: Sweep) -> Size:
+    """Negative where the last inputs are left over."""
+    return axis.span(axis.output) - axis.before - axis.size
 
 
 def choose_dot(isa: Isa, layer: Depthwise, weights: Array) -> Dot:
@@ -59,7 +66,7 @@ def choose_tiling(isa: Isa, dot: Dot, layer: Depthwise) -> Tiling:
     vectors = min(dot.side_by_side, dot.vectors_for(layer.channels))
     free_registers = isa.registers - reserved_registers(isa, dot, layer, height, vectors)
     width = min(max(free_registers // (height * vectors), 1), _MOST_WIDTH)
-    widths = Partition.at_most(layer.x.output, width)
+    widths = into_tiles(layer.x.output, width)
     groups = dot.units_for(layer.y.taps)
     products = groups * layer.x.taps * height * widths.size * vectors
     return Tiling(height, widths, vectors, groups, products <= _MOST_UNROLLED_PRODUCTS)
@@ -68,7 +75,7 @@ def choose_tiling(isa: Isa, dot: Dot, layer: Depthwise) -> Tiling:
 def _tile_height(dot: Dot, axis: Sweep) -> int:
     """Two where the last group has room for the input row that the next output row adds."""
     has_room = axis.taps % dot.depth != 0
-    shares_rows = axis.stride == axis.dilation == 1 and axis.output > 1
+    shares_rows = axis.stride == axis.dilation == 1 and highest(axis.output) > 1
     return 2 if has_room and shares_rows and 1 < axis.taps < 8 else 1
 
 
@@ -82,8 +89,13 @@ def reserved_registers(isa: Isa, dot: Dot, layer: Depthwise, height: int, vector
     return weights + vectors + loading + interleaving + dot.temporaries
 
 
+def columns_inside(axis: Sweep, width: int) -> range:
+    """Of the input columns under a tile that wide, those that are no padding wherever it lies."""
+    return range(highest(axis.before), fixed(axis.span(width)) - highest(_padding_after(axis)))
+
+
 def tile_ranges(axis: Sweep, widths: Partition) -> list[range]:
-    """The tiles of a row, loop by loop. One that touches the padding has a range of its own."""
+    """The tiles of a fixed row, loop by loop. One that touches the padding has its own range."""
     first, stop = 0, widths.count
     while first < stop and widths.known_start(first) * axis.stride < axis.before:
         first += 1

@@ -30,6 +30,7 @@ from tvm_tflite_ext.kernels.language.indices import is_below, quotient, unravel
 from tvm_tflite_ext.kernels.language.loops import Piece, chunk_lengths, chunks
 from tvm_tflite_ext.kernels.language.memory import Place
 from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Index, Vector
+from tvm_tflite_ext.kernels.language.variables import as_index
 from tvm_tflite_ext.kernels.language.view import View
 
 # The steps down and across from a patch's corner.
@@ -114,7 +115,7 @@ class _Winograd:
     def _transform_inputs(self, patch: Index, slot: Index) -> None:
         code, layer = self.code, self.layer
         image, y, x = self._first_output(patch)
-        top, left = y - layer.y.before, x - layer.x.before
+        top, left = y - as_index(layer.y.before), x - as_index(layer.x.before)
         corner = code.let(input_number(layer, Pixel(image, top, left)) * layer.channels)
         target = self.inputs.at(patch=slot)
         image_layout = input_layout(layer)

@@ -1,8 +1,7 @@
 """When Winograd's method pays, and the sizes of its tile and its band."""
 
-import math
-
 from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.sizes import Size, highest, product
 from tvm_tflite_ext.ir.primitives import Convolution
 from tvm_tflite_ext.kernels.blocks.tile_shape import MatrixTiling, choose_tile_shape, in_bands
 from tvm_tflite_ext.kernels.isa.base import Isa
@@ -27,7 +26,7 @@ _MANY_PATCHES = 36
 _SKEW = 16
 
 
-def patch_grid(layer: Convolution) -> tuple[int, int, int]:
+def patch_grid(layer: Convolution) -> tuple[Size, Size, Size]:
     """How many images there are, and how many patches down and across each."""
     return layer.batch, ceil_div(layer.y.output, OUTPUTS), ceil_div(layer.x.output, OUTPUTS)
 
@@ -44,8 +43,8 @@ def suits_winograd(isa: Isa, layer: Convolution, dtype: str) -> bool:
         return False
     if min(layer.channels, layer.filters) < _FEWEST_CHANNELS:
         return False
-    patches = math.prod(patch_grid(layer))
-    return _wanted_patches(layer) <= patches <= layer.pixels / _FEWEST_PIXELS_PER_PATCH
+    patches, pixels = highest(product(patch_grid(layer))), highest(layer.pixels)
+    return _wanted_patches(layer) <= patches <= pixels / _FEWEST_PIXELS_PER_PATCH
 
 
 def _wanted_patches(layer: Convolution) -> int:
@@ -56,7 +55,7 @@ def _wanted_patches(layer: Convolution) -> int:
 
 def choose_tiling(isa: Isa, layer: Convolution, room: int) -> MatrixTiling:
     """A row is a patch. `room` is how many bytes a band's inputs and sums should stay within."""
-    patches = math.prod(patch_grid(layer))
+    patches = product(patch_grid(layer))
     tile = choose_tile_shape(isa, isa.float_dot(), 1, patches, layer.filters)
     input_size = band_strides(layer.channels).strides["patch"]
     sums_size = band_strides(tile.columns * isa.lanes).strides["patch"]
