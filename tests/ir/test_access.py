@@ -6,11 +6,11 @@ import pytest
 from tvm_tflite_ext.ir.access import (
     Access,
     coalesce,
-    compose,
     dense_strides,
     regroup,
     table_access,
 )
+from tvm_tflite_ext.ir.composition import compose
 
 SHAPES = [(24,), (4, 6), (6, 4), (2, 3, 4), (2, 1, 2, 6), (3, 8)]
 
@@ -37,7 +37,7 @@ def test_rewritten_accesses_read_the_same_elements():
         first, second = (SHAPES[i] for i in rng.integers(len(SHAPES), size=2))
         shape, access = random_view(rng, first)
         wanted = read(access, shape, array)
-        assert access.reach(shape) == range(wanted.min(), wanted.max() + 1)
+        assert access.reach(shape) == (wanted.min(), wanted.max())
 
         fewer_axes, (merged,) = coalesce(shape, [access])
         np.testing.assert_array_equal(read(merged, fewer_axes, array), wanted)

@@ -213,18 +213,28 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """The size that gives `dividend` when multiplied by `divisor`, if there is one."""
     if divisor == 0:
         return None
+    quotient, remainder = long_division(dividend, divisor)
+    return quotient if remainder == 0 else None
+
+
+def long_division(dividend: Size, divisor: Size) -> tuple[Size, Size]:
+    """A quotient and a remainder, which has the terms that do not divide and may be of any size."""
     leading, rest = _terms(divisor)[0], dividend
     quotient: Size = 0
-    while rest != 0:
-        term = _terms(rest)[0]
+    remainder: Size = 0
+    while isinstance(rest, Varying):
+        term = rest.terms[0]
         factors = Counter(term.factors)
         factors.subtract(leading.factors)
-        if min(factors.values(), default=0) < 0 or term.coefficient % leading.coefficient:
-            return None
+        if min(factors.values()) < 0 or term.coefficient % leading.coefficient:
+            remainder += _sum([term])
+            rest -= _sum([term])
+            continue
         part = _sum([Term(_ordered(factors.elements()), term.coefficient // leading.coefficient)])
         quotient += part
         rest -= part * divisor
-    return quotient
+    whole, rest = (0, rest) if isinstance(divisor, Varying) else divmod(int(rest), int(divisor))
+    return quotient + whole, remainder + rest
 
 
 def _is_size(value: object) -> bool:

@@ -11,9 +11,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tvm_tflite_ext.base.errors import printable
+from tvm_tflite_ext.base.sizes import Varying
 from tvm_tflite_ext.ir.control import Control
-from tvm_tflite_ext.ir.expressions import formula_lines, read_text
-from tvm_tflite_ext.ir.primitives import Map, Primitive, Sweep
+from tvm_tflite_ext.ir.expressions import expectation_text, formula_lines, read_text, symbol_text
+from tvm_tflite_ext.ir.primitives import Expect, Map, Primitive, SetSize, Sweep
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, Step, with_bodies
 
 _WIDTH = 100
@@ -28,7 +29,8 @@ def program_text(program: Program) -> str:
     functions = with_bodies(program.functions)
     names = identifiers(function.name for function in functions)
     labels = dict(zip(functions, names, strict=True))
-    sections = [states] if states else []
+    symbols = [f"symbol {symbol_text(symbol)}" for symbol in program.symbols]
+    sections = [lines for lines in (symbols, states) if lines]
     sections += [list(_FunctionPrinter(labels).lines(function)) for function in functions]
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
@@ -96,7 +98,7 @@ class _FunctionPrinter:
             if buffer.data is None or buffer in self._names:
                 continue
             line = f"  {self._declare([buffer], 'c')} = constant"
-            if buffer.size <= _MOST_VALUES_SHOWN:
+            if buffer.data.size <= _MOST_VALUES_SHOWN:
                 line += f" [{', '.join(map(str, buffer.data.flat))}]"
             yield line
 
@@ -104,6 +106,9 @@ class _FunctionPrinter:
         primitive = step.primitive
         yield from (f"  {line}" for line in comment(step.sources))
         yield from self._constants(step.reads)
+        if isinstance(primitive, SetSize | Expect):
+            yield from self._guard(primitive, step.operands)
+            return
         call = f"{primitive.label}({self._list(step.operands)})"
         yield from wrapped(f"  {self._declare(step.results, 't')} = {call}")
         if isinstance(primitive, Map):
@@ -121,6 +126,16 @@ class _FunctionPrinter:
         if step.epilogue:
             reads = ["result", *self._reads(step.epilogue, step.extras, first=1)]
             yield from _map_lines("epilogue over", step.epilogue, reads)
+
+    def _guard(self, guard: SetSize | Expect, operands: Sequence[Buffer]) -> Iterator[str]:
+        if isinstance(guard, SetSize):
+            yield f"  {guard.symbol} = {self._list(operands[:1])}"
+            status = operands[1:]
+        else:
+            yield f"  expect {expectation_text(guard.size)}"
+            status = operands
+        earlier = f"{self._list(status)} or " if status else ""
+        yield f"{_DETAIL}or fail with {earlier}{guard.message!r}"
 
     def _reads(self, function: Map, buffers: Sequence[Buffer], first: int = 0) -> list[str]:
         return [
@@ -154,11 +169,14 @@ def _geometry(primitive: Primitive) -> list[str]:
 
 def _value(value: object) -> str:
     if isinstance(value, Sweep):
-        words = [f"{value.size}->{value.output}"]
+        words = [f"{_value(value.size)}->{_value(value.output)}"]
         for name, default in Sweep._field_defaults.items():
             if getattr(value, name) != default:
-                words.append(f"{name}={getattr(value, name)}")
+                words.append(f"{name}={_value(getattr(value, name))}")
         return f"({','.join(words)})"
     if isinstance(value, tuple):
         return f"[{','.join(map(_value, value))}]"
+    if isinstance(value, Varying):
+        # Spaces part the fields of a geometry.
+        return str(value).replace(" ", "")
     return repr(value) if isinstance(value, str) else str(value)

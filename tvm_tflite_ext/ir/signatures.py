@@ -1,18 +1,17 @@
 """What each primitive takes and gives."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.ir import primitives
 
 
 class Tensor(NamedTuple):
     """A flat array, as a primitive sees it."""
 
-    size: int
+    size: sizes.Size
     dtype: str
 
     def __str__(self) -> str:
@@ -28,7 +27,7 @@ class Signature(NamedTuple):
 def signature(primitive: primitives.Primitive, given: Sequence[Tensor]) -> Signature | None:
     """Where a primitive allows a choice, it follows the operands that are `given`.
 
-    None for maps and control flow, which have rules of their own, and for foreign functions.
+    None for maps, guards and control flow, which have rules of their own, and foreign functions.
     """
     return None
 
@@ -41,14 +40,14 @@ def _given(given: Sequence[Tensor], position: int) -> Tensor:
 def _(layout: primitives.Concatenate, given: Sequence[Tensor]) -> Signature:
     dtype = _given(given, 0).dtype
     parts = [Tensor(layout.rows * width, dtype) for width in layout.widths]
-    return Signature(parts, Tensor(layout.rows * sum(layout.widths), dtype))
+    return Signature(parts, Tensor(layout.rows * sizes.total(layout.widths), dtype))
 
 
 @signature.register
 def _(pad: primitives.Pad, given: Sequence[Tensor]) -> Signature:
     dtype = _given(given, 0).dtype
-    source = Tensor(math.prod(pad.shape), dtype)
-    return Signature([source], Tensor(math.prod(pad.padded_shape), dtype))
+    source = Tensor(sizes.product(pad.shape), dtype)
+    return Signature([source], Tensor(sizes.product(pad.padded_shape), dtype))
 
 
 @signature.register
@@ -70,7 +69,7 @@ def _(layout: primitives.Scatter, given: Sequence[Tensor]) -> Signature:
 @signature.register
 def _(reduction: primitives.Reduce, given: Sequence[Tensor]) -> Signature:
     dtype = _given(given, 0).dtype
-    terms = Tensor(math.prod(reduction.shape), dtype)
+    terms = Tensor(sizes.product(reduction.shape), dtype)
     return Signature([terms], Tensor(reduction.outer * reduction.inner, dtype))
 
 
@@ -79,13 +78,13 @@ def _(pool: primitives.Pool, given: Sequence[Tensor]) -> Signature:
     dtype = _given(given, 0).dtype
     sum_type = "float32" if dtypes.is_float(dtype) else "int32"
     result = Tensor(pool.pixels * pool.channels, sum_type if pool.kind == "sum" else dtype)
-    return Signature([Tensor(math.prod(pool.input_shape), dtype)], result)
+    return Signature([Tensor(sizes.product(pool.input_shape), dtype)], result)
 
 
 @signature.register
 def _(layer: primitives.Filter, given: Sequence[Tensor]) -> Signature:
     filters = layer.output_channels
-    x = Tensor(math.prod(layer.input_shape), _given(given, 0).dtype)
+    x = Tensor(sizes.product(layer.input_shape), _given(given, 0).dtype)
     weights = Tensor(filters * layer.terms, _given(given, 1).dtype)
     bias = Tensor(filters, _given(given, 2).dtype)
     operands = [x, weights, bias]
@@ -116,3 +115,13 @@ def _(ranking: primitives.Suppress, given: Sequence[Tensor]) -> Signature:
     corners = Tensor(ranking.boxes * 4, "float32")
     scores = Tensor(ranking.rows * ranking.boxes, "float32")
     return Signature([corners, scores], Tensor(ranking.rows * ranking.count, "int32"))
+
+
+@signature.register
+def _(positions: primitives.Positions, given: Sequence[Tensor]) -> Signature:
+    return Signature([], Tensor(positions.count, "int32"))
+
+
+@signature.register
+def _(listed: primitives.Sizes, given: Sequence[Tensor]) -> Signature:
+    return Signature([], Tensor(len(listed.values), "int32"))

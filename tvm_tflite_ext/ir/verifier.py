@@ -1,16 +1,21 @@
-"""The rules that a program keeps between passes. A broken one raises InvariantError."""
+"""The rules that a program keeps between passes. A broken one raises InvariantError.
 
-import math
-from collections.abc import Iterable, Sequence
+A guard can make sizes agree that are written differently. So where sizes vary, a rule is broken
+only if it holds in no run.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 
 from tvm_tflite_ext.base.self_check import ensure, located
+from tvm_tflite_ext.base.sizes import Size, Symbol, are_fixed, highest, may_be_equal, product
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.control import Branch, Loop, Scan
-from tvm_tflite_ext.ir.primitives import Map, Reduce
+from tvm_tflite_ext.ir.primitives import Map, Reduce, SetSize
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, Step, result_grid, with_bodies
 from tvm_tflite_ext.ir.signatures import Tensor, signature
 
 _FLAG = Tensor(1, "bool")
+_NUMBER = Tensor(1, "int32")
 
 
 def verify_program(program: Program) -> None:
@@ -31,6 +36,7 @@ def verify_states(program: Program) -> None:
 def verify_function(function: Function) -> None:
     """Its own steps, and how they call their bodies."""
     defined: set[Buffer] = set()
+    in_use: set[Symbol] = set()
 
     def define(buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
@@ -52,6 +58,11 @@ def verify_function(function: Function) -> None:
                 use(step.reads)
                 define(step.results)
                 _verify_step(step)
+                if isinstance(step.primitive, SetSize):
+                    # Passes move a step later, where its symbols must still have the same values.
+                    symbol = step.primitive.symbol
+                    ensure(symbol not in in_use, f"the symbol {symbol} is set after it is used")
+                in_use.update(step.primitive.symbols)
         use(function.results)
 
 
@@ -63,8 +74,20 @@ def _tensors(buffers: Iterable[Buffer]) -> list[Tensor]:
     return [_tensor(buffer) for buffer in buffers]
 
 
-def _match(what: str, found: Sequence[Tensor], wanted: Sequence[Tensor]) -> None:
-    if list(found) != list(wanted):
+def _may_replace(a: Size, b: Size) -> bool:
+    """A value whose size varies can change it on its way into or out of a body."""
+    return a == b or not are_fixed([a, b])
+
+
+def _match(
+    what: str,
+    found: Sequence[Tensor],
+    wanted: Sequence[Tensor],
+    agree: Callable[[Size, Size], bool] = may_be_equal,
+) -> None:
+    pairs = zip(found, wanted, strict=False)
+    are_alike = all(a.dtype == b.dtype and agree(a.size, b.size) for a, b in pairs)
+    if len(found) != len(wanted) or not are_alike:
         found_text, wanted_text = (", ".join(map(str, each)) for each in (found, wanted))
         ensure(False, f"{what} must be ({wanted_text}), not ({found_text})")
 
@@ -84,6 +107,12 @@ def _verify_step(step: Step) -> None:
         _verify_control(step, operands, results)
         return
     ensure(not step.bodies, "only control flow has bodies")
+    if step.is_guard:
+        own = [_NUMBER] if isinstance(primitive, SetSize) else []
+        status = [_NUMBER] if len(operands) > len(own) else []
+        _match("the operands", operands, own + status)
+        _match("the results", results, [])
+        return
     if isinstance(primitive, Map):
         result = _map_result(primitive, operands)
     else:
@@ -101,16 +130,16 @@ def _verify_step(step: Step) -> None:
 
 def _map_result(function: Map, operands: Sequence[Tensor]) -> Tensor:
     ensure(len(function.accesses) == len(operands), "a map needs one access for each operand")
-    size = math.prod(function.shape)
+    size = product(function.shape)
     for access, operand in zip(function.accesses, operands, strict=True):
         ensure(len(access.strides) == len(function.shape), "an access needs a stride for each axis")
         for stride, extent in zip(access.strides, function.shape, strict=True):
             fits = not isinstance(stride, tuple) or len(stride) == extent
             ensure(fits, "a table needs an offset for each position")
         if size:
-            reach = access.reach(function.shape)
-            is_inside = reach.start >= 0 and reach.stop <= operand.size
-            ensure(is_inside, f"an access reads {reach} of {operand.size} elements")
+            low, high = access.reach(function.shape)
+            is_inside = highest(low) >= 0 and highest(operand.size - high) > 0
+            ensure(is_inside, f"an access reads {low} to {high} of {operand.size} elements")
     for position, dtype in function.formula.input_types.items():
         ensure(position < len(operands), f"the formula's input {position} has no operand")
         found = operands[position].dtype
@@ -126,24 +155,25 @@ def _verify_control(step: Step, operands: list[Tensor], results: list[Tensor]) -
         for body in step.bodies:
             _verify_body(body, operands[1:], results)
     elif isinstance(primitive, Scan):
-        _match("the carried results", results[1:], operands[1:])
+        _match("the carried results", results[1:], operands[1:], _may_replace)
         inputs, outputs = (_sliced(each, primitive.length) for each in (operands, results))
         _verify_body(step.bodies[0], inputs, outputs)
     else:
         condition, body = step.bodies
-        _match("the results", results, operands)
+        _match("the results", results, operands, _may_replace)
         states = len(condition.outputs) - 1
-        _verify_body(condition, operands, [_FLAG, *operands[len(operands) - states :]])
-        _verify_body(body, operands, operands)
+        _verify_body(condition, results, [_FLAG, *results[len(results) - states :]])
+        _verify_body(body, results, results)
 
 
 def _sliced(tensors: Sequence[Tensor], length: int) -> list[Tensor]:
     """The same, with one of `length` slices in place of the first."""
-    ensure(tensors and tensors[0].size % length == 0, f"a sequence needs {length} equal slices")
+    is_even = tensors and may_be_equal(tensors[0].size % length, 0)
+    ensure(is_even, f"a sequence needs {length} equal slices")
     return [Tensor(tensors[0].size // length, tensors[0].dtype), *tensors[1:]]
 
 
 def _verify_body(body: Function, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     ensure(not body.state_reads and not body.state_writes, "only an entry has states")
-    _match(f"the inputs of {body.name!r}", _tensors(body.inputs), inputs)
-    _match(f"the outputs of {body.name!r}", _tensors(body.outputs), outputs)
+    _match(f"the inputs of {body.name!r}", _tensors(body.inputs), inputs, _may_replace)
+    _match(f"the outputs of {body.name!r}", _tensors(body.outputs), outputs, _may_replace)

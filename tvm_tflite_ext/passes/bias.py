@@ -3,6 +3,7 @@
 import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.sizes import are_fixed, fixed
 from tvm_tflite_ext.ir.access import regroup
 from tvm_tflite_ext.ir.primitives import Filter, Map
 from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
@@ -40,7 +41,7 @@ def _lacks_bias(step: Step) -> bool:
 def _added_per_channel(step: Step, function: Map, grid: Shape) -> Array | None:
     """The constants of a map that only adds one to each channel of its first operand."""
     *terms, total = function.formula.instructions
-    channels = grid[-1]
+    channels = fixed(grid[-1])
     is_sum_of_two = total.op == "add" and len(terms) == len(set(total.args)) == 2
     if not is_sum_of_two or 0 not in function.formula.input_types:
         return None
@@ -53,5 +54,8 @@ def _added_per_channel(step: Step, function: Map, grid: Shape) -> Array | None:
     addend = step.operands[position].data
     access = regroup(function.shape, function.accesses[position], grid)
     if addend is None or access is None or any(access.strides[:-1]):
+        return None
+    stride = access.strides[-1]
+    if not are_fixed([access.offset] if isinstance(stride, tuple) else [access.offset, stride]):
         return None
     return np.broadcast_to(access.read(addend, grid).reshape(-1), channels)

@@ -1,11 +1,12 @@
 """Fusing maps with each other."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tvm_tflite_ext.base.dtypes import Shape
-from tvm_tflite_ext.ir.access import Access, Traversal, coalesce, compose, split_like
+from tvm_tflite_ext.base.sizes import capacity, product
+from tvm_tflite_ext.ir.access import Access, Traversal, coalesce, split_like
+from tvm_tflite_ext.ir.composition import compose
 from tvm_tflite_ext.ir.formula import Element, Formula
 from tvm_tflite_ext.ir.primitives import Map
 from tvm_tflite_ext.ir.program import Buffer, Step
@@ -62,7 +63,7 @@ def _inlined(consumer: Step, outer: Map, producer: Step, inner: Map) -> Step | N
     """One map that computes the producer's elements where the consumer reads them."""
     middle = producer.results[0]
     positions = [i for i, operand in enumerate(consumer.operands) if operand is middle]
-    computes_again = len(positions) * math.prod(outer.shape) > middle.size
+    computes_again = len(positions) * capacity(product(outer.shape)) > middle.capacity
     if all(outer.accesses[i].is_identity(outer.shape, middle.size) for i in positions):
         inlining = _in_lockstep(outer, inner, positions)
     elif inner.formula.is_copy or not computes_again:

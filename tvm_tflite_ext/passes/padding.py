@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tvm_tflite_ext.base.sizes import lowest
 from tvm_tflite_ext.ir.primitives import Filter, Pad
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.passes.graph import Uses, merged_sources
@@ -20,6 +21,9 @@ def fold_padding(uses: Uses, step: Step) -> None:
         return
     batch, height, width, channels = pad.shape
     if (batch, channels) != (layer.batch, layer.channels):
+        return
+    # A filter's kernel may count on a pixel to read whenever it has a result.
+    if lowest(height * width) <= 0:
         return
     _, top, left, _ = pad.before
     y = layer.y._replace(size=height, before=layer.y.before + top)
