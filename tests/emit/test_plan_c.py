@@ -1,7 +1,6 @@
 """Plans as C, with real kernels."""
 
 import ctypes
-import dataclasses
 
 import numpy as np
 from programs import interpret, random_array
@@ -29,23 +28,18 @@ def test_two_entries_run_on_one_workspace(tmp_path):
     kinds = {type(action) for routine in library.schedule.routines for action in routine.actions}
     assert kinds >= {Copy, For, If, While}
 
-    # The C interface runs the first entry, so the second gets a library of its own.
-    entries = []
-    for number in (0, 1):
-        source = library.source.replace("run_model entry_0", f"run_model entry_{number}")
-        variant = dataclasses.replace(library, source=source)
-        files = variant.link(find_toolchain(target, None, None), [SHARED_LIBRARY], lambda *_: None)
-        path = tmp_path / f"entry_{number}.so"
-        path.write_bytes(files[SHARED_LIBRARY])
-        entries.append(ctypes.CDLL(str(path)))
+    files = library.link(find_toolchain(target, None, None), [SHARED_LIBRARY], lambda *_: None)
+    (tmp_path / "model.so").write_bytes(files[SHARED_LIBRARY])
+    model = ctypes.CDLL(str(tmp_path / "model.so"))
 
     memory = np.zeros(library.workspace_bytes + 64, np.uint8)
     workspace = ctypes.c_void_p(memory.ctypes.data + -memory.ctypes.data % 64)
-    assert entries[0].model_init(workspace) == 0
+    assert model.model_init(workspace) == 0
     states = {state.key: state.initial for state in program.states}
     for number in (0, 1, 1, 0):
         function = program.functions[number]
         inputs = [random_array(rng, buffer) for buffer in function.inputs]
         outputs = [np.empty(buffer.size, buffer.dtype) for buffer in function.outputs]
-        assert entries[number].model_run(pointers(inputs), pointers(outputs), workspace) == 0
+        tensors = pointers(inputs), None, pointers(outputs), None
+        assert model.model_run_signature(number, *tensors, workspace) == 0
         np.testing.assert_array_equal(outputs, interpret(function, inputs, states))

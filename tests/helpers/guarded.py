@@ -7,6 +7,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.errors import ExecutionError
 
 PAGE = mmap.PAGESIZE
 
@@ -30,21 +31,46 @@ def fenced(size, at_end):
     return memory[start : start + size]
 
 
-def run_guarded(package, inputs, folder):
-    """The outputs of two runs: with the guards after the buffers, and before them."""
-    path = folder / f"guarded_{len(list(folder.iterdir()))}.so"
-    package.save(path)
-    library = ctypes.CDLL(str(path))
-    for at_end in (True, False):
-        sources = [fenced(info.bytes, at_end) for info in package.inputs]
-        targets = [fenced(info.bytes, at_end) for info in package.outputs]
-        workspace = fenced(package.workspace_bytes, at_end)
+class Guarded:
+    """A model on a workspace of its own, with the guards after the buffers or before them.
+
+    An input has only its actual bytes, and an output has room for its largest shape.
+    """
+
+    def __init__(self, package, folder, at_end):
+        path = folder / f"guarded_{len(list(folder.iterdir()))}.so"
+        package.save(path)
+        self.library = ctypes.CDLL(str(path))
+        self.library.model_error.restype = ctypes.c_char_p
+        self.package = package
+        self.at_end = at_end
+        self.workspace = fenced(package.workspace_bytes, at_end)
+        assert self.library.model_init(_pointer(self.workspace)) == 0
+
+    def run(self, inputs, signature=0):
+        """The outputs at their actual shapes. A status other than 0 is an ExecutionError."""
+        if isinstance(signature, str):
+            signature = self.library.model_find_signature(signature.encode())
+        infos = self.package.signatures[signature].outputs
+        sources = [fenced(array.nbytes, self.at_end) for array in inputs]
+        targets = [fenced(info.bytes, self.at_end) for info in infos]
         for buffer, array in zip(sources, inputs, strict=True):
             buffer[:] = np.frombuffer(array.tobytes(), np.uint8)
-        assert library.model_init(_pointer(workspace)) == 0
-        assert library.model_run(_pointers(sources), _pointers(targets), _pointer(workspace)) == 0
+        given = [np.array(array.shape, np.int32) for array in inputs]
+        told = [np.full(len(info.shape), -1, np.int32) for info in infos]
+
+        tensors = map(_pointers, (sources, given, targets, told))
+        status = self.library.model_run_signature(signature, *tensors, _pointer(self.workspace))
         assert [buffer.tobytes() for buffer in sources] == [array.tobytes() for array in inputs]
-        yield [
-            np.frombuffer(buffer.tobytes(), dtypes.numpy_type(info.dtype)).reshape(info.shape)
-            for buffer, info in zip(targets, package.outputs, strict=True)
+        if status:
+            raise ExecutionError(self.library.model_error(status).decode())
+        return [
+            np.ndarray(shape.tolist(), dtypes.numpy_type(info.dtype), buffer).copy()
+            for buffer, shape, info in zip(targets, told, infos, strict=True)
         ]
+
+
+def run_guarded(package, inputs, folder):
+    """The outputs of two runs: with the guards after the buffers, and before them."""
+    for at_end in (True, False):
+        yield Guarded(package, folder, at_end).run(inputs)

@@ -8,12 +8,15 @@ from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.cleanup import temporary_folder
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.locks import no_fork
-from tvm_tflite_ext.emit import c_text
-from tvm_tflite_ext.emit.c_text import Interface
+from tvm_tflite_ext.base.sizes import highest
+from tvm_tflite_ext.emit.c_syntax import FILES
 from tvm_tflite_ext.emit.elf import loaded_bytes
+from tvm_tflite_ext.emit.header import header
+from tvm_tflite_ext.emit.interface import Interface, Wiring
 from tvm_tflite_ext.emit.kernel_set import KernelSet
 from tvm_tflite_ext.emit.linker import INTERNAL_NAME, Linker
 from tvm_tflite_ext.emit.objects import write_objects
+from tvm_tflite_ext.emit.source import source
 from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.functions import PrimFunc
@@ -35,10 +38,8 @@ class Library:
     """`link` sets `flash_bytes`, for bare metal."""
 
     name: str
-    target: Target
-    schedule: Plan
+    wiring: Wiring
     kernels: Mapping[str, PrimFunc]
-    interface: Interface
     source: str
     flash_bytes: int = 0
 
@@ -55,21 +56,29 @@ class Library:
         kernels = KernelSet(name, isa, target.tvm, foreign)
         with no_fork():
             plan = make_plan(program, kernels, budget)
-        if plan.workspace_bytes > limits.WORKSPACE_BYTES:
-            need = f"the model needs {plan.workspace_bytes} bytes of workspace"
+        wiring = Wiring.of(interface, program, plan, target)
+        if wiring.workspace_bytes > limits.WORKSPACE_BYTES:
+            need = f"the model needs {wiring.workspace_bytes} bytes of workspace"
             raise UnsupportedModelError(f"{need}; the limit is {limits.WORKSPACE_BYTES}")
-        source = c_text.source(target, plan)
-        return Library(name, target, plan, kernels.functions, interface, source)
+        return Library(name, wiring, kernels.functions, source(wiring))
+
+    @property
+    def target(self) -> Target:
+        return self.wiring.target
+
+    @property
+    def schedule(self) -> Plan:
+        return self.wiring.plan
 
     @property
     def workspace_bytes(self) -> int:
-        return c_text.workspace_bytes(self.schedule)
+        return self.wiring.workspace_bytes
 
     def kernel_descriptions(self) -> tuple[KernelInfo, ...]:
         """For the manifest, in the order of a profile."""
         origins = (call.origin for call in self.schedule.calls())
         return tuple(
-            KernelInfo(kernel=primitive, operators=list(operators), macs=macs)
+            KernelInfo(kernel=primitive, operators=list(operators), macs=highest(macs))
             for primitive, operators, macs in origins
         )
 
@@ -78,9 +87,9 @@ class Library:
     ) -> dict[str, bytes]:
         """The header, and the files of a package that are `wanted`."""
         with temporary_folder() as folder:
-            for file in c_text.FILES.iterdir():
+            for file in FILES.iterdir():
                 (folder / file.name).write_bytes(file.read_bytes())
-            (folder / "model.h").write_text(self._header(INTERNAL_NAME))
+            (folder / "model.h").write_text(header(INTERNAL_NAME, self.wiring))
             (folder / "model.c").write_text(self.source)
             (folder / "weights.bin").write_bytes(self.schedule.weights)
             report = functools.partial(progress, "Compiling kernels")
@@ -92,7 +101,7 @@ class Library:
             if self.target.is_bare_metal:
                 contents = ((folder / file).read_bytes() for file in objects)
                 self.flash_bytes = sum(map(loaded_bytes, contents))
-            files = {names.HEADER: self._header(self.name).encode()}
+            files = {names.HEADER: header(self.name, self.wiring).encode()}
             if names.STATIC_LIBRARY in wanted:
                 files[names.STATIC_LIBRARY] = linker.static_library(objects)
             if names.SHARED_LIBRARY in wanted:
@@ -102,6 +111,3 @@ class Library:
             if names.SERVER in wanted:
                 files[names.SERVER] = linker.server(kernels)
             return files
-
-    def _header(self, name: str) -> str:
-        return c_text.header(name, self.target, self.schedule, self.interface)

@@ -16,6 +16,9 @@ INTERNAL_NAME = "model"
 _EXPORTED = (
     *("init", "run", "error", "run_parallel", "profile"),
     *("pool_create", "pool_destroy", "pool_set_stop"),
+    *("find_signature", "describe_signature"),
+    *("run_signature", "run_signature_parallel", "profile_signature"),
+    *("find_state", "describe_state", "read_state", "write_state", "reset_state"),
 )
 # `-x c`, because the original tvmc had its users name a C++ driver.
 _C_FLAGS = ("-O1", "-g0", "-std=gnu11", "-fno-sanitize=all", "-x", "c")

@@ -8,8 +8,9 @@ from numpy.typing import DTypeLike
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import ExecutionError
+from tvm_tflite_ext.runtime import input_shapes
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 
 # A NumPy array, a nested list, or another library's tensor.
@@ -19,7 +20,8 @@ TensorLike: TypeAlias = Any
 _INTEGER_KINDS, _REAL_KINDS, _ALL_KINDS = "biu", "biuf", "biufc"
 
 
-def aligned_zeros(shape: Shape, dtype: str) -> Array:
+def aligned_zeros(shape: FixedShape, dtype: str) -> Array:
+    """Large ones take memory only once they are written."""
     size = math.prod(shape) * dtypes.item_size(dtype)
     try:
         memory = np.zeros(size + ALIGNMENT, np.uint8)
@@ -29,38 +31,41 @@ def aligned_zeros(shape: Shape, dtype: str) -> Array:
     return memory[start : start + size].view(dtypes.numpy_type(dtype)).reshape(shape)
 
 
-def as_input(value: TensorLike, info: TensorInfo) -> Array:
-    """`value` in the input's type, where that keeps its meaning."""
+def as_input(value: TensorLike, info: TensorInfo, role: str = "input") -> Array:
+    """`value` in the type of an input or state, where that keeps its meaning."""
     wanted = dtypes.numpy_type(info.dtype)
     try:
         array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
     except (ValueError, TypeError):
-        raise _wrong_input(info, "but the value is no rectangular array") from None
-    if array.shape != info.shape:
-        raise _wrong_input(info, f"but has shape {list(array.shape)}")
+        raise _wrong_value(role, info, "but the value is no rectangular array") from None
+    if not input_shapes.fits(array.shape, info):
+        remedy = input_shapes.remedy(array.shape, info)
+        raise _wrong_value(role, info, f"but has shape {list(array.shape)}{remedy}")
     if array.dtype == wanted and info.dtype not in dtypes.SUB_BYTE_BITS:
         return array
     if info.dtype == "bfloat16" and array.dtype == np.dtype("V2"):
         return array.view(wanted)  # How .npy files hold it.
     if array.size:
-        _check_values(array, info)
+        _check_values(array, info, role)
     with np.errstate(over="ignore"):
         return array.astype(wanted)
 
 
-def _check_values(array: Array, info: TensorInfo) -> None:
+def _check_values(array: Array, info: TensorInfo, role: str) -> None:
     kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
     if kind not in _accepted_kinds(info):
         remedy = "; quantize it as round(x / scale) + zero point" if kind == "f" else ""
-        raise _wrong_input(info, f"but is {array.dtype.name}{remedy}")
+        raise _wrong_value(role, info, f"but is {array.dtype.name}{remedy}")
     if dtypes.numpy_type(info.dtype).kind not in _INTEGER_KINDS:
         return
     if kind == "f" and not (np.floor(array) == array).all():
-        raise _wrong_input(info, f"but holds {array.dtype.name} values that are not whole numbers")
+        raise _wrong_value(
+            role, info, f"but holds {array.dtype.name} values that are not whole numbers"
+        )
     low, high = dtypes.finite_range(info.dtype)
     least, most = array.min(), array.max()
     if least.item() < low or most.item() > high:
-        raise _wrong_input(info, f"within {low} to {high}, but holds {least} to {most}")
+        raise _wrong_value(role, info, f"within {low} to {high}, but holds {least} to {most}")
 
 
 def _accepted_kinds(info: TensorInfo) -> str:
@@ -70,8 +75,8 @@ def _accepted_kinds(info: TensorInfo) -> str:
     return _INTEGER_KINDS if is_quantized else _REAL_KINDS
 
 
-def _wrong_input(info: TensorInfo, problem: str) -> ExecutionError:
-    return ExecutionError(f"input {info.name!r} must be {info}, {problem}")
+def _wrong_value(role: str, info: TensorInfo, problem: str) -> ExecutionError:
+    return ExecutionError(f"{role} {info.name!r} must be {info}, {problem}")
 
 
 def as_shared(value: TensorLike, info: TensorInfo, writable: bool) -> Array:
@@ -95,7 +100,7 @@ def _memory_of(value: TensorLike) -> Array | None:
 
 
 def _can_share(array: Array, info: TensorInfo, writable: bool) -> bool:
-    if array.shape != info.shape or array.dtype != dtypes.numpy_type(info.dtype):
+    if not input_shapes.fits(array.shape, info) or array.dtype != dtypes.numpy_type(info.dtype):
         return False
     if writable and not array.flags.writeable:
         return False

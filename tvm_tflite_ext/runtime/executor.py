@@ -1,24 +1,24 @@
 """Running a package, through the methods of TVM's GraphModule."""
 
-import os
-import threading
+import copy
+import itertools
 import time
-import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from tvm_tflite_ext.base import limits
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import ExecutionError
 from tvm_tflite_ext.runtime import engines
 from tvm_tflite_ext.runtime.arrays import Tensor, TensorLike, aligned_zeros, as_input, as_shared
-from tvm_tflite_ext.runtime.engines.engine import Buffers
+from tvm_tflite_ext.runtime.buffers import Buffer, Buffers, empty_shape
+from tvm_tflite_ext.runtime.engines.engine import WRONG_SHAPE, Engine
 from tvm_tflite_ext.runtime.manifest import Manifest, TensorInfo
 from tvm_tflite_ext.runtime.timing import BenchmarkResult, KernelTime
 
-# An input's or an output's position, its tensor's name or its name in the signature.
+# The position of an input, output or state, its tensor's name or its name in the signature.
 Key: TypeAlias = int | str
 
 # What `executor[name]` offers.
@@ -26,18 +26,18 @@ _FUNCTIONS = (
     *("set_input", "set_input_zero_copy", "set_output_zero_copy", "run", "reset"),
     *("get_input", "get_output", "get_input_index", "get_output_index", "get_input_info"),
     *("get_num_inputs", "get_num_outputs", "load_params"),
+    *("signature", "get_state", "set_state"),
 )
 # TVM's format for parameters has two words of header, and then their number.
 _PARAMETER_COUNT = slice(16, 24)
 
 
-class _Side:
-    """The inputs or the outputs."""
+class _Directory:
+    """Finds an input, an output or a state by its key."""
 
     def __init__(self, kind: str, infos: Sequence[TensorInfo]) -> None:
         self._kind = kind
         self.infos = infos
-        self.arrays = [aligned_zeros(_first_shape(info), info.dtype) for info in infos]
         # A tensor's name wins over an alias, and the first of two tensors over the second.
         self.names = {alias: index for index, info in enumerate(infos) for alias in info.aliases}
         for index in reversed(range(len(infos))):
@@ -51,18 +51,37 @@ class _Side:
         listed = "; ".join(map(self._describe, range(len(self.infos)))) or "none"
         raise ExecutionError(f"there is no {self._kind} {key!r}; the {self._kind}s are {listed}")
 
-    def get(self, key: Key, out: TensorLike | None) -> TensorLike:
-        tensor = Tensor(self.arrays[self.index(key)])
-        return tensor if out is None else tensor.copyto(out)
-
     def _describe(self, index: int) -> str:
         info = self.infos[index]
         names = " or ".join(map(repr, (info.name, *info.aliases)))
         return f"{index}: {names}, {info}"
 
 
+class _Signature:
+    """One signature's buffers, and the engine's calls on them."""
+
+    def __init__(self, engine: Engine, index: int) -> None:
+        self.info = engine.manifest.signatures[index]
+        self.input_keys = _Directory("input", self.info.inputs)
+        self.output_keys = _Directory("output", self.info.outputs)
+        self.inputs = list(map(Buffer.for_input, self.info.inputs))
+        self.outputs = list(map(Buffer.for_output, self.info.outputs))
+        self._index = index
+        self.bind(engine)
+
+    def bind(self, engine: Engine) -> None:
+        self.run, self.profile = engine.bind(Buffers(self._index, self.inputs, self.outputs))
+
+    def check_ties(self) -> None:
+        for axes in self.info.ties():
+            first, other = (self.inputs[axis.input].sizes[axis.axis] for axis in axes)
+            if first != other:
+                problem = f"{axes[0]} and {axes[1]} must have the same size"
+                raise ExecutionError(f"{problem}, but have {first} and {other}")
+
+
 class Executor:
-    """Inputs start as zeros, and state carries from one `run` to the next.
+    """Inputs start as zeros of their largest shape, and state carries from one `run` to the next.
 
     Make one for each thread that runs.
     """
@@ -72,92 +91,151 @@ class Executor:
             allowed = f"a whole number from 1 to {limits.THREADS}"
             raise ExecutionError(f"threads must be {allowed}, not {threads!r}")
         self._manifest = manifest
-        self._lock = threading.Lock()
-        self._inputs = _Side("input", manifest.inputs)
-        self._outputs = _Side("output", manifest.outputs)
-        # `set_input` returns to these after `set_input_zero_copy` has put a caller's array there.
-        self._own_inputs = list(self._inputs.arrays)
-        buffers = Buffers(self._inputs.arrays, self._outputs.arrays)
-        self._engine = engines.start(manifest, files, buffers, int(threads))
-        self._state = self._engine.state
-        _executors.add(self)
+        self._engine = engines.start(manifest, files, int(threads))
+        self._state_keys = _Directory("state", manifest.states)
+        self._signature = _Signature(self._engine, 0)
+        # By index, those that have been asked for.
+        self._signatures = {0: self._signature}
 
     @property
     def is_emulated(self) -> bool:
         return self._engine.is_emulated
 
+    def signature(self, key: int | str) -> "Executor":
+        """An executor for that signature, on the same state and threads."""
+        keys = [signature.key for signature in self._manifest.signatures]
+        if isinstance(key, str) and key in keys:
+            index = keys.index(key)
+        elif isinstance(key, int | np.integer) and 0 <= key < len(keys):
+            index = int(key)
+        else:
+            remedy = 'signatures="all" compiles all that a file has'
+            raise ExecutionError(f"there is no signature {key!r}; the package has {keys}; {remedy}")
+        with self._engine.lock:
+            if index not in self._signatures:
+                self._signatures[index] = _Signature(self._engine, index)
+        other = copy.copy(self)
+        other._signature = self._signatures[index]
+        return other
+
     def set_input(
         self, key: Key | None = None, value: TensorLike = None, **params: TensorLike
     ) -> None:
         for name, given in _named_values(key, value, params):
-            index = self._inputs.index(name)
-            own = self._own_inputs[index]
-            own[...] = as_input(given, self._inputs.infos[index])
-            if self._inputs.arrays[index] is not own:
-                self._bind(self._inputs, index, own, apart_from=self._outputs.arrays)
+            buffer = self._input(name)
+            array = as_input(given, buffer.info)
+            buffer.fill_own(array)
+            if buffer.memory is not buffer.own_memory:
+                self._bind(buffer, buffer.own_memory, array.shape, self._signature.outputs)
+            elif buffer.varies:
+                buffer.sizes[:] = array.shape
 
     def set_input_zero_copy(
         self, key: Key | None = None, value: TensorLike = None, **params: TensorLike
     ) -> None:
         """Runs read this array itself, until the input is set again."""
         for name, given in _named_values(key, value, params):
-            index = self._inputs.index(name)
-            array = as_shared(given, self._inputs.infos[index], writable=False)
-            self._bind(self._inputs, index, array, apart_from=self._outputs.arrays)
+            buffer = self._input(name)
+            array = as_shared(given, buffer.info, writable=False)
+            self._bind(buffer, array, array.shape, apart_from=self._signature.outputs)
 
     def set_output_zero_copy(self, key: Key, value: TensorLike) -> None:
-        index = self._outputs.index(key)
-        array = as_shared(value, self._outputs.infos[index], writable=True)
-        others = [*self._outputs.arrays, *self._inputs.arrays]
-        del others[index]
-        self._bind(self._outputs, index, array, apart_from=others)
+        buffer = self._output(key)
+        if buffer.varies:
+            problem = f"output {buffer.info.name!r} is {buffer.info}, so no one array fits it"
+            raise ExecutionError(f"{problem}; numpy.from_dlpack(get_output(...)) copies nothing")
+        array = as_shared(value, buffer.info, writable=True)
+        everything = (*self._signature.outputs, *self._signature.inputs)
+        others = [other for other in everything if other is not buffer]
+        self._bind(buffer, array, array.shape, apart_from=others)
 
-    def _bind(self, side: _Side, index: int, array: Array, apart_from: Sequence[Array]) -> None:
-        if any(np.may_share_memory(array, other) for other in apart_from):
+    def _input(self, key: Key) -> Buffer:
+        return self._signature.inputs[self._signature.input_keys.index(key)]
+
+    def _output(self, key: Key) -> Buffer:
+        return self._signature.outputs[self._signature.output_keys.index(key)]
+
+    def _bind(
+        self, buffer: Buffer, memory: Array, shape: FixedShape, apart_from: Sequence[Buffer]
+    ) -> None:
+        if any(np.may_share_memory(memory, other.memory) for other in apart_from):
             raise ExecutionError("an output must not share its memory with another input or output")
-        with self._lock:
-            side.arrays[index] = array
-            self._engine.rebind()
+        with self._engine.lock:
+            buffer.memory = memory
+            buffer.sizes[:] = shape
+            self._signature.bind(self._engine)
 
     def run(self, **inputs: TensorLike) -> None:
         if inputs:
             for name, array in inputs.items():
                 self.set_input(name, array)
-        with self._lock:
-            if self._state.loss:
-                self._state.refuse()
-            status = self._engine.run()
+        engine = self._engine
+        with engine.lock:
+            if engine.state.loss:
+                engine.state.refuse()
+            status = self._signature.run()
             if status:
-                self._engine.fail(status)
+                self._fail(status)
+
+    def _fail(self, status: int) -> NoReturn:
+        for output in self._signature.outputs:
+            output.sizes[:] = empty_shape(output.info)
+        # Each size was in range when it was set.
+        if status <= WRONG_SHAPE:
+            self._signature.check_ties()
+            raise ExecutionError("an input was set while the model was running")
+        self._engine.fail(status)
 
     def reset(self) -> None:
         """Return the model's state to what it was before the first run."""
-        with self._lock:
+        with self._engine.lock:
             self._engine.reset()
-            self._state.loss = None
+            self._engine.state.loss = None
+
+    def get_state(self, key: Key, out: TensorLike | None = None) -> TensorLike:
+        """A copy of one of the package's `states`."""
+        index = self._state_keys.index(key)
+        info = self._manifest.states[index]
+        values = aligned_zeros(info.largest_shape, info.dtype)
+        with self._engine.lock:
+            self._check_state()
+            self._engine.read_state(index, values)
+        return _as_result(values, out)
+
+    def set_state(self, key: Key, value: TensorLike) -> None:
+        index = self._state_keys.index(key)
+        values = np.ascontiguousarray(as_input(value, self._manifest.states[index], role="state"))
+        with self._engine.lock:
+            self._check_state()
+            self._engine.write_state(index, values)
+
+    def _check_state(self) -> None:
+        if self._engine.state.loss:
+            self._engine.state.refuse()
 
     def get_input(self, index: Key, out: TensorLike | None = None) -> TensorLike:
-        return self._inputs.get(index, out)
+        return _as_result(self._input(index).array, out)
 
     def get_output(self, index: Key, out: TensorLike | None = None) -> TensorLike:
-        return self._outputs.get(index, out)
+        return _as_result(self._output(index).array, out)
 
     def get_num_inputs(self) -> int:
-        return len(self._inputs.infos)
+        return len(self._signature.inputs)
 
     def get_num_outputs(self) -> int:
-        return len(self._outputs.infos)
+        return len(self._signature.outputs)
 
     def get_input_index(self, name: str) -> int:
         """-1 for an unknown name."""
-        return self._inputs.names.get(name, -1)
+        return self._signature.input_keys.names.get(name, -1)
 
     def get_output_index(self, name: str) -> int:
-        return self._outputs.names.get(name, -1)
+        return self._signature.output_keys.names.get(name, -1)
 
-    def get_input_info(self) -> tuple[dict[str, Shape], dict[str, str]]:
-        shapes = {info.name: info.shape for info in self._inputs.infos}
-        types = {info.name: info.dtype for info in self._inputs.infos}
+    def get_input_info(self) -> tuple[dict[str, FixedShape], dict[str, str]]:
+        """The shapes that the inputs have now, and their types."""
+        shapes = {each.info.name: each.array.shape for each in self._signature.inputs}
+        types = {each.info.name: each.info.dtype for each in self._signature.inputs}
         return shapes, types
 
     def load_params(self, params_bytes: bytes) -> None:
@@ -199,8 +277,8 @@ class Executor:
         def with_copies() -> None:
             self.set_input(**inputs)
             function()
-            for array in self._outputs.arrays:
-                array.copy()
+            for output in self._signature.outputs:
+                output.array.copy()
 
         with_copies()
         timed = with_copies if end_to_end else function
@@ -222,29 +300,27 @@ class Executor:
         """Each kernel's least time over several runs, in the order in which they run."""
         kernels = self._manifest.kernels
         seconds = np.zeros((max(runs, 1), len(kernels)))
-        with self._lock:
-            if self._state.loss:
-                self._state.refuse()
+        with self._engine.lock:
+            self._check_state()
             for row in seconds:
-                status = self._engine.profile(row)
+                status = self._signature.profile(row)
                 if status:
-                    self._engine.fail(status)
+                    self._fail(status)
         least = seconds.min(axis=0).tolist()
         total = sum(least) or 1
-        return [
+        times = [
             KernelTime(**kernel, seconds=own, share=own / total)
             for kernel, own in zip(kernels, least, strict=True)
         ]
+        if len(self._manifest.signatures) == 1:
+            return times
+        # The other signatures' kernels have not run.
+        return list(itertools.compress(times, seconds.any(axis=0)))
 
-    def _after_fork(self) -> None:
-        was_running = self._lock.locked()
-        self._lock = threading.Lock()
-        self._engine.after_fork(was_running)
 
-
-def _first_shape(info: TensorInfo) -> Shape:
-    """Before the first run, a size that only a run can tell is 0."""
-    return tuple(max(size, 0) for size in info.shape)
+def _as_result(array: Array, out: TensorLike | None) -> TensorLike:
+    tensor = Tensor(array)
+    return tensor if out is None else tensor.copyto(out)
 
 
 def _named_values(
@@ -255,12 +331,3 @@ def _named_values(
     if value is not None:
         return [("value", value), *params.items()]  # An input may itself be named "value".
     return list(params.items())
-
-
-def _after_fork_in_child() -> None:
-    for executor in list(_executors):
-        executor._after_fork()
-
-
-_executors: weakref.WeakSet[Executor] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -1,8 +1,8 @@
 """What a package says about itself. docs/package-format.md describes it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from tvm_tflite_ext.base import dtypes, limits, sizes
 from tvm_tflite_ext.base.dtypes import FixedShape, Shape
@@ -65,6 +65,15 @@ class TensorInfo:
         return text
 
 
+class InputAxis(NamedTuple):
+    input: int
+    name: str
+    axis: int
+
+    def __str__(self) -> str:
+        return f"axis {self.axis} of input {self.name!r}"
+
+
 @dataclass(frozen=True)
 class SignatureInfo:
     """One way into a model. Its `key` is empty if the file gives it none."""
@@ -76,6 +85,25 @@ class SignatureInfo:
     @property
     def varies(self) -> bool:
         return any(tensor.varies for tensor in (*self.inputs, *self.outputs))
+
+    def first_axes(self) -> dict[Symbol, InputAxis]:
+        """Where each of the inputs' symbols first occurs."""
+        first: dict[Symbol, InputAxis] = {}
+        for symbol, axis in self._varying_axes():
+            first.setdefault(symbol, axis)
+        return first
+
+    def ties(self) -> list[tuple[InputAxis, InputAxis]]:
+        """The pairs of axes that must have the same size."""
+        first = self.first_axes()
+        pairs = [(first[symbol], axis) for symbol, axis in self._varying_axes()]
+        return [(a, b) for a, b in pairs if a != b]
+
+    def _varying_axes(self) -> Iterator[tuple[Symbol, InputAxis]]:
+        for index, tensor in enumerate(self.inputs):
+            for axis, size in enumerate(tensor.shape):
+                for symbol in sizes.symbols_in(size):
+                    yield symbol, InputAxis(index, tensor.name, axis)
 
 
 class KernelInfo(TypedDict):

@@ -12,21 +12,32 @@ static int has_features(void) { return 1; }
 static const char *missing_feature(void) { return 0; }
 #endif
 
-static int is_aligned(void *workspace) {
+static const struct run alone = {0};
+
+static int is_aligned(const void *workspace) {
   return workspace && (__UINTPTR_TYPE__)workspace % MODEL_WORKSPACE_ALIGNMENT == 0;
 }
+
+#if !MODEL_IS_MINIMAL
+#include "signatures.h"
+#include "states.h"
+#endif
 
 int model_init(void *workspace) {
   if (!has_features()) return WRONG_CPU;
   if (!is_aligned(workspace)) return WRONG_WORKSPACE;
   reset_state(workspace);
+  if (HISTORY_BYTES) __builtin_memset((char *)workspace + HISTORY_OFFSET, 0, HISTORY_BYTES);
   return 0;
 }
 
 int model_run(void **inputs, void **outputs, void *workspace) {
-  static const struct run alone = {0};
+#if MODEL_IS_MINIMAL
   if (!is_aligned(workspace)) return WRONG_WORKSPACE;
-  return run_model(&alone, inputs, outputs, workspace);
+  return entry_0(&alone, inputs, outputs, workspace);
+#else
+  return carry_out(&alone, &(struct request){.inputs = inputs, .outputs = outputs}, workspace);
+#endif
 }
 
 const char *model_error(int status) {
@@ -37,13 +48,19 @@ const char *model_error(int status) {
 #if MODEL_HAS_THREADS
   if (status == MODEL_STOPPED) return "the run was stopped";
 #endif
+#if !MODEL_IS_MINIMAL
+  if (status == MODEL_NO_SUCH_SIGNATURE) return "there is no such signature";
+  if (status == MODEL_NO_SUCH_STATE) return "there is no such state";
+  int shape_message_count = sizeof shape_messages / sizeof *shape_messages - 1;
+  if (status <= MODEL_WRONG_SHAPE && MODEL_WRONG_SHAPE - status < shape_message_count)
+    return shape_messages[MODEL_WRONG_SHAPE - status];
+#endif
   return "unknown status";
 }
 
 #if MODEL_HAS_THREADS
-static int run_in(model_pool *pool, void **inputs, void **outputs, void *workspace,
+static int run_in(model_pool *pool, const struct request *request, void *workspace,
                   double *seconds) {
-  if (!is_aligned(workspace)) return WRONG_WORKSPACE;
   struct run run = {.seconds = seconds};
   struct watch watch = {0};
   if (pool && pool->worker_count && !is_inherited(pool)) run.pool = pool;
@@ -52,16 +69,30 @@ static int run_in(model_pool *pool, void **inputs, void **outputs, void *workspa
     watch.context = pool->stop_context;
     run.watch = &watch;
   }
-  int status = run_model(&run, inputs, outputs, workspace);
+  int status = carry_out(&run, request, workspace);
   return watch.is_stopped ? MODEL_STOPPED : status;
 }
 
 int model_run_parallel(void **inputs, void **outputs, void *workspace, model_pool *pool) {
-  return run_in(pool, inputs, outputs, workspace, NULL);
+  return run_in(pool, &(struct request){.inputs = inputs, .outputs = outputs}, workspace, NULL);
 }
 
 int model_profile(void **inputs, void **outputs, void *workspace, model_pool *pool,
                   double *seconds) {
-  return run_in(pool, inputs, outputs, workspace, seconds);
+  return run_in(pool, &(struct request){.inputs = inputs, .outputs = outputs}, workspace, seconds);
+}
+
+int model_run_signature_parallel(int signature, void **inputs, const int **input_shapes,
+                                 void **outputs, int **output_shapes, void *workspace,
+                                 model_pool *pool) {
+  struct request request = {signature, inputs, input_shapes, outputs, output_shapes};
+  return run_in(pool, &request, workspace, NULL);
+}
+
+int model_profile_signature(int signature, void **inputs, const int **input_shapes, void **outputs,
+                            int **output_shapes, void *workspace, model_pool *pool,
+                            double *seconds) {
+  struct request request = {signature, inputs, input_shapes, outputs, output_shapes};
+  return run_in(pool, &request, workspace, seconds);
 }
 #endif

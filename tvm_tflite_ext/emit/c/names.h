@@ -11,10 +11,22 @@
 RENAME(init);
 RENAME(run);
 RENAME(error);
+#if !MODEL_IS_MINIMAL
+RENAME(find_signature);
+RENAME(describe_signature);
+RENAME(run_signature);
+RENAME(find_state);
+RENAME(describe_state);
+RENAME(read_state);
+RENAME(write_state);
+RENAME(reset_state);
+#endif
 #if MODEL_HAS_THREADS
 RENAME(pool_create);
 RENAME(pool_destroy);
 RENAME(pool_set_stop);
 RENAME(run_parallel);
 RENAME(profile);
+RENAME(run_signature_parallel);
+RENAME(profile_signature);
 #endif

@@ -1,15 +1,25 @@
 /* What the two programs share: the model's buffers and pool. */
 #include "names.h"
 
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { INPUTS = MODEL_INPUT_COUNT, OUTPUTS = MODEL_OUTPUT_COUNT };
-static const size_t input_sizes[] = MODEL_INPUT_SIZES;
-static const size_t output_sizes[] = MODEL_OUTPUT_SIZES;
-/* A model may have no inputs, and C has no empty arrays. */
-static void *inputs[INPUTS + 1], *outputs[OUTPUTS], *workspace;
+/* The inputs or the outputs of a signature, each with room for its largest shape. */
+struct side {
+  int count;
+  const model_tensor_info *infos;
+  void **values;
+  int **shapes;
+};
+
+struct buffers {
+  int signature;
+  struct side inputs, outputs;
+};
+
+static void *workspace;
 static model_pool *pool;
 
 static void fail(const char *what, const char *why) {
@@ -17,17 +27,45 @@ static void fail(const char *what, const char *why) {
   exit(1);
 }
 
-/* With a byte to spare, so that a reader can tell that a file is too long. */
+/* With a byte to spare, so that a reader can tell that a file is too long. Large blocks of calloc
+ * take memory only once they are written. None is ever freed. */
 static void *zeros(size_t size) {
-  void *memory = NULL;
-  if (posix_memalign(&memory, MODEL_WORKSPACE_ALIGNMENT, size + 1))
-    fail("cannot start", "out of memory");
-  return memset(memory, 0, size);
+  char *memory = calloc(size + MODEL_WORKSPACE_ALIGNMENT, 1);
+  if (!memory) fail("cannot start", "out of memory");
+  return memory + -(uintptr_t)memory % MODEL_WORKSPACE_ALIGNMENT;
+}
+
+static size_t shape_bytes(const model_tensor_info *info) { return info->rank * sizeof(int); }
+
+static size_t actual_bytes(const struct side *side, int index) {
+  size_t bytes = side->infos[index].element_bytes;
+  for (int axis = 0; axis < side->infos[index].rank; axis++) bytes *= side->shapes[index][axis];
+  return bytes;
+}
+
+static struct side new_side(int count, const model_tensor_info *infos) {
+  struct side side = {count, infos, zeros(count * sizeof(void *)), zeros(count * sizeof(int *))};
+  for (int i = 0; i < count; i++) {
+    side.values[i] = zeros(infos[i].bytes);
+    side.shapes[i] = memcpy(zeros(shape_bytes(&infos[i])), infos[i].shape, shape_bytes(&infos[i]));
+  }
+  return side;
+}
+
+static struct buffers new_buffers(int signature) {
+  const model_signature_info *info = model_describe_signature(signature);
+  struct side inputs = new_side(info->input_count, info->inputs);
+  return (struct buffers){signature, inputs, new_side(info->output_count, info->outputs)};
+}
+
+/* `seconds` may be NULL. */
+static int run_on(const struct buffers *buffers, double *seconds) {
+  const struct side *inputs = &buffers->inputs, *outputs = &buffers->outputs;
+  return model_profile_signature(buffers->signature, inputs->values, (const int **)inputs->shapes,
+                                 outputs->values, outputs->shapes, workspace, pool, seconds);
 }
 
 static void start_session(int threads) {
-  for (int i = 0; i < INPUTS; i++) inputs[i] = zeros(input_sizes[i]);
-  for (int i = 0; i < OUTPUTS; i++) outputs[i] = zeros(output_sizes[i]);
   workspace = zeros(MODEL_WORKSPACE_BYTES);
   int status = model_init(workspace);
   if (status) fail("cannot start", model_error(status));

@@ -1,6 +1,8 @@
 """Running a package's server under qemu. emit/c/server.c describes the exchange."""
 
+import functools
 import io
+import math
 import os
 import queue
 import select
@@ -8,8 +10,8 @@ import signal
 import subprocess
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -20,27 +22,31 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError, is_out_of_memory, printable
 from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.runtime import manifest as names
+from tvm_tflite_ext.runtime.buffers import Buffer, Buffers
 from tvm_tflite_ext.runtime.emulator import emulator_command
-from tvm_tflite_ext.runtime.engines.engine import STOPPED, Buffers, Engine, StateRecord
+from tvm_tflite_ext.runtime.engines.engine import STOPPED, Calls, Engine, StateRecord
 from tvm_tflite_ext.runtime.engines.mapping import Mapped, mapped
 from tvm_tflite_ext.runtime.manifest import Manifest
 
 _RESET, _RUN, _PROFILE = b"i", b"r", b"p"
-_STATUS = np.dtype("<i4")
+_SIGNATURE, _READ_STATE, _WRITE_STATE = b"s", b"g", b"w"
+_NUMBER = np.dtype("<i4")
 _POLL_MILLISECONDS = 50
 
 
 @dataclass
 class _Exchange:
+    """An answer has a status and `size_count` sizes, which tell how long its body is."""
+
     request: bytes
-    answer: bytearray
+    size_count: int = 0
+    body_bytes: Callable[[list[int]], int] = lambda sizes: 0
+    status: int = 0
+    sizes: list[int] = field(default_factory=list)
+    body: bytearray = field(default_factory=bytearray)
     is_abandoned: bool = False
     # Gets None once the answer is complete, or else what went wrong.
     outcome: queue.SimpleQueue[Exception | None] = field(default_factory=queue.SimpleQueue)
-
-    @property
-    def status(self) -> int:
-        return int(np.frombuffer(self.answer, _STATUS, count=1)[0])
 
 
 class _Server:
@@ -83,8 +89,7 @@ class _Server:
         self._process.returncode = 0
         self._close_pipes()
 
-    def ask(self, request: bytes, answer_bytes: int) -> _Exchange:
-        exchange = _Exchange(request, bytearray(_STATUS.itemsize + answer_bytes))
+    def ask(self, exchange: _Exchange) -> None:
         try:
             with on_termination(self._process.kill):
                 threading.Thread(target=self._carry_out, args=[exchange], daemon=True).start()
@@ -93,7 +98,6 @@ class _Server:
             exchange.is_abandoned = True
         if error is not None:
             raise error
-        return exchange
 
     def _carry_out(self, exchange: _Exchange) -> None:
         outcome = None
@@ -112,10 +116,17 @@ class _Server:
         try:
             self._send(memoryview(exchange.request))
             self._await_answer(exchange)
-            self._receive(memoryview(exchange.answer))
+            head = self._receive((1 + exchange.size_count) * _NUMBER.itemsize)
+            exchange.status, *exchange.sizes = np.frombuffer(head, _NUMBER).tolist()
+            exchange.body = self._receive(exchange.body_bytes(exchange.sizes))
         except (BrokenPipeError, EOFError):
             self._state.lose("the emulator stopped")
             raise ExecutionError(f"the emulator stopped: {self._last_words()}") from None
+        except MemoryError:
+            # What is left of this answer would be taken for the next one.
+            self.end()
+            self._state.lose("memory ran out")
+            raise
         if exchange.status == STOPPED:
             self._state.lose("a run was interrupted")
 
@@ -131,12 +142,15 @@ class _Server:
                 # The first release's servers ignore this, and finish their run.
                 self._process.send_signal(signal.SIGURG)
 
-    def _receive(self, rest: memoryview) -> None:
+    def _receive(self, length: int) -> bytearray:
+        received = bytearray(length)
+        rest = memoryview(received)
         while rest:
             count = self._answers.readinto(rest)
             if not count:
                 raise EOFError
             rest = rest[count:]
+        return received
 
     def _last_words(self) -> str:
         text = self._errors.readall().decode(errors="replace").strip()
@@ -154,46 +168,59 @@ def _close_all(pipes: Sequence[io.FileIO]) -> None:
 class EmulatedEngine(Engine):
     is_emulated = True
 
-    def __init__(
-        self, manifest: Manifest, files: Mapping[str, bytes], buffers: Buffers, threads: int
-    ) -> None:
-        super().__init__(manifest, files, buffers)
+    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int) -> None:
+        super().__init__(manifest, files)
         self._members = {name: files[name] for name in (names.SHARED_LIBRARY, names.SERVER)}
         qemu = emulator_command(manifest, files[names.SERVER])
         self._command = [*qemu, "-E", "LD_LIBRARY_PATH=.", f"./{names.SERVER}", str(threads)]
-        self._has_run = False
+        self._is_state_changed = False
         self._server = self._start()
 
     def _start(self) -> _Server:
         with mapped(self._members) as files:
             server = _Server(self._command, files, self.state)
             weakref.finalize(self, server.end)
-            server.ask(_RESET, 0)  # By its answer, it has opened its files.
+            server.ask(_Exchange(_RESET))  # By its answer, it has opened its files.
         return server
 
-    def run(self) -> int:
-        return self._compute(_RUN, self.buffers.outputs)
+    def bind(self, buffers: Buffers) -> Calls:
+        return Calls(
+            run=functools.partial(self._compute, _RUN, buffers, np.zeros(0)),
+            profile=functools.partial(self._compute, _PROFILE, buffers),
+        )
 
-    def profile(self, seconds: Array) -> int:
-        return self._compute(_PROFILE, [*self.buffers.outputs, seconds])
+    def _compute(self, letter: bytes, buffers: Buffers, seconds: Array) -> int:
+        def body_bytes(sizes: list[int]) -> int:
+            shapes = zip(buffers.outputs, _shapes(buffers.outputs, sizes), strict=True)
+            outputs = sum(math.prod(shape) * each.memory.itemsize for each, shape in shapes)
+            return outputs + seconds.nbytes
 
-    def _compute(self, letter: bytes, results: Sequence[Array]) -> int:
+        self._is_state_changed = True
+        size_count = sum(each.sizes.size for each in buffers.outputs if each.varies)
+        with _naming_lack_of_memory():
+            exchange = _Exchange(_run_request(letter, buffers), size_count, body_bytes)
+            self._ask(exchange)
+        shapes = _shapes(buffers.outputs, exchange.sizes)
+        for output, shape in zip(buffers.outputs, shapes, strict=True):
+            output.sizes[:] = shape
+        _unpack(exchange.body, [*(output.array for output in buffers.outputs), seconds])
+        return exchange.status
+
+    def read_state(self, index: int, values: Array) -> None:
+        exchange = _Exchange(_READ_STATE + _number(index), body_bytes=lambda _: values.nbytes)
+        with _naming_lack_of_memory():
+            self._ask(exchange)
+        _unpack(exchange.body, [values])
+
+    def write_state(self, index: int, values: Array) -> None:
+        self._is_state_changed = True
+        with _naming_lack_of_memory():
+            self._ask(_Exchange(_WRITE_STATE + _number(index) + values.tobytes()))
+
+    def _ask(self, exchange: _Exchange) -> None:
         if self._server.has_ended:
             self._server = self._start()
-        self._has_run = True
-        try:
-            request = b"".join([letter, *(array.tobytes() for array in self.buffers.inputs)])
-            exchange = self._server.ask(request, sum(array.nbytes for array in results))
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
-                raise
-            raise ExecutionError("there is not enough memory to talk to the emulator") from None
-        offset = _STATUS.itemsize
-        for array in results:
-            values = np.frombuffer(exchange.answer, array.dtype, array.size, offset)
-            array[...] = values.reshape(array.shape)
-            offset += array.nbytes
-        return exchange.status
+        self._server.ask(exchange)
 
     def reset(self) -> None:
         if self._server.has_ended or self._server.turn.locked():
@@ -202,12 +229,48 @@ class EmulatedEngine(Engine):
             with self._server.turn:
                 self._server = self._start()
         else:
-            self._server.ask(_RESET, 0)
-        self._has_run = False
+            self._server.ask(_Exchange(_RESET))
+        self._is_state_changed = False
 
     def after_fork(self, was_running: bool) -> None:
         """The child starts an emulator of its own when it first needs one."""
         self._server.leave_to_parent()
         self._server.turn = threading.Lock()
-        if self._has_run or was_running:
+        if self._is_state_changed or was_running:
             self.state.lose("the process forked, and the emulator stayed with the parent")
+
+
+@contextmanager
+def _naming_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise ExecutionError("there is not enough memory to talk to the emulator") from None
+
+
+def _number(value: int) -> bytes:
+    return np.array(value, _NUMBER).tobytes()
+
+
+def _run_request(letter: bytes, buffers: Buffers) -> bytes:
+    # The first release's servers know only the first signature, and no letter for it.
+    signature = _SIGNATURE + _number(buffers.signature) if buffers.signature else b""
+    shapes = [each.sizes.astype(_NUMBER).tobytes() for each in buffers.inputs if each.varies]
+    values = [each.array.tobytes() for each in buffers.inputs]
+    return b"".join([signature, letter, *shapes, *values])
+
+
+def _shapes(outputs: Sequence[Buffer], sizes: Sequence[int]) -> Iterator[list[int]]:
+    """Each output's shape, given all the sizes of those that vary."""
+    rest = iter(sizes)
+    for output in outputs:
+        yield [next(rest) if output.varies else size for size in output.sizes.tolist()]
+
+
+def _unpack(body: bytearray, arrays: Sequence[Array]) -> None:
+    offset = 0
+    for array in arrays:
+        array[...] = np.frombuffer(body, array.dtype, array.size, offset).reshape(array.shape)
+        offset += array.nbytes

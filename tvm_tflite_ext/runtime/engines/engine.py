@@ -1,5 +1,8 @@
 """What the engines have in common."""
 
+import os
+import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,17 +11,19 @@ from typing import NamedTuple, NoReturn
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError
 from tvm_tflite_ext.runtime import manifest as names
+from tvm_tflite_ext.runtime.buffers import Buffers
 from tvm_tflite_ext.runtime.manifest import Manifest
 
-# The status that a header calls MODEL_STOPPED.
+# The statuses that a header calls MODEL_STOPPED and MODEL_WRONG_SHAPE.
 STOPPED = -3
+WRONG_SHAPE = -16
 
 
-class Buffers(NamedTuple):
-    """The executor replaces arrays in these lists, and then calls the engine's `rebind`."""
+class Calls(NamedTuple):
+    """Each runs a signature on its buffers and gives a status. `profile` adds up kernels' times."""
 
-    inputs: list[Array]
-    outputs: list[Array]
+    run: Callable[[], int]
+    profile: Callable[[Array], int]
 
 
 @dataclass
@@ -37,29 +42,47 @@ class StateRecord:
 
 
 class Engine(ABC):
-    """`run` and `profile` give a status. The executor makes one call at a time."""
+    """One state of a model. Whoever calls it, or what it has bound, holds `lock`."""
 
     is_emulated = False
-    run: Callable[[], int]
 
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], buffers: Buffers) -> None:
+    def __init__(self, manifest: Manifest, files: Mapping[str, bytes]) -> None:
         self.manifest = manifest
-        self.buffers = buffers
+        self.lock = threading.Lock()
         # The first release's headers do not say, so their models may have state.
         stateless = f"#define {manifest.module_name.upper()}_HAS_STATE 0\n".encode()
         self.state = StateRecord(exists=stateless not in files.get(names.HEADER, b""))
 
     @abstractmethod
+    def bind(self, buffers: Buffers) -> Calls:
+        """They follow the buffers' sizes, but must be bound again when a memory is replaced."""
+
+    @abstractmethod
     def reset(self) -> None: ...
 
     @abstractmethod
-    def profile(self, seconds: Array) -> int: ...
+    def read_state(self, index: int, values: Array) -> None: ...
+
+    @abstractmethod
+    def write_state(self, index: int, values: Array) -> None: ...
 
     def fail(self, status: int) -> NoReturn:
         raise ExecutionError(self.manifest.messages[status - 1])
 
-    def rebind(self) -> None:  # noqa: B027
-        """Follow a change to the buffers."""
-
     def after_fork(self, was_running: bool) -> None:  # noqa: B027
         """Called in the child, which has lost the thread that `was_running`."""
+
+
+def follow_forks(engine: Engine) -> None:
+    _engines.add(engine)
+
+
+def _after_fork_in_child() -> None:
+    for engine in list(_engines):
+        was_running = engine.lock.locked()
+        engine.lock = threading.Lock()
+        engine.after_fork(was_running)
+
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork_in_child)

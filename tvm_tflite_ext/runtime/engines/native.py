@@ -4,7 +4,7 @@ import ctypes
 import functools
 import secrets
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
 from tvm_tflite_ext.base.dtypes import Array
@@ -12,7 +12,8 @@ from tvm_tflite_ext.base.errors import ExecutionError, PackageError, last_line
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime import soname
 from tvm_tflite_ext.runtime.arrays import aligned_zeros
-from tvm_tflite_ext.runtime.engines.engine import STOPPED, Buffers, Engine, StateRecord
+from tvm_tflite_ext.runtime.buffers import Buffers
+from tvm_tflite_ext.runtime.engines.engine import STOPPED, Calls, Engine, StateRecord
 from tvm_tflite_ext.runtime.engines.mapping import LIBC, mapped
 from tvm_tflite_ext.runtime.manifest import Manifest
 
@@ -25,24 +26,26 @@ class _Library:
         content = soname.renamed(content, f"model-{secrets.token_hex(8)}.so")
         with mapped({names.SHARED_LIBRARY: content}) as (folder, _):
             library = ctypes.CDLL(str(folder / names.SHARED_LIBRARY))
-        self.handle = ctypes.c_void_p(library._handle)
-        try:
-            self.init = library[f"{prefix}_init"]
-            self.error = library[f"{prefix}_error"]
-            self.run_parallel = library[f"{prefix}_run_parallel"]
-            self.profile = library[f"{prefix}_profile"]
-            self.pool_create = library[f"{prefix}_pool_create"]
-            self.pool_destroy = library[f"{prefix}_pool_destroy"]
-        except AttributeError as error:
-            raise PackageError(f"cannot load the package's library: {last_line(error)}") from None
+        self._library = library
+        self._prefix = prefix
+        self.init = self.function("init")
+        self.error = self.function("error")
+        self.pool_create = self.function("pool_create")
+        self.pool_destroy = self.function("pool_destroy")
         # The first release's libraries cannot be stopped.
         self.pool_set_stop = getattr(library, f"{prefix}_pool_set_stop", lambda *_: None)
         self.error.restype = ctypes.c_char_p
         self.pool_create.restype = ctypes.c_void_p
 
+    def function(self, name: str) -> "ctypes._NamedFuncPointer":
+        try:
+            return self._library[f"{self._prefix}_{name}"]
+        except AttributeError as error:
+            raise PackageError(f"cannot load the package's library: {last_line(error)}") from None
+
     def unload(self, pool: ctypes.c_void_p) -> None:
         self.pool_destroy(pool)
-        LIBC.dlclose(self.handle)
+        LIBC.dlclose(ctypes.c_void_p(self._library._handle))
 
 
 def _answers(caught: list[BaseException], state: StateRecord) -> Iterator[int]:
@@ -66,10 +69,8 @@ def _answers(caught: list[BaseException], state: StateRecord) -> Iterator[int]:
 
 
 class NativeEngine(Engine):
-    def __init__(
-        self, manifest: Manifest, files: Mapping[str, bytes], buffers: Buffers, threads: int
-    ) -> None:
-        super().__init__(manifest, files, buffers)
+    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int) -> None:
+        super().__init__(manifest, files)
         self._workspace = aligned_zeros((manifest.workspace_bytes,), "uint8")
         self._library = _Library(files[names.SHARED_LIBRARY], manifest.module_name)
         self._pool = ctypes.c_void_p()
@@ -81,7 +82,6 @@ class NativeEngine(Engine):
             cause = "there is not enough memory, or the system allows no more"
             raise ExecutionError(f"{threads} threads could not be started: {cause}")
         self._listen_for_signals()
-        self.rebind()
 
     def _listen_for_signals(self) -> None:
         self._caught: list[BaseException] = []
@@ -91,20 +91,34 @@ class NativeEngine(Engine):
         self._stop = ctypes.CFUNCTYPE(ctypes.c_int)(functools.partial(next, answers, 0))
         self._library.pool_set_stop(self._pool, self._stop, None)
 
-    def rebind(self) -> None:
+    def bind(self, buffers: Buffers) -> Calls:
         # Converting the arguments on each call would take as long as the smallest models do.
-        inputs, outputs = map(_pointer_table, self.buffers)
+        sides = (buffers.inputs, buffers.outputs)
+        inputs, outputs = (_pointer_table([each.memory for each in side]) for side in sides)
         workspace = ctypes.c_void_p.from_param(self._workspace.ctypes.data)
         pool = ctypes.c_void_p.from_param(self._pool.value)
-        arguments = (inputs, outputs, workspace, pool)
-        self.run = functools.partial(self._library.run_parallel, *arguments)
-        self._profile: Callable[..., int] = functools.partial(self._library.profile, *arguments)
+        if buffers.signature == 0 and not self.manifest.signatures[0].varies:
+            # Every release's library has these, and they have the fewest arguments to pass.
+            functions = ("run_parallel", "profile")
+            tensors: tuple[object, ...] = (inputs, outputs)
+        else:
+            functions = ("run_signature_parallel", "profile_signature")
+            given, told = (_pointer_table([each.sizes for each in side]) for side in sides)
+            tensors = (buffers.signature, inputs, given, outputs, told)
+        run, profile = (
+            functools.partial(self._library.function(name), *tensors, workspace, pool)
+            for name in functions
+        )
+        return Calls(run, lambda seconds: profile(_pointer(seconds)))
 
-    def profile(self, seconds: Array) -> int:
-        return self._profile(ctypes.c_void_p(seconds.ctypes.data))
+    def read_state(self, index: int, values: Array) -> None:
+        self._library.function("read_state")(index, _pointer(values), _pointer(self._workspace))
+
+    def write_state(self, index: int, values: Array) -> None:
+        self._library.function("write_state")(index, _pointer(values), _pointer(self._workspace))
 
     def reset(self) -> None:
-        status = self._library.init(ctypes.c_void_p(self._workspace.ctypes.data))
+        status = self._library.init(_pointer(self._workspace))
         if status:
             problem = f"{self._library.error(status).decode()} ({self.manifest.target})"
             raise PackageError(f"{problem}; compile it again for this machine")
@@ -118,6 +132,10 @@ class NativeEngine(Engine):
         if was_running:
             self.state.lose("the process forked in the middle of another thread's run")
             self._listen_for_signals()  # That thread may have been inside the generator.
+
+
+def _pointer(array: Array) -> ctypes.c_void_p:
+    return ctypes.c_void_p(array.ctypes.data)
 
 
 def _pointer_table(arrays: Sequence[Array]) -> object:

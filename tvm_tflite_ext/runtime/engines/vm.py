@@ -1,8 +1,10 @@
 """Running a package on TVM's VM."""
 
+import functools
 import io
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError, PackageError, is_out_of_memory, last_line
 from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.runtime import manifest as names
-from tvm_tflite_ext.runtime.engines.engine import Buffers, Engine
+from tvm_tflite_ext.runtime.buffers import Buffer, Buffers
+from tvm_tflite_ext.runtime.engines.engine import Calls, Engine
 from tvm_tflite_ext.runtime.engines.mapping import mapped
 from tvm_tflite_ext.runtime.manifest import Manifest
 
@@ -19,8 +22,8 @@ from tvm_tflite_ext.runtime.manifest import Manifest
 class VmEngine(Engine):
     """The states are further arguments and results of the main function, so none is ever lost."""
 
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], buffers: Buffers) -> None:
-        super().__init__(manifest, files, buffers)
+    def __init__(self, manifest: Manifest, files: Mapping[str, bytes]) -> None:
+        super().__init__(manifest, files)
         _check_cpu(manifest)
         try:
             with no_fork():
@@ -48,19 +51,27 @@ class VmEngine(Engine):
     def reset(self) -> None:
         self._states = list(map(self._tensor, self._initial_states))
 
-    def run(self) -> int:
+    def bind(self, buffers: Buffers) -> Calls:
+        return Calls(functools.partial(self._run, buffers), _refuse_profile)
+
+    def read_state(self, index: int, values: Array) -> None:
+        raise ExecutionError("this package runs on TVM's VM, whose state can only be reset")
+
+    write_state = read_state
+
+    def _run(self, buffers: Buffers) -> int:
         try:
             with no_fork():  # All of a process's VMs allocate under one lock.
-                inputs = [self._tensor(_as_pairs(array)) for array in self.buffers.inputs]
+                inputs = [self._tensor(_as_pairs(each.array)) for each in buffers.inputs]
                 results = list(self._main(*inputs, *self._states))
-                for index in range(len(self.buffers.outputs)):
-                    self._store(index, results[index].numpy())
+                for index, output in enumerate(buffers.outputs):
+                    _store(output, results[index].numpy())
         except (RuntimeError, ValueError, TypeError, MemoryError) as error:
             if is_out_of_memory(error):
                 raise ExecutionError("there is not enough memory for this run") from None
             raise ExecutionError(f"TVM's VM failed: {last_line(error)}") from None
 
-        states, status = results[len(self.buffers.outputs) :], 0
+        states, status = results[len(buffers.outputs) :], 0
         position = self.manifest.status_state
         if position is not None:
             status = int(states[position].numpy())
@@ -68,17 +79,21 @@ class VmEngine(Engine):
         self._states = states
         return status
 
-    def _store(self, index: int, array: Array) -> None:
-        dtype, outputs = self.manifest.outputs[index].dtype, self.buffers.outputs
-        if dtype.startswith("complex"):
-            array = array.view(dtypes.numpy_type(dtype))[..., 0]
-        if outputs[index].shape == array.shape:
-            outputs[index][...] = array
-        else:
-            outputs[index] = array
 
-    def profile(self, seconds: Array) -> int:
-        raise ExecutionError("this package runs on TVM's VM, which has no profile by kernel")
+def _store(output: Buffer, array: Array) -> None:
+    dtype = output.info.dtype
+    if dtype.startswith("complex"):
+        array = array.view(dtypes.numpy_type(dtype))[..., 0]
+    if output.varies:
+        output.memory, output.sizes[:] = array, array.shape
+    elif output.memory.shape == array.shape:
+        output.memory[...] = array
+    else:
+        output.memory = array
+
+
+def _refuse_profile(seconds: Array) -> NoReturn:
+    raise ExecutionError("this package runs on TVM's VM, which has no profile by kernel")
 
 
 def _as_pairs(array: Array) -> Array:

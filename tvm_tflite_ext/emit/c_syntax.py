@@ -1,0 +1,28 @@
+"""Pieces of C text, and the fixed files in c/."""
+
+import string
+from collections.abc import Iterable
+from importlib import resources
+
+FILES = resources.files(__package__) / "c"
+_PLAIN_BYTES = frozenset((string.ascii_letters + string.digits + " _-.,:;()[]'=+").encode())
+
+
+def literal(text: str) -> str:
+    """A string literal in which nothing can end a string, comment or line."""
+    escaped = (chr(byte) if byte in _PLAIN_BYTES else f"\\{byte:03o}" for byte in text.encode())
+    return '"' + "".join(escaped) + '"'
+
+
+def braces(items: Iterable[object]) -> str:
+    """An initializer, which in C cannot be empty."""
+    listed = ", ".join(map(str, items)) or "0"
+    return "{" + listed + "}"
+
+
+def block(head: str, lines: Iterable[str], tail: str = "}") -> list[str]:
+    return [f"{head} {{", *(f"  {line}" for line in lines), tail]
+
+
+def fill(template: str, **values: object) -> str:
+    return string.Template((FILES / template).read_text()).substitute(values)

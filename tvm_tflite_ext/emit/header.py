@@ -1,0 +1,74 @@
+"""A library's public header."""
+
+from collections.abc import Mapping, Sequence
+
+from tvm_tflite_ext.emit.c_syntax import braces, fill, literal
+from tvm_tflite_ext.emit.interface import Wiring
+from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
+
+
+def header(name: str, wiring: Wiring) -> str:
+    prefix = name.upper()
+    signatures = wiring.interface.signatures
+    paragraphs = _signature_macros(prefix, signatures[0])
+    if len(signatures) > 1:
+        for index, signature in enumerate(signatures):
+            own_prefix = f"{prefix}_SIGNATURE_{index}"
+            paragraphs.append(_defines(own_prefix, {"KEY": literal(signature.key)}))
+            paragraphs += _signature_macros(own_prefix, signature)
+    for index, (key, state) in enumerate(wiring.interface.states.items()):
+        facts = _facts(state)
+        if wiring.is_minimal:
+            facts["OFFSET"] = wiring.plan.states[key].offset
+        paragraphs.append(_defines(f"{prefix}_STATE_{index}", facts))
+    return fill(
+        "model.h.in",
+        name=name,
+        NAME=prefix,
+        workspace=wiring.workspace_bytes,
+        kernels=len(list(wiring.plan.calls())),
+        threads=int(not wiring.target.is_bare_metal),
+        state=int(bool(wiring.plan.resets)),
+        minimal=int(wiring.is_minimal),
+        signatures=len(signatures),
+        states=len(wiring.interface.states),
+        tensors="\n\n".join(paragraphs),
+    )
+
+
+def _signature_macros(prefix: str, signature: SignatureInfo) -> list[str]:
+    inputs = _side_macros(f"{prefix}_INPUT", signature.inputs)
+    outputs = _side_macros(f"{prefix}_OUTPUT", signature.outputs)
+    return [*inputs, *outputs]
+
+
+def _side_macros(prefix: str, tensors: Sequence[TensorInfo]) -> list[str]:
+    """A paragraph for all inputs or all outputs, then one for each."""
+    summary = {"COUNT": len(tensors), "SIZES": braces(tensor.bytes for tensor in tensors)}
+    each = [_defines(f"{prefix}_{index}", _facts(tensor)) for index, tensor in enumerate(tensors)]
+    return [_defines(prefix, summary), *each]
+
+
+def _facts(tensor: TensorInfo) -> dict[str, object]:
+    facts: dict[str, object] = {
+        "NAME": literal(tensor.name),
+        "TYPE": literal(tensor.dtype),
+        "RANK": len(tensor.shape),
+        "SHAPE": braces(tensor.largest_shape),
+        "BYTES": tensor.bytes,
+    }
+    if tensor.varies:
+        facts["SMALLEST_SHAPE"] = braces(tensor.smallest_shape)
+    if tensor.aliases:
+        facts["ALIAS"] = literal(tensor.aliases[0])
+    scales = [f"{scale:.9e}f" for scale in tensor.scales]
+    if len(scales) == 1:
+        facts.update(SCALE=scales[0], ZERO_POINT=f"({tensor.zero_points[0]})")
+    elif scales:
+        zero_points = braces(tensor.zero_points)
+        facts.update(SCALES=braces(scales), ZERO_POINTS=zero_points, AXIS=tensor.axis)
+    return facts
+
+
+def _defines(prefix: str, values: Mapping[str, object]) -> str:
+    return "\n".join(f"#define {prefix}_{key} {value}" for key, value in values.items())

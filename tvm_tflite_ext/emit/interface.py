@@ -1,0 +1,82 @@
+"""What a library offers its callers, and what it keeps in the workspace to do so."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tvm_tflite_ext.base.arithmetic import ALIGNMENT, aligned
+from tvm_tflite_ext.ir.program import Program
+from tvm_tflite_ext.plan.plan import Plan
+from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
+from tvm_tflite_ext.targets.target import Target
+
+# How the key of a variable tensor's state starts.
+_VARIABLE_TENSOR = "tensor "
+_SIZE_BYTES = 4
+
+
+class Interface(NamedTuple):
+    """A signature for each of a program's functions, and the states to offer, by their keys."""
+
+    signatures: Sequence[SignatureInfo]
+    states: Mapping[str, TensorInfo]
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """An interface on a plan.
+
+    A change of a signature's input sizes clears its variable tensors, but for those that the caller
+    has written since. So the plan's workspace is followed by a history: the sizes of each such
+    signature's last run, and then a mark for each state. A model that clears nothing has none.
+    """
+
+    interface: Interface
+    plan: Plan
+    target: Target
+    # For each signature, the keys of the states that a change of size clears.
+    cleared: Sequence[Sequence[str]]
+
+    @staticmethod
+    def of(interface: Interface, program: Program, plan: Plan, target: Target) -> "Wiring":
+        cleared = []
+        for signature, function in zip(interface.signatures, program.functions, strict=True):
+            keys = function.state_writes if signature.first_axes() else ()
+            cleared.append([key for key in keys if key.startswith(_VARIABLE_TENSOR)])
+        return Wiring(interface, plan, target, cleared)
+
+    @property
+    def is_minimal(self) -> bool:
+        """Firmware pays no flash for what one signature of fixed shapes does not need."""
+        first, *others = self.interface.signatures
+        return self.target.is_bare_metal and not others and not first.varies
+
+    @property
+    def history_offset(self) -> int:
+        return aligned(self.plan.workspace_bytes)
+
+    @property
+    def history_bytes(self) -> int:
+        if not any(self.cleared):
+            return 0
+        return self.marks_offset + len(self.interface.states) - self.history_offset
+
+    @functools.cached_property
+    def last_sizes_offsets(self) -> list[int]:
+        """One for each signature, and then their end."""
+        lengths = [
+            len(signature.first_axes()) * _SIZE_BYTES if keys else 0
+            for signature, keys in zip(self.interface.signatures, self.cleared, strict=True)
+        ]
+        return list(itertools.accumulate(lengths, initial=self.history_offset))
+
+    @property
+    def marks_offset(self) -> int:
+        return self.last_sizes_offsets[-1]
+
+    @property
+    def workspace_bytes(self) -> int:
+        """Never 0, since C has no empty arrays."""
+        return max(self.history_offset + aligned(self.history_bytes), ALIGNMENT)
