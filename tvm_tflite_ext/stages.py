@@ -21,7 +21,7 @@ from tvm_tflite_ext.base.sizes import Varying
 from tvm_tflite_ext.bridge import summary
 from tvm_tflite_ext.bridge.carry import with_carry
 from tvm_tflite_ext.bridge.relax.program import NeedsVmError
-from tvm_tflite_ext.bridge.relax.runs import with_our_kernels
+from tvm_tflite_ext.bridge.relax.runs import Compiler, with_our_kernels
 from tvm_tflite_ext.bridge.relax.signatures import StaticProgram, lower_signatures, own_states
 from tvm_tflite_ext.bridge.relax.state import expose_states
 from tvm_tflite_ext.bridge.tvm_types import Module, Pass
@@ -69,9 +69,9 @@ def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:
 
         def compile_function(function: Function) -> RelaxCall:
             prefix = f"tflite_ext_{next(numbers)}"
-            return relax_call(optimize_function(function), isa, target.tvm, prefix)
+            return relax_call(function, isa, target.tvm, prefix)
 
-        module = with_our_kernels(module, compile_function)
+        module = with_our_kernels(module, Compiler(optimize_function, compile_function))
         return relax.get_pipeline("default")(module)
 
     return run

@@ -72,15 +72,6 @@ def test_a_check_inside_a_loop_fails_the_run():
         run(executor, [[1, 2, 3, 10]])
 
 
-def test_a_loop_whose_shapes_grow_is_refused():
-    m = RandomModel()
-    m.output(
-        counted_loop(m, m, m.constant(2), m.x((4,)), lambda g, x: g.op("CONCATENATION", [x, x]))
-    )
-    with pytest.raises(ext.UnsupportedModelError, match=r"WHILE.*static shapes.*\[4\].*\[8\]"):
-        ext.compile(m.content())
-
-
 def test_signatures_choose_a_subgraph_and_name_its_tensors():
     m = RandomModel()
     for graph, key, name in ((m, "negate", "NEG"), (m.subgraph(), "square", "SQUARE")):

@@ -34,7 +34,7 @@ def test_calls_in_one_module_compute_what_their_functions_do():
     with blocks.function("main", [x]):
         results = []
         for number, function in enumerate(functions):
-            callee, weights = relax_call(function, isa, target.tvm, f"call_{number}")
+            callee, (weights,), _ = relax_call(function, isa, target.tvm, f"call_{number}")
             types = [relax.TensorType(buffer.shape, buffer.dtype) for buffer in function.outputs]
             name = blocks.add_func(callee, f"call_{number}")
             call = blocks.emit(relax.call_tir(name, [x, relax.const(weights)], types))

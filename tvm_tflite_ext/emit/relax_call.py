@@ -9,24 +9,32 @@ from tvm import ir, tirx
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.sizes import Symbol, symbols_in
 from tvm_tflite_ext.emit.kernel_set import KernelSet
 from tvm_tflite_ext.ir.program import Buffer, Function, Program
+from tvm_tflite_ext.kernels import select
+from tvm_tflite_ext.kernels.isa import SCALAR
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.kernels.language.functions import PrimFunc, Statement, Tensor, TvmTarget
+from tvm_tflite_ext.kernels.language.types import Expr
+from tvm_tflite_ext.kernels.language.variables import computed_index
 from tvm_tflite_ext.plan.plan import Call, Region
 from tvm_tflite_ext.plan.schedule import make_plan
 
 # From this size on, TVM takes memory from a pool that the thread keeps, on a cache line.
 # A smaller arena would lie on the stack, aligned to only 16 bytes.
 _SMALLEST_ARENA = 1024
+# Scratch memory is planned for the bounds, which a symbol of `shape_dict` lacks.
+_LARGEST_SCRATCH = 64 << 20
 
 
 class RelaxCall(NamedTuple):
-    """`function` takes the inputs, then `weights`, then the outputs."""
+    """`function` takes the inputs, the constants, an int64 for each symbol, and the outputs."""
 
     function: PrimFunc
-    weights: Array
+    constants: list[Array]
+    symbols: list[Symbol]
 
 
 def relax_call(
@@ -38,10 +46,17 @@ def relax_call(
 ) -> RelaxCall:
     """`function` is optimized, and has no control flow, states or foreign steps.
 
-    Symbols start with `prefix`, an identifier that no other call in the module may have.
+    If its sizes vary, it has one step. The kernels' names start with `prefix`, an identifier that
+    no other call in the module may have.
     """
     kernels = KernelSet(prefix, isa, target, foreign={})
     plan = make_plan(Program([function]), kernels, budget)
+    dimensions = [size for buffer in function.arguments + function.results for size in buffer.shape]
+    symbols = list(dict.fromkeys([*plan.symbols, *symbols_in(*dimensions)]))
+    arena_bytes = plan.routines[-1].arena_bytes
+    if symbols and arena_bytes > _LARGEST_SCRATCH:
+        return _with_scratch_as_needed(function, symbols)
+    scalars = {symbol: tirx.Var("symbol", "int64") for symbol in symbols}
     weights = np.frombuffer(plan.weights or bytes(ALIGNMENT), np.uint8)
 
     parameters = {
@@ -50,23 +65,38 @@ def relax_call(
         Region.OUTPUT: function.outputs,
     }
     tensors = {
-        region: [functions.declare_tensor(buffer) for buffer in buffers]
+        region: [functions.declare_tensor(buffer, scalars) for buffer in buffers]
         for region, buffers in parameters.items()
     }
-    arena = tirx.decl_buffer((max(plan.workspace_bytes, _SMALLEST_ARENA),), "uint8", "arena")
+    arena = tirx.decl_buffer((max(arena_bytes, _SMALLEST_ARENA),), "uint8", "arena")
     regions = {**tensors, Region.ARENA: [arena]}
-    calls = [_call(call, regions) for call in plan.calls()]
+    calls = [_call(call, regions, scalars) for call in plan.calls()]
     statements = [tirx.AllocBuffer(arena), _importing(kernels.functions, target, calls, prefix)]
-    in_order = [tensor for group in tensors.values() for tensor in group]
-    return RelaxCall(functions.for_call_tir(in_order, statements), weights)
+    inputs, outputs = tensors[Region.INPUT] + tensors[Region.WEIGHTS], tensors[Region.OUTPUT]
+    in_order = [*inputs, *scalars.values(), *outputs]
+    return RelaxCall(functions.for_call_tir(in_order, statements), [weights], symbols)
 
 
-def _call(call: Call, regions: Mapping[Region, list[Tensor]]) -> Statement:
+def _with_scratch_as_needed(function: Function, symbols: list[Symbol]) -> RelaxCall:
+    """The one step as a scalar kernel, which TVM builds."""
+    (step,) = function.steps
+    kernel = select.build(step, SCALAR)
+    constants = {buffer: buffer.data for buffer in kernel.arguments if buffer.data is not None}
+    parameters = functions.RelaxParameters([*function.inputs, *constants], symbols, step.results[0])
+    return RelaxCall(functions.for_relax(kernel, parameters), list(constants.values()), symbols)
+
+
+def _call(
+    call: Call, regions: Mapping[Region, list[Tensor]], scalars: Mapping[Symbol, Expr]
+) -> Statement:
     pointers = [
         functions.offset_pointer(regions[place.region][place.number].data, place.offset)
         for place in (*call.arguments, call.scratch)
     ]
-    return tirx.Evaluate(tirx.call_extern("int32", call.kernel, *pointers, 0, call.tasks))
+    numbers = {symbol: tirx.Cast("int32", scalar) for symbol, scalar in scalars.items()}
+    tasks = computed_index(call.tasks, numbers)
+    arguments = [*pointers, 0, tasks, *(numbers[symbol] for symbol in call.symbols)]
+    return tirx.Evaluate(tirx.call_extern("int32", call.kernel, *arguments))
 
 
 def _importing(

@@ -1,5 +1,6 @@
 """Relax bindings as steps of a program: standard operators expand, and our own calls are read."""
 
+from collections.abc import Callable
 from typing import TypeAlias
 
 import tvm_ffi
@@ -32,15 +33,12 @@ def standard_operators() -> dict[str, Standard]:
 class Lowering:
     """Takes consecutive bindings. A tensor that they read but do not bind becomes an input."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, symbol_of: Callable[[Variable], Symbol | None]) -> None:
         self.module = module
+        self.symbol_of = symbol_of
         self.builder = FunctionBuilder()
         self.values: dict[Variable, Lowered] = {}
         self.inputs: dict[Variable, Buffer] = {}
-
-    def symbol_of(self, variable: Variable) -> Symbol | None:
-        """Only a whole program has symbols."""
-        return None
 
     def new_value(self, tensor_type: TensorType) -> Value:
         """With a buffer of its own, even if it is empty."""

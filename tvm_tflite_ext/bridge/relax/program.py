@@ -134,13 +134,10 @@ class _FunctionLowering(Lowering):
     """Also takes sizes that vary, control flow, and the kernels of others."""
 
     def __init__(self, functions: _Functions) -> None:
-        super().__init__(functions.module)
+        super().__init__(functions.module, lambda variable: functions.symbols.get(variable.name))
         self._functions = functions
         # The parameters and results of control flow that wait for a cast to give them a shape.
         self._shapeless: set[Buffer] = set()
-
-    def symbol_of(self, variable: Variable) -> Symbol | None:
-        return self._functions.symbols.get(variable.name)
 
     def declare(self, parameter: Variable) -> None:
         self.inputs[parameter] = self._new_buffer(parameter.ty)

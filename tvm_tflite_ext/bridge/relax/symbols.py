@@ -3,13 +3,14 @@
 import operator
 from collections.abc import Callable
 
-from tvm import ir, tirx
+from tvm import ir, relax, tirx
 
 from tvm_tflite_ext.base import limits, sizes
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.sizes import Size, Symbol
 from tvm_tflite_ext.bridge.relax import exprs
-from tvm_tflite_ext.bridge.tvm_types import Expr, TensorType, Variable
+from tvm_tflite_ext.bridge.tvm_types import Expr, Function, Module, TensorType, Variable
+from tvm_tflite_ext.ir.primitives import SetSize
 
 _NODES = {"+": tirx.Add, "*": tirx.Mul, "//": tirx.FloorDiv, "min": tirx.Min, "max": tirx.Max}
 _AS_EXPRESSION = sizes.Arithmetic[Expr](lambda number: tirx.IntImm("int64", number), _NODES)
@@ -76,3 +77,27 @@ def read_shape(
         return None
     shape = [size for expr in written if (size := read_size(expr, symbol_of)) is not None]
     return tuple(shape) if len(shape) == len(written) else None
+
+
+def variables_of(function: Function, module: Module) -> Variables:
+    """Those of a function that an import made, and that a user's passes may have changed.
+
+    One that none of our calls mentions has no bound. If two share a name, none is known.
+    """
+    by_name: dict[str, Symbol] = {}
+    defined = list(function.params)
+    for binding in exprs.bindings_of(function):
+        primitive = exprs.marked_primitive(exprs.called_kernel(binding.value, module))
+        if isinstance(primitive, SetSize):
+            by_name[primitive.symbol.name] = primitive.symbol
+        elif primitive is not None:
+            by_name.update({symbol.name: symbol for symbol in primitive.symbols})
+        if isinstance(binding, relax.MatchCast):
+            defined.append(binding.var)
+    all_types = relax.TupleType([variable.ty for variable in defined])
+    found = relax.analysis.tir_vars_in_type(all_types)
+    variables = Variables()
+    if len({variable.name for variable in found}) == len(found):
+        for variable in found:
+            variables.define(by_name.get(variable.name, unbounded(variable.name)), variable)
+    return variables
