@@ -8,6 +8,7 @@ import numpy as np
 
 from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.sizes import fixed
 from tvm_tflite_ext.ir.primitives import Depthwise
 from tvm_tflite_ext.kernels.families.depthwise.tiling import Tiling
 from tvm_tflite_ext.kernels.isa.dot import Dot
@@ -30,13 +31,13 @@ def weight_layout(layer: Depthwise, dot: Dot, tiling: Tiling) -> Layout:
 def block_start(layout: Layout, channel: Index) -> Index:
     """Where the block starts whose first channel this is."""
     block_channels = layout.sizes["vector"] * layout.sizes["lane"]
-    return channel * (layout.strides["block"] // block_channels)
+    return channel * fixed(layout.strides["block"] // block_channels)
 
 
 def pack_weights(layout: Layout, weights: Array) -> Array:
     """`weights` are [y tap, x tap, channel]."""
     y_taps, x_taps, channels = weights.shape
-    height = layout.sizes["row"]
+    height = fixed(layout.sizes["row"])
     windows = np.zeros((height, y_taps + height - 1, x_taps, channels), weights.dtype)
     for row in range(height):
         windows[row, row : row + y_taps] = weights

@@ -81,9 +81,8 @@ class _Winograd:
         self.sums = self._band_scratch(self.panels.channels)
 
     def _band_scratch(self, channels: int) -> View:
-        axes = tiling.band_strides(channels)
-        size = self.tiling.band_rows * axes.strides["patch"]
-        return View(self.code, self.code.scratch(size, "float32"), axes)
+        memory = self.code.scratch(self.tiling.band_rows * tiling.patch_size(channels), "float32")
+        return View(self.code, memory, tiling.band_strides(channels))
 
     def emit(self) -> None:
         code, filters = self.code, self.layer.filters
@@ -141,7 +140,10 @@ class _Winograd:
     def _transform_pixels(self, pixels: list[Place], target: View) -> None:
         code, lanes = self.code, self.dot.lanes
         for channel, count in chunks(code, self.layer.channels, lanes):
-            square = [code.load(memory, start + channel, count, lanes) for memory, start in pixels]
+            square = [
+                code.load(memory, as_index(start) + channel, count, lanes)
+                for memory, start in pixels
+            ]
             for position, value in enumerate(_on_both_axes(code, _input_transform, square)):
                 target.store(v.part(value, 0, count), channel=channel, position=position)
 

@@ -31,9 +31,14 @@ def patch_grid(layer: Convolution) -> tuple[Size, Size, Size]:
     return layer.batch, ceil_div(layer.y.output, OUTPUTS), ceil_div(layer.x.output, OUTPUTS)
 
 
+def patch_size(channels: int) -> int:
+    """The floats of scratch memory that a patch's transformed inputs or sums take."""
+    return POSITIONS * channels + _SKEW
+
+
 def band_strides(channels: int) -> Strides:
     """Of a band's transformed inputs or sums, in scratch memory."""
-    return Strides(patch=POSITIONS * channels + _SKEW, position=channels, channel=1)
+    return Strides(patch=patch_size(channels), position=channels, channel=1)
 
 
 def suits_winograd(isa: Isa, layer: Convolution, dtype: str) -> bool:
@@ -57,7 +62,7 @@ def choose_tiling(isa: Isa, layer: Convolution, room: int) -> MatrixTiling:
     """A row is a patch. `room` is how many bytes a band's inputs and sums should stay within."""
     patches = product(patch_grid(layer))
     tile = choose_tile_shape(isa, isa.float_dot(), 1, patches, layer.filters)
-    input_size = band_strides(layer.channels).strides["patch"]
-    sums_size = band_strides(tile.columns * isa.lanes).strides["patch"]
+    input_size = patch_size(layer.channels)
+    sums_size = patch_size(tile.columns * isa.lanes)
     fitting_patches = room // (_FLOAT_BYTES * (input_size + sums_size))
     return in_bands(tile, min(_wanted_patches(layer), fitting_patches))
