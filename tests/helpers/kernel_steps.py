@@ -3,6 +3,7 @@
 import numpy as np
 
 from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.sizes import greatest
 from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, MatMul, Sweep
 from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
 
@@ -12,7 +13,7 @@ _UNQUANTIZED = {"input_zero": 0, "weight_zero": 0, "rescaled": False, "rectified
 def same(size, taps=1, stride=1, dilation=1):
     """An axis with SAME padding."""
     axis = Sweep(size, ceil_div(size, stride), taps, stride, dilation)
-    return axis._replace(before=max(axis.span(axis.output) - size, 0) // 2)
+    return axis._replace(before=greatest(axis.span(axis.output) - size, 0) // 2)
 
 
 def convolution(y, x, channels, filters, groups=1, in_order=False):

@@ -139,11 +139,9 @@ class _Winograd:
 
     def _transform_pixels(self, pixels: list[Place], target: View) -> None:
         code, lanes = self.code, self.dot.lanes
+        starts = [(memory, as_index(start)) for memory, start in pixels]
         for channel, count in chunks(code, self.layer.channels, lanes):
-            square = [
-                code.load(memory, as_index(start) + channel, count, lanes)
-                for memory, start in pixels
-            ]
+            square = [code.load(memory, start + channel, count, lanes) for memory, start in starts]
             for position, value in enumerate(_on_both_axes(code, _input_transform, square)):
                 target.store(v.part(value, 0, count), channel=channel, position=position)
 
