@@ -16,7 +16,7 @@ from tvm.relax.frontend.tflite import from_tflite
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.bridge.relax import exprs
-from tvm_tflite_ext.bridge.relax.runs import with_our_kernels
+from tvm_tflite_ext.bridge.relax.runs import Compiler, with_our_kernels
 
 RELU, RELU6 = 1, 3
 TO_NCHW = relax.transform.ConvertLayout({"relax.nn.conv2d": ["NCHW", "OIHW"]})
@@ -55,12 +55,14 @@ def stand_in(function):
     weights = np.zeros(1, np.uint8)
     buffers = [*function.inputs, weights, *function.outputs]
     tensors = [tvm.tirx.decl_buffer(each.shape, str(each.dtype)) for each in buffers]
-    return tvm.tirx.PrimFunc(tensors, tvm.tirx.Evaluate(0)), weights
+    return tvm.tirx.PrimFunc(tensors, tvm.tirx.Evaluate(0)), [weights], []
 
 
 def what_is_left_to_tvm(module):
     """The operators that the lowering does not take, and how many calls the rest become."""
-    return dict(operators_in(with_our_kernels(module, stand_in)))
+    return dict(
+        operators_in(with_our_kernels(module, Compiler(lambda function: function, stand_in)))
+    )
 
 
 def test_a_float_network_holds_no_call_of_ours():

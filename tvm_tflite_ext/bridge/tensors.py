@@ -94,6 +94,8 @@ class Tensors:
         """Define tensors by what a table entry returned."""
         parts = self._builder.adopt(result, len(indices))
         for index, (value, has_shape) in zip(indices, parts, strict=True):
+            if _is_same(self._view.values.get(index), value):
+                continue  # An entry has handed on our result, of which we know more than TVM.
             check_shape(value.shape)
             if not value.size:
                 value = self._builder.empty(value.shape, value.dtype)
@@ -124,6 +126,12 @@ class Tensors:
             value = self._view.values.get(index)
             if value is not None and value.data is None:
                 self._table.exprs[self._view.names[index]] = value.expr
+
+
+def _is_same(ours: Value | None, adopted: Value) -> bool:
+    if ours is None or ours.expr is None or adopted.expr is None:
+        return False
+    return bool(ours.expr.same_as(adopted.expr))
 
 
 def _initial_data(tensor: Tensor) -> Array:

@@ -216,11 +216,11 @@ class Builder(ABC):
         low, high = sizes.bounds(size)
         require(low <= 0, message)
         if high > 0:
-            self._order(Expect(size, message), [])
+            self.guard(Expect(size, message), [])
 
     def set_size(self, symbol: Symbol, number: Value, message: str) -> None:
         """`number` is an int32 scalar. Outside the symbol's bounds, the run ends."""
-        self._order(SetSize(symbol, message), [number])
+        self.guard(SetSize(symbol, message), [number])
 
     def new_name(self) -> str:
         """For a symbol."""
@@ -289,8 +289,8 @@ class Builder(ABC):
     @abstractmethod
     def _reshape(self, value: Value, shape: Shape) -> Handle: ...
 
-    def _order(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
-        """Add a primitive that has no result, ahead of all that follows."""
+    def guard(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
+        """Add a primitive that has no result, and that may end the run before all that follows."""
         raise self._needs_relax("sizes that vary")
 
     def _check(self, holds: Value, message: str) -> None:

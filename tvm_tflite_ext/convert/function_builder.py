@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tvm_tflite_ext.base.dtypes import Shape
-from tvm_tflite_ext.base.sizes import Size
+from tvm_tflite_ext.base.sizes import Size, highest
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.value import Handle, Value
 from tvm_tflite_ext.ir.primitives import Expect, Primitive, SetSize
@@ -37,9 +37,9 @@ class FunctionBuilder(Builder):
     def _reshape(self, value: Value, shape: Shape) -> Handle:
         return value.expr
 
-    def _order(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
+    def guard(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
         if isinstance(primitive, Expect):
-            if primitive.size in self._expected:
+            if primitive.size in self._expected or highest(primitive.size) <= 0:
                 return
             self._expected.add(primitive.size)
         self.steps.append(Step(primitive, list(map(buffer_of, operands)), [], self.sources))
@@ -51,7 +51,7 @@ class Rehearsal(Builder):
     # Whether it met anything that only a run can check.
     has_expectations = False
 
-    def _order(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
+    def guard(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
         self.has_expectations = True
 
     def _emit(

@@ -193,12 +193,14 @@ class RelaxBuilder(Backend):
     def new_name(self) -> str:
         return self._shared.new_name(self.tag.lower())
 
-    def _order(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
+    def guard(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
         if isinstance(primitive, Expect):
             if primitive.size in self.scope.expected:
                 return
             self.scope.expected.add(primitive.size)
         labelled = dataclasses.replace(primitive, message=f"{self.label}: {primitive.message}")
+        if STATUS in self.scope.states:  # A check that has already failed is the one to report.
+            operands = [*operands, self.scope.states[STATUS]]
         number = self._emit(labelled, operands, (1,), "int64").expr
         blocks, name = self.scope.blocks, exprs.name_for(self.tag)
         if isinstance(primitive, Expect):
@@ -233,7 +235,7 @@ class RelaxBuilder(Backend):
         size = sizes.size_of(symbol)
         self.label = "input_shapes"
         for excess in (size - symbol.high, symbol.low - size):
-            self._order(Expect(excess, f"{symbol} is outside {symbol.low}..{symbol.high}"), [])
+            self.guard(Expect(excess, f"{symbol} is outside {symbol.low}..{symbol.high}"), [])
 
     # Checks and state
 

@@ -169,13 +169,11 @@ class _FunctionLowering(Lowering):
         self.values[binding.var] = value
 
     def primitive(self, primitive: Primitive, operands: list[Value], like: Value) -> Lowered:
-        if isinstance(primitive, Expect):
-            self.builder.expect(primitive.size, primitive.message)
-        elif isinstance(primitive, SetSize):
-            self._functions.symbols[primitive.symbol.name] = primitive.symbol
-            self.builder.set_size(primitive.symbol, operands[0], primitive.message)
-        else:
+        if not isinstance(primitive, Expect | SetSize):
             return super().primitive(primitive, operands, like)
+        if isinstance(primitive, SetSize):
+            self._functions.symbols[primitive.symbol.name] = primitive.symbol
+        self.builder.guard(primitive, operands)
         return _NOTHING
 
     def call(self, call: Expr) -> Lowered:
