@@ -298,22 +298,6 @@ def test_a_refusal_quotes_no_error_of_python_or_tvm(name, types):
     assert "Error" not in str(caught.value)
 
 
-def test_a_run_time_shape_falls_back_to_the_vm(tmp_path):
-    m = RandomModel()
-    quotient = m.op("DIV", [m.x((6,), I32), m.x((6,), I32, bounds=(1, 5))])
-    m.output(m.op("RESHAPE", [quotient, m.x((2,), I32)], m.tensor(I32, (2, 3)), table=False))
-    with pytest.warns(UserWarning, match=r"RESHAPE \(operator 1\).*TVM's VM") as caught:
-        package = ext.compile(m.content())
-    assert [warning.filename for warning in caught] == [__file__]
-    package.save(tmp_path / "vm.tar")
-    executor, inputs = ext.load(tmp_path / "vm.tar").executor(), [*m.feed()[:2], np.int32([3, -1])]
-    with pytest.raises(ext.ExecutionError, match="division by zero"):
-        run(executor, [inputs[0], np.zeros(6, I32), inputs[2]])
-    assert_equal(run(executor, inputs), litert(m.content()).run(inputs))
-    with pytest.raises(ext.PackageError, match="no C interface"):
-        package.save(tmp_path / "vm.so")
-
-
 def test_verify_names_a_wrong_converter(converter):
     m = RandomModel()
     m.output(
@@ -331,12 +315,20 @@ def test_verify_names_a_wrong_converter(converter):
     assert result.first_departure.error >= 1
 
 
-def test_tvms_bfloat16_arithmetic_runs_on_the_vm():
+def test_a_kernel_that_needs_tvms_runtime_is_packaged_for_the_vm(tmp_path):
     m = RandomModel()
-    m.output(m.op("DIV", [m.x((3, 37), "bfloat16"), m.x((3, 37), "bfloat16", bounds=(1, 4))]))
-    with pytest.warns(UserWarning, match="DIV .*TVM's VM"):
-        executor = ext.compile(m.content()).executor()
-    a, b = m.feed()
-    np.testing.assert_allclose(
-        run(executor, [a, b])[0].astype(F32), a.astype(F32) / b.astype(F32), rtol=2**-7
-    )
+    quotient = m.op("DIV", [m.x((3, 37), "bfloat16"), m.x((3, 37), "bfloat16", bounds=(1, 4))])
+    m.output(quotient, m.op("DIV", [m.x((6,), I32), m.x((6,), I32, bounds=(1, 5))]))
+    with pytest.warns(UserWarning, match=r"DIV \(operator 0\).*TVM's VM") as caught:
+        package = ext.compile(m.content())
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.raises(ext.PackageError, match="no C interface"):
+        package.save(tmp_path / "vm.so")
+    package.save(tmp_path / "vm.tar")
+
+    executor, (a, b, c, d) = ext.load(tmp_path / "vm.tar").executor(), m.feed()
+    with pytest.raises(ext.ExecutionError, match="division by zero"):
+        run(executor, [a, b, c, np.zeros(6, I32)])
+    floats, integers = run(executor, [a, b, c, d])
+    np.testing.assert_allclose(floats.astype(F32), a.astype(F32) / b.astype(F32), rtol=2**-7)
+    np.testing.assert_array_equal(integers, np.fix(c / d))

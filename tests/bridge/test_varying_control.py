@@ -63,7 +63,9 @@ def shrinks(m, count, x):
 
 
 def swaps_two_sizes(m, count, x):
-    return repeated(m, m, count, [x, m.c((3, 2))], lambda g, a, b: [b, a])
+    return repeated(
+        m, m, count, [x, m.c((3, 2))], lambda g, a, b: [g.op("NEG", [x]) for x in (b, a)]
+    )
 
 
 def grows_in_an_inner_loop(m, count, x):
