@@ -56,3 +56,8 @@ def wrapped(index: Size, extent: Size) -> Size:
 def any_of(size: Size) -> Size:
     """One where the size is positive, or else zero."""
     return least(greatest(size, 0), 1)
+
+
+def is_one(size: Size) -> Size:
+    """One where the size is, or else zero."""
+    return any_of(size) - any_of(size - 1)

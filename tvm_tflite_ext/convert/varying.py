@@ -46,6 +46,12 @@ def same_shape(builder: Builder, a: Shape, b: Shape, message: str) -> Shape:
     return tuple(same_size(builder, *pair, message) for pair in zip(a, b, strict=True))
 
 
+def divided(builder: Builder, size: Size, divisor: int, message: str) -> Size:
+    """Expects that nothing remains."""
+    expect_at_most(builder, size % divisor, 0, message)
+    return size // divisor
+
+
 def broadcast_shape(builder: Builder, *shapes: Shape) -> Shape:
     """The common shape, by NumPy's rule. A size that varies is never the one that is stretched."""
     common: list[Size] = []
@@ -116,6 +122,14 @@ def sizes_in(
     return result
 
 
+def size_in(
+    builder: Builder, value: Value, message: str, low: int = 0, high: Size | None = None
+) -> Size:
+    """Like `sizes_in`, for a tensor of one element."""
+    _require_one(value)
+    return sizes_in(builder, value, message, low, high)[0]
+
+
 def shape_in(builder: Builder, value: Value, elements_each: Size = 1) -> Shape:
     """The shape that a tensor holds, for a result of `elements_each` times as many elements.
 
@@ -133,6 +147,17 @@ def shape_in(builder: Builder, value: Value, elements_each: Size = 1) -> Shape:
     shape = tuple(sizes_in(builder, value, f"{negative}, or {too_large}", high=highs))
     expect_elements(builder, (elements_each, *shape), limit, too_large)
     return shape
+
+
+def count_in(builder: Builder, value: Value, elements_each: Size = 1) -> Size:
+    """Like `shape_in`, for a tensor of one element."""
+    _require_one(value)
+    return shape_in(builder, value, elements_each)[0]
+
+
+def _require_one(value: Value) -> None:
+    message = f"{value.name!r} must hold one number, but has shape {list(value.shape)}"
+    require(value.size == 1, message)
 
 
 def expect_elements(builder: Builder, shape: Shape, most: int, message: str) -> None:

@@ -302,6 +302,25 @@ class Suppress(Primitive):
 
 
 @dataclass(frozen=True)
+class Compact(Primitive):
+    """The int32 positions of the true ones among `extent` bools, rising. There are `count`."""
+
+    extent: Size
+    count: Size
+
+
+@dataclass(frozen=True)
+class FirstEqual(Primitive):
+    """For each of `count` int64 keys, the int32 position of the first key that equals it."""
+
+    count: Size
+
+    def fold(self, arrays: Sequence[Array]) -> Array:
+        _, firsts, groups = np.unique(arrays[0], return_index=True, return_inverse=True)
+        return firsts[groups].astype(np.int32)
+
+
+@dataclass(frozen=True)
 class Positions(Primitive):
     """0 to `count - 1`, as int32. It has no operand."""
 

@@ -125,3 +125,13 @@ def _(positions: primitives.Positions, given: Sequence[Tensor]) -> Signature:
 @signature.register
 def _(listed: primitives.Sizes, given: Sequence[Tensor]) -> Signature:
     return Signature([], Tensor(len(listed.values), "int32"))
+
+
+@signature.register
+def _(search: primitives.Compact, given: Sequence[Tensor]) -> Signature:
+    return Signature([Tensor(search.extent, "bool")], Tensor(search.count, "int32"))
+
+
+@signature.register
+def _(search: primitives.FirstEqual, given: Sequence[Tensor]) -> Signature:
+    return Signature([Tensor(search.count, "int64")], Tensor(search.count, "int32"))

@@ -9,6 +9,7 @@ from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.convert.varying import expect_at_most, from_size
+from tvm_tflite_ext.ir.formula import minimum
 from tvm_tflite_ext.ir.primitives import Positions
 from tvm_tflite_ext.model.check import check_shape
 
@@ -64,6 +65,10 @@ def take(builder: Builder, x: Value, axis: int, position: Size) -> Value:
     return builder.reshape(part, x.shape[:axis] + x.shape[axis + 1 :])
 
 
+def vector_entry(builder: Builder, vector: Value, position: int) -> Value:
+    return take(builder, builder.reshape(vector, (-1,)), 0, position)
+
+
 def move_to_front(builder: Builder, x: Value, axes: Sequence[int]) -> Value:
     return builder.transpose(x, _leading(axes, x.rank))
 
@@ -79,6 +84,14 @@ def _leading(axes: Sequence[int], rank: int) -> list[int]:
 
 def filled(builder: Builder, shape: Sequence[Size], number: float, dtype: str) -> Value:
     return builder.broadcast_to(builder.constant(number, dtype), tuple(shape))
+
+
+def clamped(builder: Builder, x: Value, most: Size) -> Value:
+    """Integers, moved into 0 to `most`."""
+    if isinstance(most, int):
+        return builder.map(lambda e: e.clamp(0, most), x)
+    limit = from_size(builder, most, x.dtype)
+    return builder.map(lambda e, high: minimum(e, high).clamp(0, None), x, limit)
 
 
 def retyped(builder: Builder, x: Value, dtype: str) -> Value:

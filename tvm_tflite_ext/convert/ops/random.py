@@ -10,12 +10,23 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.sizes import (
+    Size,
+    product,
+)
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import Node, integer, integers, require, require_rank
-from tvm_tflite_ext.convert.ops.idioms import count_up, slice_axis
+from tvm_tflite_ext.convert.node import Node, require, require_rank
+from tvm_tflite_ext.convert.ops.idioms import count_up, cut_axis
 from tvm_tflite_ext.convert.ops.reductions.reduction import running_sums
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    count_in,
+    expect_at_most,
+    from_size,
+    shape_in,
+)
 from tvm_tflite_ext.ir.formula import Element, maximum, where
 from tvm_tflite_ext.model.check import check_shape
 
@@ -53,10 +64,13 @@ def _seeds(node: Node) -> list[int]:
     return seeds.tolist() if seeds.any() else [node.index + 1, 0]
 
 
-def _draw(builder: Builder, node: Node, pairs: int, advance: int) -> _Words:
-    """The next pairs of words. Each run moves the stream on by `advance` blocks."""
+def _draw(builder: Builder, node: Node, pairs: Size, advance: Size, unit: int = 1) -> _Words:
+    """The next pairs of words. Each run moves the stream on by `advance * unit` blocks."""
     start = builder.state(node.label, np.zeros((), np.int64))
-    builder.set_state(node.label, builder.map(lambda block: block + advance, start))
+    blocks = from_size(builder, advance, "int64")
+    builder.set_state(
+        node.label, builder.map(lambda block, count: block + count * unit, start, blocks)
+    )
 
     def words(parity: int) -> Value:
         def word(first_block: Element, pair: Element) -> Element:
@@ -80,16 +94,16 @@ def _fraction64(high: Element, low: Element) -> Element:
 @builtin("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", inputs=1, types=("int32",))
 def random(builder: Builder, node: Node) -> Value:
     """Without a seed, every start gives the same numbers."""
-    shape = tuple(integers(node.input(0)))
+    shape = shape_in(builder, node.input(0))
     check_shape(shape)
     require(node.output.type == "float32", f"its output must be float32, but is {node.output.type}")
-    size = math.prod(shape)
+    size = product(shape)
     words = _draw(builder, node, ceil_div(size, 2), advance=ceil_div(size, 4))
     even, odd = builder.map(_fraction32, words.even), builder.map(_fraction32, words.odd)
     if node.name == "RANDOM_STANDARD_NORMAL":
         even, odd = _box_muller(builder, even, odd)
     numbers = builder.reshape(builder.stack([even, odd], 1), (-1,))
-    return builder.reshape(builder.slice(numbers, slice(size)), shape)
+    return builder.reshape(builder.cut(numbers, Span(0, size)), shape)
 
 
 def _box_muller(builder: Builder, first: Value, second: Value) -> list[Value]:
@@ -104,10 +118,11 @@ def _box_muller(builder: Builder, first: Value, second: Value) -> list[Value]:
 @builtin("MULTINOMIAL", inputs=2, types=("float32",))
 def multinomial(builder: Builder, node: Node) -> Value:
     """Without a seed, every start gives the same numbers."""
-    logits, count, dtype = node.input(0), integer(node.input(1)), node.output.type
+    logits, dtype = node.input(0), node.output.type
     require_rank(logits, 2)
     batch, classes = logits.shape
-    require(count >= 0 and classes, "it needs at least one class, and a count that is not negative")
+    count = count_in(builder, node.input(1), batch)
+    expect_at_most(builder, 1, classes, "it needs at least one class")
     require(dtype in dtypes.INDICES, f"its output must be int32 or int64, but is {dtype}")
 
     def weight(logit: Element, top: Element) -> Element:
@@ -115,10 +130,10 @@ def multinomial(builder: Builder, node: Node) -> Value:
 
     logits = builder.map(lambda e: where(abs(e) < np.inf, e, -np.inf), logits)
     weights = builder.map(weight, logits, builder.reduce("max", logits, [1]))
-    bounds = builder.reshape(running_sums(builder, weights, 1), (batch, 1, -1))
-    totals = slice_axis(builder, bounds, 2, slice(-1, None))
-    advance = batch * ceil_div(count, 4) * _RESERVED_BLOCKS
-    fractions = builder.map(_fraction64, *_draw(builder, node, batch * count, advance))
+    bounds = builder.reshape(running_sums(builder, weights, 1), (batch, 1, classes))
+    totals = cut_axis(builder, bounds, 2, Span(classes - 1, 1))
+    words = _draw(builder, node, batch * count, batch * ceil_div(count, 4), _RESERVED_BLOCKS)
+    fractions = builder.map(_fraction64, *words)
     points = builder.map(Element.__mul__, builder.reshape(fractions, (batch, count, 1)), totals)
     passed = builder.map(lambda point, bound: (bound <= point).astype(dtype), points, bounds)
     return builder.reduce("sum", passed, [2], keep_dims=False)

@@ -3,7 +3,6 @@
 Those take few forms, let an index leave its tensor, or treat NaN in another way.
 """
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base.sizes import capacity, greatest, highest, product
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import in_float32
 from tvm_tflite_ext.convert.node import DeclinedError, Node, integers, require, require_same_type
@@ -18,6 +18,7 @@ from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
 from tvm_tflite_ext.convert.ops.idioms import (
     along,
     bools_as_bytes,
+    clamped,
     count_up,
     filled,
     insert_axis,
@@ -32,6 +33,12 @@ from tvm_tflite_ext.convert.ops.movement.scatter import scatter_rows
 from tvm_tflite_ext.convert.ops.reductions.ranking import from_order_key, order_key
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    expect_at_most,
+    from_size,
+    same_shape,
+    same_size,
+)
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
 
@@ -83,8 +90,9 @@ def _windows(builder: Builder, node: Node, shape: Shape, axes: Sequence[int]) ->
     if vector_axis == indices.rank:
         indices = insert_axis(builder, indices, vector_axis)
     valid_axes = set(axes).intersection(range(len(shape)))
-    fits = indices.shape[vector_axis] == len(axes) == len(valid_axes)
-    require(fits, f"indices of shape {list(indices.shape)} do not suit the axes {list(axes)}")
+    message = f"indices of shape {list(indices.shape)} do not suit the axes {list(axes)}"
+    require(len(axes) == len(valid_axes), message)
+    same_size(builder, indices.shape[vector_axis], len(axes), message)
     wide = retyped(builder, indices, "int64")
     starts = {
         axis: builder.reshape(take(builder, wide, vector_axis, entry), (-1,))
@@ -104,17 +112,21 @@ def _rows(builder: Builder, x: Value, windows: _Slices) -> Value:
     """The row of `x` at each position of each window, or -1 where that lies outside."""
     count = _indexed_axes(x, windows)
     rank = 1 + count
-    rows = filled(builder, (math.prod(windows.batch), *[1] * count), 0, "int32")
+    rows = filled(builder, (product(windows.batch), *[1] * count), 0, "int32")
     for axis, stride in enumerate(dense_strides(x.shape[:count])):
 
-        def advanced(row: Element, start: Element, offset: Element) -> Element:
-            place = start.clamp(-windows.shape[axis], x.shape[axis]).astype("int32") + offset
-            is_inside = (row >= 0) & (place >= 0) & (place < x.shape[axis])
-            return where(is_inside, row + place * stride, -1)
+        def advanced(
+            row: Element, start: Element, offset: Element, extent: Element, step: Element
+        ) -> Element:
+            near = start.clamp(-capacity(windows.shape[axis]), capacity(x.shape[axis]))
+            place = near.astype("int32") + offset
+            is_inside = (row >= 0) & (place >= 0) & (place < extent)
+            return where(is_inside, row + place * step, -1)
 
         starts = windows.starts.get(axis, builder.constant(0, "int64"))
         offsets = along(builder, count_up(builder, windows.shape[axis]), 1 + axis, rank)
-        rows = builder.map(advanced, rows, along(builder, starts, 0, rank), offsets)
+        geometry = from_size(builder, x.shape[axis]), from_size(builder, stride)
+        rows = builder.map(advanced, rows, along(builder, starts, 0, rank), offsets, *geometry)
     return rows
 
 
@@ -127,16 +139,17 @@ def _batch_axes(rank: int, window_axes: Sequence[int]) -> list[int]:
 def gather(builder: Builder, node: Node) -> Value:
     """A slice that would leave the tensor is moved inside it."""
     x, sizes = node.input(0), node.option("slice_sizes", ())
-    pairs = zip(sizes, x.shape, strict=False)
-    fits = len(sizes) == x.rank and all(0 <= size <= extent for size, extent in pairs)
-    require(fits, f"slices of shape {list(sizes)} do not fit {list(x.shape)}")
+    message = f"slices of shape {list(sizes)} do not fit {list(x.shape)}"
+    require(len(sizes) == x.rank and min(sizes, default=0) >= 0, message)
+    for size, extent in zip(sizes, x.shape, strict=True):
+        expect_at_most(builder, size, extent, message)
     windows = _windows(builder, node, sizes, node.option("start_index_map", ()))
     moved_inside = {
-        axis: builder.map(lambda i: i.clamp(0, x.shape[axis] - sizes[axis]), starts)
+        axis: clamped(builder, starts, x.shape[axis] - sizes[axis])
         for axis, starts in windows.starts.items()
     }
     rows = _rows(builder, x, windows._replace(starts=moved_inside))
-    row_count = math.prod(x.shape[: _indexed_axes(x, windows)])
+    row_count = product(x.shape[: _indexed_axes(x, windows)])
     picked = builder.gather(builder.reshape(x, (row_count, -1)), builder.reshape(rows, (-1,)))
     collapsed = node.option("collapsed_slice_dims", ())
     kept = [size for axis, size in enumerate(sizes) if axis not in collapsed]
@@ -158,7 +171,8 @@ def scatter(builder: Builder, node: Node) -> Value:
     for axis in sorted(node.option("inserted_window_dims", ())):
         shape.insert(axis, 1)
     windows = _windows(builder, node, tuple(shape), node.option("scatter_dims_to_operand_dims", ()))
-    require(len(shape) == x.rank and batch == windows.batch, misfit)
+    require(len(shape) == x.rank, misfit)
+    same_shape(builder, batch, windows.batch, misfit)
     kind = _kind_of_body(node, "update_computation_subgraph_index")
     rows = _rows(builder, x, windows)
     return scatter_rows(builder, kind, x, _indexed_axes(x, windows), rows, updates)
@@ -221,12 +235,12 @@ def _totals(builder: Builder, kind: str, x: Value, window: _Window) -> Value:
     for axis, (taps, stride, dilation) in enumerate(zip(*window, strict=True)):
         outer, extent, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         reach = (taps - 1) * dilation + 1
-        count = max((extent - reach) // stride + 1, 0)
-        row = math.prod(inner)
-        window_stride = stride * row if count > 1 else 0
+        count = greatest((extent - reach) // stride + 1, 0)
+        row = product(inner)
+        window_stride = stride * row if highest(count) > 1 else 0
         tap_stride = dilation * row if taps > 1 else 0
         access = Access((extent * row, window_stride, tap_stride, 1))
-        windows = builder.view(x, (math.prod(outer), count, taps, row), access)
+        windows = builder.view(x, (product(outer), count, taps, row), access)
         x = builder.reshape(builder.reduce(kind, windows, [2]), (*outer, count, *inner))
     return x
 

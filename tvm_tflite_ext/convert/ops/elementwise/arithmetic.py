@@ -7,6 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.sizes import (
+    may_be_equal,
+)
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import ALL_FLOATS, in_float32
 from tvm_tflite_ext.convert.node import Node, require_same_type
@@ -17,6 +20,9 @@ from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.standard.table import Standard
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    from_size,
+)
 from tvm_tflite_ext.ir.composite import rounding_shift
 from tvm_tflite_ext.ir.evaluate import evaluate, every_value
 from tvm_tflite_ext.ir.formula import Element, where
@@ -190,7 +196,13 @@ def power(builder: Builder, node: Node) -> Value:
         return elementwise.power(builder, base, exponent)
     result = builder.map(lambda x, _: _multiplied_out(x, count), base, exponent)
     # LiteRT does that with MUL's kernel, which leaves no infinity.
-    return result if count == 1 else elementwise.clamp_finite(builder, result, (None, None))
+    if count > 1:
+        result = elementwise.clamp_finite(builder, result, (None, None))
+    if base.rank != exponent.rank or not may_be_equal(base.size, 1):
+        return result
+    # In a run in which the shapes are equal, nothing is broadcast.
+    is_plain = builder.map(lambda size: size.equals(1), from_size(builder, base.size))
+    return builder.map(where, is_plain, elementwise.power(builder, base, exponent), result)
 
 
 def _whole_exponent(exponent: Value) -> int | None:

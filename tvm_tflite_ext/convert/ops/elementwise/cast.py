@@ -6,10 +6,18 @@ from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import ALL_FLOATS, HALVES, narrowed, widened
 from tvm_tflite_ext.convert.node import Node, require
 from tvm_tflite_ext.convert.ops.elementwise.complex import REAL, joined, part
-from tvm_tflite_ext.convert.ops.idioms import count_up, filled, insert_axis, retyped
+from tvm_tflite_ext.convert.ops.idioms import (
+    count_up,
+    filled,
+    insert_axis,
+    retyped,
+)
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    same_shape,
+)
 from tvm_tflite_ext.ir.formula import Element, maximum, where
 
 _NUMBERS = (*dtypes.INTEGERS, *ALL_FLOATS)
@@ -82,7 +90,7 @@ def bitcast(builder: Builder, node: Node) -> Value:
         pieces = builder.map(lambda e, n: (e.view(wide) >> n).astype(narrow), whole, shifts)
         return builder.map(lambda e: e.view(target), pieces)
     message = f"{x.name!r} must end in an axis of {shifts.size}, but is {list(x.shape)}"
-    require(x.shape[-1:] == shifts.shape, message)
+    same_shape(builder, x.shape[-1:], shifts.shape, message)
     pieces = builder.map(lambda e, n: e.view(narrow).astype(wide) << n, x, shifts)
     whole = builder.reduce("sum", pieces, [-1], keep_dims=False)
     return builder.map(lambda e: e.view(target), whole)

@@ -2,12 +2,10 @@
 
 import operator
 
-import numpy as np
-
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import ALL_FLOATS, in_float32
-from tvm_tflite_ext.convert.node import DeclinedError, Node, require_same_type
+from tvm_tflite_ext.convert.node import Node, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
 from tvm_tflite_ext.convert.ops.idioms import along
 from tvm_tflite_ext.convert.quant import scales
@@ -77,13 +75,3 @@ def select(builder: Builder, node: Node) -> Value:
     if picks_rows:
         condition = along(builder, condition, 0, a.rank)
     return elementwise.where(builder, condition, a, b)
-
-
-@builtin("WHERE", inputs=1, relay=True)
-def nonzero(builder: Builder, node: Node) -> Value:
-    data = node.input(0).data
-    if data is None:
-        raise DeclinedError(
-            "the size of its output depends on the data; SELECT_V2 with a mask keeps shapes static"
-        )
-    return builder.constant(np.argwhere(data), "int64")

@@ -11,6 +11,9 @@ from tvm_tflite_ext.convert.ops.elementwise.cast import convert
 from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    same_shape,
+)
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
 from tvm_tflite_ext.ir.formula import Element, where
 from tvm_tflite_ext.model.graph import Tensor
@@ -103,8 +106,9 @@ def fake_quant(builder: Builder, node: Node) -> Value:
 def numeric_verify(builder: Builder, node: Node) -> Value:
     """The quantization debugger's operator, which gives a tensor's error against its float twin."""
     x, twin = node.inputs
-    is_twin = (twin.shape, twin.type) == (x.shape, "float32")
-    require(is_twin, f"{twin.name!r} must be float32 of shape {list(x.shape)}")
+    message = f"{twin.name!r} must be float32 of shape {list(x.shape)}"
+    require(twin.type == "float32", message)
+    same_shape(builder, twin.shape, x.shape, message)
     error = builder.map(lambda found, wanted: found - wanted, dequantized(builder, x), twin)
     steps = np.float32(node.custom_options.get("tolerance", 0))
     if node.custom_options.get("log_if_failed") and steps >= _LEAST_CHECKED_TOLERANCE:

@@ -1,13 +1,12 @@
 """Operators that read at positions taken from data. A position outside its tensor fails the run."""
 
-import math
-
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.sizes import Size, fixed, product
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import (
     Node,
     checked_axis,
-    integer,
     require,
     require_rank,
     require_same_type,
@@ -23,26 +22,39 @@ from tvm_tflite_ext.convert.ops.idioms import (
 from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    count_in,
+    from_size,
+    from_sizes,
+    same_shape,
+)
 from tvm_tflite_ext.ir.access import dense_strides
 from tvm_tflite_ext.ir.formula import Element, where
 
 _INDEX_TYPES = ("int16", *dtypes.INDICES)
 
 
-def _is_inside(index: Element, extent: Element | int) -> Element:
+def _is_inside(index: Element, extent: Element) -> Element:
     return (index >= 0) & (index.astype("int64") < extent)
 
 
-def check_indices(builder: Builder, indices: Value, extent: int, name: str) -> None:
+def check_indices(builder: Builder, indices: Value, extent: Size, name: str) -> None:
     message = f"an index in {name!r} is out of range: it must be from 0 to {extent - 1}"
-    builder.check(builder.map(lambda i: _is_inside(i, extent), indices), message)
+    builder.check(builder.map(_is_inside, indices, from_size(builder, extent, "int64")), message)
 
 
-def flat_indices(builder: Builder, indices: Value, shape: dtypes.Shape) -> Value:
+def indexed_axes(indices: Value, shape: Shape) -> int:
+    """How many coordinates an index has. That decides a rank, so it cannot vary."""
+    fits = indices.rank and fixed(indices.shape[-1]) <= len(shape)
+    require(fits, f"indices {list(indices.shape)} do not suit {list(shape)}")
+    return fixed(indices.shape[-1])
+
+
+def flat_indices(builder: Builder, indices: Value, shape: Shape) -> Value:
     """From coordinates along the last axis to int32 positions among the elements of `shape`."""
     message = f"an index in {indices.name!r} is out of range: it must be inside shape {list(shape)}"
-    builder.check(builder.map(_is_inside, indices, builder.constant(shape, "int64")), message)
-    strides = builder.constant(dense_strides(shape), "int32")
+    builder.check(builder.map(_is_inside, indices, from_sizes(builder, shape, "int64")), message)
+    strides = from_sizes(builder, dense_strides(shape))
     terms = builder.map(lambda i, stride: i.astype("int32") * stride, indices, strides)
     return builder.reduce("sum", terms, [-1], keep_dims=False)
 
@@ -55,19 +67,21 @@ def gather(builder: Builder, node: Node) -> Value:
     shared = node.option("batch_dims")
     if shared < 0:
         shared += indices.rank
-    fits = 0 <= shared <= min(axis, indices.rank) and x.shape[:shared] == indices.shape[:shared]
     shapes = f"{list(x.shape)} and {list(indices.shape)}"
-    require(fits, f"batch_dims {shared} does not suit shapes {shapes}")
+    message = f"batch_dims {shared} does not suit shapes {shapes}"
+    require(0 <= shared <= min(axis, indices.rank), message)
+    same_shape(builder, x.shape[:shared], indices.shape[:shared], message)
     extent = x.shape[axis]
     check_indices(builder, indices, extent, indices.name)
     if not shared:
         return builder.gather(x, indices, axis)
     # With the axes up to `axis` merged, each batch entry's indices count from their own starts.
-    batch, outer = math.prod(x.shape[:shared]), math.prod(x.shape[shared:axis])
+    batch, outer = product(x.shape[:shared]), product(x.shape[shared:axis])
     starts = builder.reshape(count_up(builder, batch * outer, extent), (batch, outer, 1))
-    batched_indices = builder.reshape(indices, (batch, 1, -1))
+    batched_indices = builder.reshape(indices, (batch, 1, product(indices.shape[shared:])))
     rows = builder.map(lambda i, start: i.astype("int32") + start, batched_indices, starts)
-    picked = builder.gather(builder.reshape(x, (batch * outer * extent, -1)), rows)
+    merged = builder.reshape(x, (batch * outer * extent, product(x.shape[axis + 1 :])))
+    picked = builder.gather(merged, rows)
     return builder.reshape(picked, (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :]))
 
 
@@ -75,10 +89,9 @@ def gather(builder: Builder, node: Node) -> Value:
 @each_part
 def gather_nd(builder: Builder, node: Node) -> Value:
     x, indices = node.inputs
-    fits = indices.rank and indices.shape[-1] <= x.rank
-    require(fits, f"indices {list(indices.shape)} do not suit {list(x.shape)}")
-    indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    rows = builder.reshape(x, (math.prod(indexed), *rest))
+    axes = indexed_axes(indices, x.shape)
+    indexed, rest = x.shape[:axes], x.shape[axes:]
+    rows = builder.reshape(x, (product(indexed), *rest))
     return builder.gather(rows, flat_indices(builder, indices, indexed))
 
 
@@ -109,9 +122,9 @@ def embedding_lookup(builder: Builder, node: Node) -> Value:
 
 @builtin("ONE_HOT", inputs=4, types=dtypes.INDICES)
 def one_hot(builder: Builder, node: Node) -> Value:
-    indices, depth = node.input(0), integer(node.input(1))
+    indices = node.input(0)
+    depth = count_in(builder, node.input(1), indices.size)
     require_same_type(node.input(2), node.input(3))
-    require(depth >= 0, f"its depth must not be negative, but is {depth}")
     on, off = (builder.reshape(value, ()) for value in node.inputs[2:])
     axis = checked_axis(node.option("axis"), indices.rank + 1)
     indices = insert_axis(builder, indices, axis)
@@ -130,8 +143,9 @@ def reverse_sequence(builder: Builder, node: Node) -> Value:
     time_axis = checked_axis(node.option("seq_dim"), x.rank)
     batch_axis = checked_axis(node.option("batch_dim"), x.rank)
     batch, steps = x.shape[batch_axis], x.shape[time_axis]
-    fits = time_axis != batch_axis and lengths.shape == (batch,)
-    require(fits, f"{lengths.name!r} must hold one length per batch entry")
+    message = f"{lengths.name!r} must hold one length per batch entry"
+    require(time_axis != batch_axis, message)
+    same_shape(builder, lengths.shape, (batch,), message)
     check_indices(builder, lengths, steps + 1, lengths.name)
 
     def source(length: Element, time: Element, start: Element) -> Element:

@@ -1,15 +1,22 @@
 """Lookups by sparse ids and by key."""
 
-import math
 import operator
 
+from tvm_tflite_ext.base.sizes import (
+    product,
+)
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import Node, integers, require, require_rank
+from tvm_tflite_ext.convert.node import Node, require, require_rank
 from tvm_tflite_ext.convert.ops.idioms import along, count_up, filled, slice_axis
 from tvm_tflite_ext.convert.ops.movement.indexing import check_indices, flat_indices
 from tvm_tflite_ext.convert.ops.movement.scatter import scatter_rows
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    expect_at_most,
+    same_shape,
+    shape_in,
+)
 from tvm_tflite_ext.ir.formula import where
 
 # The codes of CombinerType, apart from the plain sum.
@@ -21,19 +28,22 @@ def embedding_lookup_sparse(builder: Builder, node: Node) -> Value:
     ids, indices, dense_shape, weights, table = node.inputs
     require_rank(ids, 1)
     # The sparse tensor's last axis lists the ids that are combined into one vector.
-    shape = tuple(integers(dense_shape))[:-1]
-    one_for_each_id = indices.shape == (ids.size, len(shape) + 1) and weights.shape == ids.shape
-    fits = one_for_each_id and table.rank >= 2
-    require(fits, "its ids, indices, dense shape and weights do not fit together")
+    require_rank(dense_shape, 1)
+    width = product(table.shape[1:])
+    shape = shape_in(builder, builder.slice(dense_shape, slice(-1)), width)
+    message = "its ids, indices, dense shape and weights do not fit together"
+    require(table.rank >= 2, message)
+    same_shape(builder, indices.shape, (ids.size, len(shape) + 1), message)
+    same_shape(builder, weights.shape, ids.shape, message)
     check_indices(builder, ids, table.shape[0], ids.name)
     rows = flat_indices(builder, slice_axis(builder, indices, 1, slice(-1)), shape)
     weights = along(builder, weights, 0, 2)
 
     def summed(terms: Value) -> Value:
-        zeros = filled(builder, (math.prod(shape), terms.shape[1]), 0, "float32")
+        zeros = filled(builder, (product(shape), terms.shape[1]), 0, "float32")
         return scatter_rows(builder, "sum", zeros, 1, rows, terms)
 
-    vectors = builder.gather(builder.reshape(table, (table.shape[0], -1)), ids)
+    vectors = builder.gather(builder.reshape(table, (table.shape[0], width)), ids)
     result = summed(builder.map(operator.mul, vectors, weights))
     combiner = node.option("combiner")
     if combiner in (_MEAN, _ROOT_OF_SQUARES):
@@ -51,8 +61,9 @@ def embedding_lookup_sparse(builder: Builder, node: Node) -> Value:
 def hashtable_lookup(builder: Builder, node: Node) -> list[Value]:
     wanted, keys, table = node.inputs
     require_rank(wanted, 1)
-    fits = keys.size and keys.shape == table.shape[:1]
-    require(fits, f"{keys.name!r} must hold one key for each row of values")
+    message = f"{keys.name!r} must hold one key for each row of values"
+    expect_at_most(builder, 1, keys.size, message)
+    same_shape(builder, keys.shape, table.shape[:1], message)
     operands = along(builder, wanted, 0, 2), keys, count_up(builder, keys.size)
     matches = builder.map(lambda a, b, row: where(a.equals(b), row, -1), *operands)
     rows = builder.reduce("max", matches, [1], keep_dims=False)

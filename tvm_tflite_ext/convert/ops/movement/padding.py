@@ -3,14 +3,29 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tvm_tflite_ext.base.sizes import (
+    Size,
+    capacity,
+    greatest,
+    highest,
+    least,
+)
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, integers, require, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
-from tvm_tflite_ext.convert.ops.idioms import filled, slice_axis
+from tvm_tflite_ext.convert.ops.idioms import (
+    cut_axis,
+    filled,
+)
 from tvm_tflite_ext.convert.ops.layers.volume import dilated
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    expect_at_most,
+    sizes_in,
+)
 from tvm_tflite_ext.ir.formula import where
 
 _REFLECT = 0  # The code of the MirrorPadMode that leaves out the border element.
@@ -19,14 +34,19 @@ _REFLECT = 0  # The code of the MirrorPadMode that leaves out the border element
 class Margins(NamedTuple):
     """The widths at both ends of each axis."""
 
-    before: Sequence[int]
-    after: Sequence[int]
+    before: Sequence[Size]
+    after: Sequence[Size]
 
 
-def read_margins(value: Value, count: int) -> Margins:
-    widths = integers(value)
+def read_margins(builder: Builder, value: Value, count: int, most: Size | None = None) -> Margins:
+    """`most` bounds those that depend on data."""
     message = f"{value.name!r} must have shape [{count}, 2], but has {list(value.shape)}"
-    require(len(widths) == 2 * count, message)
+    require(value.size == 2 * count, message)
+    message = f"the margins in {value.name!r} must not be negative"
+    if most is None or value.data is not None:
+        widths = sizes_in(builder, value, message)
+    else:
+        widths = sizes_in(builder, value, f"{message}, nor exceed the tensor", high=most)
     return Margins(widths[0::2], widths[1::2])
 
 
@@ -53,9 +73,11 @@ def dilated_and_padded(
     one_for_each_axis = len(factors) == len(margins.before) == len(margins.after) == x.rank
     fits = one_for_each_axis and min(factors, default=1) > 0
     require(fits, f"it needs a positive dilation and two margins for each axis of {list(x.shape)}")
-    before = [max(width, 0) for width in margins.before]
-    after = [max(width, 0) for width in margins.after]
-    kept = [slice(max(-low, 0), min(high, 0) or None) for low, high in zip(*margins, strict=True)]
+    before = [greatest(width, 0) for width in margins.before]
+    after = [greatest(width, 0) for width in margins.after]
+    kept = [
+        slice(greatest(-low, 0), least(high, 0) or None) for low, high in zip(*margins, strict=True)
+    ]
 
     def spread(value: Value, number: float) -> Value:
         padded = builder.pad(dilated(builder, value, factors, number), before, after, number)
@@ -68,7 +90,7 @@ def dilated_and_padded(
 @each_part
 def pad(builder: Builder, node: Node) -> Value:
     x, fill = node.input(0), node.optional(2)
-    before, after = read_margins(node.input(1), x.rank)
+    before, after = read_margins(builder, node.input(1), x.rank)
 
     def spread(value: Value, number: float) -> Value:
         return builder.pad(value, before, after, number)
@@ -100,20 +122,17 @@ def stablehlo_pad(builder: Builder, node: Node) -> Value:
 def mirror_pad(builder: Builder, node: Node) -> Value:
     x = node.input(0)
     skipped = 1 if node.option("mode") == _REFLECT else 0
-    margins = read_margins(node.input(1), x.rank)
-    for axis, (before, after) in enumerate(zip(*margins, strict=True)):
+    longest = max(map(capacity, x.shape), default=0)
+    margins = read_margins(builder, node.input(1), x.rank, longest)
+    for axis, widths in enumerate(zip(*margins, strict=True)):
         size = x.shape[axis]
-        fits = min(before, after) >= 0 and max(before, after) <= max(size - skipped, 0)
-        require(fits, f"paddings {before} and {after} do not fit axis {axis}, of size {size}")
+        room = greatest(size - skipped, 0)
+        message = f"paddings {widths[0]} and {widths[1]} do not fit axis {axis}, of size {size}"
+        for width in widths:
+            expect_at_most(builder, width, room, message)
+        before, after = (least(width, highest(room)) for width in widths)
         if before or after:
-            head = slice_axis(builder, x, axis, _backward(skipped, before))
-            tail = slice_axis(builder, x, axis, _backward(size - skipped - after, after))
+            head = cut_axis(builder, x, axis, Span(skipped + before - 1, before, -1))
+            tail = cut_axis(builder, x, axis, Span(size - skipped - 1, after, -1))
             x = builder.concatenate([head, x, tail], axis)
     return x
-
-
-def _backward(first: int, count: int) -> slice:
-    """`count` positions from `first` on, in reverse."""
-    if not count:
-        return slice(0)
-    return slice(first + count - 1, first - 1 if first else None, -1)

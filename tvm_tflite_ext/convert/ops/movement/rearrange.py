@@ -2,13 +2,24 @@
 
 import numpy as np
 
+from tvm_tflite_ext.base.sizes import (
+    Size,
+)
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, checked_axis, integers, require, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
-from tvm_tflite_ext.convert.ops.idioms import along, count_up, filled, insert_axis
+from tvm_tflite_ext.convert.ops.idioms import (
+    along,
+    count_up,
+    filled,
+)
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    expect_at_most,
+    shape_in,
+)
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.composite import round_to_int
 from tvm_tflite_ext.ir.formula import Element, where
@@ -69,11 +80,12 @@ def reverse(builder: Builder, node: Node) -> Value:
 @builtin("TILE", inputs=2)
 @each_part
 def tile(builder: Builder, node: Node) -> Value:
-    x, copies = node.input(0), integers(node.input(1))
+    x = node.input(0)
+    copies = shape_in(builder, node.input(1), x.size)
     require(len(copies) == x.rank, f"it needs {x.rank} multiples, but has {len(copies)}")
     # Before each axis comes one that counts its copies, and does not move.
-    shape: list[int] = []
-    strides: list[int] = []
+    shape: list[Size] = []
+    strides: list[Size] = []
     for count, size, stride in zip(copies, x.shape, dense_strides(x.shape), strict=True):
         shape += [count, size]
         strides += [0, stride]
@@ -104,8 +116,10 @@ def matrix_set_diag(builder: Builder, node: Node) -> Value:
 def _with_diagonal(builder: Builder, matrix: Value, diagonal: Value) -> Value:
     height, width = matrix.shape[-2:]
     batch_margins = [0] * (diagonal.rank - 1)
+    message = f"a diagonal of shape {list(diagonal.shape)} does not suit {list(matrix.shape)}"
+    expect_at_most(builder, diagonal.shape[-1], height, message)
     missing = height - diagonal.shape[-1]
     padded = builder.pad(diagonal, [*batch_margins, 0], [*batch_margins, missing])
-    by_row = insert_axis(builder, padded, padded.rank)
+    by_row = builder.reshape(padded, (*diagonal.shape[:-1], height, 1))
     rows, columns = along(builder, count_up(builder, height), 0, 2), count_up(builder, width)
     return builder.map(lambda i, j, d, e: where(i.equals(j), d, e), rows, columns, by_row, matrix)

@@ -1,14 +1,20 @@
 """Operators that write at positions taken from data. One outside its tensor fails the run."""
 
-import math
-
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.sizes import Size, product
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import Node, integer, integers, require, require_same_type
+from tvm_tflite_ext.convert.node import Node, integers, require, require_same_type
 from tvm_tflite_ext.convert.ops.idioms import bools_as_bytes, filled, kind_for, retyped
-from tvm_tflite_ext.convert.ops.movement.indexing import check_indices, flat_indices
+from tvm_tflite_ext.convert.ops.movement.indexing import check_indices, flat_indices, indexed_axes
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    count_in,
+    new_size,
+    same_shape,
+    same_size,
+    shape_in,
+)
 from tvm_tflite_ext.ir.primitives import Scatter, neutral_value
 
 _SCATTERED_TYPES = ("float32", *dtypes.INDICES, *dtypes.BYTES, "bool")
@@ -24,9 +30,9 @@ def scatter_rows(
     builder: Builder, kind: str, initial: Value, axes: int, rows: Value, updates: Value
 ) -> Value:
     """Combine `updates` into `initial`, whose first `axes` axes `rows` indexes as one."""
-    extent, inner = math.prod(initial.shape[:axes]), math.prod(initial.shape[axes:])
-    fits = updates.size == rows.size * inner
-    require(fits, f"{rows.size} indices do not match updates of shape {list(updates.shape)}")
+    extent, inner = product(initial.shape[:axes]), product(initial.shape[axes:])
+    message = f"{rows.size} indices do not match updates of shape {list(updates.shape)}"
+    same_size(builder, updates.size, rows.size * inner, message)
     if not rows.size:
         return initial
     primitive = Scatter(kind_for(kind, initial.dtype), extent, inner, rows.size)
@@ -38,10 +44,8 @@ def scatter_rows(
 @builtin("SCATTER_ND", inputs=3, types=_SCATTERED_TYPES, typed_input=1)
 def scatter_nd(builder: Builder, node: Node) -> Value:
     indices, updates, sizes = node.inputs
-    shape = tuple(integers(sizes))
-    fits = indices.rank and indices.shape[-1] <= len(shape)
-    require(fits, f"indices {list(indices.shape)} do not suit {list(shape)}")
-    axes = indices.shape[-1]
+    shape = shape_in(builder, sizes)
+    axes = indexed_axes(indices, shape)
     zeros = filled(builder, shape, 0, updates.dtype)
     rows = flat_indices(builder, indices, shape[:axes])
     return scatter_rows(builder, "sum", zeros, axes, rows, updates)
@@ -51,9 +55,9 @@ def scatter_nd(builder: Builder, node: Node) -> Value:
 def sparse_to_dense(builder: Builder, node: Node) -> Value:
     indices, sizes, values, default = node.inputs
     require_same_type(values, default)
-    shape = tuple(integers(sizes))
-    fits = (indices.shape[1:] or (1,)) == (len(shape),)
-    require(fits, f"indices {list(indices.shape)} do not suit {list(shape)}")
+    shape = shape_in(builder, sizes)
+    message = f"indices {list(indices.shape)} do not suit {list(shape)}"
+    same_shape(builder, indices.shape[1:] or (1,), (len(shape),), message)
     if indices.rank < 2:
         indices = builder.reshape(indices, (-1, 1))
     rows = flat_indices(builder, indices, shape)
@@ -62,9 +66,10 @@ def sparse_to_dense(builder: Builder, node: Node) -> Value:
     return scatter_rows(builder, "set", initial, len(shape), rows, updates)
 
 
-def _segments(builder: Builder, kind: str, x: Value, ids: Value, count: int) -> Value:
-    fits = ids.dtype == "int32" and x.shape[: ids.rank] == ids.shape
-    require(fits, f"{ids.name!r} must be int32, with the leading axes of {list(x.shape)}")
+def _segments(builder: Builder, kind: str, x: Value, ids: Value, count: Size) -> Value:
+    message = f"{ids.name!r} must be int32, with the leading axes of {list(x.shape)}"
+    require(ids.dtype == "int32", message)
+    same_shape(builder, x.shape[: ids.rank], ids.shape, message)
     # Negative ids mark rows to drop.
     check_indices(builder, builder.map(lambda i: i.clamp(0, None), ids), count, ids.name)
     shape = (count, *x.shape[ids.rank :])
@@ -75,10 +80,16 @@ def _segments(builder: Builder, kind: str, x: Value, ids: Value, count: int) -> 
 @builtin("SEGMENT_SUM", inputs=2, types=("float32", "int32"))
 def segment_sum(builder: Builder, node: Node) -> Value:
     x, ids = node.inputs
-    return _segments(builder, "sum", x, ids, max(integers(ids), default=-1) + 1)
+    if ids.data is not None:
+        return _segments(builder, "sum", x, ids, max(integers(ids), default=-1) + 1)
+    last = builder.reduce("max", ids, range(ids.rank))
+    found = builder.map(lambda e: e.astype("int64").clamp(-1, None) + 1, last)
+    message = f"the ids in {ids.name!r} must rise from 0 in steps of at most 1"
+    return _segments(builder, "sum", x, ids, new_size(builder, found, 0, ids.size, message))
 
 
 @builtin(*_SEGMENT_KINDS, inputs=3, types=("float32", "int32"))
 def unsorted_segment(builder: Builder, node: Node) -> Value:
     x, ids, count = node.inputs
-    return _segments(builder, _SEGMENT_KINDS[node.name], x, ids, integer(count))
+    segments = count_in(builder, count, product(x.shape[ids.rank :]))
+    return _segments(builder, _SEGMENT_KINDS[node.name], x, ids, segments)

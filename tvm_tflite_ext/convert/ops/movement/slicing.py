@@ -1,28 +1,44 @@
 """Operators that cut a tensor, or write into a part of it."""
 
+from collections.abc import Sequence
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.sizes import (
+    Size,
+    greatest,
+    total,
+)
 from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.known import known_sizes
 from tvm_tflite_ext.convert.node import (
     Node,
     checked_axis,
     integer,
-    integers,
     require,
     require_same_type,
 )
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
-from tvm_tflite_ext.convert.ops.idioms import along, count_up, take
+from tvm_tflite_ext.convert.ops.idioms import along, count_up, take, vector_entry
 from tvm_tflite_ext.convert.ops.movement.indexing import check_indices
 from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.spans import Span, wrapped
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    divided,
+    expect_at_most,
+    from_size,
+    new_size,
+    same_size,
+    sizes_in,
+)
 from tvm_tflite_ext.ir.formula import Element, where
 
-
-def vector_entry(builder: Builder, vector: Value, position: int) -> Value:
-    return take(builder, builder.reshape(vector, (-1,)), 0, position)
+# As a length: all that is left of the axis.
+_REST = -1
 
 
 def slice_from(
-    builder: Builder, x: Value, axis: int, start: Value, count: int, step: int = 1
+    builder: Builder, x: Value, axis: int, start: Value, count: Size, step: int = 1
 ) -> Value:
     """`count` positions of an axis, from a start that is known only at run time."""
     offsets = count_up(builder, count, step)
@@ -33,32 +49,47 @@ def slice_from(
 @builtin("SLICE", inputs=3)
 @each_part
 def slice_(builder: Builder, node: Node) -> Value:
-    """The size may depend on data where two slices and a CONCATENATION replace a row, as in a
-    Keras RNN.
-    """
-    x, begin, sizes = node.input(0), node.input(1), integers(node.input(2))
-    require(begin.size == len(sizes) == x.rank, f"begin and size must each have {x.rank} entries")
-    if begin.data is None and -1 not in sizes:
-        return _slice_at_run_time(builder, x, begin, sizes)
-    starts = integers(begin)
-    slices = []
-    for start, size, extent in zip(starts, sizes, x.shape, strict=True):
-        stop = extent if size == -1 else start + size
-        is_inside = 0 <= start <= stop <= extent
-        require(is_inside, f"begin {starts} and size {sizes} leave shape {list(x.shape)}")
-        slices.append(slice(start, stop))
-    return builder.slice(x, *slices)
+    x, begin, size = node.inputs
+    require(begin.size == size.size == x.rank, f"begin and size must each have {x.rank} entries")
+    are_integers = {begin.dtype, size.dtype} <= set(dtypes.INTEGERS)
+    require(are_integers, f"{begin.name!r} and {size.name!r} must hold integers")
+    starts, lengths = known_sizes(begin), known_sizes(size)
+    message = f"begin {_listed(starts)} and size {_listed(lengths)} leave shape {list(x.shape)}"
+    spans = []
+    for axis, (start, length, extent) in enumerate(zip(starts, lengths, x.shape, strict=True)):
+        if start is None and isinstance(length, int) and length != _REST:
+            # The result's shape does not depend on the start, so that needs no symbol.
+            require(length >= 0, message)
+            expect_at_most(builder, length, extent, message)
+            first = vector_entry(builder, begin, axis)
+            check_indices(builder, first, extent - length + 1, begin.name)
+            if length != extent:
+                x = slice_from(builder, x, axis, first, length)
+            spans.append(Span(0, length))
+            continue
+        if start is None:
+            start = new_size(builder, vector_entry(builder, begin, axis), 0, extent, message)
+        expect_at_most(builder, 0, start, message)
+        expect_at_most(builder, start, extent, message)
+        if length is None:
+            number = _with_rest(builder, vector_entry(builder, size, axis), extent - start)
+            length = new_size(builder, number, 0, extent - start, message)
+        else:
+            expect_at_most(builder, _REST, length, message)
+            length = greatest(wrapped(length, extent - start + 1), 0)
+            expect_at_most(builder, start + length, extent, message)
+        spans.append(Span(start, length))
+    return builder.cut(x, *spans)
 
 
-def _slice_at_run_time(builder: Builder, x: Value, begin: Value, sizes: list[int]) -> Value:
-    shape = x.shape
-    for axis, (size, extent) in enumerate(zip(sizes, shape, strict=True)):
-        require(0 <= size <= extent, f"size {sizes} exceeds shape {list(shape)}")
-        start = vector_entry(builder, begin, axis)
-        check_indices(builder, start, extent - size + 1, begin.name)
-        if size < extent:
-            x = slice_from(builder, x, axis, start, size)
-    return x
+def _listed(entries: Sequence[Size | None]) -> str:
+    """A question mark stands for what depends on data."""
+    return f"[{', '.join('?' if entry is None else str(entry) for entry in entries)}]"
+
+
+def _with_rest(builder: Builder, length: Value, rest: Size) -> Value:
+    rest_value = from_size(builder, rest, length.dtype)
+    return builder.map(lambda e, all_left: where(e.equals(_REST), all_left, e), length, rest_value)
 
 
 @builtin("SPLIT", inputs=2, outputs=(1, None))
@@ -66,23 +97,38 @@ def _slice_at_run_time(builder: Builder, x: Value, begin: Value, sizes: list[int
 def split(builder: Builder, node: Node) -> list[Value]:
     x, count = node.input(1), len(node.outputs)
     axis = checked_axis(integer(node.input(0)), x.rank)
-    size, rest = divmod(x.shape[axis], count)
-    require(not rest, f"axis {axis} of {list(x.shape)} does not split into {count} equal parts")
-    return builder.split(x, axis, [size] * count)
+    message = f"axis {axis} of {list(x.shape)} does not split into {count} equal parts"
+    return builder.split(x, axis, [divided(builder, x.shape[axis], count, message)] * count)
 
 
-@builtin("SPLIT_V", inputs=3, outputs=(1, None))
+@builtin("SPLIT_V", inputs=3, outputs=(1, None), types=dtypes.INDICES, typed_input=1)
 @each_part
 def split_v(builder: Builder, node: Node) -> list[Value]:
-    x, given = node.input(0), integers(node.input(1))
+    x, given = node.input(0), node.input(1)
     axis = checked_axis(integer(node.input(2)), x.rank)
-    extent = x.shape[axis]
-    rest = extent - sum(size for size in given if size != -1)
-    sizes = [rest if size == -1 else size for size in given]
-    fits = sum(sizes) == extent and min(sizes, default=0) >= 0
-    require(fits, f"sizes {given} do not add up to {extent}")
-    require(len(sizes) == len(node.outputs), f"it has {len(node.outputs)} outputs for {given}")
-    return builder.split(x, axis, sizes)
+    extent, found = x.shape[axis], known_sizes(given)
+    message = f"sizes {_listed(found)} do not add up to {extent}"
+    lengths = [length for length in found if length is not None]
+    if len(lengths) == len(found):
+        rest = extent - total(length for length in lengths if length != _REST)
+        lengths = [rest if length == _REST else length for length in lengths]
+    else:
+        lengths = sizes_in(builder, _with_computed_rest(builder, given, extent), message, 0, extent)
+    for length in lengths:
+        expect_at_most(builder, 0, length, message)
+    same_size(builder, total(lengths), extent, message)
+    count = len(node.outputs)
+    require(len(lengths) == count, f"it has {count} outputs for {_listed(found)}")
+    return builder.split(x, axis, lengths)
+
+
+def _with_computed_rest(builder: Builder, lengths: Value, extent: Size) -> Value:
+    def resolved(length: Element, whole: Element, summed: Element) -> Element:
+        return where(length.equals(_REST), whole - (summed - _REST), length)
+
+    flat = builder.reshape(lengths, (-1,))
+    whole = from_size(builder, extent, flat.dtype)
+    return builder.map(resolved, flat, whole, builder.reduce("sum", flat, [0]))
 
 
 @builtin("UNPACK", inputs=1, outputs=(1, None))
@@ -90,7 +136,8 @@ def split_v(builder: Builder, node: Node) -> list[Value]:
 def unpack(builder: Builder, node: Node) -> list[Value]:
     x, count = node.input(0), len(node.outputs)
     axis = checked_axis(node.option("axis"), x.rank)
-    require(x.shape[axis] == count, f"axis {axis} of {list(x.shape)} does not give {count} parts")
+    message = f"axis {axis} of {list(x.shape)} does not give {count} parts"
+    same_size(builder, x.shape[axis], count, message)
     return [take(builder, x, axis, position) for position in range(count)]
 
 

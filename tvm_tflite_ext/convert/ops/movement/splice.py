@@ -9,11 +9,23 @@ import dataclasses
 
 import numpy as np
 
-from tvm_tflite_ext.convert.builder import Builder, positions
+from tvm_tflite_ext.base.sizes import (
+    Size,
+)
+from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.known import known_sizes
 from tvm_tflite_ext.convert.node import Node, require, require_same_type
+from tvm_tflite_ext.convert.ops.idioms import count_up
 from tvm_tflite_ext.convert.ops.movement.scatter import scatter_rows
 from tvm_tflite_ext.convert.registry import Converter
+from tvm_tflite_ext.convert.spans import wrapped
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.convert.varying import (
+    expect_at_most,
+    from_size,
+    from_sizes,
+    same_shape,
+)
 from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.model.graph import OMITTED, Graph, Operator, Tensor
 
@@ -80,24 +92,27 @@ def _splice(builder: Builder, node: Node) -> Value:
     rank = len(x.file_shape)
     name_every_axis = rank and head_size.shape == tail_start.shape == (rank,)
     require(name_every_axis, f"its slices must each name {rank} axes")
-    fits = item.rank == x.rank and item.shape[1:] == x.shape[1:]
-    require(fits, f"shapes {list(x.shape)} and {list(item.shape)} differ outside axis 0")
+    message = f"shapes {list(x.shape)} and {list(item.shape)} differ outside axis 0"
+    require(item.rank == x.rank, message)
+    same_shape(builder, item.shape[1:], x.shape[1:], message)
     _check_other_axes(builder, x, head_size, tail_start)
+
+    known_rows, known_row = known_sizes(head_size)[0], known_sizes(tail_start)[0]
+    if known_rows is not None and known_row is not None:
+        return _joined(builder, x, item, known_rows, known_row)
 
     head_rows = builder.slice(head_size, slice(1))
     tail_row = builder.slice(tail_start, slice(1))
-    if head_rows.data is not None and tail_row.data is not None:
-        return _joined(builder, x, item, head_rows.data.item(), tail_row.data.item())
-
     length, count = x.shape[0], item.shape[0]
 
-    def replaces_as_many(stop: Element, start: Element) -> Element:
-        return (stop >= 0) & (stop <= length - count) & start.equals(stop + count)
+    def replaces_as_many(stop: Element, start: Element, room: Element, gap: Element) -> Element:
+        return (stop >= 0) & (stop <= room) & start.equals(stop + gap)
 
     message = f"it must replace {count} of the {length} rows of {x.name!r}"
-    is_static = builder.map(replaces_as_many, head_rows, tail_row)
+    counts = [from_size(builder, size, head_size.dtype) for size in (length - count, count)]
+    is_static = builder.map(replaces_as_many, head_rows, tail_row, *counts)
     builder.check(is_static, f"{message}, so that the shape is static")
-    offsets = builder.constant(positions(count))
+    offsets = count_up(builder, count)
     rows = builder.map(lambda first, offset: first.astype("int32") + offset, head_rows, offsets)
     return scatter_rows(builder, "set", x, 1, rows, item)
 
@@ -108,16 +123,18 @@ def _check_other_axes(builder: Builder, x: Value, head_size: Value, tail_start: 
         return is_first | is_whole
 
     is_first = builder.constant(np.arange(len(x.file_shape)) == 0)
-    extents = builder.constant(x.file_shape, head_size.dtype)
+    extents = from_sizes(builder, x.file_shape, head_size.dtype)
     kept = builder.map(is_kept, is_first, extents, head_size, tail_start)
     builder.check(kept, f"its slices of {x.name!r} must keep all axes but the first whole")
 
 
-def _joined(builder: Builder, x: Value, item: Value, head_rows: int, tail_row: int) -> Value:
-    """The positions turned out to be constants."""
-    is_inside = _TO_THE_END <= head_rows <= x.shape[0] and 0 <= tail_row <= x.shape[0]
-    require(is_inside, f"its slices leave shape {list(x.shape)}")
-    head = x if head_rows == _TO_THE_END else builder.slice(x, slice(head_rows))
+def _joined(builder: Builder, x: Value, item: Value, head_rows: Size, tail_row: Size) -> Value:
+    """The positions turned out not to depend on data."""
+    message, length = f"its slices leave shape {list(x.shape)}", x.shape[0]
+    for low, position in ((_TO_THE_END, head_rows), (0, tail_row)):
+        expect_at_most(builder, low, position, message)
+        expect_at_most(builder, position, length, message)
+    head = builder.slice(x, slice(wrapped(head_rows, length + 1)))
     return builder.concatenate([head, item, builder.slice(x, slice(tail_row, None))], 0)
 
 
