@@ -1,7 +1,5 @@
-import contextlib
-
 import pytest
-from audit import CASES, DYNAMIC, model_for, types_of
+from audit import CASES, model_for, types_of
 from support import assert_equal, assert_like_litert, litert, run_on_vm
 
 import tvm_tflite_ext as ext
@@ -21,8 +19,7 @@ def one_type_of(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_equals_litert(name):
-    with pytest.warns(match=f"{name} .*TVM's VM") if name in DYNAMIC else contextlib.nullcontext():
-        assert_like_litert(model_for(name), kernels=kernels_for(name))
+    assert_like_litert(model_for(name), kernels=kernels_for(name))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -14,6 +14,7 @@ from tvm_tflite_ext.kernels.families import (
     pooling,
     ranking,
     reduction,
+    searching,
 )
 from tvm_tflite_ext.kernels.families.convolution.emit import convolution
 from tvm_tflite_ext.kernels.families.depthwise.emit import depthwise
@@ -41,6 +42,8 @@ _KERNELS: dict[type, Callable[[Code, Isa, Step, Any], None]] = {
     primitives.Scatter: movement.scatter,
     primitives.TopK: ranking.top_k,
     primitives.Suppress: ranking.suppress,
+    primitives.Compact: searching.compact,
+    primitives.FirstEqual: searching.first_equal,
     primitives.Positions: counting.positions,
     primitives.Sizes: counting.sizes,
     primitives.ReadState: movement.copy_whole,

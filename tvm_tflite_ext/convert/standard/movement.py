@@ -10,7 +10,7 @@ from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.sizes import Size, are_fixed, fixed, greatest, highest, product, total
 from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.node import DeclinedError, checked_axis, require
-from tvm_tflite_ext.convert.spans import Span, any_of, span_of
+from tvm_tflite_ext.convert.spans import Span, span_of
 from tvm_tflite_ext.convert.standard.table import ANY_NUMBER, standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, broadcast_access, dense_strides
@@ -171,8 +171,5 @@ def take(builder: Builder, x: Value, indices: Value, *, axis: int | None, mode: 
     axis = checked_axis(axis, x.rank)
     outer, extent, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     shape = (*outer, *indices.shape, *inner)
-    if extent:
-        message = "an index is out of range: the tensor that it reads is empty"
-        varying.expect_at_most(builder, any_of(product(shape)), extent, message)
     primitive = Gather(product(outer), extent, product(inner), indices.size)
     return builder.emit(primitive, [x, indices], shape, x.dtype)

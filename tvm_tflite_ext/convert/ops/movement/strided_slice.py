@@ -68,7 +68,7 @@ class _Entry:
         return self._within(operand, extent, 1) - 1 - extent
 
     def _within(self, operand: int, extent: Size, added: int) -> Size:
-        """A computed index, counted from the start, plus `added`, and moved inside 0 to `extent`."""
+        """A computed index, counted from the start, plus `added`. It is from 0 to `extent`."""
 
         def inside(index: Element, size: Element) -> Element:
             index = _wrapped(index.astype("int64"), size)
