@@ -135,6 +135,7 @@ class Job:
             workspace_bytes=library.workspace_bytes,
             flash_bytes=library.flash_bytes,
             kernels=library.kernel_descriptions(),
+            messages=library.schedule.messages,
             states=tuple(states.values()),
         )
         code = {kind: self._dump(kind, imported, program, library) for kind in self.dump_code}
