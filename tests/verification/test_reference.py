@@ -11,7 +11,7 @@ import tvm_tflite_ext as ext
 from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.reader import read_model
 from tvm_tflite_ext.verification import comparison
-from tvm_tflite_ext.verification.reference import difference, reference_tensors
+from tvm_tflite_ext.verification.reference import Request, difference, reference_tensors
 
 BLOCK = 32
 DEPTH = 64
@@ -110,8 +110,8 @@ def test_several_threads_ask_litert_at_once():
     entry = choose_entry(read_model(m.output(m.op("NEG", [m.x(())])).content()))
 
     def negated(value):
-        feeds = [[np.array(value, F32)]]
-        return reference_tensors(entry, "reference", entry.graph.outputs, feeds, False)[0][0]
+        request = Request(entry.graph, [np.array(value, F32)], entry.graph.outputs)
+        return reference_tensors(entry, "reference", [request])[0][0]
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(negated, range(8))) == [-value for value in range(8)]

@@ -2,16 +2,18 @@
 
 import argparse
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from tvm_tflite_ext import driver
 from tvm_tflite_ext.base.errors import PackageError, TargetError
 from tvm_tflite_ext.base.retired import require_tflite
-from tvm_tflite_ext.cli import arguments, output
+from tvm_tflite_ext.cli import arguments, interface, output
 from tvm_tflite_ext.cli.retired import add_retired
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.dumps import dump_files, dump_kinds
 from tvm_tflite_ext.runtime.files import check_writable, write_atomically
+from tvm_tflite_ext.runtime.manifest import SignatureInfo
 from tvm_tflite_ext.runtime.package import Package
 
 _FULL_OPTIMIZATION = 3
@@ -19,6 +21,7 @@ _FULL_OPTIMIZATION = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
+    arguments.add_carry(parser)
     add = parser.add_argument
     suffixes = ".tar (the default) for a package; .so or .a for a library and header"
     add("-o", "--output", type=Path, default="module.tar", help=suffixes)
@@ -56,7 +59,7 @@ def execute(options: argparse.Namespace) -> None:
     if options.runner:
         files[options.runner] = package.files[names.RUNNER]
     write_atomically(files, executable=programs)
-    _summarize(package, files)
+    _summarize(package, files, options.input_shapes or {})
 
 
 def _check_old_flags(options: argparse.Namespace) -> None:
@@ -78,11 +81,12 @@ def _check_destinations(model: str, destinations: list[Path]) -> None:
         raise PackageError("the model, the output and the runner must be different files")
 
 
-def _summarize(package: Package, files: dict[Path, bytes]) -> None:
+def _summarize(package: Package, files: dict[Path, bytes], shapes: Collection[str]) -> None:
     manifest = package.manifest
     rows = [("target", f"{manifest.target} ({manifest.instruction_set} kernels)")]
-    rows += output.tensor_rows("input", package.inputs)
-    rows += output.tensor_rows("output", package.outputs)
+    rows += interface.signature_rows(package.signatures)
+    rows += interface.tensor_rows("state", package.states)
+    rows += interface.open_size_rows(package.signatures, shapes)
     rows += [("wrote", f"{path}, size {len(content):,} bytes") for path, content in files.items()]
     if manifest.executor == "static":
         bound = f"the most tensors live at once take {manifest.live_tensor_bytes:,}"
@@ -90,8 +94,11 @@ def _summarize(package: Package, files: dict[Path, bytes]) -> None:
     else:
         rows.append(("workspace", "allocated by TVM's VM"))
     if manifest.flash_bytes:
-        buffers = sum(info.bytes for info in (*package.inputs, *package.outputs))
-        ram = manifest.workspace_bytes + buffers
+        ram = manifest.workspace_bytes + max(map(_buffer_bytes, package.signatures))
         rows.append(("flash", f"{manifest.flash_bytes:,} bytes of code and weights"))
         rows.append(("RAM", f"{ram:,} bytes of workspace, inputs and outputs, beside the stack"))
     output.table(rows)
+
+
+def _buffer_bytes(signature: SignatureInfo) -> int:
+    return sum(info.bytes for info in (*signature.inputs, *signature.outputs))

@@ -13,7 +13,6 @@ from rich.table import Table
 from rich.text import Text
 
 from tvm_tflite_ext.base.errors import printable
-from tvm_tflite_ext.runtime.manifest import TensorInfo
 
 Row: TypeAlias = Sequence[object]
 
@@ -44,14 +43,6 @@ def _cell(value: object) -> Text:
     encoding = sys.stdout.encoding or "utf-8"
     encoded = printable(str(value)).encode(encoding, "backslashreplace")
     return Text(encoded.decode(encoding))
-
-
-def tensor_rows(kind: str, infos: Sequence[TensorInfo]) -> list[tuple[str, str]]:
-    rows = []
-    for index, info in enumerate(infos):
-        names = " or ".join((info.name, *info.aliases))
-        rows.append((f"{kind} {index}", f"{names}: {info}"))
-    return rows
 
 
 def as_json(value: object) -> None:

@@ -3,21 +3,25 @@
 import argparse
 import dataclasses
 import sys
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.errors import ExecutionError
 from tvm_tflite_ext.base.retired import require_cpu
 from tvm_tflite_ext.cli import output
-from tvm_tflite_ext.cli.arguments import positive
+from tvm_tflite_ext.cli.arguments import fixed_shapes, positive
 from tvm_tflite_ext.cli.retired import add_retired
 from tvm_tflite_ext.runtime import npz
+from tvm_tflite_ext.runtime.executor import Executor, Key
 from tvm_tflite_ext.runtime.package import load
 from tvm_tflite_ext.runtime.timing import BenchmarkResult, KernelTime
 
 _BAR_WIDTH = 20
+_MOST_NOTICES = 8
 _PROFILE_RUNS = 10
 _PROFILE_HEADER = ("kernel", "operators", ">time (us)", ">share", ">GMAC/s", "")
 
@@ -40,12 +44,15 @@ class _Report:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("package", metavar="PACKAGE", help="the .tar from `compile`")
+    add("--signature", metavar="KEY", help="which signature, in a package with several")
     inputs = "an .npz by input name, or an .npy for a single input"
     add("-i", "--inputs", type=Path, metavar="FILE", help=inputs)
     outputs = "an .npz to write, with keys output_0, output_1, ..."
     add("-o", "--outputs", type=Path, metavar="FILE", help=outputs)
     filling = "for inputs that are not given"
     add("--fill-mode", choices=npz.FILL_MODES, default="random", help=filling)
+    shapes = 'of the inputs to fill, such as "ids:[1,20]"; by default the largest'
+    add("--input-shapes", type=fixed_shapes, metavar="SHAPES", help=shapes)
     add("--threads", type=positive, default=1, metavar="N")
     top = "the positions and values of the first output's N largest"
     add("--print-top", type=positive, metavar="N", help=top)
@@ -62,11 +69,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     require_cpu(options.device)
     package = load(options.package)
-    given = npz.read_inputs(options.inputs, len(package.inputs)) if options.inputs else {}
-    executor = package.executor(options.threads)
+    signatures = {signature.key: signature for signature in package.signatures}
+    key = package.signatures[0].key if options.signature is None else options.signature
+    executor = package.executor(options.threads).signature(key)
+    infos = signatures[key].inputs
+    given = npz.read_inputs(options.inputs, len(infos)) if options.inputs else {}
+    given = _for_signature(given, key, signatures, executor)
     fill = options.fill_mode
-    for name in npz.set_inputs(executor, package.inputs, given, fill):
+    filled = npz.set_inputs(executor, infos, given, fill, options.input_shapes)
+    for name in filled[:_MOST_NOTICES]:
         output.notice(f"input {name!r} was not given, so it is filled with {fill} values")
+    if filled[_MOST_NOTICES:]:
+        output.notice(f"so are {len(filled) - _MOST_NOTICES} more inputs")
     executor.run()
     outputs = npz.named_outputs(executor)
     if options.outputs:
@@ -75,6 +89,8 @@ def execute(options: argparse.Namespace) -> None:
     report = _Report(executor.is_emulated)
     repeat, number = options.repeat, options.number
     if options.print_top:
+        if not outputs:
+            raise ExecutionError(f"signature {key!r} has no output, so there is no top to print")
         report.top = _top(outputs["output_0"], options.print_top)
     if options.print_time:
         end_to_end = options.end_to_end
@@ -85,6 +101,20 @@ def execute(options: argparse.Namespace) -> None:
         _print_json(report)
     else:
         _print_text(report)
+
+
+def _for_signature(
+    given: Mapping[Key, Array], key: str, keys: Collection[str], executor: Executor
+) -> dict[Key, Array]:
+    """One file may serve all signatures, with arrays named KEY/NAME."""
+    own: dict[Key, Array] = {}
+    prefixes = tuple(f"{each}/" for each in keys)
+    for name, array in given.items():
+        if isinstance(name, int) or executor.get_input_index(name) >= 0:
+            own.setdefault(name, array)
+        elif name.startswith(f"{key}/") or not name.startswith(prefixes):
+            own[name.removeprefix(f"{key}/")] = array
+    return own
 
 
 def _top(values: Array, count: int) -> _Top:

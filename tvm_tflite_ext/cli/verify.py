@@ -2,12 +2,13 @@
 
 import argparse
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
 from tvm_tflite_ext.base.errors import printable
 from tvm_tflite_ext.cli import arguments, output
-from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.reader import read_model
+from tvm_tflite_ext.model.signatures import select
 from tvm_tflite_ext.runtime import npz
 from tvm_tflite_ext.verification.comparison import TensorCheck, Verification, verify
 
@@ -16,17 +17,20 @@ DIFFERS = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
+    arguments.add_carry(parser)
     add = parser.add_argument
     inputs = "an .npz or .npy; inputs that it lacks are random"
     add("-i", "--inputs", type=Path, metavar="FILE", help=inputs)
-    add("--runs", type=arguments.positive, default=3, metavar="N", help="how many runs in a row")
+    runs = "how many runs in a row, of each signature at each size"
+    add("--runs", type=arguments.positive, default=3, metavar="N", help=runs)
     add("--json", action="store_true")
     arguments.add_target(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
     model = read_model(options.model)
-    input_count = len(choose_entry(model, options.signature).graph.inputs)
+    default = select(model, None, options.signature, options.signatures).entries[0]
+    input_count = len(default.graph.inputs)
     inputs = npz.read_inputs(options.inputs, input_count) if options.inputs else None
     keywords = arguments.compile_options(options)
     with output.progress() as progress:
@@ -39,17 +43,30 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _print_text(result: Verification) -> None:
-    output.table(
-        (check.name, check.dtype, "equal" if check.equal else "DIFFERS", _describe_error(check))
-        for check in result.outputs
-    )
+    has_several = len({check.signature for check in result.outputs}) > 1
+    output.table(_row(check, has_several) for check in result.outputs)
+    if result.sizes:
+        print("Sizes tried: " + "; ".join(map(_sizes_text, result.sizes)) + ".")
     verdict = "Equals" if result.equal else "Differs from"
     emulated = ", emulated" if result.emulated else ""
     print(f"{verdict} LiteRT over {result.runs} runs on {result.target}{emulated}.")
     if first := result.first_departure:
         operator = f"{first.operator} (operator {first.operator_index}, output {first.name!r})"
+        if has_several:
+            operator += f" of signature {first.signature!r}"
+        if first.sizes:
+            operator += f" at {_sizes_text(first.sizes)}"
         extent = f"{first.differing} values differ, {_describe_error(first)}"
         print(printable(f"The first to depart is {operator}: {extent}."))
+
+
+def _row(check: TensorCheck, shows_signature: bool) -> output.Row:
+    name = f"{check.signature}/{check.name}" if shows_signature else check.name
+    return name, check.dtype, "equal" if check.equal else "DIFFERS", _describe_error(check)
+
+
+def _sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
 def _describe_error(check: TensorCheck) -> str:

@@ -1,10 +1,11 @@
 """Whether an input can have a shape, and how to compile a model so that it can."""
 
 import shlex
+from collections.abc import Mapping, Sequence
 
 from tvm_tflite_ext.base import sizes
 from tvm_tflite_ext.base.dtypes import FixedShape
-from tvm_tflite_ext.base.sizes import Size
+from tvm_tflite_ext.base.sizes import Size, Symbol
 from tvm_tflite_ext.runtime.manifest import TensorInfo, lone_symbol
 
 
@@ -12,6 +13,26 @@ def fits(shape: FixedShape, info: TensorInfo) -> bool:
     if shape == info.shape:
         return True
     return len(shape) == len(info.shape) and all(map(_is_in_range, shape, info.shape))
+
+
+def largest_sizes(infos: Sequence[TensorInfo]) -> dict[Symbol, int]:
+    """Of all the symbols in these inputs."""
+    symbols = sizes.symbols_in(*(size for info in infos for size in info.shape))
+    return {symbol: symbol.high for symbol in symbols}
+
+
+def sizes_of(infos: Sequence[TensorInfo], shapes: Mapping[int, FixedShape]) -> dict[Symbol, int]:
+    """What the `shapes` of some inputs, by position, say of the symbols."""
+    found = {}
+    for index, shape in shapes.items():
+        for size, given in zip(infos[index].shape, shape, strict=True):
+            if symbol := lone_symbol(size):
+                found[symbol] = given
+    return found
+
+
+def shape_at(info: TensorInfo, values: Mapping[Symbol, int]) -> FixedShape:
+    return tuple(sizes.evaluate(size, values) for size in info.shape)
 
 
 def remedy(shape: FixedShape, info: TensorInfo) -> str:

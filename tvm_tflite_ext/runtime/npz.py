@@ -6,17 +6,20 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes, limits
-from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import ExecutionError, last_line
 from tvm_tflite_ext.runtime.arrays import TensorLike
 from tvm_tflite_ext.runtime.executor import Executor, Key
 from tvm_tflite_ext.runtime.files import write_atomically
+from tvm_tflite_ext.runtime.input_shapes import largest_sizes, shape_at, sizes_of
 from tvm_tflite_ext.runtime.manifest import TensorInfo
+
+Given: TypeAlias = Mapping[Key, TensorLike] | Mapping[str, TensorLike]
 
 FILL_MODES = ("zeros", "ones", "random")
 _SIGNATURES = (b"PK", b"\x93NUMPY")
@@ -58,36 +61,55 @@ def _read_arrays(file: BinaryIO, count: int) -> dict[Key, Array]:
     return arrays
 
 
-def set_inputs(
-    executor: Executor,
-    infos: Sequence[TensorInfo],
-    given: Mapping[Key, TensorLike] | Mapping[str, TensorLike],
-    fill_mode: str,
-) -> list[str]:
-    """Set the given inputs and fill the others, whose names are returned."""
-    if fill_mode not in FILL_MODES:
-        known = ", ".join(FILL_MODES)
-        raise ExecutionError(f"the fill mode must be one of {known}, not {fill_mode!r}")
-    missing = dict(enumerate(infos))
+def set_given(executor: Executor, given: Given) -> list[int]:
+    """Returns their positions."""
+    positions: list[int] = []
     for key, array in given.items():
         executor.set_input(key, array)
         index = executor.get_input_index(key) if isinstance(key, str) else key
-        if index not in missing:
+        if index in positions:
             raise ExecutionError(f"input {key!r} is given twice, under two of its names")
-        del missing[index]
+        positions.append(index)
+    return positions
+
+
+def set_inputs(
+    executor: Executor,
+    infos: Sequence[TensorInfo],
+    given: Given,
+    fill_mode: str,
+    shapes: Mapping[str, FixedShape] | None = None,
+) -> list[str]:
+    """Set the given inputs and fill the others, whose names are returned.
+
+    A size that varies is the largest, unless a given input or one of `shapes` settles it.
+    """
+    if fill_mode not in FILL_MODES:
+        known = ", ".join(FILL_MODES)
+        raise ExecutionError(f"the fill mode must be one of {known}, not {fill_mode!r}")
+    blanks = {name: np.broadcast_to(False, shape) for name, shape in (shapes or {}).items()}
+    shaped = set_given(executor, blanks)
+    supplied = set_given(executor, given)
+    settled = {index: executor.get_input(index).shape for index in (*shaped, *supplied)}
+    sizes = largest_sizes(infos) | sizes_of(infos, settled)
+
     generator = np.random.default_rng(0)
+    missing = {index: info for index, info in enumerate(infos) if index not in supplied}
     for index, info in missing.items():
-        values = np.asarray(_filling(info, fill_mode, generator))
+        shape = settled.get(index, shape_at(info, sizes))
+        values = np.asarray(_filling(info.dtype, shape, fill_mode, generator))
         executor.set_input(index, values.astype(dtypes.numpy_type(info.dtype)))
     return [info.name for info in missing.values()]
 
 
-def _filling(info: TensorInfo, fill_mode: str, generator: np.random.Generator) -> Array:
+def _filling(
+    dtype: str, shape: FixedShape, fill_mode: str, generator: np.random.Generator
+) -> Array:
     if fill_mode != "random":
-        return np.full(info.shape, fill_mode == "ones")
-    if info.dtype in dtypes.BYTES:
-        return generator.integers(0, 128, info.shape)
-    return generator.uniform(-1, 1, info.shape)
+        return np.full(shape, fill_mode == "ones")
+    if dtype in dtypes.BYTES:
+        return generator.integers(0, 128, shape)
+    return generator.uniform(-1, 1, shape)
 
 
 def named_outputs(executor: Executor) -> dict[str, Array]:

@@ -1,36 +1,34 @@
 """Comparing a compiled model with LiteRT, and finding the first operator that departs."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, TypeAlias
-
-import numpy as np
-from numpy.typing import ArrayLike
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from tvm_tflite_ext import driver
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError
-from tvm_tflite_ext.model.entry import Entry, choose_entry
+from tvm_tflite_ext.bridge.carry import Carried, Links, with_carry
+from tvm_tflite_ext.model.entry import Entry, tensor_names
 from tvm_tflite_ext.model.graph import Graph, Model, Operator
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
+from tvm_tflite_ext.model.signatures import Carry, Signatures, select
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 from tvm_tflite_ext.runtime.package import Package
+from tvm_tflite_ext.verification.inspection import inspect
 from tvm_tflite_ext.verification.reference import (
     Difference,
-    Feed,
+    Request,
     difference,
     reference_tensors,
     require_litert,
-    varied_input,
 )
-
-# By name or index, or in the model's order.
-Inputs: TypeAlias = Mapping[str | int, ArrayLike] | Sequence[ArrayLike] | Array
+from tvm_tflite_ext.verification.trials import Inputs, Trial, trials_for
 
 # Operators that may follow a final softmax without making it any less final.
 _TRANSPARENT = ("RESHAPE", "SQUEEZE", "QUANTIZE", "DEQUANTIZE")
@@ -48,11 +46,18 @@ class TensorCheck:
     differing: int
     operator: str | None
     operator_index: int | None
+    signature: str = ""
+    # Those of that run's inputs that vary, by name.
+    sizes: dict[str, int] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
 class Verification:
-    """True if the model equals LiteRT. `outputs` also has the logits before a final softmax."""
+    """True if the model equals LiteRT.
+
+    `outputs` also has the carried ones, and the logits before a final softmax. `runs` counts those
+    of all signatures at all `sizes`.
+    """
 
     equal: bool
     target: str
@@ -60,6 +65,7 @@ class Verification:
     runs: int
     outputs: tuple[TensorCheck, ...]
     first_departure: TensorCheck | None
+    sizes: tuple[dict[str, int], ...] = field(default=(), hash=False)
 
     def __bool__(self) -> bool:
         return self.equal
@@ -73,69 +79,74 @@ def verify(
     *,
     runs: int = 3,
     signature: str | None = None,
+    signatures: Signatures | None = None,
+    carry: Carry | None = None,
+    max_elements: int | None = None,
     **options: Any,
 ) -> Verification:
     """Compile, run several times in a row and compare. `options` are `compile`'s keywords.
 
-    Inputs that are not given vary from run to run.
+    Inputs that are not given vary from run to run, and so do their sizes.
     """
     if runs < 1:
         raise ExecutionError(f"runs must be at least 1, not {runs}")
-    entry = choose_entry(read_model(model), signature, input_shapes)
+    checked = read_model(model)
+    entries = select(checked, input_shapes, signature, signatures, carry, max_elements).entries
     require_litert()
+    choice: dict[str, Any] = {
+        "signature": signature,
+        "signatures": signatures,
+        "max_elements": max_elements,
+    }
 
-    def compiled(tensors: Sequence[int]) -> Package:
-        variant = _with_outputs(entry, tensors)
-        return driver.compile(variant, target, input_shapes, signature=signature, **options)
+    def compiled(variant: Model) -> Package:
+        return driver.compile(variant, target, input_shapes, carry=carry, **choice, **options)
 
     # A further output changes fusion and the memory plan. So the outputs are checked on the very
     # code that `compile` gives, and inner tensors on a build of their own.
-    package = compiled(entry.graph.outputs)
+    package = compiled(checked)
     executor = package.executor()
-    feeds = _feeds(package, executor, inputs, runs)
-    checks = _compare(entry, package, executor, entry.graph.outputs, feeds)
+    trials = trials_for(entries, package.signatures, executor, inputs, runs)
+    whole = inspect(checked, input_shapes, **choice).selected if carry else package.signatures
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # `compile` has given them.
+        comparison = _Comparison(entries, with_carry(whole, carry or {}), trials)
+    checks = comparison.of_outputs(package, executor)
 
-    def check_inner(tensors: Sequence[int]) -> list[TensorCheck]:
-        inner = compiled(tensors)
-        return _compare(entry, inner, inner.executor(), tensors, feeds)
+    def check_inner(chosen_in: Callable[[Graph], list[int]]) -> list[TensorCheck]:
+        tensors = [chosen_in(entry.graph) for entry in entries]
+        if not any(tensors):
+            return []
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            inner = compiled(_with_outputs(entries, tensors))
+        return comparison.of_inner(inner, tensors)
 
-    if logits := _logits(entry.graph):
-        checks += check_inner(logits)
+    checks += check_inner(_logits)
     is_equal = all(check.equal for check in checks)
     first_departure = None
     if not is_equal:
-        suspects = check_inner(_computed_tensors(entry.graph)) + checks
+        suspects = check_inner(_computed_tensors) + checks
         first_departure = next(check for check in suspects if not check.equal)
+    sizes = {tuple(trial.sizes.items()): trial.sizes for trial in trials if trial.sizes}
     return Verification(
         equal=is_equal,
         target=package.manifest.target,
         emulated=executor.is_emulated,
-        runs=runs,
+        runs=len(trials),
         outputs=tuple(checks),
         first_departure=first_departure,
+        sizes=tuple(sizes.values()),
     )
 
 
-def _with_outputs(entry: Entry, tensors: Sequence[int]) -> Model:
-    graphs = list(entry.model.graphs)
-    graphs[entry.graph.index] = dataclasses.replace(entry.graph, outputs=tuple(tensors))
-    return dataclasses.replace(entry.model, graphs=tuple(graphs))
-
-
-def _feeds(package: Package, executor: Executor, inputs: Inputs | None, runs: int) -> list[Feed]:
-    """The inputs of each run. They pass through the executor, which checks and converts them."""
-    if isinstance(inputs, np.ndarray):
-        inputs = [inputs]
-    given = inputs.items() if isinstance(inputs, Mapping) else list(enumerate(inputs or ()))
-    generator = np.random.default_rng(0)
-    feeds: list[Feed] = []
-    for run in range(runs):
-        for index, info in enumerate(package.inputs):
-            executor.set_input(index, varied_input(info, generator, run))
-        for key, array in given:
-            executor.set_input(key, array)
-        feeds.append([executor.get_input(index).numpy() for index in range(len(package.inputs))])
-    return feeds
+def _with_outputs(entries: Sequence[Entry], tensors: Sequence[Sequence[int]]) -> Model:
+    """Each entry's `tensors` follow its own outputs, which may be carried."""
+    graphs = list(entries[0].model.graphs)
+    for entry, added in zip(entries, tensors, strict=True):
+        outputs = (*entry.graph.outputs, *added)
+        graphs[entry.graph.index] = dataclasses.replace(entry.graph, outputs=outputs)
+    return dataclasses.replace(entries[0].model, graphs=tuple(graphs))
 
 
 def _writers(graph: Graph) -> dict[int, Operator]:
@@ -167,48 +178,97 @@ def _computes_in_float(graph: Graph) -> bool:
     return False
 
 
-def _compare(
-    entry: Entry,
-    package: Package,
-    executor: Executor,
-    tensors: Sequence[int],
-    feeds: Sequence[Feed],
-) -> list[TensorCheck]:
-    """`tensors` are the outputs of `package`, and `executor` has not run yet."""
-    is_inner = tuple(tensors) != entry.graph.outputs
-    wanted = reference_tensors(entry, "reference", tensors, feeds, is_inner)
-    default = None
-    if _computes_in_float(entry.graph):
-        # These can only widen the tolerance, so a model that they cannot run is still checked.
-        with suppress(ExecutionError):
-            default = reference_tensors(entry, "default", tensors, feeds, is_inner)
-
-    differences: list[list[Difference]] = [[] for _ in tensors]
-    for run, feed in enumerate(feeds):
-        for index, array in enumerate(feed):
-            executor.set_input(index, array)
-        executor.run()
-        for position, theirs in enumerate(wanted[run]):
-            ours = executor.get_output(position).numpy()
-            their_default = default[run][position] if default else None
-            differences[position].append(difference(ours, theirs, their_default))
-
-    writers = _writers(entry.graph)
-    return [
-        _worst_run(info, writers.get(index), found)
-        for info, index, found in zip(package.outputs, tensors, differences, strict=True)
-    ]
+class _Outcome(NamedTuple):
+    difference: Difference
+    dtype: str
+    trial: Trial
 
 
-def _worst_run(info: TensorInfo, writer: Operator | None, runs: list[Difference]) -> TensorCheck:
-    worst = max(runs, key=lambda run: (not run.is_equal, run.error))
-    return TensorCheck(
-        name=info.name,
-        dtype=info.dtype,
-        equal=worst.is_equal,
-        error=worst.error,
-        tolerance=worst.tolerance,
-        differing=worst.count,
-        operator=writer.name if writer else None,
-        operator_index=writer.index if writer else None,
-    )
+@dataclass(frozen=True)
+class _Comparison:
+    """The same trials on LiteRT and on a package."""
+
+    entries: Sequence[Entry]
+    carried: Carried
+    trials: Sequence[Trial]
+
+    def of_outputs(self, package: Package, executor: Executor) -> list[TensorCheck]:
+        """`executor` has not run yet."""
+        tensors = [entry.graph.outputs for entry in self.entries]
+        return self._compare(package, executor, tensors, is_inner=False)
+
+    def of_inner(self, package: Package, tensors: Sequence[Sequence[int]]) -> list[TensorCheck]:
+        """`tensors` are the last outputs of each of the package's signatures."""
+        return self._compare(package, package.executor(), tensors, is_inner=True)
+
+    def _compare(
+        self, package: Package, executor: Executor, tensors: Sequence[Sequence[int]], is_inner: bool
+    ) -> list[TensorCheck]:
+        requests = [self._request(trial, tensors[trial.position]) for trial in self.trials]
+        arguments = requests, is_inner, self.carried.states
+        wanted = reference_tensors(self.entries[0], "reference", *arguments)
+        default = None
+        if any(_computes_in_float(entry.graph) for entry in self.entries):
+            # These can only widen the tolerance, so a model that they cannot run is still checked.
+            with suppress(ExecutionError):
+                default = reference_tensors(self.entries[0], "default", *arguments)
+
+        outcomes: list[list[list[_Outcome]]] = [[[] for _ in chosen] for chosen in tensors]
+        for number, trial in enumerate(self.trials):
+            outputs = _run(package, executor, trial, self.carried.links[trial.position])
+            chosen = outputs[len(outputs) - len(wanted[number]) :]
+            for place, (info, ours) in enumerate(chosen):
+                their_default = default[number][place] if default else None
+                gap = difference(ours, wanted[number][place], their_default)
+                outcomes[trial.position][place].append(_Outcome(gap, info.dtype, trial))
+        return [
+            check
+            for each in zip(self.entries, tensors, outcomes, strict=True)
+            for check in _worst_runs(*each)
+        ]
+
+    def _request(self, trial: Trial, tensors: Sequence[int]) -> Request:
+        entry = self.entries[trial.position]
+        facts = [f"{name}={size}" for name, size in trial.sizes.items()]
+        if len(self.entries) > 1:
+            facts.insert(0, f"signature {entry.key!r}")
+        context = f" ({', '.join(facts)})" if facts else ""
+        links = self.carried.links[trial.position]
+        return Request(entry.graph, trial.inputs, tensors, links, context)
+
+
+def _run(
+    package: Package, executor: Executor, trial: Trial, links: Links
+) -> list[tuple[TensorInfo, Array]]:
+    """All outputs, with the carried ones in their places."""
+    signature = package.signatures[trial.position]
+    runner = executor.signature(signature.key)
+    for index, array in enumerate(trial.inputs):
+        runner.set_input(index, array)
+    runner.run()
+    outputs = [(info, runner.get_output(at).numpy()) for at, info in enumerate(signature.outputs)]
+    states = {info.name: info for info in package.states}
+    for name, position in sorted(links.writes.items(), key=lambda write: write[1]):
+        outputs.insert(position, (states[name], runner.get_state(name).numpy()))
+    return outputs
+
+
+def _worst_runs(
+    entry: Entry, tensors: Sequence[int], outcomes: Sequence[Sequence[_Outcome]]
+) -> Iterator[TensorCheck]:
+    names, writers = tensor_names(entry.graph), _writers(entry.graph)
+    for index, runs in zip(tensors, outcomes, strict=True):
+        worst = max(runs, key=lambda run: (not run.difference.is_equal, run.difference.error))
+        writer = writers.get(index)
+        yield TensorCheck(
+            name=names[index],
+            dtype=worst.dtype,
+            equal=worst.difference.is_equal,
+            error=worst.difference.error,
+            tolerance=worst.difference.tolerance,
+            differing=worst.difference.count,
+            operator=writer.name if writer else None,
+            operator_index=writer.index if writer else None,
+            signature=entry.key,
+            sizes=worst.trial.sizes,
+        )

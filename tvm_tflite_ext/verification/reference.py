@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import Error, ExecutionError, last_line
 from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.sizes import highest
+from tvm_tflite_ext.bridge.carry import Links
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.graph import Graph
 from tvm_tflite_ext.runtime.manifest import TensorInfo
@@ -132,8 +133,23 @@ class Reference:
         return np.asarray(native.GetTensor(*place))
 
 
+class Request(NamedTuple):
+    """One run of a subgraph. `inputs` lacks those that `links` takes from carried states."""
+
+    graph: Graph
+    inputs: Feed
+    tensors: Sequence[int]
+    links: Links = Links({}, {})
+    # What an error says about this run.
+    context: str = ""
+
+
 def reference_tensors(
-    entry: Entry, kernels: Kernels, tensors: Sequence[int], feeds: Sequence[Feed], is_inner: bool
+    entry: Entry,
+    kernels: Kernels,
+    requests: Sequence[Request],
+    is_inner: bool = False,
+    states: Sequence[TensorInfo] = (),
 ) -> list[list[Array]]:
     """The tensors after each run, from a child process, since LiteRT aborts on some inputs."""
     require_litert()  # Once here, and not in each child.
@@ -145,11 +161,8 @@ def reference_tensors(
         os.dup2(os.open(os.devnull, os.O_WRONLY), _STDERR)  # LiteRT logs what it delegates.
         try:
             reference = Reference(entry, kernels, keep_tensors=is_inner)
-            runs = []
-            for feed in feeds:
-                reference.run(feed)
-                runs.append([reference.tensor(index) for index in tensors])
-            sender.send(runs)
+            carried = {info.name: _zeros(info) for info in states}
+            sender.send([_answer(reference, request, carried) for request in requests])
         except Error as error:
             sender.send(error)
         except ValueError as error:
@@ -175,14 +188,33 @@ def reference_tensors(
     return result
 
 
+def _zeros(info: TensorInfo) -> Array:
+    return np.zeros(info.largest_shape, dtypes.numpy_type(info.dtype))
+
+
+def _answer(reference: Reference, request: Request, carried: dict[str, Array]) -> list[Array]:
+    inputs = list(request.inputs)
+    for name, position in sorted(request.links.reads.items(), key=lambda read: read[1]):
+        inputs.insert(position, carried[name])
+    try:
+        outputs = reference.run(inputs, request.graph)
+    except ExecutionError as error:
+        raise ExecutionError(f"{error}{request.context}") from None
+    carried.update({name: outputs[position] for name, position in request.links.writes.items()})
+    return [reference.tensor(index, request.graph) for index in request.tensors]
+
+
 def _stop(child: BaseProcess) -> None:
     child.kill()
     child.join()
 
 
-def varied_input(info: TensorInfo, generator: np.random.Generator, run: int = 0) -> Array:
+def varied_input(
+    info: TensorInfo, generator: np.random.Generator, run: int = 0, shape: FixedShape | None = None
+) -> Array:
     """Noise on even runs. Odd ones are smooth, which drives a network further from its average."""
-    noise: Array = generator.uniform(-1, 1, info.shape)
+    shape = info.largest_shape if shape is None else shape
+    noise: Array = generator.uniform(-1, 1, shape)
     if run % 2 and noise.size > 1:
         for axis in range(noise.ndim):
             noise = noise.cumsum(axis)
@@ -196,7 +228,7 @@ def varied_input(info: TensorInfo, generator: np.random.Generator, run: int = 0)
         # Wider integers are mostly indices or divisors, for which 1 and 2 are safest.
         noise = np.rint(1.5 + noise / 2)
     elif info.dtype.startswith("complex"):
-        noise = noise + 1j * generator.uniform(-1, 1, info.shape)
+        noise = noise + 1j * generator.uniform(-1, 1, shape)
     return np.asarray(noise).astype(dtypes.numpy_type(info.dtype))
 
 
