@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests" / "helpers")]
 
 from ai_edge_litert import schema_py_generated as schema
-from audit import CASES, DYNAMIC, types_of
+from audit import CASES, types_of
 from founding_cases import FOUNDING
 from tvm.relax.frontend.tflite.tflite_frontend import OperatorConverter
 
@@ -81,8 +81,6 @@ def result(name, types):
 
 def notes(name, converter):
     text = (converter and inspect.getdoc(converter.function)) or ""
-    if name in DYNAMIC:
-        text += " Its shape depends on the data, so the model runs on TVM's VM."
     return " ".join(text.split())
 
 

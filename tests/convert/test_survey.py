@@ -4,7 +4,7 @@ import collections
 import itertools
 
 import pytest
-from audit import CASES, DYNAMIC
+from audit import CASES
 from audit.survey import FORMS, KINDS, run_by_litert, survey_model, type_of
 from support import I8, I16, I32, I64, U8, assert_like_litert
 
@@ -64,5 +64,4 @@ def test_we_import_what_litert_runs(beyond_the_audit):
 def test_each_operator_equals_litert_in_its_rarest_type(beyond_the_audit):
     users = collections.Counter(kind for _, kind in beyond_the_audit)
     rarest = dict(sorted(beyond_the_audit, key=lambda pair: -users[pair[1]]))
-    chosen = [(name, kind) for name, kind in rarest.items() if name not in DYNAMIC]
-    assert_like_litert(survey_model(chosen), runs=1)
+    assert_like_litert(survey_model(list(rarest.items())), runs=1)

@@ -26,6 +26,7 @@ from tvm_tflite_ext.bridge.views import GraphView, ModelView, OperatorView, Outc
 from tvm_tflite_ext.convert import registry
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require
 from tvm_tflite_ext.convert.ops.movement.splice import SPLICE, SPLICED, find_splices
+from tvm_tflite_ext.convert.result_types import as_computed
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.graph import OMITTED, Operator
 from tvm_tflite_ext.model.variables import borrowed_initializers
@@ -223,12 +224,19 @@ class Conversion:
 
     def _node(self, operator: Operator) -> Node:
         declared, tensors = self._graph.tensors, self._tensors
+        operands = [None if i == OMITTED else tensors.value(i) for i in operator.inputs]
+        outputs = [
+            declared[index]
+            if index in self._graph.outputs
+            else as_computed(operator.name, operands, declared[index])
+            for index in operator.outputs
+        ]
         return Node(
             name=operator.name,
             index=operator.index,
             label=self._graph.describe(operator),
-            operands=[None if i == OMITTED else tensors.value(i) for i in operator.inputs],
-            outputs=[declared[index] for index in operator.outputs],
+            operands=operands,
+            outputs=outputs,
             intermediates=[declared[index] for index in operator.intermediates],
             options=operator.options,
             custom_data=operator.custom_options,

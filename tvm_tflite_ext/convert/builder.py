@@ -137,7 +137,8 @@ class Builder(ABC):
         check_shape(shape)
         if not value.size:
             return self.empty(shape, value.dtype)
-        if not sizes.are_fixed(shape) and value.data is not None:
+        # A count that is only expected to be the same has other bounds, and so other memory.
+        if sizes.product(shape) != value.size:
             return self.emit(Map.copy(shape, value.dtype), [value], shape, value.dtype)
         if value.data is not None:
             return self.constant(value.data.reshape(tuple(map(sizes.fixed, shape))))

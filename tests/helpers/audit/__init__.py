@@ -10,6 +10,6 @@ from audit import (  # noqa: F401
     reductions,
     stablehlo,
 )
-from audit.table import CASES, DYNAMIC, model_for, types_of
+from audit.table import CASES, model_for, types_of
 
-__all__ = ["CASES", "DYNAMIC", "model_for", "types_of"]
+__all__ = ["CASES", "model_for", "types_of"]

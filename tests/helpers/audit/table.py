@@ -6,7 +6,6 @@ from support import F32, I8, I16, I32, I64, U8, RandomModel
 CASES = {}
 QUANTIZED = (I8, U8, I16)
 MOVED = (F32, I32, I64, *QUANTIZED)
-DYNAMIC = ("WHERE", "UNIQUE")
 # The scale and zero point that these operators prescribe for an int8 result.
 _PRESCRIBED = {
     "LOGISTIC": (1 / 256, -128),
