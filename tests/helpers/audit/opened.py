@@ -170,6 +170,5 @@ def refusals_of(variant, folder, kernels="reference"):
 
 
 def _described(feed):
-    return [
-        x.tolist() if x.size <= _MOST_COMPUTED and x.dtype.kind != "f" else x.shape for x in feed
-    ]
+    """By their shapes, but short vectors of integers in full."""
+    return [x.tolist() if x.size <= _MOST_COMPUTED and x.dtype == I32 else x.shape for x in feed]
