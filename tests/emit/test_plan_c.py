@@ -1,15 +1,20 @@
 """Plans as C, with real kernels."""
 
 import ctypes
+import itertools
 
 import numpy as np
-from programs import interpret, random_array
+from guarded import fenced
+from programs import Sketch, interpret, random_array
 from random_programs import random_program
+from varying_programs import GROWING_RUNS, N, growing_program
 
 from tvm_tflite_ext import stages
+from tvm_tflite_ext.base.sizes import evaluate, greatest, least, symbols_in
 from tvm_tflite_ext.emit.library import Interface, Library
+from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.plan.plan import Copy, For, If, While
-from tvm_tflite_ext.runtime.manifest import SHARED_LIBRARY, SignatureInfo
+from tvm_tflite_ext.runtime.manifest import SHARED_LIBRARY, SignatureInfo, TensorInfo
 from tvm_tflite_ext.targets.target import resolve
 from tvm_tflite_ext.targets.toolchain import find_toolchain
 
@@ -18,23 +23,31 @@ def pointers(arrays):
     return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
-def test_two_entries_run_on_one_workspace(tmp_path):
-    rng, target = np.random.default_rng(115), resolve("native")
-    program = random_program(rng)
+def planned(program, signatures):
+    target = resolve("native")
     isa = stages.instruction_set(target)
-    library = Library.plan(
-        "model", target, isa, program, {}, Interface([SignatureInfo("", (), ())] * 2, {}), 0
-    )
+    return Library.plan("model", target, isa, program, {}, Interface(signatures, {}), 0)
+
+
+def started(library, folder):
+    """The loaded library, and its workspace."""
+    toolchain = find_toolchain(library.target, None, None)
+    files = library.link(toolchain, [SHARED_LIBRARY], lambda *_: None)
+    (folder / "model.so").write_bytes(files[SHARED_LIBRARY])
+    model = ctypes.CDLL(str(folder / "model.so"))
+    workspace = fenced(library.workspace_bytes, at_end=True).ctypes
+    assert model.model_init(workspace) == 0
+    return model, workspace
+
+
+def test_two_entries_run_on_one_workspace(tmp_path):
+    rng = np.random.default_rng(115)
+    program = random_program(rng)
+    library = planned(program, [SignatureInfo("", (), ())] * 2)
     kinds = {type(action) for routine in library.schedule.routines for action in routine.actions}
     assert kinds >= {Copy, For, If, While}
 
-    files = library.link(find_toolchain(target, None, None), [SHARED_LIBRARY], lambda *_: None)
-    (tmp_path / "model.so").write_bytes(files[SHARED_LIBRARY])
-    model = ctypes.CDLL(str(tmp_path / "model.so"))
-
-    memory = np.zeros(library.workspace_bytes + 64, np.uint8)
-    workspace = ctypes.c_void_p(memory.ctypes.data + -memory.ctypes.data % 64)
-    assert model.model_init(workspace) == 0
+    model, workspace = started(library, tmp_path)
     states = {state.key: state.initial for state in program.states}
     for number in (0, 1, 1, 0):
         function = program.functions[number]
@@ -43,3 +56,48 @@ def test_two_entries_run_on_one_workspace(tmp_path):
         tensors = pointers(inputs), None, pointers(outputs), None
         assert model.model_run_signature(number, *tensors, workspace) == 0
         np.testing.assert_array_equal(outputs, interpret(function, inputs, states))
+
+
+def run_at(model, workspace, inputs, outputs, entry=0):
+    shapes = [np.int32(array.shape) for array in inputs]
+    tensors = pointers(inputs), pointers(shapes), pointers(outputs), None
+    return model.model_run_signature(entry, *tensors, workspace)
+
+
+def signature_of(function):
+    return SignatureInfo("", tuple(TensorInfo("x", x.shape, x.dtype) for x in function.inputs), ())
+
+
+def test_a_value_grows_until_a_guard_ends_the_run(tmp_path):
+    program = growing_program()
+    library = planned(program, [signature_of(program.functions[0])])
+    model, workspace = started(library, tmp_path)
+    for inputs, wanted in GROWING_RUNS:
+        output = fenced(program.functions[0].outputs[0].bytes, at_end=True).view(np.float32)
+        status = run_at(model, workspace, inputs, [output])
+        if isinstance(wanted, str):
+            assert library.schedule.messages[status - 1] == wanted
+        else:
+            assert (status, output[: len(wanted)].tolist()) == (0, wanted)
+
+
+def test_sizes_in_c_are_those_in_python(tmp_path):
+    # C's own division, or 32 bits, would get the sign of some of these wrong.
+    sizes = [
+        (N - 4) // (6 - N) + 1,
+        9 // N - 2,
+        least(N, 3) - greatest(N - 1, 2),
+        (N - 3) * (1 << 32),
+    ]
+    entries = []
+    for size in sizes:
+        f = Sketch()
+        f.input((N,))
+        f.expect(size, "positive")
+        entries.append(f.returns())
+    library = planned(Program(entries), list(map(signature_of, entries)))
+    model, workspace = started(library, tmp_path)
+    (symbol,) = symbols_in(N)
+    for (number, size), n in itertools.product(enumerate(sizes), range(1, 6)):
+        status = run_at(model, workspace, [np.zeros(n, np.float32)], [], number)
+        assert status == (evaluate(size, {symbol: n}) > 0), (size, n)

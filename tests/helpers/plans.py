@@ -1,10 +1,11 @@
 """Runs a plan on bytes, with NumPy in place of kernels."""
 
 import numpy as np
-from programs import compute
+from programs import at_sizes, compute
 
+from tvm_tflite_ext.base.sizes import evaluate
 from tvm_tflite_ext.plan.kernel_maker import MadeKernel
-from tvm_tflite_ext.plan.plan import Call, Copy, Fill, For, If, Region
+from tvm_tflite_ext.plan.plan import Assign, Call, Copy, Fill, For, If, Region, Require
 from tvm_tflite_ext.plan.schedule import make_plan
 
 _JUNK = 0xA5
@@ -23,7 +24,12 @@ class NumpyKernels:
         name = f"kernel_{len(self.steps)}"
         self.steps[name] = step
         self.rooms.append(room)
-        return MadeKernel(name, [*step.reads, *step.results], self._scratch_bytes, self._tasks)
+        arguments = [*step.reads, *step.results]
+        return MadeKernel(name, arguments, self._scratch_bytes, self._tasks, step.symbols)
+
+
+class _EndedError(Exception):
+    """Its argument is the run's status."""
 
 
 class Machine:
@@ -36,40 +42,57 @@ class Machine:
             Region.WEIGHTS: [np.frombuffer(self.plan.weights, np.uint8)],
             Region.STATE: [self._workspace[: self.plan.state_bytes]],
         }
+        self._sizes = {}
         self.reset()
 
     def reset(self):
         self._perform(self.plan.resets.values(), self._shared)
 
-    def run(self, number, inputs):
-        """The flat outputs of that entry. Afterwards `status` is set."""
+    def run(self, number, inputs, sizes=None):
+        """The flat outputs of that entry, or None after a failed guard. Then `status` is set."""
         function, entry = self._program.functions[number], self.plan.entries[number]
+        self._sizes = dict(sizes or {})
         given = [np.frombuffer(np.asarray(array).tobytes(), np.uint8) for array in inputs]
-        outputs = [np.empty(buffer.size, buffer.dtype) for buffer in function.outputs]
-        arena = self._workspace[self.plan.state_bytes :]
-        self._run(entry.routine, given, [array.view(np.uint8) for array in outputs], arena)
-        self.status = _at(entry.status, self._shared).view(np.int32)[0] if entry.status else 0
-        return outputs
+        outputs = [np.empty(buffer.bytes, np.uint8) for buffer in function.outputs]
+        try:
+            self._run(entry.routine, given, outputs, self._workspace[self.plan.state_bytes :])
+        except _EndedError as ended:
+            (self.status,) = ended.args
+            return None
+        self.status = _int_at(entry.status, self._shared) if entry.status else 0
+        return list(map(self._elements, outputs, function.outputs))
+
+    def _elements(self, memory, buffer):
+        size = buffer.bytes_of(at_sizes(buffer.size, self._sizes))
+        assert size <= memory.size
+        return memory[:size].view(buffer.dtype)
 
     def _run(self, routine, inputs, outputs, arena):
         arena[:] = _JUNK
         own = {Region.INPUT: inputs, Region.OUTPUT: outputs, Region.ARENA: [arena]}
         self._perform(self.plan.routines[routine].actions, {**self._shared, **own})
 
-    def _invoke(self, invocation, memory, turn=0):
-        def moved(places):
-            first = [place.part(turn * place.size, place.size) for place in places[:1]]
+    def _invoke(self, invocation, memory, offsets=(0, 0)):
+        def moved(places, offset):
+            first = [place.part(offset, place.size) for place in places[:1]]
             return [_at(place, memory) for place in (*first, *places[1:])]
 
-        arena = _at(invocation.arena, memory)
-        self._run(invocation.routine, moved(invocation.inputs), moved(invocation.outputs), arena)
+        inputs, outputs = map(moved, (invocation.inputs, invocation.outputs), offsets)
+        self._run(invocation.routine, inputs, outputs, _at(invocation.arena, memory))
 
     def _perform(self, actions, memory):
         for action in actions:
             if isinstance(action, Call):
                 self._call(action, memory)
             elif isinstance(action, Copy):
-                _at(action.target, memory)[:] = _at(action.source, memory)
+                size = evaluate(action.size, self._sizes)
+                assert size <= action.target.size
+                _at(action.target, memory)[:size] = _at(action.source, memory)[:size]
+            elif isinstance(action, Assign):
+                number = self._sizes[action.symbol] = _int_at(action.source, memory)
+                _guard(action.symbol.low <= number <= action.symbol.high, action.failure, memory)
+            elif isinstance(action, Require):
+                _guard(evaluate(action.size, self._sizes) <= 0, action.failure, memory)
             elif isinstance(action, Fill):
                 _at(action.target, memory)[:] = action.byte
             elif isinstance(action, If):
@@ -78,7 +101,8 @@ class Machine:
             elif isinstance(action, For):
                 self._perform(action.start, memory)
                 for turn in range(action.length):
-                    self._invoke(action.body, memory, turn)
+                    offsets = [turn * stride for stride in at_sizes(action.strides, self._sizes)]
+                    self._invoke(action.body, memory, offsets)
             else:
                 self._perform(action.start, memory)
                 self._invoke(action.condition, memory)
@@ -89,12 +113,22 @@ class Machine:
     def _call(self, call, memory):
         step = self.kernels.steps[call.kernel]
         arguments = zip(call.arguments, [*step.reads, *step.results], strict=True)
-        *reads, result = (_at(place, memory).view(buffer.dtype) for place, buffer in arguments)
+        *reads, result = (self._elements(_at(place, memory), x) for place, x in arguments)
         _at(call.scratch, memory)[:] = _JUNK
         # One element at a time, as a kernel does, so that overwriting an operand too soon shows.
         for position in range(result.size):
-            result[position] = compute(step, reads)[position]
+            result[position] = compute(step, reads, self._sizes)[position]
 
 
 def _at(place, memory):
     return memory[place.region][place.number][place.offset : place.end]
+
+
+def _int_at(place, memory):
+    return int(_at(place, memory).view(np.int32)[0])
+
+
+def _guard(holds, failure, memory):
+    if not holds:
+        earlier = _int_at(failure.earlier, memory) if failure.earlier else 0
+        raise _EndedError(earlier or failure.message)

@@ -1,14 +1,28 @@
 """Programs built by hand, and what they compute. Nothing here needs TVM."""
 
+import dataclasses
+import itertools
 import math
 import textwrap
 
 import numpy as np
 
+from tvm_tflite_ext.base.sizes import Varying, evaluate, size_of
 from tvm_tflite_ext.ir.access import Access, broadcast_access
 from tvm_tflite_ext.ir.control import Branch, Loop, Scan
 from tvm_tflite_ext.ir.formula import Formula
-from tvm_tflite_ext.ir.primitives import Concatenate, Convolution, Map, Reduce, Scatter, Sweep
+from tvm_tflite_ext.ir.primitives import (
+    Concatenate,
+    Convolution,
+    Expect,
+    Map,
+    Primitive,
+    Reduce,
+    Scatter,
+    SetSize,
+    Sizes,
+    Sweep,
+)
 from tvm_tflite_ext.ir.printer import program_text
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, Step
 
@@ -43,7 +57,8 @@ class Sketch:
         return result
 
     def map(self, function, *operands, source=None):
-        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        columns = itertools.zip_longest(*(x.shape[::-1] for x in operands), fillvalue=1)
+        shape = tuple(next((size for size in sizes if size != 1), 1) for sizes in columns)[::-1]
         formula = Formula.trace(function, [operand.dtype for operand in operands])
         accesses = tuple(broadcast_access(operand.shape, shape) for operand in operands)
         return self.step(Map(shape, formula, accesses), operands, shape, formula.dtype, source)
@@ -76,6 +91,16 @@ class Sketch:
         shape = (batch, y_axis.output, x_axis.output, filters)
         return self.step(layer, [x, weights, constant(bias)], shape, source=source)
 
+    def number(self, size):
+        return self.step(Sizes((size,)), [], (), "int32")
+
+    def set_size(self, symbol, number, message="out of bounds", status=()):
+        self.function.steps.append(Step(SetSize(symbol, message), [number, *status], []))
+        return size_of(symbol)
+
+    def expect(self, size, message="unexpected", status=()):
+        self.function.steps.append(Step(Expect(size, message), list(status), []))
+
     def branch(self, flag, if_true, if_false, *operands):
         primitive = Branch(if_true.name, if_false.name)
         return self._control(primitive, [flag, *operands], if_true.outputs, if_true, if_false)
@@ -100,15 +125,32 @@ def assert_prints(function, expected):
     assert printed == textwrap.dedent(expected).lstrip("\n"), printed
 
 
-def compute(step, arrays):
+def at_sizes(value, sizes):
+    """A size, or a tuple or a primitive that holds some, with the symbols' values put in."""
+    if isinstance(value, Varying):
+        return evaluate(value, sizes)
+    if isinstance(value, Primitive):
+        return type(value)(*(at_sizes(field, sizes) for field in vars(value).values()))
+    if isinstance(value, tuple):
+        parts = [at_sizes(part, sizes) for part in value]
+        return value._make(parts) if hasattr(value, "_make") else tuple(parts)
+    return value
+
+
+def compute(step, arrays, sizes=None):
     """The flat result of a step without control flow, from the arrays of its reads."""
+    if sizes:
+        parts = {key: getattr(step, key) for key in ("primitive", "prologue", "epilogue")}
+        step = dataclasses.replace(step, **{key: at_sizes(parts[key], sizes) for key in parts})
+        if not at_sizes(step.results[0].size, sizes):
+            return np.zeros(0, step.results[0].dtype)
     operands, extras = arrays[: len(step.operands)], arrays[len(step.operands) :]
-    if step.prologue:
+    if step.prologue and not math.prod(step.prologue.shape):
+        operands = [np.zeros(0, step.prologue.formula.dtype)]
+    elif step.prologue:
         operands = [step.prologue.fold(operands)]
-    if isinstance(step.primitive, Scatter):
-        rows, indices, updates = operands
-        result = rows.copy()
-        result[indices] = updates
+    if isinstance(step.primitive, Sizes):
+        result = np.int32(step.primitive.values)
     else:
         result = step.primitive.fold(operands)
     if step.epilogue:
@@ -116,8 +158,12 @@ def compute(step, arrays):
     return np.array(result).reshape(-1)
 
 
-def interpret(function, inputs, states=None):
-    """The flat outputs. `states` is updated."""
+class GuardError(Exception):
+    """Its argument is the guard's message."""
+
+
+def interpret(function, inputs, states=None, sizes=None):
+    """The flat outputs. `states`, and the symbols' values in `sizes`, are updated."""
     values = dict(zip(function.inputs, inputs, strict=True))
     values.update({buffer: states[key] for key, buffer in function.state_reads.items()})
 
@@ -126,32 +172,48 @@ def interpret(function, inputs, states=None):
 
     for step in function.steps:
         arrays = [value(buffer) for buffer in step.reads]
-        results = _interpret_control(step, arrays) if step.bodies else [compute(step, arrays)]
-        values.update(zip(step.results, results, strict=True))
+        if step.is_guard:
+            _interpret_guard(step.primitive, arrays, sizes)
+        elif step.bodies:
+            values.update(zip(step.results, _interpret_control(step, arrays, sizes), strict=True))
+        else:
+            values[step.results[0]] = compute(step, arrays, sizes)
     for key, buffer in function.state_writes.items():
         states[key] = value(buffer)
     return [value(buffer) for buffer in function.outputs]
 
 
-def _interpret_control(step, arrays):
+def _interpret_guard(guard, arrays, sizes):
+    if isinstance(guard, SetSize):
+        sizes[guard.symbol] = int(arrays[0][0])
+        holds = guard.symbol.low <= sizes[guard.symbol] <= guard.symbol.high
+    else:
+        holds = evaluate(guard.size, sizes) <= 0
+    if not holds:
+        raise GuardError(guard.message)
+
+
+def _interpret_control(step, arrays, sizes):
+    def call(number, inputs):
+        return interpret(step.bodies[number], inputs, sizes=sizes)
+
     if isinstance(step.primitive, Branch):
         flag, *given = arrays
-        return interpret(step.bodies[0 if flag[0] else 1], given)
+        return call(0 if flag[0] else 1, given)
     if isinstance(step.primitive, Scan):
         sequence, *carried = arrays
         pieces = []
         for piece in np.split(sequence, step.primitive.length):
-            made, *carried = interpret(step.bodies[0], [piece, *carried])
+            made, *carried = call(0, [piece, *carried])
             pieces.append(made)
         return [np.concatenate(pieces), *carried]
-    condition, body = step.bodies
     while True:
-        flag, *states = interpret(condition, arrays)
+        flag, *states = call(0, arrays)
         arrays = arrays[: len(arrays) - len(states)] + states
         if not flag[0]:
             return arrays
-        arrays = interpret(body, arrays)
+        arrays = call(1, arrays)
 
 
-def random_array(rng, buffer):
-    return rng.integers(-9, 10, math.prod(buffer.shape)).astype(buffer.dtype)
+def random_array(rng, buffer, sizes=None):
+    return rng.integers(-9, 10, math.prod(at_sizes(buffer.shape, sizes))).astype(buffer.dtype)

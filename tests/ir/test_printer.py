@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from programs import Sketch, assert_prints, constant
+from varying_programs import COUNT, N
 
 from tvm_tflite_ext.ir.composite import saturate
 from tvm_tflite_ext.ir.expressions import formula_lines
@@ -49,6 +50,32 @@ def test_geometry_accesses_and_bodies():
           return t0
     """
     assert_prints(main, expected)
+
+
+def test_symbols_and_guards():
+    f = Sketch()
+    x, number, status = f.input((1, N + 2, 3, 1)), f.input((), "int32"), f.input((), "int32")
+    y = f.convolution(x, taps=3, bias=[0])
+    count = f.set_size(COUNT, number, "no count\n")
+    f.expect(count - N + 1, "too many", [status])
+    expected = """
+        symbol n in 1..5
+        symbol count in 0..6 (tensors up to 9999)
+
+        function main(x0: float32[1,n+2,3,1], x1: int32[], x2: int32[]):
+          c0: float32[1,3,3,1] = constant
+          c1: float32[1] = constant [0.0]
+          t0: float32[1,n,1,1] = convolution(x0, c0, c1)
+              batch=1 y=(n+2->n,taps=3) x=(3->1,taps=3) channels=1 filters=1 groups=1
+          count = x1
+              or fail with 'no count\\n'
+          expect count + 1 <= n
+              or fail with x2 or 'too many'
+          t1: float32[2,count] = map(t0)
+              over [2,count]: t0[(-count + n)*i0 + i1]
+          return t1
+    """
+    assert_prints(f.returns(f.view(y, (2, count), (N - count, 1))), expected)
 
 
 def test_a_files_text_stays_on_its_line():

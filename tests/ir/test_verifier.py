@@ -3,8 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from programs import Sketch, constant
+from varying_programs import COUNT, M, N
 
 from tvm_tflite_ext.base.self_check import InvariantError
+from tvm_tflite_ext.base.sizes import size_of
 from tvm_tflite_ext.ir.access import Access
 from tvm_tflite_ext.ir.primitives import Gather, Map
 from tvm_tflite_ext.ir.program import Buffer, Program, State
@@ -48,6 +50,11 @@ def with_epilogue(epilogue):
     return build
 
 
+def sets_a_symbol_late(f, x):
+    f.view(x, (size_of(COUNT),), (0,))
+    f.set_size(COUNT, constant(1, "int32"))
+
+
 REVERSED = replace(Map.copy((4, 1), "float32"), accesses=(Access((-1, 1), 3),))
 FLAG = constant(True, "bool")
 
@@ -65,6 +72,11 @@ FLAG = constant(True, "bool")
         (lambda f, x: f.view(x, (2,), ((0, 4),)), "reads 0 to 4 of 4"),
         (lambda f, x: f.view(x, (2,), ((0, 1, 3),)), "an offset for each position"),
         (lambda f, x: f.view(x, (2, 2), (1,)), "a stride for each axis"),
+        (lambda f, x: f.view(f.input((N,)), (N,), (1,), 1), "reads 1 to n of n"),
+        (lambda f, x: f.step(Map.copy((N,), "float32"), [x], (N + 1,)), r"must be \(n float32\)"),
+        (lambda f, x: f.set_size(COUNT, x), r"the operands must be \(1 int32\)"),
+        (lambda f, x: f.expect(N - M, status=[x]), r"the operands must be \(1 int32\)"),
+        (sets_a_symbol_late, "count is set after it is used"),
         (misreads_a_type, "input 0 is float32, its operand int32"),
         (lambda f, x: f.step(Map.copy((4,), "float32"), [x], (5,)), r"must be \(4 float32\), not"),
         (lambda f, x: f.step(Gather(1, 4, 1, 4), [x, x], (4,)), r"must be \(4 float32, 4 int32\)"),
@@ -88,3 +100,10 @@ def test_a_broken_rule_is_named(build, message):
     build(f, x)
     with pytest.raises(InvariantError, match=message):
         verify_program(program)
+
+
+def test_sizes_that_a_guard_can_make_equal_agree():
+    f = Sketch()
+    a, b = f.input((N,)), f.input((M,))
+    f.expect(N - M)
+    verify_program(Program([f.returns(f.map(lambda x, y: x + y, a, b))]))

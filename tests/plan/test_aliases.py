@@ -1,5 +1,6 @@
 import pytest
 from programs import Sketch, constant
+from varying_programs import M, N
 
 from tvm_tflite_ext.plan.aliases import Aliases, Update
 
@@ -76,3 +77,36 @@ def test_swapping_two_values_takes_one_spare_and_keeping_one_takes_nothing():
     aliases = aliases_of(f.returns(), [Update(a, b), Update(b, a), Update(kept, kept)])
     assert [update.before for update in aliases.late_updates] == [a]
     assert [step.operands for step in aliases.steps] == [[b], [a]]
+
+
+@pytest.mark.parametrize(("widths", "is_joined"), [((2, N), True), ((N, 2), False)])
+def test_parts_are_joined_only_where_they_start_at_fixed_places(widths, is_joined):
+    f = Sketch()
+    parts = [negated(f, f.input((width,))) for width in widths]
+    whole = f.concatenate(*parts)
+    assert (aliases_of(f.returns(whole)).locate(parts[1]) == (whole, 8)) == is_joined
+
+
+@pytest.mark.parametrize(
+    ("length", "start", "is_free"), [(N, 1, True), (1, N, False), (N + M, 0, False)]
+)
+def test_a_slice_is_free_only_at_a_fixed_place_and_if_it_always_fits(length, start, is_free):
+    f = Sketch()
+    x = f.input((N + 1,))
+    part = f.view(x, (length,), (1,), start)
+    assert (aliases_of(f.returns(negated(f, part))).root(part) is x) == is_free
+
+
+def test_a_result_whose_size_varies_takes_the_memory_of_its_operand():
+    f = Sketch()
+    operand = negated(f, f.input((N, M)))
+    result = negated(f, operand)
+    assert aliases_of(f.returns(negated(f, result))).root(result) is operand
+
+
+@pytest.mark.parametrize(("growth", "is_in_place"), [(0, True), (-1, True), (1, False)])
+def test_a_carried_value_that_could_outgrow_its_place_is_made_elsewhere(growth, is_in_place):
+    f = Sketch()
+    before = f.input((N,))
+    after = f.view(f.input(()), (N + growth,), (0,))
+    assert (aliases_of(f.returns(), [Update(before, after)]).root(after) is before) == is_in_place

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from plans import NumpyKernels
 from programs import Sketch, constant
+from varying_programs import growing_program
 
 from tvm_tflite_ext.base.self_check import InvariantError
 from tvm_tflite_ext.ir.program import Program, State
@@ -41,6 +42,47 @@ entry main, arena 192 bytes:
   state[0:16] = arena[0:16]
 """
 
+VARYING_TEXT = """\
+weights 128 bytes, workspace 448 bytes, of which states 128
+
+symbols:
+  n in 1..5 at state[64:68]
+  count in 0..6 (tensors up to 9999) at state[68:72]
+  length in 0..6 at state[72:76]
+
+messages:
+  1 'above 9'
+  2 'out of bounds'
+  3 'too long'
+
+routine is_short, arena 0 bytes:
+  length = input1[0:4], or fail with 2
+  kernel_2(input1[0:4], input2[0:4], output0[0:1])
+      map tasks=1
+
+routine append, arena 64 bytes:
+  length = input1[0:4], or fail with 2
+  kernel_3(input0[0:24], weights[64:68], arena[0:28], length)
+      concatenate tasks=1
+  require length <= 5, or fail with input3[0:4] or 3
+  kernel_4(input1[0:4], length)
+      sizes tasks=1
+  input0[0:24] = arena[0:28], 4*length + 4 bytes
+
+entry main, arena 320 bytes:
+  kernel_0(weights[0:4], input1[0:4], arena[128:132])
+      map tasks=1
+  kernel_1(arena[192:196], n)
+      sizes tasks=1
+  output0[0:24] = input0[0:20], 4*n bytes
+  arena[256:260] = input1[0:4]
+  state[0:4] = arena[128:132]
+  while is_short(output0[0:24], arena[192:196], arena[256:260], state[0:4]) -> arena[64:65]:
+    append(output0[0:24], arena[192:196], arena[256:260], state[0:4]) in arena[0:64]
+  count = arena[192:196], or fail with 2
+  status state[0:4]
+"""
+
 
 def example():
     condition, body, f = Sketch("is small"), Sketch("double"), Sketch()
@@ -57,6 +99,27 @@ def example():
 
 def test_text():
     assert plan_text(example()) == TEXT
+
+
+def varying_example():
+    return make_plan(growing_program(), NumpyKernels(), budget=0)
+
+
+def test_text_where_sizes_vary():
+    assert plan_text(varying_example()) == VARYING_TEXT
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ({"symbols": {}}, "has no slot"),
+        ({"messages": ()}, "has no message"),
+        ({"state_bytes": 64}, "a symbol lies outside the states"),
+    ],
+)
+def test_damage_is_found_where_sizes_vary(damage, message):
+    with pytest.raises(InvariantError, match=message):
+        verify_plan(replace(varying_example(), **damage))
 
 
 def allocation(number, **changes):

@@ -82,13 +82,26 @@ def test_a_state_has_a_second_copy_only_where_it_must(update, is_old_read_later,
     assert plan.state_bytes == 64
 
 
-def test_a_scatter_into_a_state_is_told_that_it_works_in_place():
+@pytest.mark.parametrize("count", [1, 3])
+def test_scatters_into_a_state_are_told_that_they_work_in_place(count):
     f = Sketch()
-    new = scatters(f, f.state("a", SHAPE), f.input(SHAPE))
-    machine = Machine(Program([f.returns(a=new)], [state("a")]))
-    (step,) = machine.kernels.steps.values()
-    assert step.results[0] is step.operands[0]
+    cache, x = f.state("a", SHAPE), f.input(SHAPE)
+    for _ in range(count):
+        cache = scatters(f, cache, x)
+    machine = Machine(Program([f.returns(f.view(cache, SHAPE, (-1,), 3), a=cache)], [state("a")]))
+    *writes, _ = machine.kernels.steps.values()
+    assert [step.results[0] is step.operands[0] for step in writes] == [True] * count
     assert machine.plan.workspace_bytes == 64
+    assert machine.run(0, [np.float32([9, 0, 0, 0])])[0].tolist() == [4, 9, 2, 1]
+
+
+@pytest.mark.parametrize(("initial", "weight_bytes"), [(0, 0), (-1, 0), (1, 64)])
+def test_a_state_of_one_repeated_byte_takes_no_weights(initial, weight_bytes):
+    f = Sketch()
+    peek = f.returns(f.state("a", SHAPE, "int32"))
+    machine = Machine(Program([peek], [State("a", np.full(SHAPE, initial, np.int32))]))
+    assert len(machine.plan.weights) == weight_bytes
+    assert machine.run(0, [])[0].tolist() == [initial] * 4
 
 
 def test_a_failed_check_is_forgotten_but_the_state_moves_on_until_reset():
@@ -118,6 +131,7 @@ def test_entries_share_equal_constants_and_one_arena():
 
     plan = Machine(Program([entry(8), entry(32)])).plan
     assert (len(plan.weights), plan.workspace_bytes) == (64, 256)
+    assert plan.calls_by_entry() == [range(2), range(2, 4)]
 
 
 def test_a_shared_body_is_planned_once():

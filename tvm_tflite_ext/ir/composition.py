@@ -16,13 +16,21 @@ from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.sizes import (
     Size,
     are_fixed,
+    exact_quotient,
     fixed,
     highest,
     is_at_most,
     long_division,
     lowest,
 )
-from tvm_tflite_ext.ir.access import Access, Stride, axis_offsets, coalesce, table_access
+from tvm_tflite_ext.ir.access import (
+    Access,
+    Stride,
+    axis_offsets,
+    coalesce,
+    dense_strides,
+    table_access,
+)
 
 # What an outer axis adds to a number: the same with each step, or an amount for each position.
 _Move: TypeAlias = Size | Array
@@ -62,6 +70,22 @@ def compose(shape: Shape, outer: Access, inner_shape: Shape, inner: Access) -> A
         for own, change in zip(terms, changes, strict=True):
             own.append(change)
     return _summed(terms, shape, offset)
+
+
+def split_at_carries(shape: Shape, outer: Access, inner_shape: Shape) -> Shape:
+    """`shape`, with each axis cut where `outer` passes evenly from one inner axis into the next."""
+    sizes: list[Size] = []
+    for size, stride in zip(shape, outer.strides, strict=True):
+        parts: list[Size] = []
+        for boundary in reversed(dense_strides(inner_shape)):
+            steps = None if isinstance(stride, tuple) else exact_quotient(boundary, stride)
+            if steps is None or lowest(steps) < 0:
+                continue
+            if (rest := exact_quotient(size, steps)) is not None:
+                parts.append(steps)
+                size, stride = rest, boundary
+        sizes += [size, *reversed(parts)]
+    return tuple(size for size in sizes if size != 1)
 
 
 def _coordinates(position: Size, shape: Shape) -> list[Size]:

@@ -141,6 +141,15 @@ class Scatter(Primitive):
     inner: Size
     count: Size
 
+    def fold(self, arrays: Sequence[Array]) -> Array | None:
+        if self.kind != "set":
+            return None
+        initial, indices, updates = (array.reshape(-1) for array in arrays)
+        rows = initial.reshape(fixed(self.extent), fixed(self.inner)).copy()
+        is_inside = (indices >= 0) & (indices < len(rows))
+        rows[indices[is_inside]] = updates.reshape(len(indices), fixed(self.inner))[is_inside]
+        return rows
+
 
 @dataclass(frozen=True)
 class Reduce(Primitive):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.sizes import capacity, product
 from tvm_tflite_ext.ir.access import Access, Traversal, coalesce, split_like
-from tvm_tflite_ext.ir.composition import compose
+from tvm_tflite_ext.ir.composition import compose, split_at_carries
 from tvm_tflite_ext.ir.formula import Element, Formula
 from tvm_tflite_ext.ir.primitives import Map
 from tvm_tflite_ext.ir.program import Buffer, Step
@@ -67,7 +67,7 @@ def _inlined(consumer: Step, outer: Map, producer: Step, inner: Map) -> Step | N
     if all(outer.accesses[i].is_identity(outer.shape, middle.size) for i in positions):
         inlining = _in_lockstep(outer, inner, positions)
     elif inner.formula.is_copy or not computes_again:
-        inlining = _composed(outer, inner, positions)
+        inlining = _composed(outer, inner, positions) or _composed_in_parts(outer, inner, positions)
     else:
         return None
     if inlining is None:
@@ -111,6 +111,16 @@ def _composed(outer: Map, inner: Map, positions: Sequence[int]) -> _Inlining | N
                 return None
             through[position].append(composed)
     return _Inlining(Traversal(outer.shape, list(outer.accesses)), through)
+
+
+def _composed_in_parts(outer: Map, inner: Map, positions: Sequence[int]) -> _Inlining | None:
+    """Where fixed sizes would give an axis a table, sizes that vary need it cut into several."""
+    if not outer.symbols and not inner.symbols:
+        return None
+    inner_shape, _ = coalesce(inner.shape, inner.accesses)
+    shape = split_at_carries(outer.shape, outer.accesses[positions[0]], inner_shape)
+    finer = outer.regrouped(shape)
+    return None if finer is None else _composed(finer, inner, positions)
 
 
 def _map_of(

@@ -54,7 +54,10 @@ class Aliases:
         ]
         self._join_parts()
         self._drop_slices()
-        self._reuse_operands(kept={*self.outputs, *(update.after for update in changes)})
+        self._reuse_operands(
+            kept={*self.outputs, *(update.after for update in changes)},
+            replaced={update.before for update in changes},
+        )
         self.late_updates = self._update_in_place(changes)
 
     def locate(self, buffer: Buffer) -> Within:
@@ -104,15 +107,21 @@ class Aliases:
                 whole = step.operands[0]
                 self._parents[step.results[0]] = Within(whole, whole.bytes_of(start))
 
-    def _reuse_operands(self, kept: set[Buffer]) -> None:
-        """A result takes the memory of an operand that nothing reads afterwards."""
+    def _reuse_operands(self, kept: set[Buffer], replaced: set[Buffer]) -> None:
+        """A result takes the memory of an operand that nothing reads afterwards.
+
+        A Scatter also takes that of a value which is `replaced` in the end, since it then costs
+        only its updates. Another step would gain nothing, and might be in the new value's way.
+        """
         last_reader = {self.root(buffer): step for step in self.steps for buffer in step.reads}
         for step in self.steps:
             for result in step.results:
                 if result in self._claimed:
                     continue
                 for root in self._overwritable_roots(step, result):
-                    if last_reader[root] is step and root in self._written and root not in kept:
+                    is_spare = root in self._written and root not in kept
+                    is_patched = root in replaced and isinstance(step.primitive, Scatter)
+                    if last_reader[root] is step and (is_spare or is_patched):
                         self._parents[result] = Within(root, 0)
                         last_reader[root] = last_reader.get(result, step)
                         break

@@ -1,0 +1,77 @@
+"""Sizes that vary are fused as fixed ones are, and guards stay where they are."""
+
+import pytest
+from programs import Sketch, constant
+from varying_programs import COUNT, M, N
+
+from tvm_tflite_ext.ir.primitives import Pad
+from tvm_tflite_ext.passes.pipeline import optimize_function
+
+
+def add(a, b):
+    return a + b
+
+
+def bias(f, n, m):
+    return f.map(add, f.convolution(f.input((n, m, 3, 2))), constant([1, 2]))
+
+
+def residual(f, n, m):
+    x = f.input((1, n, m, 2))
+    return f.map(lambda a: a.clamp(0, None), f.map(add, f.convolution(x), x))
+
+
+def gate_per_image(f, n, m):
+    return f.map(lambda a, b: a * b, f.convolution(f.input((n, m, m, 2))), f.input((n, 1, 1, 2)))
+
+
+def padding(f, n, m):
+    pad = Pad((1, n, m, 1), (0, n % 2, 1, 0), (0, 2, 1, 0), 0)
+    return f.convolution(f.step(pad, [f.input(pad.shape)], pad.padded_shape), taps=3)
+
+
+def centred_sum(f, n, m):
+    differences = f.map(lambda a, b: a - b, f.input((n, m)), f.input((n, 1)))
+    return f.map(lambda a: a * a, f.sum_rows(differences))
+
+
+def split_into_heads(f, n, m):
+    scaled = f.map(lambda a, b: a * b, f.input((m * n, 8)), f.input((8,)))
+    by_head = f.view(scaled, (m, 2, n, 4), (8 * n, 4, 8, 1))
+    return f.view(by_head, (2 * m, 4, n), (4 * n, 1, 4))
+
+
+def two_transposes(f, n, m):
+    turned = f.view(f.map(abs, f.input((n, m, 3))), (3, n, m), (1, 3 * m, 3))
+    return f.view(turned, (m, 3, n), (1, n * m, m))
+
+
+def last_row(f, n, m):
+    return f.view(f.map(add, f.input((m, n, 4)), f.input((n, 1))), (m, 4), (4 * n, 1), 4 * n - 4)
+
+
+LAYERS = [bias, residual, gate_per_image, padding, centred_sum]
+MAPS = [split_into_heads, two_transposes, last_row]
+
+
+def outline(build, n, m):
+    f = Sketch()
+    steps = optimize_function(f.returns(build(f, n, m))).steps
+    return [(step.primitive.label, bool(step.prologue), bool(step.epilogue)) for step in steps]
+
+
+@pytest.mark.parametrize("build", LAYERS + MAPS)
+def test_a_range_fuses_as_its_bound_does(build):
+    ranged = outline(build, N, M + 1)
+    assert ranged == outline(build, 5, 4)
+    assert len(ranged) == 1
+
+
+def test_guards_and_what_they_read_stay_and_nothing_passes_them_backwards():
+    f = Sketch()
+    x = f.map(abs, f.input((N + 1,)))
+    count = f.set_size(COUNT, f.map(lambda number: number + 1, f.input((), "int32")))
+    f.expect(count - N)
+    steps = optimize_function(f.returns(f.view(x, (count,), (1,)))).steps
+    assert [step.primitive.label for step in steps] == ["map", "setsize", "expect", "map"]
+    assert steps[-1].operands == f.function.inputs[:1]
