@@ -112,9 +112,13 @@ def scatter(code: Code, isa: Isa, step: Step, placing: Scatter) -> None:
         copy(code, isa, Place(target), Place(initial), placing.extent * placing.inner)
     with code.loop(placing.count) as which:
         row = code.load(indices, which, 1)
-        with code.when(is_below(row, placing.extent)), code.loop(width) as column:
-            index = code.let(row * width + column)
-            value = code.load(updates, which * width + column, 1)
-            if placing.kind != "set":
-                value = combine(placing.kind, code.load(target, index, 1), value)
-            code.store(target, index, value)
+        with code.when(is_below(row, placing.extent)):
+            if placing.kind == "set":
+                source = Place(updates, which * width)
+                copy(code, isa, Place(target, row * width), source, placing.inner)
+            else:
+                for column in code.each(0, width):
+                    index = code.let(row * width + column)
+                    so_far = code.load(target, index, 1)
+                    value = code.load(updates, which * width + column, 1)
+                    code.store(target, index, combine(placing.kind, so_far, value))

@@ -1,4 +1,4 @@
-"""Operators that cut a tensor, or write into a part of it."""
+"""Operators that cut a tensor."""
 
 from collections.abc import Sequence
 
@@ -15,10 +15,9 @@ from tvm_tflite_ext.convert.node import (
     checked_axis,
     integer,
     require,
-    require_same_type,
 )
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
-from tvm_tflite_ext.convert.ops.idioms import along, count_up, take, vector_entry
+from tvm_tflite_ext.convert.ops.idioms import count_up, take, vector_entry
 from tvm_tflite_ext.convert.ops.movement.indexing import check_indices
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.spans import Span, wrapped
@@ -139,30 +138,3 @@ def unpack(builder: Builder, node: Node) -> list[Value]:
     message = f"axis {axis} of {list(x.shape)} does not give {count} parts"
     same_size(builder, x.shape[axis], count, message)
     return [take(builder, x, axis, position) for position in range(count)]
-
-
-@builtin("DYNAMIC_UPDATE_SLICE", inputs=3)
-@each_part
-def dynamic_update_slice(builder: Builder, node: Node) -> Value:
-    x, update, begin = node.inputs
-    require_same_type(x, update)
-    sizes = list(zip(update.shape, x.shape, strict=False))
-    fits = update.rank == x.rank == begin.size and all(size <= extent for size, extent in sizes)
-    require(fits, f"an update of shape {list(update.shape)} does not fit shape {list(x.shape)}")
-    if not update.size:
-        return x
-    inside = builder.constant(True)
-    for axis, (size, extent) in enumerate(sizes):
-        if size == extent:
-            continue
-
-        def within_update(position: Element, start: Element) -> Element:
-            return position - start.clamp(0, extent - size).astype("int32")
-
-        start = vector_entry(builder, begin, axis)
-        offsets = builder.map(within_update, count_up(builder, extent), start)
-        if size > 1:
-            update = builder.gather(update, offsets, axis)
-        offsets = along(builder, offsets, axis, x.rank)
-        inside = builder.map(lambda so_far, i: so_far & (i >= 0) & (i < size), inside, offsets)
-    return builder.map(where, inside, update, x)
