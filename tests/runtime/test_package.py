@@ -1,3 +1,5 @@
+import dataclasses
+import hashlib
 import io
 import json
 import os
@@ -7,10 +9,13 @@ import sys
 import tarfile
 
 import pytest
+from interface_cases import compiled
 from runtime_cases import VECTOR, unary
 from support import assert_equal, run
 
 import tvm_tflite_ext as ext
+from tvm_tflite_ext.base import sizes
+from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 
 VERSION_1_FIELDS = """
     architecture checksum cpu cpu_flags executor files flash_bytes format format_version inputs
@@ -59,6 +64,56 @@ def test_format_version_1_keeps_its_fields(package):
     assert (fields["format"], fields["format_version"]) == ("tvm-tflite-ext", 1)
     assert sorted(fields) == VERSION_1_FIELDS.split()
     assert sorted(fields["inputs"][0]) == VERSION_1_TENSOR_FIELDS.split()
+
+
+def test_what_version_1_can_run_stays_version_1(package, tmp_path):
+    signature = dataclasses.replace(package.signatures[0], key="serving_default")
+    states = (TensorInfo("hidden", (1, 4), "int8"),)
+    manifest = dataclasses.replace(package.manifest, signatures=(signature,), states=states)
+    members = members_of(ext.Package(manifest, package.files))
+    fields = json.loads(members["manifest.json"])
+    assert (fields["format_version"], sorted(fields)) == (1, VERSION_1_FIELDS.split())
+    assert ext.load(write_tar(tmp_path / "p.tar", members)).manifest == manifest
+
+
+def test_version_2_keeps_signatures_sizes_and_states(tmp_path):
+    package = compiled("native")
+    n, found = sizes.symbol("n", 1, 9), sizes.size_of(sizes.Symbol("where#1", 0, 7, ceiling=40))
+    shape = (2 * n * found + 1, (n + 1) // 2, sizes.least(n, found), n // found)
+    added = SignatureInfo("added", (), (TensorInfo("y", shape, "int8"),))
+    manifest = dataclasses.replace(package.manifest, signatures=(*package.signatures, added))
+    members = members_of(ext.Package(manifest, package.files))
+    fields = json.loads(members["manifest.json"])
+    assert (fields["format_version"], fields["inputs"][0]["shape"]) == (2, [-1, 2])
+    loaded = ext.load(write_tar(tmp_path / "p.tar", members))
+    assert (loaded.manifest, loaded.files) == (manifest, package.files)
+
+
+def with_interface(members, interface):
+    """With checksums that fit, as another program might write them."""
+    fields = json.loads(members["manifest.json"])
+    fields["files"]["interface.json"] = hashlib.sha256(interface).hexdigest()
+    del fields["checksum"]
+    fields["checksum"] = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+    return {**members, "manifest.json": json.dumps(fields).encode(), "interface.json": interface}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b'"low": 0', b'"low": 6', "6..5 is no range"),
+        (b'"high": 5', b'"high": "5"', "no whole number"),
+        (b'"coefficient": 1', b'"coefficient": 2', r"an input has the size 2\*n"),
+        (b'"float32"', b'"float33"', "no type"),
+        (b'"key": "add"', b'"key": 1', "no text"),
+        (b'"states"', b'"others"', "damaged"),
+    ],
+)
+def test_an_interface_that_makes_no_sense_is_refused(old, new, message, tmp_path):
+    members = members_of(compiled("native"))
+    changed = with_interface(members, members["interface.json"].replace(old, new))
+    with pytest.raises(ext.PackageError, match=message):
+        ext.load(write_tar(tmp_path / "p.tar", changed))
 
 
 @pytest.mark.parametrize(
