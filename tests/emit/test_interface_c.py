@@ -107,7 +107,9 @@ def test_the_runner_names_a_mistake(runner, arguments, message):
 
 
 def literts_logits(path, prompt):
-    reference = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    # The reference kernels lack these blockwise weights.
+    kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    reference = Interpreter(str(path), experimental_op_resolver_type=kernels)
     prefill, decode = map(reference.get_signature_runner, ("prefill_16", "decode"))
     details = prefill.get_input_details()
     inputs = {name: np.zeros(each["shape"], each["dtype"]) for name, each in details.items()}

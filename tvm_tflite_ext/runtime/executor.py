@@ -1,7 +1,6 @@
 """Running a package, through the methods of TVM's GraphModule."""
 
 import copy
-import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
@@ -315,7 +314,7 @@ class Executor:
         if len(self._manifest.signatures) == 1:
             return times
         # The other signatures' kernels have not run.
-        return list(itertools.compress(times, seconds.any(axis=0)))
+        return [kernel for index, kernel in enumerate(times) if seconds[:, index].any()]
 
 
 def _as_result(array: Array, out: TensorLike | None) -> TensorLike:
