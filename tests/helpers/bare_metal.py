@@ -68,6 +68,6 @@ def run_on_cortex_m(package, inputs, folder):
     subprocess.run(qemu, cwd=folder, check=True, timeout=120, stdin=subprocess.DEVNULL)
     with (folder / "outputs").open("rb") as file:
         return [
-            np.frombuffer(file.read(info.bytes), info.dtype).reshape(info.shape)
+            np.frombuffer(file.read(info.bytes), info.dtype).reshape(info.largest_shape)
             for info in package.outputs
         ]

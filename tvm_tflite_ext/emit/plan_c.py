@@ -1,9 +1,10 @@
 """A plan as C, in the terms of c/steps.h: a function for each call, routine and entry."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from tvm_tflite_ext.base.sizes import Arithmetic, Size, Symbol, are_fixed, lowest
+from tvm_tflite_ext.emit.c_syntax import block
 from tvm_tflite_ext.plan.plan import (
     Action,
     Assign,
@@ -90,7 +91,7 @@ class _Writer:
             [self._step_function(number, call) for number, call in enumerate(calls)],
             _step_table(calls),
             *(self._routine(number, each, steps) for number, each in enumerate(plan.routines)),
-            _block("static void reset_state(char *workspace)", map(reset_c, plan.resets.values())),
+            block("static void reset_state(char *workspace)", map(reset_c, plan.resets.values())),
             *(self._entry(number, entry) for number, entry in enumerate(plan.entries)),
         ]
 
@@ -117,7 +118,7 @@ class _Writer:
                     lines += self._statements(action)
         if sizes_vary(self._plan):
             lines = ["USE_SLOTS;", *lines, "return 0;"]
-        return _block(f"PROGRAM(program_{number})", lines)
+        return block(f"PROGRAM(program_{number})", lines)
 
     def _sized_step(self, number: int, call: Call) -> str:
         pays = f"{self._size(call.gain)} > 0" if call.is_parallel else "0"
@@ -133,8 +134,8 @@ class _Writer:
             return [_fail_if(f"{self._size(action.size)} > 0", action.failure)]
         if isinstance(action, If):
             return [
-                *_block(f"if (*({_address(action.flag)}))", [self._invoke(action.if_true)]),
-                *_block("else", [self._invoke(action.if_false)]),
+                *block(f"if (*({_address(action.flag)}))", [self._invoke(action.if_true)]),
+                *block("else", [self._invoke(action.if_false)]),
             ]
         if isinstance(action, While):
             (flag,) = action.condition.outputs
@@ -144,11 +145,11 @@ class _Writer:
                 f"if (!*({_address(flag)})) break;",
                 self._invoke(action.body),
             ]
-            return [*map(self._copy, action.start), *_block("for (;;)", turn)]
+            return [*map(self._copy, action.start), *block("for (;;)", turn)]
         if isinstance(action, For):
             head = f"for (long i = 0; i < {action.length}; i++)"
             turn = [self._invoke(action.body, action.strides)]
-            return [*map(self._copy, action.start), *_block(head, turn)]
+            return [*map(self._copy, action.start), *block(head, turn)]
         assert isinstance(action, Copy)
         return [self._copy(action)]
 
@@ -172,11 +173,7 @@ class _Writer:
         status = "0" if entry.status is None else f"*(int *)(workspace + {entry.status.offset})"
         arena = f"workspace + {self._plan.state_bytes}"
         lines = [f"CALL(program_{entry.routine}, inputs, outputs, {arena});", f"return {status};"]
-        return _block(f"static int entry_{number}({_ENTRY_PARAMETERS})", lines)
-
-
-def _block(head: str, lines: Iterable[str], tail: str = "}") -> list[str]:
-    return [f"{head} {{", *(f"  {line}" for line in lines), tail]
+        return block(f"static int entry_{number}({_ENTRY_PARAMETERS})", lines)
 
 
 def _address(place: Place) -> str:
@@ -212,4 +209,4 @@ def _step_table(calls: Sequence[Call]) -> list[str]:
         tasks, is_parallel = (call.tasks, call.is_parallel) if _is_in_table(call) else (0, False)
         rows.append(f"{{step_{number}, {tasks}, {call.scratch.offset}, {int(is_parallel)}}},")
     # C has no empty arrays.
-    return _block("static const struct step steps[] =", [*rows, "{0, 0, 0, 0},"], "};")
+    return block("static const struct step steps[] =", [*rows, "{0, 0, 0, 0},"], "};")

@@ -38,7 +38,7 @@ def as_input(value: TensorLike, info: TensorInfo, role: str = "input") -> Array:
         array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
     except (ValueError, TypeError):
         raise _wrong_value(role, info, "but the value is no rectangular array") from None
-    if not input_shapes.fits(array.shape, info):
+    if array.shape != info.shape and not input_shapes.fits(array.shape, info):
         remedy = input_shapes.remedy(array.shape, info)
         raise _wrong_value(role, info, f"but has shape {list(array.shape)}{remedy}")
     if array.dtype == wanted and info.dtype not in dtypes.SUB_BYTE_BITS:
@@ -113,7 +113,10 @@ class Tensor:
     def __init__(self, array: Array) -> None:
         self._array = array
         self.shape = array.shape
-        self.dtype = array.dtype.name
+
+    @property
+    def dtype(self) -> str:
+        return self._array.dtype.name
 
     def numpy(self) -> Array:
         return self._array.copy()

@@ -20,6 +20,7 @@ from tvm_tflite_ext.runtime.timing import BenchmarkResult, KernelTime
 # The position of an input, output or state, its tensor's name or its name in the signature.
 Key: TypeAlias = int | str
 
+_INTEGERS = (int, np.integer)
 # What `executor[name]` offers.
 _FUNCTIONS = (
     *("set_input", "set_input_zero_copy", "set_output_zero_copy", "run", "reset"),
@@ -45,7 +46,7 @@ class _Directory:
     def index(self, key: Key) -> int:
         if isinstance(key, str) and key in self.names:
             return self.names[key]
-        if isinstance(key, int | np.integer) and 0 <= key < len(self.infos):
+        if isinstance(key, _INTEGERS) and 0 <= key < len(self.infos):
             return int(key)
         listed = "; ".join(map(self._describe, range(len(self.infos)))) or "none"
         raise ExecutionError(f"there is no {self._kind} {key!r}; the {self._kind}s are {listed}")
@@ -86,7 +87,7 @@ class Executor:
     """
 
     def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int = 1) -> None:
-        if not isinstance(threads, int | np.integer) or not 1 <= threads <= limits.THREADS:
+        if not isinstance(threads, _INTEGERS) or not 1 <= threads <= limits.THREADS:
             allowed = f"a whole number from 1 to {limits.THREADS}"
             raise ExecutionError(f"threads must be {allowed}, not {threads!r}")
         self._manifest = manifest
@@ -105,7 +106,7 @@ class Executor:
         keys = [signature.key for signature in self._manifest.signatures]
         if isinstance(key, str) and key in keys:
             index = keys.index(key)
-        elif isinstance(key, int | np.integer) and 0 <= key < len(keys):
+        elif isinstance(key, _INTEGERS) and 0 <= key < len(keys):
             index = int(key)
         else:
             remedy = 'signatures="all" compiles all that a file has'

@@ -10,8 +10,6 @@ from tvm_tflite_ext.runtime.manifest import TensorInfo, lone_symbol
 
 
 def fits(shape: FixedShape, info: TensorInfo) -> bool:
-    if shape == info.shape:
-        return True
     return len(shape) == len(info.shape) and all(map(_is_in_range, shape, info.shape))
 
 
