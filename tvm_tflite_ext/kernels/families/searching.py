@@ -54,7 +54,7 @@ def first_equal(code: Code, _: Isa, step: Step, search: FirstEqual) -> None:
 
 def _home(key: Expr, slots: Expr) -> Expr:
     """Where the search for a key starts. No product leaves 64 bits."""
-    bits = v.cast(key, "uint64")
+    bits: Vector = v.cast(key, "uint64")
     word, spread = v.like(bits, 32), v.like(bits, _SPREAD)
     low_word = v.like(bits, 0xFFFFFFFF)
     folded = ((bits >> word) * spread ^ bits) & low_word
