@@ -96,7 +96,9 @@ class _Encoder(_Network):
         ids = self.input(self.shape or (1, 16), "int32", name="ids")
         mask = self.input(self.shape or (1, 16), "int32", name="mask")
         x = self.normalized(self.embedded(ids))
-        is_hidden = self.op("SUB", [self.number(1), self.op("CAST", [mask], self.tensor())])
+        is_hidden = self.op(
+            "SUB", [self.number(1), self.op("CAST", [mask], self.tensor(), table=False)]
+        )
         bias = self.op("MUL", [is_hidden, self.number(-10000)])
         bias = self.reshaped(bias, (1, 1, 1, None), like=mask)
         for _ in range(self.LAYERS):
