@@ -66,6 +66,11 @@ class Operation:
     right: Size
 
     def __str__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
+        """Kept, since every sum and product sorts its factors by it."""
         if self.kind == "//":
             return f"({_bracketed(self.left)} // {_bracketed(self.right)})"
         return f"{self.kind}({self.left}, {self.right})"

@@ -60,7 +60,6 @@ class _MatMul:
         self.tiling = tiling.choose_tiling(isa, dot, product)
         self.slab_depth = tiling.slab_depth(product.depth)
         self.has_slabs = self.slab_depth < highest(product.depth)
-        self.packer = Packer(code, isa, dot, product)
 
         # The rows of all left matrices follow each other.
         right_layout = Layout(matrix=product.batch, row=product.depth, column=product.columns)
@@ -70,6 +69,7 @@ class _MatMul:
 
         band_rows = self.tiling.band_rows
         self.panels = Panels(dot, dot.units_for(self.slab_depth), self.tiling.columns)
+        self.packer = Packer(code, isa, self.panels, product)
         self.panel = self._scratch(self.panels.layout(self.panels.columns), dot.weight_type)
         self.widened: View | None = None
         if left.dtype != dot.input_type:
