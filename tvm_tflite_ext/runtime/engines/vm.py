@@ -84,9 +84,7 @@ def _store(output: Buffer, array: Array) -> None:
     dtype = output.info.dtype
     if dtype.startswith("complex"):
         array = array.view(dtypes.numpy_type(dtype))[..., 0]
-    if output.varies:
-        output.memory, output.sizes[:] = array, array.shape
-    elif output.memory.shape == array.shape:
+    if output.memory.shape == array.shape:
         output.memory[...] = array
     else:
         output.memory = array
