@@ -17,7 +17,7 @@ from support import F32, RandomModel
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.cli.main import main
-from tvm_tflite_ext.kernels.language import functions
+from tvm_tflite_ext.emit import objects
 from tvm_tflite_ext.verification.reference import Reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process")
@@ -59,7 +59,7 @@ def hold_up(*arguments, **keywords):
 
 
 def while_kernels_compile(patch):
-    patch.setattr(functions, "to_llvm", hold_up)
+    patch.setattr(objects, "to_llvm", hold_up)
     main(["compile", "model.tflite", "-o", "old.tar"])
 
 
