@@ -9,6 +9,9 @@ from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.model.signatures import Carry
 from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 
+# From where a warning is issued, up to whoever called `compile`.
+_CALLERS_LEVEL = 6
+
 
 class Links(NamedTuple):
     """By a state's name, its position among all of a signature's inputs, and among its outputs."""
@@ -127,7 +130,9 @@ def _find_pairs(signatures: Sequence[SignatureInfo], states: dict[str, TensorInf
                 _join(states, name, info, signature.key)
     if not states:
         problem = "no output has an input's name in a signature, and its shape and type"
-        warnings.warn(f"nothing is carried: {problem}; name the pairs instead", stacklevel=1)
+        warnings.warn(
+            f"nothing is carried: {problem}; name the pairs instead", stacklevel=_CALLERS_LEVEL
+        )
 
 
 def _has_form(info: TensorInfo, other: TensorInfo) -> bool:

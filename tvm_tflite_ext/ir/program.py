@@ -76,6 +76,8 @@ class Step:
     epilogue: Map | None = None
     extras: list[Buffer] = field(default_factory=list)
     bodies: list[Function] = field(default_factory=list)
+    # Where other entries use a convolution's weights too, the most pixels of each of those layers.
+    packed_for: tuple[int, ...] = ()
 
     @property
     def reads(self) -> list[Buffer]:

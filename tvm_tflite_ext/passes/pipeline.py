@@ -12,6 +12,7 @@ from tvm_tflite_ext.passes.graph import Uses
 from tvm_tflite_ext.passes.maps import fuse_maps
 from tvm_tflite_ext.passes.padding import fold_padding
 from tvm_tflite_ext.passes.prologues import absorb_prologue, absorb_widening_prologue
+from tvm_tflite_ext.passes.shared_weights import share_weights
 from tvm_tflite_ext.passes.tables import tabulate
 
 # A pass is shown each live step in order, and may replace it through `Uses`.
@@ -36,6 +37,7 @@ def optimize(program: Program) -> Program:
         verify_states(program)
     for function in with_bodies(program.functions):
         run_passes(function, PASSES)
+    share_weights(program)
     return program
 
 

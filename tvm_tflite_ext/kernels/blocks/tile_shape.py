@@ -57,15 +57,40 @@ def in_bands(tile: TileShape, most_rows: int) -> MatrixTiling:
 
 
 @functools.cache
-def choose_tile_shape(isa: Isa, dot: Dot, height: Size, width: Size, channels: int) -> TileShape:
-    """For a grid of pixels with that many output channels."""
+def choose_tile_shape(
+    isa: Isa, dot: Dot, height: Size, width: Size, channels: int, packed_for: tuple[int, ...] = ()
+) -> TileShape:
+    """For a grid of pixels with that many output channels.
+
+    The columns decide how weights are packed. So where layers of `packed_for` pixels share their
+    weights, all take the columns that slow them least.
+    """
     vectors = dot.vectors_for(channels)
+    fastest = _fastest_by_columns(isa, dot, height, width, vectors)
+    if not packed_for:
+        return next(iter(fastest.values()))
+    slowdowns: dict[int, float] = collections.defaultdict(float)
+    for pixels in packed_for:
+        shapes = _fastest_by_columns(isa, dot, 1, pixels, vectors).values()
+        cycles = {shape.columns: _cycles_per_row(isa, dot, shape, vectors) for shape in shapes}
+        for columns in cycles:
+            slowdowns[columns] += cycles[columns] / min(cycles.values())
+    return fastest[min(slowdowns, key=slowdowns.__getitem__)]
+
+
+def _fastest_by_columns(
+    isa: Isa, dot: Dot, height: Size, width: Size, vectors: int
+) -> dict[int, TileShape]:
+    """The fastest of all comes first."""
     fitting = [
         shape
         for shape in _shapes(height, width, vectors)
         if registers_needed(dot, shape.rows, shape.columns) <= isa.registers
     ]
-    return min(fitting, key=lambda shape: _cycles_per_row(isa, dot, shape, vectors))
+    fastest: dict[int, TileShape] = {}
+    for shape in sorted(fitting, key=lambda shape: _cycles_per_row(isa, dot, shape, vectors)):
+        fastest.setdefault(shape.columns, shape)
+    return fastest
 
 
 def _shapes(height: Size, width: Size, vectors: int) -> Iterator[TileShape]:

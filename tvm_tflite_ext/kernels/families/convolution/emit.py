@@ -70,11 +70,13 @@ class _Convolution:
         weights = packing.by_run(layer, operands.centered_weights(step, layer))
         self.arithmetic = tiling.choose_arithmetic(isa, layer, weights)
         self.dot = dot = self.arithmetic.dot
-        result_type = step.results[0].dtype
-        self.tiling = tiling.choose_tiling(isa, dot, layer, self.source.dtype, result_type, room)
+        types = self.source.dtype, step.results[0].dtype
+        self.tiling = tiling.choose_tiling(isa, dot, layer, *types, room, step.packed_for)
 
         self.panels = packing.panels_of(layer, dot, self.tiling.tile.columns)
-        packed = packing.pack_weights(isa, layer, self.arithmetic, self.panels, weights)
+        packed = packing.pack_weights(
+            isa, layer, self.arithmetic, self.panels, weights, step.packed_for
+        )
         self.weights = code.constant(packed)
         zero = operands.converted_zero(layer, self.source.dtype, dot)
         bias = operands.corrected_bias(step, weights.reshape(layer.filters, -1), zero)

@@ -28,11 +28,17 @@ def panels_of(layer: Convolution, dot: Dot, columns: int) -> Panels:
 
 
 def pack_weights(
-    isa: Isa, layer: Convolution, arithmetic: Arithmetic, panels: Panels, weights: Array
+    isa: Isa,
+    layer: Convolution,
+    arithmetic: Arithmetic,
+    panels: Panels,
+    weights: Array,
+    packed_for: tuple[int, ...] = (),
 ) -> Array:
     """`weights` are centered and `by_run`."""
     weights = weights - arithmetic.excess
-    dtype = _stored_type(isa, layer, arithmetic.dot, weights)
+    fewest_pixels = min(packed_for, default=highest(layer.pixels))
+    dtype = _stored_type(isa, layer, arithmetic.dot, weights, fewest_pixels)
     return _pack_runs(panels, weights.astype(dtype, copy=False))
 
 
@@ -49,9 +55,9 @@ def _pack_runs(panels: Panels, weights: Array) -> Array:
     return panels.pack(window.pack(weights, "run", "element"))
 
 
-def _stored_type(isa: Isa, layer: Convolution, dot: Dot, weights: Array) -> str:
+def _stored_type(isa: Isa, layer: Convolution, dot: Dot, weights: Array, pixels: int) -> str:
     """The dot product's own, or a narrower one that the kernel widens as it loads."""
-    has_few_pixels = highest(layer.pixels) < _FEW_PIXELS
+    has_few_pixels = pixels < _FEW_PIXELS
     if weights.dtype == np.float32:
         narrow_type = "float16"
         is_worth_widening = has_few_pixels and isa.converts_halves

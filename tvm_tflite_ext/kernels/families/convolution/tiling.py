@@ -86,11 +86,17 @@ class Tiling:
 
 
 def choose_tiling(
-    isa: Isa, dot: Dot, layer: Convolution, source_type: str, result_type: str, room: int
+    isa: Isa,
+    dot: Dot,
+    layer: Convolution,
+    source_type: str,
+    result_type: str,
+    room: int,
+    packed_for: tuple[int, ...] = (),
 ) -> Tiling:
     """`room` is how many bytes the staged input should stay within."""
     group_filters = layer.filters // layer.groups
-    tile = choose_tile_shape(isa, dot, layer.y.output, layer.x.output, group_filters)
+    tile = choose_tile_shape(isa, dot, layer.y.output, layer.x.output, group_filters, packed_for)
     is_staged = _needs_staging(dot, layer, source_type, room)
 
     input_bytes = layer.channels * dtypes.item_size(dot.input_type)

@@ -69,7 +69,7 @@ class _Winograd:
         self.layer = layer
         self.dot = isa.float_dot()
         self.source = code.argument(step.operands[0])
-        self.tiling = tiling.choose_tiling(isa, layer, room)
+        self.tiling = tiling.choose_tiling(isa, layer, room, step.packed_for)
 
         self.panels = packing.panels_of(layer, self.dot, self.tiling.columns)
         weights = constant_operand(step, Operand.WEIGHTS)

@@ -58,10 +58,13 @@ def _wanted_patches(layer: Convolution) -> int:
     return _FEW_PATCHES if weight_bytes <= _CACHED_WEIGHT_BYTES else _MANY_PATCHES
 
 
-def choose_tiling(isa: Isa, layer: Convolution, room: int) -> MatrixTiling:
+def choose_tiling(
+    isa: Isa, layer: Convolution, room: int, packed_for: tuple[int, ...] = ()
+) -> MatrixTiling:
     """A row is a patch. `room` is how many bytes a band's inputs and sums should stay within."""
     patches = product(patch_grid(layer))
-    tile = choose_tile_shape(isa, isa.float_dot(), 1, patches, layer.filters)
+    shared_patches = tuple(ceil_div(pixels, OUTPUTS * OUTPUTS) for pixels in packed_for)
+    tile = choose_tile_shape(isa, isa.float_dot(), 1, patches, layer.filters, shared_patches)
     input_size = patch_size(layer.channels)
     sums_size = patch_size(tile.columns * isa.lanes)
     fitting_patches = room // (_FLOAT_BYTES * (input_size + sums_size))
