@@ -2,12 +2,14 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from make_model import example_model
+from make_varying_models import decoder, encoder
 from support import RandomModel, assert_equal, litert
 
 import tvm_tflite_ext as ext
@@ -86,6 +88,10 @@ def test_inputs_by_npy_and_by_filling(command):
             "serving_default_x:0:[1,2] my-input:[3]",
             {"serving_default_x:0": [1, 2], "my-input": [3]},
         ),
+        (
+            "ids:[1, n = 1 .. 512] mask:[? n 0..4]",
+            {"ids": [1, "n=1..512"], "mask": [-1, "n", "0..4"]},
+        ),
         (" a/b/c: [1, 0, -1] , two words:[] ", {"a/b/c": [1, -1, -1], "two words": []}),
     ],
 )
@@ -112,6 +118,12 @@ def test_old_flags(command, tmp_path):
         ("", 1, "usage"),
         ("compile", 2, "MODEL"),
         ("compile small.tflite --input-shapes a[1]", 2, "cannot read"),
+        ("compile small.tflite --input-shapes 0:[1,n]", 4, "has no range"),
+        ("compile small.tflite --carry a", 2, "cannot read"),
+        ("compile small.tflite --carry a=b", 4, "carry names the output 'a'"),
+        ("compile small.tflite --signatures a,b", 4, "no signature is named 'a'"),
+        ("verify small.tflite --max-elements 9999999999", 4, "max_elements must be"),
+        ("run x.tar --input-shapes a:[1..4]", 2, "positive number"),
         ("compile none.tflite", 4, "No such file"),
         ("compile small.tflite -o none/model.tar", 4, "folder does not exist"),
         ("compile small.tflite -o small.tflite", 4, "different files"),
@@ -153,6 +165,66 @@ def test_verify(command):
         assert "first to depart is NEG (operator 0" in command("verify small.tflite", status=3).out
     finally:
         ext.remove_converter("NEG")
+
+
+def test_the_summary_shows_the_flag_for_open_sizes(command, tmp_path):
+    (tmp_path / "encoder.tflite").write_bytes(encoder())
+    advice = command("inspect encoder.tflite").out.partition("to let them vary, write ")[2]
+    flag = shlex.split(advice.splitlines()[0])
+    assert flag == ["--input-shapes", "ids:[1,1..8] mask:[1,1..8]"]
+    assert "open sizes" in command("compile encoder.tflite").out
+    assert (
+        "--input-shapes 'ids:[1,1..5]'"
+        in command("run module.tar --input-shapes ids:[1,5]", status=4).err
+    )
+    assert "open sizes" not in command("inspect encoder.tflite", *flag).out
+
+
+def test_filled_inputs_follow_the_given_sizes(command, tmp_path):
+    m = RandomModel()
+    m.output(m.op("ADD", [m.input((1,), name="a"), m.input((1,), name="b")]))
+    (tmp_path / "sum.tflite").write_bytes(m.content())
+    assert "[n=2..9]" in command("compile sum.tflite --input-shapes a:[n=2..9],b:[n]").out
+    np.savez("a.npz", a=np.arange(5.0))
+    for flags, wanted in (
+        ("", [2] * 9),
+        ("--input-shapes b:[3]", [2] * 3),
+        ("-i a.npz", [1, 2, 3, 4, 5]),
+    ):
+        command(f"run module.tar --fill-mode ones -o out.npz {flags}")
+        assert np.load("out.npz")["output_0"].tolist() == wanted
+    assert "same size" in command("run module.tar -i a.npz --input-shapes b:[3]", status=4).err
+
+
+def test_signatures_and_carry(command, tmp_path):
+    (tmp_path / "decoder.tflite").write_bytes(decoder())
+    flags = "--signatures all --carry auto --input-shapes prefill/tokens:[n=1..16]"
+    summary = command(f"compile decoder.tflite {flags}").out
+    assert_mentions(summary, "signature  prefill", "int32 [n=1..16]", "state 0    cache: float32")
+
+    tokens = {"prefill/tokens": np.int32([4, 5, 6]), "decode/tokens": np.int32([7])}
+    np.savez("both.npz", position=np.int32([3]), **tokens)
+    assert command("run module.tar --signature decode -i both.npz -o out.npz").err == ""
+    inputs = [np.int32([7]), np.int32([3]), np.zeros((64, 32), np.float32)]
+    _, logits = litert(decoder(), signature="decode").run(inputs)
+    assert_equal([np.load("out.npz")["output_0"]], [logits])
+    assert "has no output" in command("run module.tar --print-top 1", status=4).err
+    assert "'prefill', 'decode'" in command("run module.tar --signature x", status=4).err
+
+    printed = command(f"verify decoder.tflite {flags}").out
+    assert_mentions(printed, "decode/", "n=1; n=16; n=7", "Equals LiteRT over 18 runs")
+
+
+def test_a_long_list_is_summed_up(command, tmp_path):
+    m = RandomModel()
+    caches = [m.input((2, 3), name=f"cache_{layer}") for layer in range(30)]
+    m.output(m.op("ADD_N", caches), m.op("NEG", [m.input((1,), name="token")]))
+    (tmp_path / "long.tflite").write_bytes(m.content())
+    lines = command("inspect long.tflite").out.splitlines()
+    assert lines[:2] == [
+        "30 inputs  cache_0 to cache_29: each float32 [2, 3]",
+        "input 30   token: float32 [1]",
+    ]
 
 
 def test_names_cannot_steer_the_terminal_or_the_header(command, tmp_path):

@@ -1,13 +1,14 @@
 """Several signatures in one package, and outputs that are carried as state."""
 
+import re
+
 import numpy as np
 import pytest
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from control_cases import handle
 from guarded import Guarded
 from make_varying_models import CONTEXT, VOCABULARY, WIDTH, decoder
 from settings import MODERN
-from support import F32, I8, I32, RandomModel, assert_equal, run
+from support import F32, I8, I32, RandomModel, assert_equal, litert, run
 
 import tvm_tflite_ext as ext
 
@@ -17,8 +18,7 @@ PROMPTS = {"prefill/tokens": ["1..16"]}
 
 def runners(content):
     """LiteRT's, by key."""
-    kernels = OpResolverType.BUILTIN_REF
-    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+    interpreter = litert(content).interpreter
     return {key: interpreter.get_signature_runner(key) for key in interpreter.get_signature_list()}
 
 
@@ -83,16 +83,30 @@ def test_a_signature_that_is_left_out_is_named():
     assert run(package.executor(), [np.ones(3, F32)])[0].tolist() == [1, 2, 3]
 
 
-def test_weights_are_stored_once():
+@pytest.mark.parametrize(
+    ("dtype", "stored", "window", "sides", "target"),
+    [
+        (F32, F32, 1, (1, 7), "native"),
+        (F32, I8, 1, (1, 7), "raspberry-pi-5"),
+        (I8, I8, 1, (1, 2, 7), "llvm"),
+        (F32, F32, 3, (14, 22), "native"),
+    ],
+)
+def test_weights_are_stored_once(dtype, stored, window, sides, target):
+    """Though each number of pixels would have them packed its own way."""
     first = RandomModel()
-    weights = first.values((256, 256), F32)
-    for g, rows in ((first, 1), (first.subgraph(), 40)):
-        x = g.input((rows, 256))
-        y = g.op("FULLY_CONNECTED", [x, g.constant(weights, F32), -1])
-        g.output(y).signature(f"rows_{rows}", {"x": x}, {"y": y})
-    package = ext.compile(first.content(), signatures=["rows_40", "rows_1"])
-    assert [signature.key for signature in package.signatures] == ["rows_40", "rows_1"]
-    assert len(package.files["model.so"]) < 1.5 * weights.nbytes
+    for side in sides:
+        g = first if side == sides[0] else RandomModel(model=first.model)
+        x = g.input((1, side, side, 96), dtype, g.q(dtype))
+        y = g.conv(x, 96, 240, (window, window), stored=stored)
+        g.output(y).signature(f"side_{side}", {"x": x}, {"y": y})
+
+    def weight_bytes(signatures):
+        code = ext.compile(first.content(), target, signatures=signatures, dump_code=["plan"]).code
+        return int(re.search(r"weights (\d+) bytes", code["plan"])[1])
+
+    assert weight_bytes("all") < 1.1 * weight_bytes([f"side_{sides[-1]}"])
+    assert ext.verify(first.content(), target, signatures="all", runs=1)
 
 
 def test_each_signature_keeps_its_own_messages():
@@ -214,10 +228,11 @@ def test_a_decoder_with_a_prompt_of_any_length(tmp_path):
 
 
 def test_a_cache_is_written_in_place():
-    """A second copy would take as much of the workspace again, and its zeros of the library."""
-    context = 256 * CONTEXT
-    package = ext.compile(decoder(context), carry="auto")
+    """One kernel touches it, and no second copy is in the workspace or the library."""
+    package = ext.compile(decoder(256 * CONTEXT), carry="auto", dump_code=["plan"])
     (cache,) = package.states
+    entry = package.code["plan"].partition("entry main")[2]
+    assert re.findall(rf"\[0:{cache.bytes}\].*\s+(\w+)", entry) == ["scatter"]
     assert package.workspace_bytes < 1.01 * cache.bytes
     assert len(package.files["model.so"]) < 0.1 * cache.bytes
 

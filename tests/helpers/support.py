@@ -21,8 +21,8 @@ class RandomModel(ModelWriter):
     `x` makes an input, `c` a constant and `y` a result.
     """
 
-    def __init__(self, seed=0):
-        super().__init__()
+    def __init__(self, seed=0, model=None):
+        super().__init__(model)
         self.rng = np.random.default_rng(zlib.crc32(repr(seed).encode()))
         self.ranges = []
 
