@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import F32, RandomModel, assert_equal
+from make_varying_models import decoder
+from support import F32, RandomModel, assert_equal, litert
 
 from tvm_tflite_ext import tvmc
 
@@ -28,3 +29,13 @@ def test_old_scripts_need_only_new_imports(tmp_path, monkeypatch):
     assert "median (ms)" in result.format_times()
     with pytest.raises(tvmc.TVMCException, match="RPC"):
         tvmc.run(package, "cpu", hostname="board")
+
+
+def test_ranges_signatures_and_carry():
+    model = tvmc.load(decoder(), shape_dict={"prefill/tokens": ["1..8"]})
+    package = tvmc.compile(model, signatures="all", carry="auto")
+    inputs = {"tokens": np.int32([9]), "position": np.int32([2])}
+    result = tvmc.run(package, inputs=inputs, signature="decode")
+    cache = np.zeros(package.package.states[0].shape, F32)
+    _, logits = litert(decoder(), signature="decode").run([*inputs.values(), cache])
+    assert_equal(list(result.outputs.values()), [logits])

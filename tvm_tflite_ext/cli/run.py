@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from tvm_tflite_ext.cli.arguments import fixed_shapes, positive
 from tvm_tflite_ext.cli.retired import add_retired
 from tvm_tflite_ext.runtime import npz
 from tvm_tflite_ext.runtime.executor import Executor, Key
+from tvm_tflite_ext.runtime.manifest import SignatureInfo
 from tvm_tflite_ext.runtime.package import load
 from tvm_tflite_ext.runtime.timing import BenchmarkResult, KernelTime
 
@@ -69,14 +70,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     require_cpu(options.device)
     package = load(options.package)
-    signatures = {signature.key: signature for signature in package.signatures}
-    key = package.signatures[0].key if options.signature is None else options.signature
-    executor = package.executor(options.threads).signature(key)
-    infos = signatures[key].inputs
-    given = npz.read_inputs(options.inputs, len(infos)) if options.inputs else {}
-    given = _for_signature(given, key, signatures, executor)
+    executor = package.executor(options.threads)
+    if options.signature is not None:
+        executor = executor.signature(options.signature)
+    given = npz.read_inputs(options.inputs, executor.get_num_inputs()) if options.inputs else {}
+    given = _for_signature(given, executor, package.signatures)
     fill = options.fill_mode
-    filled = npz.set_inputs(executor, infos, given, fill, options.input_shapes)
+    filled = npz.set_inputs(executor, given, fill, options.input_shapes)
     for name in filled[:_MOST_NOTICES]:
         output.notice(f"input {name!r} was not given, so it is filled with {fill} values")
     if filled[_MOST_NOTICES:]:
@@ -90,7 +90,7 @@ def execute(options: argparse.Namespace) -> None:
     repeat, number = options.repeat, options.number
     if options.print_top:
         if not outputs:
-            raise ExecutionError(f"signature {key!r} has no output, so there is no top to print")
+            raise ExecutionError("this signature has no output, so there is no top to print")
         report.top = _top(outputs["output_0"], options.print_top)
     if options.print_time:
         end_to_end = options.end_to_end
@@ -104,16 +104,17 @@ def execute(options: argparse.Namespace) -> None:
 
 
 def _for_signature(
-    given: Mapping[Key, Array], key: str, keys: Collection[str], executor: Executor
+    given: Mapping[Key, Array], executor: Executor, signatures: Sequence[SignatureInfo]
 ) -> dict[Key, Array]:
     """One file may serve all signatures, with arrays named KEY/NAME."""
     own: dict[Key, Array] = {}
-    prefixes = tuple(f"{each}/" for each in keys)
+    own_prefix = f"{executor.info.key}/"
+    prefixes = tuple(f"{signature.key}/" for signature in signatures)
     for name, array in given.items():
         if isinstance(name, int) or executor.get_input_index(name) >= 0:
             own.setdefault(name, array)
-        elif name.startswith(f"{key}/") or not name.startswith(prefixes):
-            own[name.removeprefix(f"{key}/")] = array
+        elif name.startswith(own_prefix) or not name.startswith(prefixes):
+            own[name.removeprefix(own_prefix)] = array
     return own
 
 

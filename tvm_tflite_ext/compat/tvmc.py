@@ -20,9 +20,9 @@ from tvm_tflite_ext.base.errors import (
 )
 from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.retired import MIXED_PRECISION, REMOTE, TUNING, require_cpu, require_tflite
-from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
+from tvm_tflite_ext.model.signatures import ALL, Carry, Signatures, select
 from tvm_tflite_ext.runtime import npz, package
 from tvm_tflite_ext.runtime.dumps import dump_files, dump_kinds
 from tvm_tflite_ext.runtime.files import write_atomically
@@ -57,7 +57,16 @@ class TVMCModel:
         self.model = read_model(model or model_path)
         self.shape_dict = shape_dict
         self.params: dict[str, Array] = {}
-        choose_entry(self.model, None, shape_dict)  # Refuses wrong shapes now.
+        self._check_shapes()
+
+    def _check_shapes(self) -> None:
+        """They may be for the default signature, or for all that `compile` may be asked for."""
+        try:
+            select(self.model, self.shape_dict)
+        except InvalidModelError:
+            if len(self.model.signatures) <= 1:
+                raise
+            select(self.model, self.shape_dict, signatures=ALL)
 
     @property
     def mod(self) -> "IRModule":
@@ -140,6 +149,9 @@ def compile(
     additional_target_options: Mapping[str, Mapping[str, object]] | None = None,
     mod_name: str = "model",
     mixed_precision: bool = False,
+    max_elements: int | None = None,
+    signatures: Signatures | None = None,
+    carry: Carry | None = None,
     **ignored: object,
 ) -> TVMCPackage:
     """With `output_format="tar"`, the package also holds the objects, as a static library."""
@@ -159,6 +171,9 @@ def compile(
         tvmc_model.model,
         target,
         tvmc_model.shape_dict,
+        signatures=signatures,
+        carry=carry,
+        max_elements=max_elements,
         module_name=mod_name,
         cross_compiler=cross,
         cross_compiler_options=cross_options if cross else None,
@@ -192,12 +207,15 @@ def run(
     end_to_end: bool = False,
     *,
     threads: int = 1,
+    signature: str | None = None,
 ) -> TVMCResult:
     require_cpu(device)
     if hostname or rpc_key:
         raise TargetError(REMOTE)
     executor = tvmc_package.package.executor(threads)
-    for name in npz.set_inputs(executor, tvmc_package.package.inputs, inputs or {}, fill_mode):
+    if signature is not None:
+        executor = executor.signature(signature)
+    for name in npz.set_inputs(executor, inputs or {}, fill_mode):
         _warn(f"input {name!r} was not given, so it is filled with {fill_mode} values")
     executor.run()
     result = TVMCResult(npz.named_outputs(executor), times=None)

@@ -14,7 +14,7 @@ from tvm_tflite_ext.runtime import engines
 from tvm_tflite_ext.runtime.arrays import Tensor, TensorLike, aligned_zeros, as_input, as_shared
 from tvm_tflite_ext.runtime.buffers import Buffer, Buffers, empty_shape
 from tvm_tflite_ext.runtime.engines.engine import WRONG_SHAPE, Engine
-from tvm_tflite_ext.runtime.manifest import Manifest, TensorInfo
+from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
 from tvm_tflite_ext.runtime.timing import BenchmarkResult, KernelTime
 
 # The position of an input, output or state, its tensor's name or its name in the signature.
@@ -100,6 +100,11 @@ class Executor:
     @property
     def is_emulated(self) -> bool:
         return self._engine.is_emulated
+
+    @property
+    def info(self) -> SignatureInfo:
+        """The key, inputs and outputs of the signature that it runs."""
+        return self._signature.info
 
     def signature(self, key: int | str) -> "Executor":
         """An executor for that signature, on the same state and threads."""

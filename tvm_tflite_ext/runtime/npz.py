@@ -4,7 +4,7 @@ import io
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -17,7 +17,6 @@ from tvm_tflite_ext.runtime.arrays import TensorLike
 from tvm_tflite_ext.runtime.executor import Executor, Key
 from tvm_tflite_ext.runtime.files import write_atomically
 from tvm_tflite_ext.runtime.input_shapes import largest_sizes, shape_at, sizes_of
-from tvm_tflite_ext.runtime.manifest import TensorInfo
 
 Given: TypeAlias = Mapping[Key, TensorLike] | Mapping[str, TensorLike]
 
@@ -75,7 +74,6 @@ def set_given(executor: Executor, given: Given) -> list[int]:
 
 def set_inputs(
     executor: Executor,
-    infos: Sequence[TensorInfo],
     given: Given,
     fill_mode: str,
     shapes: Mapping[str, FixedShape] | None = None,
@@ -90,6 +88,7 @@ def set_inputs(
     blanks = {name: np.broadcast_to(False, shape) for name, shape in (shapes or {}).items()}
     shaped = set_given(executor, blanks)
     supplied = set_given(executor, given)
+    infos = executor.info.inputs
     settled = {index: executor.get_input(index).shape for index in (*shaped, *supplied)}
     sizes = largest_sizes(infos) | sizes_of(infos, settled)
 
