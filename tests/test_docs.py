@@ -7,6 +7,7 @@ import operator_page
 import pytest
 from make_convolution import convolution_model
 from make_model import example_model
+from make_varying_models import decoder, detector, encoder
 from pages import PAGES, ROOT, code_of
 from support import litert
 
@@ -38,6 +39,8 @@ def anchors(page):
 def test_examples_run(page, language, tmp_path):
     (tmp_path / "model.tflite").write_bytes(example_model())
     (tmp_path / "conv.tflite").write_bytes(convolution_model())
+    for make in (detector, encoder, decoder):
+        (tmp_path / f"{make.__name__}.tflite").write_bytes(make())
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     command = [*INTERPRETERS[language], code_of(page, language)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True)
