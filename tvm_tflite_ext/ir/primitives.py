@@ -297,6 +297,11 @@ class TopK(Primitive):
 
 
 @dataclass(frozen=True)
+class PartialSort(TopK):
+    """The same, with ties as libstdc++'s `partial_sort` leaves them. `count` is never zero."""
+
+
+@dataclass(frozen=True)
 class Suppress(Primitive):
     """Non-maximum suppression of float32 [boxes, 4] corners by each row of [rows, boxes] scores.
 
@@ -308,6 +313,19 @@ class Suppress(Primitive):
     count: Size
     lowest_score: float
     highest_overlap: float
+
+
+@dataclass(frozen=True)
+class SoftSuppress(Primitive):
+    """NON_MAX_SUPPRESSION_V5, whose sigma may be zero. Ties fall as in libstdc++'s heap.
+
+    The float32 operands are [boxes, 4] corners, the scores, and a vector of the overlap that
+    suppresses, the score to exceed, and sigma. The int32 result is [2, count]: the positions of the
+    kept boxes and then -1, and the bits of their last scores and then 0.
+    """
+
+    boxes: Size
+    count: Size
 
 
 @dataclass(frozen=True)

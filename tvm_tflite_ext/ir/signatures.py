@@ -111,6 +111,12 @@ def _(ranking: primitives.TopK, given: Sequence[Tensor]) -> Signature:
 
 
 @signature.register
+def _(ranking: primitives.SoftSuppress, given: Sequence[Tensor]) -> Signature:
+    operands = [Tensor(size, "float32") for size in (ranking.boxes * 4, ranking.boxes, 3)]
+    return Signature(operands, Tensor(2 * ranking.count, "int32"))
+
+
+@signature.register
 def _(ranking: primitives.Suppress, given: Sequence[Tensor]) -> Signature:
     corners = Tensor(ranking.boxes * 4, "float32")
     scores = Tensor(ranking.rows * ranking.boxes, "float32")

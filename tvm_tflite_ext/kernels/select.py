@@ -15,6 +15,7 @@ from tvm_tflite_ext.kernels.families import (
     ranking,
     reduction,
     searching,
+    suppression,
 )
 from tvm_tflite_ext.kernels.families.convolution.emit import convolution
 from tvm_tflite_ext.kernels.families.depthwise.emit import depthwise
@@ -41,7 +42,9 @@ _KERNELS: dict[type, Callable[[Code, Isa, Step, Any], None]] = {
     primitives.Gather: movement.gather,
     primitives.Scatter: movement.scatter,
     primitives.TopK: ranking.top_k,
-    primitives.Suppress: ranking.suppress,
+    primitives.PartialSort: ranking.partial_sort,
+    primitives.Suppress: suppression.suppress,
+    primitives.SoftSuppress: suppression.suppress_softly,
     primitives.Compact: searching.compact,
     primitives.FirstEqual: searching.first_equal,
     primitives.Positions: counting.positions,

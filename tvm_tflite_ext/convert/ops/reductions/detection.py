@@ -5,20 +5,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvm_tflite_ext.base import limits
-from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base import limits, sizes
+from tvm_tflite_ext.base.sizes import Size
+from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import Node, constant, integer, require, require_rank
+from tvm_tflite_ext.convert.node import Node, require, require_rank, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.quantize import dequantized
-from tvm_tflite_ext.convert.ops.idioms import along, count_up, insert_axis, retyped, slice_axis
+from tvm_tflite_ext.convert.ops.idioms import (
+    along,
+    count_up,
+    filled,
+    insert_axis,
+    retyped,
+    slice_axis,
+    take,
+)
 from tvm_tflite_ext.convert.ops.reductions.ranking import top_k
 from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
-from tvm_tflite_ext.ir.primitives import Suppress
+from tvm_tflite_ext.ir.primitives import PartialSort, SoftSuppress, Suppress, TopK
 
 _SUPPRESSIONS = ("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 _DETECTOR_TYPES = ("float32", "uint8", "int8")
+# The position of the operand that only V5 has.
+_SIGMA = 5
 
 
 class _Thresholds(NamedTuple):
@@ -38,8 +49,6 @@ def _suppress(
     builder: Builder, boxes: Value, scores: Value, count: int, thresholds: _Thresholds
 ) -> Value:
     rows, total = scores.shape
-    message = f"{total} scores need boxes of shape [{total}, 4], not {list(boxes.shape)}"
-    require(boxes.shape == (total, 4), message)
     require(0 <= count <= limits.TABLE_ENTRIES, f"it cannot keep {count} boxes")
     primitive = Suppress(rows, total, count, *thresholds)
     return builder.emit(primitive, [boxes, scores], (rows, count), "int32")
@@ -59,34 +68,46 @@ def _flat(builder: Builder, x: Value) -> Value:
     return builder.reshape(x, (-1,))
 
 
-def _number(value: Value) -> np.float32:
-    return np.float32(constant(value).item())
+def _box_count(builder: Builder, boxes: Value, count: Size, what: str) -> Size:
+    message = f"{count} {what} need boxes of shape [{count}, 4], not {list(boxes.shape)}"
+    return varying.same_shape(builder, boxes.shape, (count, 4), message)[0]
 
 
 @builtin(*_SUPPRESSIONS, inputs=(5, 6), outputs=(2, 3), types=("float32",))
 def non_max_suppression(builder: Builder, node: Node) -> list[Value]:
-    """Constant limits and no soft suppression. Boxes with equal scores may come in another order
-    than LiteRT's.
-    """
-    boxes, scores, count, overlap, lowest_score = node.inputs[:5]
-    softness = node.optional(5)
-    if softness and _number(softness):
-        raise UnsupportedModelError("soft suppression is not supported; set its sigma to zero")
-    require_rank(boxes, 2)
-    first, second = builder.split(boxes, 1, (2, 2))
-    low, high = builder.map(minimum, first, second), builder.map(maximum, first, second)
-    corners = builder.concatenate([low, high], 1)
-    # Unlike the primitive, it excludes a score at the threshold and suppresses an overlap at it.
-    thresholds = _Thresholds(
-        lowest_score=float(np.nextafter(_number(lowest_score), np.float32(np.inf))),
-        highest_overlap=float(np.nextafter(_number(overlap), np.float32(-np.inf))),
-    )
-    row = builder.reshape(scores, (1, -1))
-    chosen = _flat(builder, _suppress(builder, corners, row, integer(count), thresholds))
+    boxes, scores, most = map(node.input, range(3))
+    require_same_type(boxes, scores)
+    total = _box_count(builder, boxes, scores.size, "scores")
+    require(most.size == 1, f"{most.name!r} must hold one number")
+    negative = f"{most.name!r}, the most boxes to keep, is negative"
+    (count,) = varying.sizes_in(builder, most, negative)
+    settings = _settings(builder, node)
+    if total:
+        pairs = builder.split(builder.reshape(boxes, (total, 4)), 1, (2, 2))
+        low, high = builder.map(minimum, *pairs), builder.map(maximum, *pairs)
+        operands = [builder.concatenate([low, high], 1), scores, settings]
+        found = builder.emit(SoftSuppress(total, count), operands, (2, count), "int32")
+        chosen, score_bits = take(builder, found, 0, 0), take(builder, found, 0, 1)
+    else:
+        chosen, score_bits = (filled(builder, (count,), each, "int32") for each in (-1, 0))
     results = [_or_zero(builder, chosen, chosen, "int32")]
-    if softness:
-        results.append(_or_zero(builder, chosen, builder.gather(scores, chosen), "float32"))
-    return [*results, builder.reshape(_count(builder, chosen), ())]
+    if node.optional(_SIGMA):
+        results.append(builder.map(lambda bits: bits.view("float32"), score_bits))
+    # As a size, the number of kept boxes bounds whatever is cut or padded by it.
+    bound = sizes.least(total, count)
+    kept = varying.new_size(builder, _count(builder, chosen), 0, bound, "it kept too many boxes")
+    return [*results, varying.from_size(builder, kept)]
+
+
+def _settings(builder: Builder, node: Node) -> Value:
+    """The two thresholds and sigma, as one vector."""
+    sigma = node.optional(_SIGMA) or builder.constant(0, "float32")
+    numbers = [node.input(3), node.input(4), sigma]
+    for number in numbers:
+        is_valid = number.size == 1 and number.type == "float32"
+        require(is_valid, f"{number.name!r} must be one float32")
+    builder.check(builder.map(lambda e: ~(e < 0), sigma), f"sigma {sigma.name!r} is negative")
+    return builder.concatenate([_flat(builder, number) for number in numbers], 0)
 
 
 @converter("TFLite_Detection_PostProcess", inputs=3, outputs=4, types=_DETECTOR_TYPES, relay=False)
@@ -101,10 +122,12 @@ def detection_postprocess(builder: Builder, node: Node) -> list[Value]:
         highest_overlap=float(np.float32(options["nms_iou_threshold"])),
     )
     require_rank(predictions, 3)
-    fits = min(classes, wanted, per_box) > 0 and 0 <= predictions.shape[2] - classes <= 1
+    columns = sizes.fixed(predictions.shape[2])
+    fits = min(classes, wanted, per_box) > 0 and 0 <= columns - classes <= 1
     require(fits, "its class and detection counts do not fit its scores")
+    total = _box_count(builder, boxes, predictions.size // columns, "rows of scores")
+    predictions = builder.reshape(predictions, (total, columns))
     # A background class, if there is one, comes first.
-    predictions = builder.reshape(predictions, (boxes.shape[0], -1))
     scores = slice_axis(builder, predictions, 1, slice(-classes, None))
     if options.get("use_regular_nms"):
         per_class = min(int(options.get("detections_per_class", 100)), wanted)
@@ -117,8 +140,8 @@ def detection_postprocess(builder: Builder, node: Node) -> list[Value]:
     def table(values: Value) -> Value:
         """Rows past the last detection are zero, where LiteRT leaves them unwritten."""
         rows = _or_zero(builder, found.chosen, values, "float32")
-        entry = rows.shape[2:]
-        missing = np.subtract((*room, *entry), rows.shape).tolist()
+        entry = rows.fixed_shape[2:]
+        missing = np.subtract((*room, *entry), rows.fixed_shape).tolist()
         padded = builder.pad(rows, [0] * rows.rank, missing)
         return builder.reshape(padded, (1, wanted * per_box, *entry))
 
@@ -131,8 +154,9 @@ def detection_postprocess(builder: Builder, node: Node) -> list[Value]:
 def _decode_boxes(builder: Builder, node: Node) -> Value:
     """From offsets against each anchor's centre and size to corners, in float64 like LiteRT."""
     encodings, anchors = dequantized(builder, node.input(0)), dequantized(builder, node.input(2))
-    fits = encodings.rank == 3 and encodings.shape[0] == 1 and encodings.shape[2] >= 4
-    require(fits, "its boxes must be [1, anchors, 4 or more]")
+    message = "its boxes must be [1, anchors, 4 or more]"
+    require(encodings.rank == 3 and encodings.shape[2] >= 4, message)
+    varying.same_size(builder, encodings.shape[0], 1, message)
     shift, growth = builder.split(builder.reshape(encodings, encodings.shape[1:]), 1, (2, 2))
     center, size = builder.split(builder.reshape(anchors, (encodings.shape[1], 4)), 1, (2, 2))
     options = node.custom_options
@@ -161,7 +185,8 @@ def _suppress_by_best_class(
     per_box: int,
     thresholds: _Thresholds,
 ) -> _Detections:
-    best, labels = top_k(builder, scores, scores, min(per_box, scores.shape[1]))
+    count = sizes.fixed(sizes.least(per_box, scores.shape[1]))
+    best, labels = top_k(builder, scores, scores, count, PartialSort if count > 1 else TopK)
     highest = builder.reshape(slice_axis(builder, best, 1, slice(1)), (1, -1))
     chosen = _flat(builder, _suppress(builder, boxes, highest, wanted, thresholds))
     chosen_scores = builder.gather(best, chosen)
@@ -184,7 +209,7 @@ def _suppress_each_class(
     class_starts = along(builder, count_up(builder, classes, total), 0, 2)
     picked = builder.gather(_flat(builder, by_class), builder.map(operator.add, kept, class_starts))
     kept_scores = builder.map(lambda i, score: where(i < 0, -np.inf, score), kept, picked)
-    spare = max(wanted - kept.size, 0)
+    spare = sizes.greatest(wanted - kept.size, 0)
     candidates = builder.pad(_flat(builder, kept_scores), [0], [spare], -np.inf)
     best, order = top_k(builder, candidates, candidates, wanted)
     chosen = builder.gather(builder.pad(_flat(builder, kept), [0], [spare], -1), order)

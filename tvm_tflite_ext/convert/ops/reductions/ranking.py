@@ -56,11 +56,13 @@ def arg_extreme(builder: Builder, node: Node) -> Value:
     return retyped(builder, builder.reduce("min", marks, [axis], keep_dims=False), dtype)
 
 
-def top_k(builder: Builder, x: Value, keys: Value, count: Size) -> tuple[Value, Value]:
+def top_k(
+    builder: Builder, x: Value, keys: Value, count: Size, kind: type[TopK] = TopK
+) -> tuple[Value, Value]:
     """Along the last axis, the values with the largest keys, and their int32 positions."""
     batch, extent = x.shape[:-1], x.shape[-1]
     rows = product(batch)
-    indices = builder.emit(TopK(rows, extent, count), [keys], (*batch, count), "int32")
+    indices = builder.emit(kind(rows, extent, count), [keys], (*batch, count), "int32")
     starts = builder.reshape(count_up(builder, rows, extent), (*batch, 1))
     flat = builder.map(lambda i, start: i + start, indices, starts)
     return builder.gather(builder.reshape(x, (-1,)), flat), indices
