@@ -178,6 +178,8 @@ def test_the_summary_shows_the_flag_for_open_sizes(command, tmp_path):
         in command("run module.tar --input-shapes ids:[1,5]", status=4).err
     )
     assert "open sizes" not in command("inspect encoder.tflite", *flag).out
+    report = json.loads(command("inspect encoder.tflite --json", *flag).out)
+    assert report["inputs"][0]["shape"] == [1, "ids_1=1..8"]
 
 
 def test_filled_inputs_follow_the_given_sizes(command, tmp_path):

@@ -43,8 +43,11 @@ def tensor_rows(kind: str, infos: Sequence[TensorInfo]) -> Rows:
 
 def open_size_rows(signatures: Sequence[SignatureInfo], given: Collection[str]) -> Rows:
     """The flag for the sizes that the file leaves open, unless `given` has shapes already."""
-    inputs = {_short_name(info): info for signature in signatures for info in signature.inputs}
-    examples = [f"{name}:[{_ranges(info)}]" for name, info in inputs.items() if info.open_axes]
+    examples = []
+    for signature in signatures:
+        prefix = f"{signature.key}/" if len(signatures) > 1 else ""
+        open_inputs = [info for info in signature.inputs if info.open_axes]
+        examples += [f"{prefix}{_short_name(info)}:[{_ranges(info)}]" for info in open_inputs]
     if given or not examples:
         return []
     flag = f"--input-shapes {shlex.quote(' '.join(examples))}"

@@ -1,6 +1,5 @@
 """Printing. Text from a file or a user is escaped, and never taken as markup."""
 
-import dataclasses
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tvm_tflite_ext.base.errors import printable
+from tvm_tflite_ext.base.sizes import Varying
+from tvm_tflite_ext.runtime.manifest import size_text
 
 Row: TypeAlias = Sequence[object]
 
@@ -47,9 +48,14 @@ def _cell(value: object) -> Text:
 
 def as_json(value: object) -> None:
     """An infinite error becomes null, since JSON has no such number."""
-    text = json.dumps(value, default=dataclasses.asdict)
+    text = json.dumps(value, default=_plain)
     finite = json.loads(text, parse_constant=lambda _: None)
     print(json.dumps(finite, indent=1))
+
+
+def _plain(value: object) -> object:
+    """A size that varies is text, as in `--input-shapes`."""
+    return size_text(value) if isinstance(value, Varying) else vars(value)
 
 
 @contextmanager

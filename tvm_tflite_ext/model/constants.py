@@ -8,7 +8,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes, limits
 from tvm_tflite_ext.base.arithmetic import ceil_div
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import InvalidModelError
 from tvm_tflite_ext.model.table import Table
 
@@ -21,7 +21,7 @@ class _Axis(NamedTuple):
     stride: int
 
 
-def decode(raw: Array, type_name: str, shape: Shape, sparsity: Table | None) -> Array:
+def decode(raw: Array, type_name: str, shape: FixedShape, sparsity: Table | None) -> Array:
     if sparsity is None:
         return _elements(raw, type_name, math.prod(shape)).reshape(shape)
     positions = _sparse_positions(sparsity, shape)
@@ -50,7 +50,7 @@ def _elements(raw: Array, type_name: str, count: int) -> Array:
     return fields.reshape(-1)[:count]
 
 
-def _sparse_positions(sparsity: Table, shape: Shape) -> Array:
+def _sparse_positions(sparsity: Table, shape: FixedShape) -> Array:
     """The flat position of each stored value.
 
     The tensor is stored as nested levels, each dense or compressed. A level walks one of the
@@ -81,7 +81,9 @@ def _checked_order(sparsity: Table, rank: int) -> tuple[list[int], list[int]]:
     return order.tolist(), blocked_axes.tolist()
 
 
-def _split_axes(shape: Shape, blocked: Sequence[int], block_sizes: Sequence[int]) -> list[_Axis]:
+def _split_axes(
+    shape: FixedShape, blocked: Sequence[int], block_sizes: Sequence[int]
+) -> list[_Axis]:
     """The tensor's axes, counted in blocks, and then the axes inside a block."""
     axes = [_Axis(extent, math.prod(shape[index + 1 :])) for index, extent in enumerate(shape)]
     for index, size in zip(blocked, block_sizes, strict=True):

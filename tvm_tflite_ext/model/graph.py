@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 
 # In place of a tensor's index, for an optional input that an operator lacks.
 OMITTED = -1
@@ -23,7 +23,7 @@ class Quantization:
     zero_points: Array
     axis: int = 0
     block_size: int = 0
-    block_shape: Shape = ()
+    block_shape: FixedShape = ()
 
     @property
     def per_tensor(self) -> bool:
@@ -40,7 +40,7 @@ class Tensor:
     index: int
     name: str
     type: str
-    shape: Shape
+    shape: FixedShape
     quantization: Quantization | None = None
     data: Array | None = None
     is_variable: bool = False

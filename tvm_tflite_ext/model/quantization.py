@@ -6,7 +6,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.model.budget import Budget
 from tvm_tflite_ext.model.graph import OMITTED, Quantization, Tensor
@@ -18,7 +18,7 @@ _WITHOUT_ARITHMETIC = {1: "CustomQuantization", 3: "MultiAxisQuantization"}
 
 
 def decode(
-    table: Table, shape: Shape, tensors: Sequence[Tensor], budget: Budget
+    table: Table, shape: FixedShape, tensors: Sequence[Tensor], budget: Budget
 ) -> Quantization | None:
     """`tensors` are those of the same subgraph, with their data."""
     table.refuse_unknown()
@@ -37,7 +37,7 @@ def decode(
     return _blockwise(details, shape, tensors, budget)
 
 
-def _affine(table: Table, shape: Shape, budget: Budget) -> Quantization | None:
+def _affine(table: Table, shape: FixedShape, budget: Budget) -> Quantization | None:
     scales = table.vector("scale")
     if not scales.size:
         return None
@@ -62,7 +62,7 @@ def _affine(table: Table, shape: Shape, budget: Budget) -> Quantization | None:
 
 
 def _blockwise(
-    details: Table, shape: Shape, tensors: Sequence[Tensor], budget: Budget
+    details: Table, shape: FixedShape, tensors: Sequence[Tensor], budget: Budget
 ) -> Quantization:
     """A `block_shape` wins over a `block_size`, which is the older way to cut the last axis."""
     block_shape = budget.integers(details, "block_shape")

@@ -36,7 +36,7 @@ def select(
     max_elements: int | None = None,
 ) -> Selection:
     """Checks the arguments of these names that `compile` takes."""
-    if carry is not None and not _maps_names(carry) and carry != AUTO:
+    if carry is not None and not _maps_names(carry) and not _is_word(carry, AUTO):
         raise TargetError(f'carry must be "auto" or map output names to input names, not {carry!r}')
     if signature is not None and signatures is not None:
         raise TargetError("give either signature or signatures, not both")
@@ -49,6 +49,10 @@ def select(
     return Selection(tuple(entries), carry or {})
 
 
+def _is_word(argument: object, word: str) -> bool:
+    return isinstance(argument, str) and argument == word
+
+
 def _maps_names(carry: object) -> bool:
     if not isinstance(carry, Mapping):
         return False
@@ -57,7 +61,7 @@ def _maps_names(carry: object) -> bool:
 
 def _keys(model: Model, signatures: Signatures) -> Sequence[str | None]:
     """In a file without signatures, the first subgraph is all there is."""
-    if signatures == ALL:
+    if _is_word(signatures, ALL):
         default_first = sorted(model.signatures, key=lambda signature: signature.graph != 0)
         return list(dict.fromkeys(signature.key for signature in default_first)) or [None]
     keys = [signatures] if isinstance(signatures, str) else signatures

@@ -152,7 +152,7 @@ class Manifest:
 
 def shape_text(shape: Iterable[Size]) -> str:
     """In the notation of `input_shapes`, as [1, n=1..512]."""
-    return f"[{', '.join(map(_size_text, shape))}]"
+    return f"[{', '.join(map(size_text, shape))}]"
 
 
 def lone_symbol(size: Size) -> Symbol | None:
@@ -160,7 +160,7 @@ def lone_symbol(size: Size) -> Symbol | None:
     return next((each for each in sizes.symbols_in(size) if sizes.size_of(each) == size), None)
 
 
-def _size_text(size: Size) -> str:
+def size_text(size: Size) -> str:
     if not isinstance(size, sizes.Varying):
         return str(size)
     span = f"{max(sizes.lowest(size), 0)}..{_largest(size)}"
