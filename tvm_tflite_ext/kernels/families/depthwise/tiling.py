@@ -20,6 +20,8 @@ from tvm_tflite_ext.kernels.language.partitions import Partition, Parts, into_ti
 _MOST_WIDTH = 8
 # A row of the window is unrolled, and so are the tiles that touch the padding.
 _MOST_UNROLLED_COLUMNS = 64
+# In a row that varies, the constant that stands for padding is as long as a tile's windows.
+_LONGEST_REACH = 4096
 # The groups are unrolled too while a tile has at most this many products.
 _MOST_UNROLLED_PRODUCTS = 160
 # The taps of a row whose weights should stay in registers while the input's columns pass by.
@@ -41,7 +43,7 @@ def suits_depthwise(layer: Depthwise) -> bool:
     # A single column becomes a row.
     row = layer.y if layer.x == POINT else layer.x
     if not are_fixed(row):
-        return row.taps <= _MOST_UNROLLED_COLUMNS
+        return row.taps <= _MOST_UNROLLED_COLUMNS and row.reach <= _LONGEST_REACH
     return max(row.taps, fixed(row.before), fixed(_padding_after(row))) <= _MOST_UNROLLED_COLUMNS
 
 
