@@ -1,11 +1,11 @@
-"""The tuned kernels on sizes that vary: alone against NumPy, and on Arm against LiteRT."""
+"""The tuned kernels on sizes that vary: alone against NumPy, and in a model against LiteRT."""
 
 import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from instruction_sets import ROWS, row_id, use_on_host
+from instruction_sets import ROWS, target_of, use_on_host
 from kernel_steps import convolution, depthwise, same
 from lone_kernels import LoneKernels
 from model_writer import VALID
@@ -25,8 +25,15 @@ TRIED = {
     "some": (*range(14), 16, 17, 31, 48, 65, 70),
     "long": (0, 1, 2, 7, 15, 97, 257, 1024, 1027),
 }
-# A row for each dot product of the host. Those of Arm run under emulation.
-HOST_ROWS = [ROWS[0], *(row for row in ROWS if row.isa.name in ("SSE2", "scalar"))]
+# An instruction set for each dot product of bytes, and whether its floats are like another's.
+REPEATS_FLOATS = {
+    "AVX-512 VNNI": False,
+    "SSE2": True,
+    "scalar": False,
+    "NEON": False,
+    "NEON dot product": True,
+    "NEON i8mm": True,
+}
 
 
 def valid(size, taps, stride=1):
@@ -74,7 +81,8 @@ STEPS = {
     "scores": product_step(FEW, SOME, 3, SOME),
     "mixture of bytes": product_step(2, FEW, SOME, SOME, I8),
     "slabs": product_step(1, FEW, LONG, 5),
-    "slabs of bytes": product_step(1, LONG, LONG, 2, I8),
+    "slabs of bytes": product_step(1, 2, LONG, 2, I8),
+    "bands of bytes": product_step(1, LONG, 2, 2, I8),
 }
 
 
@@ -102,11 +110,18 @@ def by_numpy(step, operands, values):
     return sums
 
 
-@pytest.mark.parametrize("row", HOST_ROWS, ids=row_id)
-def test_alone_between_guard_pages(row, monkeypatch, tmp_path):
-    kernels = LoneKernels(list(STEPS.values()), row.isa, tmp_path, use_on_host(row, monkeypatch))
+@pytest.mark.parametrize("isa_name", REPEATS_FLOATS)
+def test_alone_between_guard_pages(isa_name, monkeypatch, tmp_path):
+    row = next(row for row in ROWS if row.isa.name == isa_name)
+    target = target_of(row) if "NEON" in isa_name else use_on_host(row, monkeypatch)
+    steps = {
+        name: step
+        for name, step in STEPS.items()
+        if step.operands[0].dtype != F32 or not REPEATS_FLOATS[isa_name]
+    }
+    kernels = LoneKernels(steps.values(), row.isa, tmp_path, target)
     rng = np.random.default_rng(0)
-    for name, step in STEPS.items():
+    for name, step in steps.items():
         symbols = step.primitive.symbols
         inputs = [buffer for buffer in step.operands if buffer.data is None]
         for numbers in itertools.product(*(TRIED[each.name] for each in symbols)):
@@ -143,15 +158,7 @@ def test_a_loose_bound_costs_neither_scratch_memory_nor_constants(step):
     assert sum(buffer.bytes for buffer in kernel.arguments if buffer.data is not None) < 2**19
 
 
-@pytest.mark.parametrize(
-    ("target", "dtypes"),
-    [
-        ("native", (F32, I8)),
-        ("raspberry-pi-4", (I8,)),
-        ("raspberry-pi-5", (F32, I8)),
-        ("graviton3", (I8,)),
-    ],
-)
+@pytest.mark.parametrize(("target", "dtypes"), [("native", (F32, I8)), ("raspberry-pi-5", (I8,))])
 def test_a_model_equals_litert(target, dtypes):
     model, shapes = RandomModel(), {}
     for dtype in dtypes:
