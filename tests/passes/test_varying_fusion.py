@@ -1,10 +1,11 @@
 """Sizes that vary are fused as fixed ones are, and guards stay where they are."""
 
 import pytest
-from programs import Sketch, constant
+from programs import Sketch, assert_prints, constant
 from varying_programs import COUNT, M, N
 
-from tvm_tflite_ext.ir.primitives import Pad
+from tvm_tflite_ext.base.sizes import product
+from tvm_tflite_ext.ir.primitives import Gather, Pad
 from tvm_tflite_ext.passes.pipeline import optimize_function
 
 
@@ -75,3 +76,42 @@ def test_guards_and_what_they_read_stay_and_nothing_passes_them_backwards():
     steps = optimize_function(f.returns(f.view(x, (count,), (1,)))).steps
     assert [step.primitive.label for step in steps] == ["map", "setsize", "expect", "map"]
     assert steps[-1].operands == f.function.inputs[:1]
+
+
+def gathered(f, x, indices, axis):
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    gather = Gather(product(before), x.shape[axis], product(after), indices.size)
+    return f.step(gather, [x, indices], (*before, indices.size, *after))
+
+
+def test_gathers_of_gathers_move_into_the_map_that_reads_them():
+    f = Sketch()
+    x, columns = f.input((N, N, 8)), f.input((M,), "int32")
+    strip = gathered(f, x, columns, 1)
+    upper, lower = (gathered(f, strip, f.input((3,), "int32"), 0) for _ in range(2))
+    expected = """
+        symbol n in 1..5
+        symbol m in 0..3
+
+        function main(x0: float32[n,n,8], x1: int32[m], x2: int32[3], x3: int32[3]):
+          t0: float32[3,m,8] = map(x0, x0, x2, x1, x3)
+              over [3,m,8]: x0[8*n*x2[i0] + 8*x1[i1] + i2] + x0[8*n*x3[i0] + 8*x1[i1] + i2]
+          return t0
+    """
+    assert_prints(optimize_function(f.returns(f.map(add, upper, lower))), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "is_output"),
+    [
+        pytest.param((M, 8), N, False, id="nothing to pick"),
+        pytest.param((4, 1), N, False, id="an index for each lane"),
+        pytest.param((4, 8), N, True, id="read twice"),
+        pytest.param((4, 8), 5, False, id="fixed"),
+    ],
+)
+def test_other_gathers_stay(shape, count, is_output):
+    f = Sketch()
+    rows = gathered(f, f.input(shape), f.input((count,), "int32"), 0)
+    outputs = [f.map(abs, rows), rows] if is_output else [f.map(abs, rows)]
+    assert len(optimize_function(f.returns(*outputs)).steps) == 2

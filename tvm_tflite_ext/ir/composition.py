@@ -45,13 +45,10 @@ def compose(shape: Shape, outer: Access, inner_shape: Shape, inner: Access) -> A
     if not inner_shape:
         inner_shape, inner = (1,), Access((0,), inner.offset)
     origin = _coordinates(outer.offset, inner_shape)
-    paths = []
-    for stride, size in zip(outer.strides, shape, strict=True):
-        path = _straight_path(outer.offset, stride, size, inner_shape)
-        path = path or _winding_path(origin, stride, size, inner_shape)
-        if path is None:
-            return None
-        paths.append(path)
+    paths = [
+        _path(outer.offset, stride, size, inner_shape)
+        for stride, size in zip(outer.strides, shape, strict=True)
+    ]
 
     offset = inner.offset
     # For each outer axis, what it adds to the offset through each inner one.
@@ -99,26 +96,24 @@ def _coordinates(position: Size, shape: Shape) -> list[Size]:
     return [position, *reversed(coordinates)]
 
 
-def _straight_path(offset: Size, stride: Stride, size: Size, shape: Shape) -> list[_Move] | None:
-    """The move along each axis of `shape`, if all steps are like the first."""
+def _path(offset: Size, stride: Stride, size: Size, shape: Shape) -> list[_Move]:
+    """How one outer axis moves along each axis of `shape`. It may leave them where sizes vary."""
     if size == 1:
         return [0 for _ in shape]
-    if isinstance(stride, tuple):
-        return None
-    origin, second = _coordinates(offset, shape), _coordinates(offset + stride, shape)
-    moves: list[_Move] = [after - start for start, after in zip(origin, second, strict=True)]
-    inner_axes = zip(shape[1:], origin[1:], moves[1:], strict=True)
-    fits = all(_stays_within(extent, start, [move], (size,)) for extent, start, move in inner_axes)
-    return moves if fits else None
+    origin = _coordinates(offset, shape)
+    if not isinstance(stride, tuple):
+        second = _coordinates(offset + stride, shape)
+        moves: list[_Move] = [after - start for start, after in zip(origin, second, strict=True)]
+        axes = zip(shape[1:], origin[1:], moves[1:], strict=True)
+        is_even = all(_stays_within(extent, start, [move], (size,)) for extent, start, move in axes)
+        if is_even or not are_fixed([size, stride]):
+            return moves
+    return _winding_path(origin, axis_offsets(stride, fixed(size)), shape)
 
 
-def _winding_path(
-    origin: Sequence[Size], stride: Stride, size: Size, shape: Shape
-) -> list[_Move] | None:
+def _winding_path(origin: Sequence[Size], offsets: Array, shape: Shape) -> list[_Move]:
     """The move along each axis of `shape`, position by position."""
-    if not are_fixed([size] if isinstance(stride, tuple) else [size, stride]):
-        return None
-    carried = axis_offsets(stride, fixed(size))
+    carried = offsets
     moves: list[Array] = []
     for axis in reversed(range(len(shape))):
         if axis > 0 and are_fixed([shape[axis], origin[axis]]):

@@ -42,11 +42,13 @@ def expectation_text(size: Size) -> str:
     return f"{left} <= {left - size}"
 
 
-def read_text(name: str, size: Size, access: Access, shape: Shape) -> str:
+def read_text(
+    name: str, size: Size, access: Access, shape: Shape, jumps: Sequence[str] = ()
+) -> str:
     """The axes are i0, i1 and so on. An operand that is read whole and in order has no index."""
-    if access.is_identity(shape, size):
+    if access.is_identity(shape, size) and not jumps:
         return name
-    terms = []
+    terms = list(jumps)
     for axis, (stride, extent) in enumerate(zip(access.strides, shape, strict=True)):
         if isinstance(stride, tuple):
             terms.append(f"table(i{axis})")

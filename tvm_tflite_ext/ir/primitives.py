@@ -84,6 +84,34 @@ class Map(Primitive):
         return np.broadcast_to(evaluate(self.formula, *operands), tuple(map(fixed, self.shape)))
 
 
+class Jump(NamedTuple):
+    """One operand of a map is read `stride` further on for each unit of another, the `indices`.
+
+    Those are int32, read without tables, and clamped to lie below `extent`, which is never zero.
+    """
+
+    operand: int
+    indices: int
+    extent: Size
+    stride: Size
+
+
+@dataclass(frozen=True)
+class IndexedMap(Primitive):
+    """A map with gathers folded into it. Only the last pass makes one."""
+
+    function: Map
+    jumps: tuple[Jump, ...]
+
+    @property
+    def label(self) -> str:
+        return self.function.label
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        return list(dict.fromkeys([*self.function.symbols, *super().symbols]))
+
+
 @dataclass(frozen=True)
 class Concatenate(Primitive):
     """Each of `rows` output rows holds one row of every operand, whose lengths are `widths`."""

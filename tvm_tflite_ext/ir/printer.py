@@ -7,14 +7,20 @@ fields that are zero, false or at their default.
 import dataclasses
 import re
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tvm_tflite_ext.base.errors import printable
 from tvm_tflite_ext.base.sizes import Varying
 from tvm_tflite_ext.ir.control import Control
-from tvm_tflite_ext.ir.expressions import expectation_text, formula_lines, read_text, symbol_text
-from tvm_tflite_ext.ir.primitives import Expect, Map, Primitive, SetSize, Sweep
+from tvm_tflite_ext.ir.expressions import (
+    expectation_text,
+    formula_lines,
+    read_text,
+    size_text,
+    symbol_text,
+)
+from tvm_tflite_ext.ir.primitives import Expect, IndexedMap, Map, Primitive, SetSize, Sweep
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, Step, with_bodies
 
 _WIDTH = 100
@@ -114,6 +120,9 @@ class _FunctionPrinter:
         if isinstance(primitive, Map):
             yield from _map_lines("over", primitive, self._reads(primitive, step.operands))
             return
+        if isinstance(primitive, IndexedMap):
+            yield from self._indexed_map(primitive, step.operands)
+            return
         details = _geometry(primitive)
         if step.bodies:
             details.append(f"bodies={','.join(self._labels[body] for body in step.bodies)}")
@@ -126,6 +135,18 @@ class _FunctionPrinter:
         if step.epilogue:
             reads = ["result", *self._reads(step.epilogue, step.extras, first=1)]
             yield from _map_lines("epilogue over", step.epilogue, reads)
+
+    def _indexed_map(self, indexed: IndexedMap, operands: Sequence[Buffer]) -> list[str]:
+        function = indexed.function
+        reads = self._reads(function, operands)
+        terms: dict[int, list[str]] = defaultdict(list)
+        for jump in indexed.jumps:
+            terms[jump.operand].append(f"{size_text(jump.stride)}*{reads[jump.indices]}")
+        for position, jumps in terms.items():
+            buffer, access = operands[position], function.accesses[position]
+            name = self._list([buffer])
+            reads[position] = read_text(name, buffer.size, access, function.shape, jumps)
+        return _map_lines("over", function, reads)
 
     def _guard(self, guard: SetSize | Expect, operands: Sequence[Buffer]) -> Iterator[str]:
         if isinstance(guard, SetSize):

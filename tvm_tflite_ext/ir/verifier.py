@@ -7,10 +7,18 @@ only if it holds in no run.
 from collections.abc import Callable, Iterable, Sequence
 
 from tvm_tflite_ext.base.self_check import ensure, located
-from tvm_tflite_ext.base.sizes import Size, Symbol, are_fixed, highest, may_be_equal, product
+from tvm_tflite_ext.base.sizes import (
+    Size,
+    Symbol,
+    are_fixed,
+    highest,
+    lowest,
+    may_be_equal,
+    product,
+)
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.control import Branch, Loop, Scan
-from tvm_tflite_ext.ir.primitives import Map, Reduce, SetSize
+from tvm_tflite_ext.ir.primitives import IndexedMap, Map, Reduce, SetSize
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, Step, result_grid, with_bodies
 from tvm_tflite_ext.ir.signatures import Tensor, signature
 
@@ -115,6 +123,8 @@ def _verify_step(step: Step) -> None:
         return
     if isinstance(primitive, Map):
         result = _map_result(primitive, operands)
+    elif isinstance(primitive, IndexedMap):
+        result = _indexed_result(primitive, operands)
     else:
         expected = signature(primitive, operands)
         if expected is None:
@@ -145,6 +155,16 @@ def _map_result(function: Map, operands: Sequence[Tensor]) -> Tensor:
         found = operands[position].dtype
         ensure(found == dtype, f"the formula's input {position} is {dtype}, its operand {found}")
     return Tensor(size, function.formula.dtype)
+
+
+def _indexed_result(indexed: IndexedMap, operands: Sequence[Tensor]) -> Tensor:
+    reached = list(operands)
+    for jump in indexed.jumps:
+        ensure(operands[jump.indices].dtype == "int32", "an index must be int32")
+        ensure(lowest(jump.extent) > 0, "an index may have nothing to pick")
+        size, dtype = reached[jump.operand]
+        reached[jump.operand] = Tensor(size - (jump.extent - 1) * jump.stride, dtype)
+    return _map_result(indexed.function, reached)
 
 
 def _verify_control(step: Step, operands: list[Tensor], results: list[Tensor]) -> None:

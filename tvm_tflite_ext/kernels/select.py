@@ -35,6 +35,7 @@ _UNLIMITED = 1 << 30
 # The primitives that have one kernel. Each takes its own type of primitive.
 _KERNELS: dict[type, Callable[[Code, Isa, Step, Any], None]] = {
     primitives.Map: elementwise.elementwise,
+    primitives.IndexedMap: elementwise.indexed,
     primitives.Reduce: reduction.reduce,
     primitives.Pool: pooling.pool,
     primitives.Concatenate: movement.concatenate,

@@ -8,6 +8,7 @@ from tvm_tflite_ext.ir.program import Function, Program, Step, with_bodies
 from tvm_tflite_ext.ir.verifier import verify_function, verify_states
 from tvm_tflite_ext.passes.bias import fold_bias
 from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
+from tvm_tflite_ext.passes.gathers import absorb_gathers
 from tvm_tflite_ext.passes.graph import Uses
 from tvm_tflite_ext.passes.maps import fuse_maps
 from tvm_tflite_ext.passes.padding import fold_padding
@@ -28,6 +29,7 @@ PASSES: tuple[Pass, ...] = (
     absorb_epilogue,
     absorb_prologue,
     fold_padding,
+    absorb_gathers,
 )
 
 

@@ -10,7 +10,15 @@ from tvm_tflite_ext.base import self_check
 from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.ir import control
-from tvm_tflite_ext.ir.primitives import STATUS, Expect, Map, Scatter, SetSize, multiply_accumulates
+from tvm_tflite_ext.ir.primitives import (
+    STATUS,
+    Expect,
+    IndexedMap,
+    Map,
+    Scatter,
+    SetSize,
+    multiply_accumulates,
+)
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, State, Step
 from tvm_tflite_ext.plan.aliases import Aliases, Update
 from tvm_tflite_ext.plan.frame import Frame
@@ -263,7 +271,12 @@ def _in_place_form(step: Step, aliases: Aliases) -> Step:
 
 def _instructions(step: Step) -> Size:
     """A rough count, without vectors."""
-    function = step.primitive if isinstance(step.primitive, Map) else step.prologue or step.epilogue
+    primitive = step.primitive
+    if isinstance(primitive, IndexedMap):
+        primitive = primitive.function
+    function = primitive if isinstance(primitive, Map) else step.prologue or step.epilogue
     per_element = len(function.formula.instructions) if function else 2
-    largest = max((*step.operands[:1], *step.results), key=lambda buffer: buffer.capacity)
-    return multiply_accumulates(step.primitive) + largest.size * per_element
+    # A map's first operand may be a table of which it reads little.
+    read = [] if isinstance(step.primitive, IndexedMap) else step.operands[:1]
+    largest = max((*read, *step.results), key=lambda buffer: buffer.capacity)
+    return multiply_accumulates(primitive) + largest.size * per_element

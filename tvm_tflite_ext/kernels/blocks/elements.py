@@ -14,14 +14,15 @@ import numpy as np
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Size, Varying, total
-from tvm_tflite_ext.ir.access import Access, dense_strides
+from tvm_tflite_ext.ir.access import dense_strides
 from tvm_tflite_ext.ir.formula import Formula
-from tvm_tflite_ext.ir.primitives import Map
+from tvm_tflite_ext.ir.primitives import Jump, Map
 from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
 from tvm_tflite_ext.kernels.blocks.formulas import lower
 from tvm_tflite_ext.kernels.isa.base import LANE_BYTES, Isa
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.indices import greatest, least
 from tvm_tflite_ext.kernels.language.memory import Memory
 from tvm_tflite_ext.kernels.language.types import Bundle, Extent, Index, Vector
 from tvm_tflite_ext.kernels.language.variables import as_index
@@ -88,34 +89,41 @@ class Reader:
     """Evaluates a map. An operand that is None is handed in by the kernel."""
 
     def __init__(
-        self, code: Code, isa: Isa, function: Map, operands: Sequence[Buffer | None]
+        self,
+        code: Code,
+        isa: Isa,
+        function: Map,
+        operands: Sequence[Buffer | None],
+        jumps: Sequence[Jump] = (),
     ) -> None:
         self.code = code
         self.isa = isa
         self.function = function
         self._operands = operands
+        self._jumps = jumps
 
     def evaluate(
         self, origin: Origin, spans: Sequence[Span], lanes: int, given: Iterable[Vector] = ()
     ) -> Bundle:
         """A vector of `lanes` for each span."""
-        formula, accesses = self.function.formula, self.function.accesses
+        formula = self.function.formula
         used = formula.input_types
         inputs: list[Bundle] = []
         for position, operand in enumerate(self._operands):
             if operand is None:
                 inputs.append(list(given))
             elif position in used:
-                inputs.append(self._read(operand, accesses[position], origin, spans, lanes))
+                inputs.append(self._read(operand, position, origin, spans, lanes))
             else:
                 inputs.append([])
         return lower(self.code, self.isa, formula, inputs, len(spans), lanes)
 
     def _read(
-        self, operand: Buffer, access: Access, origin: Origin, spans: Sequence[Span], lanes: int
+        self, operand: Buffer, position: int, origin: Origin, spans: Sequence[Span], lanes: int
     ) -> Bundle:
         code = self.code
-        memory = code.argument(operand)
+        memory, access = code.argument(operand), self.function.accesses[position]
+        jumps = [jump for jump in self._jumps if jump.operand == position]
         # An axis advances by a stride, or else through a table.
         strides: list[Size] = [0] * len(access.strides)
         tables: dict[int, Memory] = {}
@@ -126,19 +134,22 @@ class Reader:
                 strides[axis] = stride
         base = code.let(_offset(origin, strides, access.offset))
         fixed_strides, varying_strides = _fixed_strides(strides), _varying_strides(strides)
+        unknown_axes = set(tables)
+        for each in (varying_strides, *(self._index_strides(jump) for jump in jumps)):
+            unknown_axes.update(axis for axis, stride in enumerate(each) if stride)
 
         def unknown_steps(lane: list[int]) -> list[int]:
             """Its steps along the axes whose distances only a run can tell."""
-            is_unknown = (axis in tables or varying_strides[axis] for axis in range(len(lane)))
-            return [step if unknown else 0 for step, unknown in zip(lane, is_unknown, strict=True)]
+            return [step if axis in unknown_axes else 0 for axis, step in enumerate(lane)]
 
         def read_vector(elements: Span) -> Vector:
             pieces = []
             for steps, neighbours in itertools.groupby(elements.tolist(), unknown_steps):
-                found = [
+                found: list[Index] = [
                     table.load(as_index(origin[axis]) + steps[axis])
                     for axis, table in tables.items()
                 ]
+                found += (self._distance(jump, origin, steps) for jump in jumps)
                 start = code.let(sum(found, _offset(steps, varying_strides, base)))
                 offsets = np.array(list(neighbours)) @ fixed_strides
                 pieces.append(self._gather(memory, start, offsets.tolist()))
@@ -146,6 +157,18 @@ class Reader:
             return code.let(v.repeat_to(joined, lanes))
 
         return [read_vector(elements) for elements in spans]
+
+    def _index_strides(self, jump: Jump) -> list[Size]:
+        strides = self.function.accesses[jump.indices].strides
+        return [stride for stride in strides if not isinstance(stride, tuple)]
+
+    def _distance(self, jump: Jump, origin: Origin, steps: Sequence[int]) -> Index:
+        """How far a jump leads, that many steps from the origin."""
+        indices, strides = self._operands[jump.indices], self._index_strides(jump)
+        assert indices is not None
+        start = _offset(origin, strides, self.function.accesses[jump.indices].offset)
+        index = self.code.load(self.code.argument(indices), _offset(steps, strides, start), 1)
+        return least(greatest(index, 0), jump.extent - 1) * as_index(jump.stride)
 
     def _gather(self, memory: Memory, start: Index, offsets: list[int]) -> Vector:
         lowest = min(offsets)
@@ -173,9 +196,15 @@ class Writer(Reader):
     """Evaluates a map and stores the results, which are dense in the map's shape."""
 
     def __init__(
-        self, code: Code, isa: Isa, function: Map, operands: Sequence[Buffer | None], result: Buffer
+        self,
+        code: Code,
+        isa: Isa,
+        function: Map,
+        operands: Sequence[Buffer | None],
+        result: Buffer,
+        jumps: Sequence[Jump] = (),
     ) -> None:
-        super().__init__(code, isa, function, operands)
+        super().__init__(code, isa, function, operands, jumps)
         self._result = code.argument(result)
         self._strides = dense_strides(function.shape)
 

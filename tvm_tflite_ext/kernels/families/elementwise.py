@@ -6,13 +6,14 @@ vectors run on from one into the next.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.access import Access, coalesce
-from tvm_tflite_ext.ir.primitives import Map
+from tvm_tflite_ext.ir.primitives import IndexedMap, Jump, Map
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.elements import (
     Writer,
@@ -44,14 +45,20 @@ class Block(NamedTuple):
     lanes: int
 
 
-def elementwise(code: Code, isa: Isa, step: Step, function: Map) -> None:
+def elementwise(
+    code: Code, isa: Isa, step: Step, function: Map, jumps: Sequence[Jump] = ()
+) -> None:
     function = _as_rows(function)
-    writer = Writer(code, isa, function, step.operands, step.results[0])
+    writer = Writer(code, isa, function, step.operands, step.results[0], jumps)
     block = choose_block(isa, function)
     if block.rows > 1:
         _by_short_rows(code, writer, block)
     else:
         _by_long_rows(code, writer, block)
+
+
+def indexed(code: Code, isa: Isa, step: Step, primitive: IndexedMap) -> None:
+    elementwise(code, isa, step, primitive.function, primitive.jumps)
 
 
 def _as_rows(function: Map) -> Map:
