@@ -41,10 +41,9 @@ that are no layers in each type, and checks that we import what it runs. The exc
 - arithmetic on 8-bit or 16-bit tensors without a scale, where LiteRT computes with a scale of zero;
 - BITCAST of bools or complex numbers, and STABLEHLO_ADD and STABLEHLO_MULTIPLY of bools.
 
-Operands that decide a shape, such as axes, paddings and sizes, must be known at compile time. SHAPE
-and whatever is computed from it are. A form that the plugin declines goes to TVM's converter,
-unless that would do quantized arithmetic in float; then the model is refused. String tensors are
-not supported.
+Sizes, counts and bounds of slices may [depend on the data](sizes.md). Axes and permutations must be
+known at compile time. A form that the plugin declines goes to TVM's converter, unless that would do
+quantized arithmetic in float; then the model is refused. String tensors are not supported.
 
 | Operator | Converted by | Types | Result | On Relay | Notes |
 |---|---|---|---|---|---|

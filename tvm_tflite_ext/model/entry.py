@@ -101,7 +101,7 @@ def _input_shapes(
     all_names = tensor_names(graph)
     names = [all_names[index] for index in graph.inputs]
     positions = _input_positions(graph, signature, names)
-    shapes = [graph.tensors[index].shape for index in graph.inputs]
+    shapes: list[Shape] = [graph.tensors[index].shape for index in graph.inputs]
     for key, shape in wanted.items():
         if key not in positions:
             message = f"input_shapes names {key!r}, but the model's inputs are {names}"

@@ -10,10 +10,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
-from tvm_tflite_ext.base.sizes import (
-    Size,
-    product,
-)
+from tvm_tflite_ext.base.sizes import Size, product
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require, require_rank
 from tvm_tflite_ext.convert.ops.idioms import count_up, cut_axis
@@ -21,12 +18,7 @@ from tvm_tflite_ext.convert.ops.reductions.reduction import running_sums
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    count_in,
-    expect_at_most,
-    from_size,
-    shape_in,
-)
+from tvm_tflite_ext.convert.varying import count_in, expect_at_most, from_size, shape_in
 from tvm_tflite_ext.ir.formula import Element, maximum, where
 from tvm_tflite_ext.model.check import check_shape
 

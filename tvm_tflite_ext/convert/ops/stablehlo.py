@@ -33,12 +33,7 @@ from tvm_tflite_ext.convert.ops.movement.scatter import scatter_rows
 from tvm_tflite_ext.convert.ops.reductions.ranking import from_order_key, order_key
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    expect_at_most,
-    from_size,
-    same_shape,
-    same_size,
-)
+from tvm_tflite_ext.convert.varying import expect_at_most, from_size, same_shape, same_size
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
 

@@ -8,7 +8,7 @@ from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
-from tvm_tflite_ext.kernels.language.types import Expr
+from tvm_tflite_ext.kernels.language.types import Expr, Vector
 from tvm_tflite_ext.kernels.language.variables import as_index
 
 _EMPTY = -1

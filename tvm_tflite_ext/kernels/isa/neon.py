@@ -30,6 +30,7 @@ _SHORTS = ("int16", "int16", "int32")
 _BYTES = ("int8", "int8", "int32")
 # A table of 256 bytes, as `tbl` takes it.
 _TABLE = Layout(quarter=4, register=4, entry=16)
+_QUARTER_ENTRIES = 64
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ def _look_up(code: Code, indices: Vector, table: Array) -> Vector:
 
     def look_up(name: str, quarter: int, *kept: Vector) -> Vector:
         registers = [entries.load(16, quarter=quarter, register=which) for which in range(4)]
-        inside = tirx.BitwiseXor(indices, v.like(indices, quarter * _TABLE.strides["quarter"]))
+        inside = tirx.BitwiseXor(indices, v.like(indices, quarter * _QUARTER_ENTRIES))
         intrinsic = f"llvm.aarch64.neon.{name}"
         return code.let(v.intrinsic(intrinsic, table.dtype.name, 16, *kept, *registers, inside))
 

@@ -7,9 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.sizes import (
-    may_be_equal,
-)
+from tvm_tflite_ext.base.sizes import may_be_equal
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import ALL_FLOATS, in_float32
 from tvm_tflite_ext.convert.node import Node, require_same_type
@@ -20,9 +18,7 @@ from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.standard.table import Standard
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    from_size,
-)
+from tvm_tflite_ext.convert.varying import from_size
 from tvm_tflite_ext.ir.composite import rounding_shift
 from tvm_tflite_ext.ir.evaluate import evaluate, every_value
 from tvm_tflite_ext.ir.formula import Element, where

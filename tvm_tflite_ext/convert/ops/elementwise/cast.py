@@ -6,18 +6,11 @@ from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import ALL_FLOATS, HALVES, narrowed, widened
 from tvm_tflite_ext.convert.node import Node, require
 from tvm_tflite_ext.convert.ops.elementwise.complex import REAL, joined, part
-from tvm_tflite_ext.convert.ops.idioms import (
-    count_up,
-    filled,
-    insert_axis,
-    retyped,
-)
+from tvm_tflite_ext.convert.ops.idioms import count_up, filled, insert_axis, retyped
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    same_shape,
-)
+from tvm_tflite_ext.convert.varying import same_shape
 from tvm_tflite_ext.ir.formula import Element, maximum, where
 
 _NUMBERS = (*dtypes.INTEGERS, *ALL_FLOATS)

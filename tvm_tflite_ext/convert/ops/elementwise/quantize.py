@@ -11,9 +11,7 @@ from tvm_tflite_ext.convert.ops.elementwise.cast import convert
 from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    same_shape,
-)
+from tvm_tflite_ext.convert.varying import same_shape
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
 from tvm_tflite_ext.ir.formula import Element, where
 from tvm_tflite_ext.model.graph import Tensor

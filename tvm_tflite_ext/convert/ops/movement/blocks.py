@@ -4,24 +4,16 @@ import math
 from collections.abc import Sequence
 
 from tvm_tflite_ext.base.dtypes import Shape
-from tvm_tflite_ext.base.sizes import (
-    greatest,
-)
+from tvm_tflite_ext.base.sizes import greatest
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, integers, require, require_rank
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
-from tvm_tflite_ext.convert.ops.idioms import (
-    move_from_front,
-    move_to_front,
-)
+from tvm_tflite_ext.convert.ops.idioms import move_from_front, move_to_front
 from tvm_tflite_ext.convert.ops.movement.padding import Margins, read_margins, stored_zero
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    divided,
-    expect_at_most,
-)
+from tvm_tflite_ext.convert.varying import divided, expect_at_most
 
 
 @builtin("SPACE_TO_DEPTH", "DEPTH_TO_SPACE", inputs=1)

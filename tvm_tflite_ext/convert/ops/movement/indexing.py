@@ -4,13 +4,7 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.sizes import Size, fixed, product
 from tvm_tflite_ext.convert.builder import Builder
-from tvm_tflite_ext.convert.node import (
-    Node,
-    checked_axis,
-    require,
-    require_rank,
-    require_same_type,
-)
+from tvm_tflite_ext.convert.node import Node, checked_axis, require, require_rank, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
 from tvm_tflite_ext.convert.ops.idioms import (
     along,
@@ -22,12 +16,7 @@ from tvm_tflite_ext.convert.ops.idioms import (
 from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    count_in,
-    from_size,
-    from_sizes,
-    same_shape,
-)
+from tvm_tflite_ext.convert.varying import count_in, from_size, from_sizes, same_shape
 from tvm_tflite_ext.ir.access import dense_strides
 from tvm_tflite_ext.ir.formula import Element, where
 

@@ -2,9 +2,7 @@
 
 import operator
 
-from tvm_tflite_ext.base.sizes import (
-    product,
-)
+from tvm_tflite_ext.base.sizes import product
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require, require_rank
 from tvm_tflite_ext.convert.ops.idioms import along, count_up, filled, slice_axis
@@ -12,11 +10,7 @@ from tvm_tflite_ext.convert.ops.movement.indexing import check_indices, flat_ind
 from tvm_tflite_ext.convert.ops.movement.scatter import scatter_rows
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    expect_at_most,
-    same_shape,
-    shape_in,
-)
+from tvm_tflite_ext.convert.varying import expect_at_most, same_shape, shape_in
 from tvm_tflite_ext.ir.formula import where
 
 # The codes of CombinerType, apart from the plain sum.

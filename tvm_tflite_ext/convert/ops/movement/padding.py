@@ -3,29 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tvm_tflite_ext.base.sizes import (
-    Size,
-    capacity,
-    greatest,
-    highest,
-    least,
-)
+from tvm_tflite_ext.base.sizes import Size, capacity, greatest, highest, least
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, integers, require, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
-from tvm_tflite_ext.convert.ops.idioms import (
-    cut_axis,
-    filled,
-)
+from tvm_tflite_ext.convert.ops.idioms import cut_axis, filled
 from tvm_tflite_ext.convert.ops.layers.volume import dilated
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    expect_at_most,
-    sizes_in,
-)
+from tvm_tflite_ext.convert.varying import expect_at_most, sizes_in
 from tvm_tflite_ext.ir.formula import where
 
 _REFLECT = 0  # The code of the MirrorPadMode that leaves out the border element.

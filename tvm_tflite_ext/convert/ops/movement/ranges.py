@@ -5,10 +5,7 @@ import math
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes, limits
-from tvm_tflite_ext.base.sizes import (
-    Size,
-    highest,
-)
+from tvm_tflite_ext.base.sizes import Size, highest
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.known import known_sizes
 from tvm_tflite_ext.convert.node import Node, constant, require, require_same_type
@@ -17,10 +14,7 @@ from tvm_tflite_ext.convert.ops.reductions.reduction import running_sums
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.spans import count_steps
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    expect_at_most,
-    size_in,
-)
+from tvm_tflite_ext.convert.varying import expect_at_most, size_in
 from tvm_tflite_ext.ir.formula import Element, maximum, where
 from tvm_tflite_ext.model.check import check_shape
 

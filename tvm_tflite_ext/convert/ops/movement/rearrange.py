@@ -2,24 +2,15 @@
 
 import numpy as np
 
-from tvm_tflite_ext.base.sizes import (
-    Size,
-)
+from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, checked_axis, integers, require, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
-from tvm_tflite_ext.convert.ops.idioms import (
-    along,
-    count_up,
-    filled,
-)
+from tvm_tflite_ext.convert.ops.idioms import along, count_up, filled
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    expect_at_most,
-    shape_in,
-)
+from tvm_tflite_ext.convert.varying import expect_at_most, shape_in
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.composite import round_to_int
 from tvm_tflite_ext.ir.formula import Element, where

@@ -10,21 +10,9 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Shape
-from tvm_tflite_ext.base.sizes import (
-    Size,
-    are_fixed,
-    exact_quotient,
-    fixed,
-    greatest,
-)
+from tvm_tflite_ext.base.sizes import Size, are_fixed, exact_quotient, fixed, greatest
 from tvm_tflite_ext.convert.builder import Builder, positions
-from tvm_tflite_ext.convert.node import (
-    DeclinedError,
-    Node,
-    constant,
-    require,
-    require_rank,
-)
+from tvm_tflite_ext.convert.node import DeclinedError, Node, constant, require, require_rank
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
 from tvm_tflite_ext.convert.ops.idioms import clamped, count_up
 from tvm_tflite_ext.convert.ops.layers.images import to_layout
@@ -32,11 +20,7 @@ from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.spans import any_of
 from tvm_tflite_ext.convert.standard.table import standard
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    expect_at_most,
-    from_size,
-    shape_in,
-)
+from tvm_tflite_ext.convert.varying import expect_at_most, from_size, shape_in
 from tvm_tflite_ext.ir.access import Access, dense_strides, table_access
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
 from tvm_tflite_ext.ir.formula import Element, multiply_add

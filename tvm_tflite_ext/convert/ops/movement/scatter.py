@@ -8,13 +8,7 @@ from tvm_tflite_ext.convert.ops.idioms import bools_as_bytes, filled, kind_for, 
 from tvm_tflite_ext.convert.ops.movement.indexing import check_indices, flat_indices, indexed_axes
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    count_in,
-    new_size,
-    same_shape,
-    same_size,
-    shape_in,
-)
+from tvm_tflite_ext.convert.varying import count_in, new_size, same_shape, same_size, shape_in
 from tvm_tflite_ext.ir.primitives import Scatter, neutral_value
 
 _SCATTERED_TYPES = ("float32", *dtypes.INDICES, *dtypes.BYTES, "bool")

@@ -3,26 +3,15 @@
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.sizes import (
-    capacity,
-    greatest,
-)
+from tvm_tflite_ext.base.sizes import capacity, greatest
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import ALL_FLOATS, widened
 from tvm_tflite_ext.convert.node import Node, require, require_rank
-from tvm_tflite_ext.convert.ops.idioms import (
-    along,
-    count_up,
-    filled,
-    retyped,
-)
+from tvm_tflite_ext.convert.ops.idioms import along, count_up, filled, retyped
 from tvm_tflite_ext.convert.ops.movement.scatter import scatter_rows
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    from_sizes,
-    new_size,
-)
+from tvm_tflite_ext.convert.varying import from_sizes, new_size
 from tvm_tflite_ext.ir.access import dense_strides
 from tvm_tflite_ext.ir.formula import Element, where
 from tvm_tflite_ext.ir.primitives import Compact, FirstEqual

@@ -3,19 +3,10 @@
 from collections.abc import Sequence
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.sizes import (
-    Size,
-    greatest,
-    total,
-)
+from tvm_tflite_ext.base.sizes import Size, greatest, total
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.known import known_sizes
-from tvm_tflite_ext.convert.node import (
-    Node,
-    checked_axis,
-    integer,
-    require,
-)
+from tvm_tflite_ext.convert.node import Node, checked_axis, integer, require
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
 from tvm_tflite_ext.convert.ops.idioms import count_up, take, vector_entry
 from tvm_tflite_ext.convert.ops.movement.indexing import check_indices

@@ -9,9 +9,7 @@ import dataclasses
 
 import numpy as np
 
-from tvm_tflite_ext.base.sizes import (
-    Size,
-)
+from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.known import known_sizes
 from tvm_tflite_ext.convert.node import Node, require, require_same_type
@@ -20,12 +18,7 @@ from tvm_tflite_ext.convert.ops.movement.scatter import scatter_rows
 from tvm_tflite_ext.convert.registry import Converter
 from tvm_tflite_ext.convert.spans import wrapped
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    expect_at_most,
-    from_size,
-    from_sizes,
-    same_shape,
-)
+from tvm_tflite_ext.convert.varying import expect_at_most, from_size, from_sizes, same_shape
 from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.model.graph import OMITTED, Graph, Operator, Tensor
 

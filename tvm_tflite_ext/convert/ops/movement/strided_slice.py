@@ -6,12 +6,7 @@ from dataclasses import dataclass
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
-from tvm_tflite_ext.base.sizes import (
-    Size,
-    capacity,
-    greatest,
-    lowest,
-)
+from tvm_tflite_ext.base.sizes import Size, capacity, greatest, lowest
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.known import known_sizes
 from tvm_tflite_ext.convert.node import Node, require
@@ -22,11 +17,7 @@ from tvm_tflite_ext.convert.ops.movement.slicing import slice_from
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.spans import Span, any_of, count_steps, span_of, wrapped
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.convert.varying import (
-    expect_at_most,
-    from_size,
-    new_size,
-)
+from tvm_tflite_ext.convert.varying import expect_at_most, from_size, new_size
 from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
 
 # The positions of the operands.
