@@ -58,11 +58,12 @@ def stand_in(function):
     return tvm.tirx.PrimFunc(tensors, tvm.tirx.Evaluate(0)), [weights], []
 
 
+STAND_IN = Compiler(lambda function: function, stand_in)
+
+
 def what_is_left_to_tvm(module):
     """The operators that the lowering does not take, and how many calls the rest become."""
-    return dict(
-        operators_in(with_our_kernels(module, Compiler(lambda function: function, stand_in)))
-    )
+    return dict(operators_in(with_our_kernels(module, STAND_IN)))
 
 
 def test_a_float_network_holds_no_call_of_ours():
@@ -152,7 +153,7 @@ def test_a_backend_finds_a_layer_with_its_bias_and_activation():
     module = partition(ext.from_tflite(small_network().content()))
     (offloaded,) = [name for name, f in module.functions_items() if "Codegen" in (f.attrs or {})]
     assert what_is_left_to_tvm(module) == {"call_tir": 1}
-    assert "nn.conv2d" in with_our_kernels(module, stand_in)[offloaded.name_hint].script()
+    assert "nn.conv2d" in with_our_kernels(module, STAND_IN)[offloaded.name_hint].script()
 
 
 def test_what_the_lowering_does_not_know_is_left_to_tvm():

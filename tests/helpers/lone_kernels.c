@@ -32,7 +32,7 @@ int main(void) {
       long inner = (sizes[i] + page - 1) / page * page;
       mapped[i] = inner + 2 * page;
       maps[i] = mmap(NULL, mapped[i], PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-      if (mprotect(maps[i] + page, inner, PROT_READ | PROT_WRITE)) return 1;
+      if (inner && mprotect(maps[i] + page, inner, PROT_READ | PROT_WRITE)) return 1;
       char *start = maps[i] + page + (at_end ? inner - sizes[i] : 0);
       if (fread(start, 1, sizes[i], stdin) != (size_t)sizes[i]) return 1;
       words[i] = (long)start;
