@@ -57,6 +57,7 @@ def _home(key: Expr, slots: Expr) -> Expr:
     bits: Vector = v.cast(key, "uint64")
     word, spread = v.like(bits, 32), v.like(bits, _SPREAD)
     low_word = v.like(bits, 0xFFFFFFFF)
-    folded = ((bits >> word) * spread ^ bits) & low_word
-    fraction = folded * spread & low_word
-    return v.cast(fraction * v.cast(slots, "uint64") >> word, "int32")
+    mixed = tirx.BitwiseXor(tirx.RShift(bits, word) * spread, bits)
+    folded = tirx.BitwiseAnd(mixed, low_word)
+    fraction = tirx.BitwiseAnd(folded * spread, low_word)
+    return v.cast(tirx.RShift(fraction * v.cast(slots, "uint64"), word), "int32")
