@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.sizes import Size
 
 Array = NDArray[Any]
@@ -73,3 +74,10 @@ def finite_range(name: str) -> tuple[Any, Any]:
     if is_float(name):
         return float(np.finfo(name).min), float(np.finfo(name).max)
     return int(np.iinfo(name).min), int(np.iinfo(name).max)
+
+
+def aligned_bytes(count: int) -> Array:
+    """Zeros that start on a cache line, as TVM and kernels like them."""
+    memory = np.zeros(count + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + count]

@@ -4,7 +4,7 @@ Methods in CamelCase stand in for those of the `tflite` package's generated clas
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from tvm_tflite_ext.base import dtypes, generation
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Symbol, symbols_in
 from tvm_tflite_ext.bridge.backend import Backend
+from tvm_tflite_ext.bridge.tvm_types import Expr
 from tvm_tflite_ext.convert.faithful import faithful_tensors
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.entry import Entry, tensor_names
@@ -42,6 +43,8 @@ class SharedStates:
     # The texts of the run-time checks, by status from 1.
     messages: list[str] = field(default_factory=list)
     symbol_names: set[str] = field(default_factory=set)
+    # Each large array is handed to TVM once. It is known by its address, so it is kept too.
+    constants: dict[Hashable, tuple[Array, Expr]] = field(default_factory=dict)
 
     def new_name(self, stem: str) -> str:
         """For a symbol."""

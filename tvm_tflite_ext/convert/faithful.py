@@ -13,6 +13,8 @@ from tvm_tflite_ext.convert.halves import HALVES
 from tvm_tflite_ext.model.graph import Graph, Model, Operator, Tensor
 
 _WEIGHT_TYPES = (*dtypes.BYTES, *dtypes.SUB_BYTE_BITS)
+# Below this many narrow weights, the reference's order is cheap, and mostly gives its very bits.
+_LARGE_MODEL = 1 << 20
 # The steps from floats to floats. All others show in their types.
 _FLOAT_STEPS = (
     "CEIL", "FAKE_QUANT", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND", "SIGN",
@@ -35,12 +37,14 @@ def faithful_tensors(
     With `only_quantizers`, the only steps are QUANTIZE and the dynamic-range layers.
     """
     flow = _Flow(model)
+    is_large = _narrow_weights(entry_graph) >= _LARGE_MODEL
     roots: list[Tensor] = []
     for graph in _reachable_graphs(model, entry_graph):
         for operator in graph.operators:
             flow.add(graph, operator)
         for step in _steps(graph, only_quantizers):
-            roots += _tensors(graph, step.inputs)
+            if not (is_large and _is_unsettled(graph, step)):
+                roots += _tensors(graph, step.inputs)
         if not only_quantizers:
             roots += _computed_halves(graph)
     found = flow.upstream_of(filter(_is_inexact, roots))
@@ -76,6 +80,31 @@ def _steps(graph: Graph, only_quantizers: bool) -> list[Operator]:
         return steps
     guards = _zero_guards(graph)
     return steps + [op for op in candidates if _rounds_or_decides(graph, op) and op not in guards]
+
+
+def _narrow_weights(graph: Graph) -> int:
+    tensors = (t for t in graph.tensors if t.quantization and t.type in _WEIGHT_TYPES)
+    return sum(tensor.data.size for tensor in tensors if tensor.data is not None)
+
+
+def _is_unsettled(graph: Graph, operator: Operator) -> bool:
+    """Whether LiteRT itself has no one result to the last bit for this dynamic-range layer.
+
+    Its default kernels quantize a symmetric layer's input asymmetrically, which moves every value
+    by more than our rounding can move a few. And a `block_size` has no reference kernel at all.
+    """
+    operands = _tensors(graph, operator.inputs)
+    if operator.name != "FULLY_CONNECTED" or len(operands) < 2:
+        return False
+    x, weights = operands[:2]
+    quantization = weights.quantization
+    is_dynamic = x.type == "float32" and weights.type in ("int8", "int4")
+    is_plain = weights.data is not None and not operator.options.get("quant_spec")
+    if quantization is None or not is_dynamic or not is_plain or weights.is_sparse:
+        return False
+    if quantization.block_shape:
+        return bool(quantization.block_size)
+    return not operator.options.get("asymmetric_quantize_inputs")
 
 
 def _quantizes(graph: Graph, operator: Operator) -> bool:

@@ -28,6 +28,8 @@ class Value:
     is_sparse: bool = False
     # For a small tensor that is computed from sizes: what `known.py` can tell of each element.
     known: Array | None = field(default=None, repr=False)
+    # For a large constant that DEQUANTIZE gave: its operand, which takes less memory.
+    quantized: "Value | None" = field(default=None, repr=False)
 
     @property
     def type(self) -> str:

@@ -1,16 +1,17 @@
 """The kernels that a plan calls."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import tvm_ffi
 
-from tvm_tflite_ext.ir.program import Foreign, Step
+from tvm_tflite_ext.ir.program import Buffer, Foreign, Step
 from tvm_tflite_ext.kernels import select
 from tvm_tflite_ext.kernels.foreign import foreign_kernel
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.kernels.language.code import Kernel
 from tvm_tflite_ext.kernels.language.functions import PrimFunc, TvmTarget
+from tvm_tflite_ext.kernels.prepacking import Prepacker
 from tvm_tflite_ext.plan.kernel_maker import MadeKernel
 
 
@@ -30,8 +31,24 @@ class KernelSet:
         self._target = target
         self._foreign = foreign
         self._names_by_hash: dict[int, list[str]] = {}
+        self._prepacker = Prepacker(isa)
+        # Each kernel that later steps can use as it is, with the buffers that it was made for.
+        self._made: dict[Hashable, tuple[list[Buffer], MadeKernel]] = {}
 
     def make(self, step: Step, room: int) -> MadeKernel:
+        step = self._prepacker.packed(step)
+        if select.depends_on_constants(step):
+            return self._make_anew(step, room)
+        buffers = [*step.reads, *step.results]
+        pattern = tuple((buffers.index(each), each.size, each.dtype) for each in buffers)
+        key = step.computation, pattern
+        if key not in self._made:
+            self._made[key] = buffers, self._make_anew(step, room)
+        own_buffers, made = self._made[key]
+        counterparts = dict(zip(own_buffers, buffers, strict=True))
+        return made._replace(arguments=[counterparts.get(each, each) for each in made.arguments])
+
+    def _make_anew(self, step: Step, room: int) -> MadeKernel:
         kernel = self._build(step, room)
         name = self._name(functions.for_c(kernel))
         arguments = list(kernel.arguments)

@@ -5,13 +5,21 @@ Sizes are compared as they are written. What holds for some of their values only
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias, overload
 
 import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array, FixedShape, Shape
-from tvm_tflite_ext.base.sizes import Size, exact_quotient, fixed, greatest, least, product
+from tvm_tflite_ext.base.sizes import (
+    Size,
+    are_fixed,
+    exact_quotient,
+    fixed,
+    greatest,
+    least,
+    product,
+)
 
 # An axis advances by a fixed stride, or through a table that has one offset per position.
 Stride: TypeAlias = Size | tuple[int, ...]
@@ -178,20 +186,37 @@ def _parts(size: Size, wanted: list[Size]) -> list[Size] | None:
     return parts
 
 
-def regroup(shape: Shape, access: Access, wanted: Shape) -> Access | None:
-    """The same reads with one stride for each axis of `wanted`, a shape of the same size."""
+def regroup(
+    shape: Shape, access: Access, wanted: Shape, tabled: Collection[int] = ()
+) -> Access | None:
+    """The same reads with one stride for each axis of `wanted`, a shape of the same size.
+
+    The `tabled` axes get a table where no stride will do.
+    """
     split = split_like(shape, [access], wanted)
     if split is None:
         return None
     strides: list[Stride] = []
     stop = 0
-    for size in wanted:
+    for axis, size in enumerate(wanted):
         start = stop
         while product(split.shape[start:stop]) != size:
             stop += 1
         parts = Access(split.accesses[0].strides[start:stop])
         sizes, (merged,) = coalesce(split.shape[start:stop], [parts])
-        if len(sizes) > 1:
+        if len(sizes) <= 1:
+            strides.append(merged.strides[0] if sizes else 0)
+        elif axis in tabled and (table := _as_table(sizes, merged)):
+            strides.append(table)
+        else:
             return None
-        strides.append(merged.strides[0] if sizes else 0)
     return Access(tuple(strides), access.offset)
+
+
+def _as_table(shape: Shape, access: Access) -> tuple[int, ...] | None:
+    """The offsets of all positions in order, if they are fixed."""
+    steps = [stride for stride in access.strides if not isinstance(stride, tuple)]
+    if not are_fixed([*shape, *steps]):
+        return None
+    terms = map(axis_offsets, access.strides, map(fixed, shape))
+    return tuple(np.ravel(sum(np.ix_(*terms))).tolist())

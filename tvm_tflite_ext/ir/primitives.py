@@ -5,7 +5,7 @@ A `Size` may vary, and may then be zero in a run. Tensors are dense at their act
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,6 +41,10 @@ class Primitive:
         """Those that its sizes depend on."""
         return symbols_in(*_varying_in(tuple(vars(self).values())))
 
+    @property
+    def multiply_accumulates(self) -> Size:
+        return 0
+
     def fold(self, arrays: Sequence[Array]) -> Array | None:
         """The result for constant operands and fixed sizes, or None to leave it for run time."""
         return None
@@ -66,11 +70,11 @@ class Map(Primitive):
     def copy(shape: Shape, dtype: str) -> Map:
         return Map(shape, Formula.trace(lambda x: x, [dtype]), (Access(dense_strides(shape)),))
 
-    def regrouped(self, shape: Shape) -> Map | None:
+    def regrouped(self, shape: Shape, tabled: Collection[int] = ()) -> Map | None:
         """The same map over another shape of the same size, if its accesses allow that."""
         accesses = []
         for access in self.accesses:
-            regrouped = regroup(self.shape, access, shape)
+            regrouped = regroup(self.shape, access, shape, tabled)
             if regrouped is None:
                 return None
             accesses.append(regrouped)
@@ -280,6 +284,10 @@ class Filter(Window):
     rectified: bool
     in_order: bool
 
+    @property
+    def multiply_accumulates(self) -> Size:
+        return self.pixels * self.output_channels * self.terms
+
 
 @dataclass(frozen=True)
 class Convolution(Filter):
@@ -313,6 +321,62 @@ class MatMul(Primitive):
     left_zero: int
     right_zero: int
     in_order: bool = False
+
+    @property
+    def multiply_accumulates(self) -> Size:
+        return product((self.batch, self.rows, self.depth, self.columns))
+
+
+@dataclass(frozen=True)
+class ScaledProduct(Primitive):
+    """Rows times quantized weights, whose depth is `blocks` of `block_size`.
+
+    The operands are int8 or float32 [rows, depth] inputs, int8 [filters, depth] weights, their
+    [filters, blocks] scales, and as many zero points if it `has_zeros`. The result is the sum over
+    the blocks of (sum(x * weights) - zero * sum(x)) * scale, in the scales' type.
+    """
+
+    rows: Size
+    filters: int
+    blocks: int
+    block_size: int
+    has_zeros: bool = False
+    in_order: bool = False
+
+    @property
+    def depth(self) -> int:
+        return self.blocks * self.block_size
+
+    @property
+    def multiply_accumulates(self) -> Size:
+        return self.rows * self.filters * self.depth
+
+    def fold(self, arrays: Sequence[Array]) -> Array:
+        x, weights = (array.reshape(-1, self.blocks, self.block_size) for array in arrays[:2])
+        scales, *zeros = (array.reshape(self.filters, self.blocks) for array in arrays[2:])
+        sum_type = np.float32 if x.dtype == np.float32 else np.int32
+        result = np.zeros((len(x), self.filters), scales.dtype)
+        for block in range(self.blocks):
+            inputs = x[:, block].astype(sum_type)
+            terms = np.einsum("rk,fk->rf", inputs, weights[:, block]).astype(scales.dtype)
+            if zeros:
+                terms -= zeros[0][:, block] * inputs.sum(1, keepdims=True).astype(scales.dtype)
+            result += terms * scales[:, block]
+        return result
+
+
+@dataclass(frozen=True)
+class Softmax(Primitive):
+    """Along each of `rows` float32 rows, in any order of rounding."""
+
+    rows: Size
+    extent: Size
+
+    def fold(self, arrays: Sequence[Array]) -> Array:
+        logits = arrays[0].reshape(fixed(self.rows), fixed(self.extent))
+        with np.errstate(all="ignore"):
+            powers = np.exp(logits - logits.max(1, keepdims=True))
+            return powers / powers.sum(1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -429,11 +493,3 @@ class WriteState(Primitive):
 
 # The state that holds the number of the first failed run-time check, or zero.
 STATUS = "status"
-
-
-def multiply_accumulates(primitive: Primitive) -> Size:
-    if isinstance(primitive, MatMul):
-        return product((primitive.batch, primitive.rows, primitive.depth, primitive.columns))
-    if isinstance(primitive, Filter):
-        return primitive.pixels * primitive.output_channels * primitive.terms
-    return 0

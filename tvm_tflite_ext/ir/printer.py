@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tvm_tflite_ext.base.errors import printable
 from tvm_tflite_ext.base.sizes import Varying
+from tvm_tflite_ext.ir.attention import Attention
 from tvm_tflite_ext.ir.control import Control
 from tvm_tflite_ext.ir.expressions import (
     expectation_text,
@@ -123,6 +124,9 @@ class _FunctionPrinter:
         if isinstance(primitive, IndexedMap):
             yield from self._indexed_map(primitive, step.operands)
             return
+        if isinstance(primitive, Attention):
+            yield from self._attention(primitive, step)
+            return
         details = _geometry(primitive)
         if step.bodies:
             details.append(f"bodies={','.join(self._labels[body] for body in step.bodies)}")
@@ -147,6 +151,18 @@ class _FunctionPrinter:
             name = self._list([buffer])
             reads[position] = read_text(name, buffer.size, access, function.shape, jumps)
         return _map_lines("over", function, reads)
+
+    def _attention(self, attention: Attention, step: Step) -> Iterator[str]:
+        given = attention.split(step.operands)
+        for name in ("query", "key", "value", "reach"):
+            if function := getattr(attention, name):
+                reads = self._reads(function, getattr(given, name))
+                yield from _map_lines(f"{name} over", function, reads)
+        masks = self._reads(attention.scores, given.masks, first=1)
+        yield from _map_lines("scores over", attention.scores, ["product", *masks])
+        (result,), shape = step.results, attention.result_shape
+        place = read_text(self._list([result]), result.size, attention.result, shape)
+        yield f"{_DETAIL}result over {_value(shape)}: {place}"
 
     def _guard(self, guard: SetSize | Expect, operands: Sequence[Buffer]) -> Iterator[str]:
         if isinstance(guard, SetSize):

@@ -7,14 +7,25 @@ the same buffer serves under any shape.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import overload
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.sizes import Size, Symbol, capacity, product, symbols_in
-from tvm_tflite_ext.ir.primitives import Expect, Map, MatMul, Primitive, Reduce, SetSize, Window
+from tvm_tflite_ext.ir.primitives import (
+    Expect,
+    Map,
+    MatMul,
+    Primitive,
+    Reduce,
+    ScaledProduct,
+    SetSize,
+    Window,
+)
+
+_COMPARED_BYTES = 4096
 
 
 @dataclass(eq=False)
@@ -32,6 +43,15 @@ class Buffer:
     @property
     def size(self) -> Size:
         return product(self.shape)
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal only for the same elements. Large constants must be in the same memory."""
+        if self.data is None:
+            return self
+        if self.data.nbytes <= _COMPARED_BYTES:
+            return self.dtype, self.data.tobytes()
+        return self.dtype, self.data.ctypes.data, self.data.shape, self.data.strides
 
     @property
     def capacity(self) -> int:
@@ -78,10 +98,18 @@ class Step:
     bodies: list[Function] = field(default_factory=list)
     # Where other entries use a convolution's weights too, the most pixels of each of those layers.
     packed_for: tuple[int, ...] = ()
+    # For a gather whose table is also the weights of a product: that product.
+    tied_to: Step | None = None
 
     @property
     def reads(self) -> list[Buffer]:
         return self.operands + self.extras
+
+    @property
+    def computation(self) -> Hashable:
+        """Equal for steps that do the same to their buffers. The text tells 0.0 from -0.0."""
+        parts = self.primitive, self.prologue, self.epilogue
+        return parts, repr(parts)
 
     @property
     def is_guard(self) -> bool:
@@ -185,6 +213,8 @@ def result_grid(primitive: Primitive) -> Shape | None:
         return primitive.batch, primitive.y.output, primitive.x.output, primitive.output_channels
     if isinstance(primitive, MatMul):
         return primitive.batch, primitive.rows, primitive.columns
+    if isinstance(primitive, ScaledProduct):
+        return primitive.rows, primitive.filters
     if isinstance(primitive, Reduce):
         return primitive.outer, primitive.inner
     return None

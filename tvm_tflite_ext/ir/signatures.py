@@ -105,6 +105,22 @@ def _(product: primitives.MatMul, given: Sequence[Tensor]) -> Signature:
 
 
 @signature.register
+def _(product: primitives.ScaledProduct, given: Sequence[Tensor]) -> Signature:
+    x = Tensor(product.rows * product.depth, _given(given, 0).dtype)
+    weights = Tensor(product.filters * product.depth, "int8")
+    scales = Tensor(product.filters * product.blocks, _given(given, 2).dtype)
+    zeros = [scales] if product.has_zeros else []
+    result = Tensor(product.rows * product.filters, scales.dtype)
+    return Signature([x, weights, scales, *zeros], result)
+
+
+@signature.register
+def _(softmax: primitives.Softmax, given: Sequence[Tensor]) -> Signature:
+    logits = Tensor(softmax.rows * softmax.extent, "float32")
+    return Signature([logits], logits)
+
+
+@signature.register
 def _(ranking: primitives.TopK, given: Sequence[Tensor]) -> Signature:
     values = Tensor(ranking.rows * ranking.extent, _given(given, 0).dtype)
     return Signature([values], Tensor(ranking.rows * ranking.count, "int32"))

@@ -17,6 +17,7 @@ from tvm_tflite_ext.base.sizes import (
     product,
 )
 from tvm_tflite_ext.ir.access import Access, dense_strides
+from tvm_tflite_ext.ir.attention import Attention
 from tvm_tflite_ext.ir.control import Branch, Loop, Scan
 from tvm_tflite_ext.ir.primitives import IndexedMap, Map, Reduce, SetSize
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, Step, result_grid, with_bodies
@@ -125,6 +126,8 @@ def _verify_step(step: Step) -> None:
         result = _map_result(primitive, operands)
     elif isinstance(primitive, IndexedMap):
         result = _indexed_result(primitive, operands)
+    elif isinstance(primitive, Attention):
+        result = _attention_result(primitive, operands)
     else:
         expected = signature(primitive, operands)
         if expected is None:
@@ -165,6 +168,23 @@ def _indexed_result(indexed: IndexedMap, operands: Sequence[Tensor]) -> Tensor:
         size, dtype = reached[jump.operand]
         reached[jump.operand] = Tensor(size - (jump.extent - 1) * jump.stride, dtype)
     return _map_result(indexed.function, reached)
+
+
+def _attention_result(attention: Attention, operands: Sequence[Tensor]) -> Tensor:
+    given = attention.split(operands)
+    products = Tensor(product(attention.scores.shape), "float32")
+    computed = [
+        _map_result(attention.query, given.query),
+        _map_result(attention.key, given.key),
+        _map_result(attention.value, given.value),
+        _map_result(attention.scores, [products, *given.masks]),
+    ]
+    ensure(all(each.dtype == "float32" for each in computed), "attention must be in float32")
+    if attention.reach:
+        ensure(_map_result(attention.reach, given.reach).dtype == "int32", "a reach must be int32")
+    result = Tensor(product(attention.result_shape), "float32")
+    copy = Map.copy(attention.result_shape, "float32")
+    return _map_result(Map(copy.shape, copy.formula, (attention.result,)), [result])
 
 
 def _verify_control(step: Step, operands: list[Tensor], results: list[Tensor]) -> None:

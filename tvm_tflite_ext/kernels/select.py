@@ -5,24 +5,31 @@ from collections.abc import Callable
 from typing import Any
 
 from tvm_tflite_ext.ir import primitives
+from tvm_tflite_ext.ir.attention import FEW_QUERIES, Attention
 from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, Filter, MatMul
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.families import (
     counting,
     elementwise,
+    lookup,
     movement,
     pooling,
     ranking,
     reduction,
     searching,
+    softmax,
     suppression,
 )
+from tvm_tflite_ext.kernels.families.attention.few_queries import few_queries
+from tvm_tflite_ext.kernels.families.attention.many_queries import many_queries
 from tvm_tflite_ext.kernels.families.convolution.emit import convolution
 from tvm_tflite_ext.kernels.families.depthwise.emit import depthwise
 from tvm_tflite_ext.kernels.families.depthwise.tiling import suits_depthwise
 from tvm_tflite_ext.kernels.families.matmul.emit import matmul
 from tvm_tflite_ext.kernels.families.matmul.tiling import suits_matmul
-from tvm_tflite_ext.kernels.families.plain import plain_filter, plain_matmul
+from tvm_tflite_ext.kernels.families.plain import plain_filter, plain_matmul, plain_scaled_product
+from tvm_tflite_ext.kernels.families.scaled.emit import scaled_product
+from tvm_tflite_ext.kernels.families.scaled.packing import PackedProduct
 from tvm_tflite_ext.kernels.families.winograd.emit import winograd
 from tvm_tflite_ext.kernels.families.winograd.tiling import suits_winograd
 from tvm_tflite_ext.kernels.isa.base import Isa
@@ -32,12 +39,24 @@ from tvm_tflite_ext.kernels.language.code import Code, Kernel
 _TILED_TYPES = ("float32", "int8", "uint8")
 _UNLIMITED = 1 << 30
 
+
+def _attention(code: Code, isa: Isa, step: Step, attention: Attention) -> None:
+    queries = attention.geometry.queries
+    are_few = isinstance(queries, int) and queries <= FEW_QUERIES
+    (few_queries if are_few else many_queries)(code, isa, step, attention)
+
+
 # The primitives that have one kernel. Each takes its own type of primitive.
 _KERNELS: dict[type, Callable[[Code, Isa, Step, Any], None]] = {
     primitives.Map: elementwise.elementwise,
     primitives.IndexedMap: elementwise.indexed,
     primitives.Reduce: reduction.reduce,
     primitives.Pool: pooling.pool,
+    primitives.Softmax: softmax.softmax,
+    primitives.ScaledProduct: plain_scaled_product,
+    PackedProduct: scaled_product,
+    lookup.PackedGather: lookup.packed_gather,
+    Attention: _attention,
     primitives.Concatenate: movement.concatenate,
     primitives.Pad: movement.pad,
     primitives.Gather: movement.gather,
@@ -77,6 +96,11 @@ def choose_method(step: Step, isa: Isa) -> Method:
     if isinstance(primitive, Depthwise) and not suits_depthwise(primitive):
         return Method.PLAIN
     return Method.TILED
+
+
+def depends_on_constants(step: Step) -> bool:
+    """Whether the kernel follows from the values of constants, and from its room."""
+    return isinstance(step.primitive, Filter)
 
 
 def build(step: Step, isa: Isa, room: int = _UNLIMITED) -> Kernel:

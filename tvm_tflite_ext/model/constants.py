@@ -8,7 +8,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes, limits
 from tvm_tflite_ext.base.arithmetic import ceil_div
-from tvm_tflite_ext.base.dtypes import Array, FixedShape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape, aligned_bytes
 from tvm_tflite_ext.base.errors import InvalidModelError
 from tvm_tflite_ext.model.table import Table
 
@@ -43,11 +43,13 @@ def _elements(raw: Array, type_name: str, count: int) -> Array:
         return raw != 0
     if bits >= 8:
         return raw.view(dtypes.numpy_type(type_name))
-    # Move each field to the top of its byte, so that shifting back extends the sign.
-    spare_bits = 8 - bits
-    raised = raw[:, None] << np.arange(spare_bits, -1, -bits, dtype=np.uint8)
-    fields = raised.view(dtypes.held_as(type_name)) >> spare_bits
-    return fields.reshape(-1)[:count]
+    per_byte, spare_bits = 8 // bits, 8 - bits
+    fields = aligned_bytes(needed * per_byte).view(dtypes.held_as(type_name))
+    for number in range(per_byte):
+        # Move each field to the top of its byte, so that shifting back extends the sign.
+        raised = raw << (spare_bits - number * bits)
+        fields[number::per_byte] = raised.view(fields.dtype) >> spare_bits
+    return fields[:count]
 
 
 def _sparse_positions(sparsity: Table, shape: FixedShape) -> Array:

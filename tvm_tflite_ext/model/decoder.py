@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import Error, InvalidModelError, UnsupportedModelError, raise_all
 from tvm_tflite_ext.model import constants, options, quantization, schema
 from tvm_tflite_ext.model.budget import Budget, OverBudgetError
@@ -29,6 +29,8 @@ class Decoder:
         self._root = root
         self._budget = Budget()
         self._problems: list[Error] = []
+        # By buffer, type and shape, since each signature has tensors of its own for all weights.
+        self._decoded: dict[tuple[int, str, FixedShape], Array] = {}
 
     def model(self) -> Model:
         compressed = self._compressed_tensors()
@@ -131,9 +133,13 @@ class Decoder:
         if sparsity is not None:
             # A sparse tensor is decoded through 64-bit positions.
             self._budget.spend(8 * math.prod(tensor.shape), "decoded bytes")
-        elif tensor.type in ("bool", *dtypes.SUB_BYTE_BITS):
-            self._budget.spend(math.prod(tensor.shape), "decoded bytes")
-        return constants.decode(raw, tensor.type, tensor.shape, sparsity)
+            return constants.decode(raw, tensor.type, tensor.shape, sparsity)
+        key = table.integer("buffer"), tensor.type, tensor.shape
+        if key not in self._decoded:
+            if tensor.type in ("bool", *dtypes.SUB_BYTE_BITS):
+                self._budget.spend(math.prod(tensor.shape), "decoded bytes")
+            self._decoded[key] = constants.decode(raw, tensor.type, tensor.shape, None)
+        return self._decoded[key]
 
     def _buffer(self, index: int) -> Array:
         count = self._root.length("buffers")

@@ -1,7 +1,7 @@
 """Who writes and who reads each buffer of a function, kept true while a pass rewrites it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from tvm_tflite_ext.ir.program import Buffer, Function, Step
 
@@ -15,6 +15,9 @@ class Uses:
         for step in function.steps:
             self._count(step, step.reads, 1)
         self._count(None, function.results, 1)
+        self._inserted: dict[Step, list[Step]] = defaultdict(list)
+        # For a pass to note the steps that it has seen, by what they compute.
+        self.seen: dict[Hashable, Step] = {}
 
     def only_reader(self, buffer: Buffer) -> Step | None:
         readers = self._readers[buffer]
@@ -27,6 +30,22 @@ class Uses:
         self._count(step, read_before, -1)
         vars(step).update(vars(new))
         self.release(read_before)
+
+    def insert_before(self, step: Step, new: Step) -> None:
+        """Something must come to read its results."""
+        self._inserted[step].append(new)
+        self.writer.update(dict.fromkeys(new.results, new))
+        self._count(new, new.reads, 1)
+
+    def redirect(self, old: Buffer, new: Buffer) -> None:
+        """The steps that read `old` read `new`, which is written earlier, in its place."""
+        for reader, count in list(self._readers[old].items()):
+            if reader is not None:
+                reader.operands = [new if each is old else each for each in reader.operands]
+                reader.extras = [new if each is old else each for each in reader.extras]
+                self._count(reader, [old], -count)
+                self._count(reader, [new], count)
+        self.release([old])
 
     def release(self, buffers: Iterable[Buffer]) -> None:
         """The writers of these die if nobody reads their results, and so on backwards."""
@@ -44,8 +63,12 @@ class Uses:
         return step.is_guard or any(result in self.writer for result in step.results)
 
     def sweep(self) -> None:
-        """Take the dead steps out of the function."""
-        self._function.steps = [step for step in self._function.steps if self.is_alive(step)]
+        """Put the inserted steps into the function, and take the dead ones out."""
+        self.seen.clear()
+        steps = []
+        for step in self._function.steps:
+            steps += [*self._inserted.pop(step, []), step]
+        self._function.steps = [step for step in steps if self.is_alive(step)]
 
     def _count(self, reader: Step | None, buffers: Iterable[Buffer], change: int) -> None:
         for buffer in buffers:

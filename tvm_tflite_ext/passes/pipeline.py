@@ -6,6 +6,7 @@ from typing import TypeAlias
 from tvm_tflite_ext.base import self_check
 from tvm_tflite_ext.ir.program import Function, Program, Step, with_bodies
 from tvm_tflite_ext.ir.verifier import verify_function, verify_states
+from tvm_tflite_ext.passes.attention import absorb_transpose, fuse_attention
 from tvm_tflite_ext.passes.bias import fold_bias
 from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
 from tvm_tflite_ext.passes.gathers import absorb_gathers
@@ -13,7 +14,8 @@ from tvm_tflite_ext.passes.graph import Uses
 from tvm_tflite_ext.passes.maps import fuse_maps
 from tvm_tflite_ext.passes.padding import fold_padding
 from tvm_tflite_ext.passes.prologues import absorb_prologue, absorb_widening_prologue
-from tvm_tflite_ext.passes.shared_weights import share_weights
+from tvm_tflite_ext.passes.repeats import merge_repeats
+from tvm_tflite_ext.passes.shared_weights import share_weights, tie_tables
 from tvm_tflite_ext.passes.tables import tabulate
 
 # A pass is shown each live step in order, and may replace it through `Uses`.
@@ -25,11 +27,14 @@ PASSES: tuple[Pass, ...] = (
     absorb_own_epilogue,
     absorb_widening_prologue,
     fuse_maps,
+    fuse_attention,
+    absorb_transpose,
     tabulate,
     absorb_epilogue,
     absorb_prologue,
     fold_padding,
     absorb_gathers,
+    merge_repeats,
 )
 
 
@@ -40,6 +45,7 @@ def optimize(program: Program) -> Program:
     for function in with_bodies(program.functions):
         run_passes(function, PASSES)
     share_weights(program)
+    tie_tables(program)
     return program
 
 

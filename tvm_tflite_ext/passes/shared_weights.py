@@ -1,4 +1,4 @@
-"""Layers of several signatures that have the same weights agree on how to pack them."""
+"""Steps that have the same weights agree on how to pack them."""
 
 import hashlib
 from collections.abc import Hashable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_tflite_ext.base.sizes import highest
-from tvm_tflite_ext.ir.primitives import Convolution
+from tvm_tflite_ext.ir.primitives import Convolution, Gather, ScaledProduct
 from tvm_tflite_ext.ir.program import Program, Step
 
 
@@ -38,3 +38,21 @@ def _uses_by_weights(program: Program) -> dict[Hashable, list[_Use]]:
                 key = layer.filters, hashlib.sha256(weights.data).digest()
                 uses.setdefault(key, []).append(_Use(entry, step, max(highest(layer.pixels), 1)))
     return uses
+
+
+def tie_tables(program: Program) -> None:
+    """A language model's last layer often has the table of its embeddings for weights."""
+    products = [step for step in program.walk() if isinstance(step.primitive, ScaledProduct)]
+    for step in program.walk():
+        if isinstance(step.primitive, Gather) and step.primitive.outer == 1:
+            step.tied_to = next((each for each in products if _has_table(each, step)), None)
+
+
+def _has_table(product: Step, lookup: Step) -> bool:
+    layer, gather = product.primitive, lookup.primitive
+    assert isinstance(layer, ScaledProduct) and isinstance(gather, Gather)
+    weights, table = product.operands[1].data, lookup.operands[0].data
+    if weights is None or table is None or weights.dtype != table.dtype:
+        return False
+    has_shape = (layer.filters, layer.depth) == (gather.extent, gather.inner)
+    return has_shape and np.array_equal(weights.reshape(-1), table.reshape(-1))

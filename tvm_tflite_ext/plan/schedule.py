@@ -10,15 +10,7 @@ from tvm_tflite_ext.base import self_check
 from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.ir import control
-from tvm_tflite_ext.ir.primitives import (
-    STATUS,
-    Expect,
-    IndexedMap,
-    Map,
-    Scatter,
-    SetSize,
-    multiply_accumulates,
-)
+from tvm_tflite_ext.ir.primitives import STATUS, Expect, IndexedMap, Map, Scatter, SetSize
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, State, Step
 from tvm_tflite_ext.plan.aliases import Aliases, Update
 from tvm_tflite_ext.plan.frame import Frame
@@ -187,7 +179,7 @@ class _Planner:
             symbols=tuple(kernel.symbols),
             tasks=kernel.tasks,
             gain=_instructions(step) - cost_of_sharing,
-            origin=Origin(step.primitive.label, step.sources, multiply_accumulates(step.primitive)),
+            origin=Origin(step.primitive.label, step.sources, step.primitive.multiply_accumulates),
         )
 
     def _guard(self, guard: SetSize | Expect, operands: Sequence[Place]) -> Assign | Require:
@@ -279,4 +271,4 @@ def _instructions(step: Step) -> Size:
     # A map's first operand may be a table of which it reads little.
     read = [] if isinstance(step.primitive, IndexedMap) else step.operands[:1]
     largest = max((*read, *step.results), key=lambda buffer: buffer.capacity)
-    return multiply_accumulates(primitive) + largest.size * per_element
+    return primitive.multiply_accumulates + largest.size * per_element

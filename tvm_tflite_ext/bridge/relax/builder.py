@@ -104,7 +104,15 @@ class RelaxBuilder(Backend):
         return relax.TensorType(self.scope.variables.exprs(shape), dtype)
 
     def expr(self, value: Value) -> Expr:
-        return value.expr if value.data is None else exprs.constant_expr(value.data)
+        data = value.data
+        if data is None:
+            return value.expr
+        if not exprs.is_large(data):
+            return exprs.constant_expr(data)
+        key = Buffer.constant(data).identity
+        if key not in self._shared.constants:
+            self._shared.constants[key] = data, exprs.constant_expr(data)
+        return self._shared.constants[key][1]
 
     def bind(self, expr: Expr) -> Expr:
         return self.scope.blocks.emit(expr, exprs.name_for(self.tag))

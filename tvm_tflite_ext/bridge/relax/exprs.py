@@ -1,11 +1,13 @@
 """Reading and writing small pieces of Relax."""
 
 import functools
+import math
 
 import numpy as np
 import tvm
 from tvm import ir, relax, tirx
 
+from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.bridge.tvm_types import Binding, Expr, Function, Module, TensorType
 from tvm_tflite_ext.ir import serial
@@ -16,17 +18,32 @@ PRIMITIVE = "tflite_ext.primitive"
 # How many of a PrimFunc's arguments are that primitive's operands. Its own tables follow them.
 OPERANDS = "tflite_ext.operands"
 
+_LARGE = 1 << 12
+_SHARED_TYPES = ("int8", "uint8", "float16", "float32")
+
 _load_primitive = functools.lru_cache(maxsize=512)(serial.loads)
 
 
 def constant_expr(data: Array) -> Expr:
     dense = np.require(data, requirements=("C", "A"))
+    is_shareable = dense.flags.writeable and dense.ctypes.data % ALIGNMENT == 0
+    if is_shareable and is_large(dense):
+        return relax.const(tvm.runtime.from_dlpack(dense), data.dtype.name)
     return relax.const(tvm.runtime.tensor(dense), data.dtype.name)
 
 
+def is_large(data: Array) -> bool:
+    """Whether NumPy and TVM should share its memory."""
+    return data.size >= _LARGE and data.dtype.name in _SHARED_TYPES
+
+
 def constant_data(expr: Expr) -> Array | None:
-    is_tensor = isinstance(expr, ir.GenericConst) and isinstance(expr.ty, relax.TensorType)
-    return expr.value.numpy() if is_tensor else None
+    if not isinstance(expr, ir.GenericConst) or not isinstance(expr.ty, relax.TensorType):
+        return None
+    tensor = expr.value
+    if math.prod(tensor.shape) >= _LARGE and str(tensor.dtype) in _SHARED_TYPES:
+        return np.from_dlpack(tensor)
+    return tensor.numpy()
 
 
 def sizes_of(tensor_type: TensorType) -> list[Expr] | None:

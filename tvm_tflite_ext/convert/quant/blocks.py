@@ -1,11 +1,14 @@
 """Tensors that are quantized in blocks."""
 
+import numpy as np
+
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
-from tvm_tflite_ext.base.dtypes import FixedShape
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.sizes import Size, highest
 from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.halves import widened
 from tvm_tflite_ext.convert.node import require
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.formula import Element
@@ -53,12 +56,20 @@ def dequantized_rows(builder: Builder, table: Value, indices: Value) -> Value:
     """Some slices along the first axis, of which only those are dequantized."""
     quantization = checked(table)
     rows_per_block, *row_blocks = quantization.block_shape
-    block_indices = builder.map(lambda index: index / rows_per_block, indices)
-    scales = builder.gather(builder.constant(quantization.scales), block_indices)
+    block_indices = builder.map(lambda index: index.astype("int32") / rows_per_block, indices)
+    scales = builder.gather(builder.constant(_narrowed(quantization.scales)), block_indices)
+    scales = builder.map(widened, scales)
     zeros = builder.constant(0)
     if quantization.zero_points.any():
         zeros = builder.gather(builder.constant(quantization.zero_points), block_indices)
     return _real(builder, builder.gather(table, indices), (1, *row_blocks), scales, zeros)
+
+
+def _narrowed(scales: Array) -> Array:
+    """Files mostly hold them as float16."""
+    with np.errstate(over="ignore"):
+        halves = scales.astype(np.float16)
+    return halves if np.array_equal(halves, scales) else scales
 
 
 def _real(

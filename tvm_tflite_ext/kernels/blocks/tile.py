@@ -7,6 +7,7 @@ for each unit of the sum:
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Protocol
 
 from tvm import tirx
@@ -36,7 +37,7 @@ class LoadWeights(Protocol):
 
 
 def zero_sums(dot: Dot, rows: int, columns: int) -> Sums:
-    zero = v.const(0, dot.sum_type, dot.lanes)
+    zero = v.const(0, dot.sum_type, dot.lanes * dot.sum_parts)
     return [[zero] * columns for _ in range(rows)]
 
 
@@ -75,10 +76,18 @@ class Tile:
         loads = min(_PRODUCTS_PER_ITERATION // products_per_load, _MOST_LOADS_PER_ITERATION)
         return max(loads, 1) * units_per_load
 
-    def multiply(self, units: Extent, load_inputs: LoadInputs, load_weights: LoadWeights) -> None:
-        """Add a run of units."""
+    def multiply(
+        self,
+        units: Extent,
+        load_inputs: LoadInputs,
+        load_weights: LoadWeights,
+        look_ahead: Callable[[Index, int], None] | None = None,
+    ) -> None:
+        """Add a run of units. `look_ahead` is told the start and length of each iteration."""
         code, dot = self._code, self._dot
         for start, length in chunks(code, units, self._units_per_iteration()):
+            if look_ahead:
+                look_ahead(start, length)
             copies = self._values()
             for done, count in _loads(length, dot.units_per_load):
                 first = start + done

@@ -6,7 +6,7 @@ from tvm_tflite_ext.ir.primitives import neutral_value
 from tvm_tflite_ext.kernels.blocks.elements import Origin, Writer, natural_lanes, spans_along
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
-from tvm_tflite_ext.kernels.language.types import Bundle, Vector
+from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Vector
 
 # How many totals a kernel should keep at once, so that none waits for the one before.
 SIDE_BY_SIDE = 4
@@ -19,6 +19,23 @@ def combine(kind: str, total: Vector, x: Vector) -> Vector:
     if kind == "min":
         return tirx.Select(tirx.LT(x, total), x, total)
     return v.wrapping(tirx.Add if kind == "sum" else tirx.Mul, total, x)
+
+
+def across_lanes(code: Code, kind: str, total: Vector) -> Expr:
+    """The lanes, which are a power of two, combined into one."""
+    total = code.let(total)
+    while v.lanes_of(total) > 1:
+        halves = code.let_all(v.split(total, v.lanes_of(total) // 2))
+        total = code.let(combine(kind, *halves))
+    return total
+
+
+def first_lanes(vector: Vector, count: int, others: Vector) -> Vector:
+    """`count` lanes of `vector`, and the rest from `others`."""
+    lanes = v.lanes_of(vector)
+    if count == lanes:
+        return vector
+    return v.shuffle([vector, others], [*range(count), *range(lanes + count, 2 * lanes)])
 
 
 class Totals:

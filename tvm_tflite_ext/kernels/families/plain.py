@@ -10,13 +10,14 @@ from tvm import tirx
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.sizes import fixed
-from tvm_tflite_ext.ir.primitives import Convolution, Filter, MatMul
+from tvm_tflite_ext.ir.primitives import Convolution, Filter, MatMul, ScaledProduct
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.channels import RESCALE
 from tvm_tflite_ext.kernels.blocks.elements import Origin, Writer, epilogue_writer, spans_along
 from tvm_tflite_ext.kernels.blocks.formulas import lower_scalar
 from tvm_tflite_ext.kernels.blocks.geometry import Pixel, input_number, taps_inside
 from tvm_tflite_ext.kernels.isa import SCALAR
+from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
 from tvm_tflite_ext.kernels.language.indices import quotient
@@ -106,3 +107,30 @@ def plain_matmul(code: Code, step: Step, product: MatMul) -> None:
             b = _Factor(right.load(right_row * columns + column), product.right_zero)
             _add_product(total, a, b, product.in_order)
         _write_one(writer, (matrix, row, column), total.get())
+
+
+def plain_scaled_product(code: Code, _: Isa, step: Step, product: ScaledProduct) -> None:
+    writer = epilogue_writer(code, SCALAR, step)
+    x, weights, scales, *zeros = map(code.argument, step.operands)
+    sum_type = _SUM_TYPES[x.dtype]
+
+    def sum_of_block(row: Index, block_of_filter: Index, block: Index) -> Expr:
+        products, inputs = (Register(code, v.const(0, sum_type)) for _ in range(2))
+        with code.loop(product.block_size) as element:
+            a = code.load(x, (row * product.blocks + block) * product.block_size + element, 1)
+            b = v.cast(weights.load(block_of_filter * product.block_size + element), sum_type)
+            _add_product(products, _Factor(a, 0), _Factor(b, 0), product.in_order)
+            inputs.set(tirx.Add(inputs.get(), v.cast(a, sum_type)))
+        total = v.cast(products.get(), scales.dtype)
+        if not zeros:
+            return total
+        zero = zeros[0].load(block_of_filter)
+        return tirx.Sub(total, v.rounded_product(zero, v.cast(inputs.get(), scales.dtype)))
+
+    with code.tasks([product.rows]) as (row,), code.loop(product.filters) as column:
+        total = Register(code, v.const(0, scales.dtype))
+        with code.loop(product.blocks) as block:
+            place = code.let(column * product.blocks + block)
+            term = sum_of_block(row, place, block)
+            total.set(v.add_product(total.get(), term, scales.load(place), product.in_order))
+        _write_one(writer, (row, column), total.get())

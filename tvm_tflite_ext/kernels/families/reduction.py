@@ -18,9 +18,15 @@ from tvm_tflite_ext.kernels.blocks.elements import (
     natural_lanes,
     spans_along,
 )
-from tvm_tflite_ext.kernels.blocks.totals import SIDE_BY_SIDE, Totals, combine, write_totals
+from tvm_tflite_ext.kernels.blocks.totals import (
+    SIDE_BY_SIDE,
+    Totals,
+    across_lanes,
+    combine,
+    first_lanes,
+    write_totals,
+)
 from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.loops import Bands, chunk_pieces, chunks
 from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Index, Vector
@@ -103,18 +109,9 @@ class _Reduction:
             spans = spans_along(_RANK, count, lanes, _EXTENT)
             *leading, last = self.reader.evaluate((row, start, 0), spans, lanes)
             if count % lanes:
-                last = code.let(_first_lanes(last, count % lanes, totals.neutral))
+                last = code.let(first_lanes(last, count % lanes, totals.neutral))
             totals.add(leading)
             # By itself, since a short row has no total for its partial vector.
             totals.add([last])
         total = functools.reduce(self._combine, totals.values())
-        while v.lanes_of(total) > 1:
-            halves = code.let_all(v.split(total, v.lanes_of(total) // 2))
-            total = self._combine(*halves)
-        return total
-
-
-def _first_lanes(vector: Vector, count: int, others: Vector) -> Vector:
-    """`count` lanes of `vector`, and the rest from `others`."""
-    lanes = v.lanes_of(vector)
-    return v.shuffle([vector, others], [*range(count), *range(lanes + count, 2 * lanes)])
+        return across_lanes(code, self.reduction.kind, total)

@@ -28,7 +28,7 @@ _AVX512_VBMI = replace(_AVX512_VNNI, has_vbmi=True)
 _ZEN4 = replace(_AVX512_VBMI, splits_vectors=True)
 
 _ARMV7 = Neon("ARMv7 NEON", lanes=4, registers=16, is_64_bit=False)
-_NEON = Neon("NEON", lanes=4, registers=32)
+_NEON = Neon("NEON", lanes=4, registers=32, converts_halves=True)
 _NEON_DOT = replace(_NEON, name="NEON dot product", has_dot=True)
 _NEON_I8MM = replace(_NEON_DOT, name="NEON i8mm", has_i8mm=True)
 

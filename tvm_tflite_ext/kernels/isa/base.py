@@ -78,6 +78,13 @@ class Isa:
         """For 8-bit inputs and these int8 weights, whose last axis is summed over."""
         return None
 
+    def block_dot(self, weights: Array, bits: int, run: int) -> Dot | None:
+        """For int8 inputs, and sums that may end after any multiple of `run` weights.
+
+        Weights below 8 bits count up from zero, and so do any that it takes as uint8.
+        """
+        return self.byte_dot(weights)
+
     def depthwise_dot(self) -> Dot | None:
         """A `byte_dot` whose `add` takes a different unit in each lane."""
         return None

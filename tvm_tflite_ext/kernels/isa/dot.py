@@ -39,11 +39,19 @@ class Dot:
     row_multiple: ClassVar[int] = 1
     # How many registers the weights of one vector take. Each holds a part of every lane's unit.
     weight_parts: ClassVar[int] = 1
+    # How many narrow sums a lane is kept as, and how many units those hold, if that is limited.
+    sum_parts: ClassVar[int] = 1
+    most_units: ClassVar[int | None] = None
 
     @property
     def operand_size(self) -> int:
         """The elements in a vector of units, one for each lane."""
         return self.lanes * self.depth
+
+    @property
+    def part_size(self) -> int:
+        """The weights in one register."""
+        return self.operand_size // self.weight_parts
 
     def vectors_for(self, channels: int) -> int:
         return ceil_div(channels, self.lanes)
@@ -71,6 +79,10 @@ class Dot:
             return v.add_product(total, inputs, weights, self.in_order)
         product = tirx.Mul(v.cast(inputs, self.sum_type), v.cast(weights, self.sum_type))
         return tirx.Add(total, product)
+
+    def whole(self, total: Vector) -> Vector:
+        """One sum for each lane, from its parts."""
+        return total
 
     def step(self, code: Code, sums: Sums, inputs: Bundle, unit: int, weights: Bundle) -> Sums:
         """One unit for a whole tile: `inputs` has a load for each row, `weights` one per column."""

@@ -1,6 +1,7 @@
 """x86-64: SSE2, AVX2 and AVX-512, with or without VNNI."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from tvm import tirx
@@ -19,6 +20,7 @@ from tvm_tflite_ext.kernels.language.view import View
 # LLVM's names, by the 32-bit lanes of a vector. All but the last work within 128-bit parts.
 _INTRINSICS = {
     "pmaddwd": {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"},
+    "pmaddubsw": {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"},
     "packssdw": {4: "sse2.packssdw.128", 8: "avx2.packssdw", 16: "avx512.packssdw.512"},
     "packsswb": {4: "sse2.packsswb.128", 8: "avx2.packsswb", 16: "avx512.packsswb.512"},
     "packuswb": {4: "sse2.packuswb.128", 8: "avx2.packuswb", 16: "avx512.packuswb.512"},
@@ -47,6 +49,24 @@ class _VnniDot(Dot):
         return instruction("vpdpbusd", "int32", total, inputs, weights)
 
 
+class _UnsignedWeightsDot(Dot):
+    def add(self, total: Vector, inputs: Vector, weights: Vector) -> Vector:
+        return instruction("vpdpbusd", "int32", total, weights, inputs)
+
+
+class _NibbleDot(Dot):
+    """Products with weights of 4 bits are so small that 16 of them fit int16."""
+
+    sum_parts: ClassVar[int] = 2
+    most_units: ClassVar[int | None] = 8
+
+    def add(self, total: Vector, inputs: Vector, weights: Vector) -> Vector:
+        return tirx.Add(total, instruction("pmaddubsw", "int16", weights, inputs))
+
+    def whole(self, total: Vector) -> Vector:
+        return instruction("pmaddwd", "int32", total, v.like(total, 1))
+
+
 @dataclass(frozen=True)
 class X86(Isa):
     has_vnni: bool = False
@@ -71,6 +91,13 @@ class X86(Isa):
 
     def byte_dot(self, weights: Array) -> Dot | None:
         return self.depthwise_dot()
+
+    def block_dot(self, weights: Array, bits: int, run: int) -> Dot | None:
+        if self.has_vnni:
+            return _UnsignedWeightsDot(self.lanes, "int8", "uint8", "int32", depth=4)
+        if bits > 4 or run % 32 or self.lanes < 8:
+            return None
+        return _NibbleDot(self.lanes, "int8", "uint8", "int16", depth=4, temporaries=1, latency=1)
 
     def depthwise_dot(self) -> Dot | None:
         return _VnniDot(self.lanes, "uint8", "int8", "int32", depth=4) if self.has_vnni else None

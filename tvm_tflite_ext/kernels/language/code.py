@@ -29,6 +29,8 @@ _Value = TypeVar("_Value", bound=Index)
 
 _REINTERPRET = ir.Op.get("tirx.reinterpret")
 _ZERO = v.index_expr(0)
+# The arguments of `llvm.prefetch` for data that is read, and kept in every cache.
+_READ_DATA_SOON = (0, 3, 1)
 # Matched by exact type, since `isinstance` is slow on TVM's classes.
 _ATOMS = {int, ir.Var, tirx.IntImm, tirx.FloatImm}
 
@@ -162,6 +164,14 @@ class Code:
     def store(self, memory: Memory, start: Extent, value: Vector) -> None:
         indices = consecutive(start, v.lanes_of(value))
         self.append(tirx.BufferStore(memory.buffer, value, [indices]))
+
+    def prefetch(self, memory: Memory, index: Extent) -> None:
+        """Ask for a line that will be read soon. It may lie past the memory's end."""
+        address = tirx.reinterpret("uint64", memory.address(0))
+        distance = v.cast(v.index_expr(index), "uint64") * dtypes.item_size(memory.dtype)
+        pointer = ir.Call(_REINTERPRET, [address + distance], ret_ty=memory.buffer.data.ty)
+        hint = tirx.call_llvm_intrin("void", "llvm.prefetch", pointer, *_READ_DATA_SOON)
+        self.append(tirx.Evaluate(hint))
 
     # Control
 

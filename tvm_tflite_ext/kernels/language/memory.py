@@ -53,4 +53,4 @@ class Place(NamedTuple):
     """Where a run of elements starts."""
 
     memory: Memory
-    start: Extent = 0
+    start: Index = 0

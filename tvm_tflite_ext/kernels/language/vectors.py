@@ -162,6 +162,15 @@ def lanewise(name: str, *args: Vector) -> Vector:
     return tirx.call_llvm_pure_intrin(type_of(args[0]), name, *args)
 
 
+def sum_of_lanes(vector: Vector) -> Expr:
+    dtype = element_of(vector)
+    if lanes_of(vector) == 1:
+        return vector
+    if dtypes.is_float(dtype):
+        return intrinsic("llvm.vector.reduce.fadd", dtype, 1, const(0, dtype), vector)
+    return intrinsic("llvm.vector.reduce.add", dtype, 1, vector)
+
+
 def wrapping(operation: Callable[[Vector, Vector], Vector], a: Vector, b: Vector) -> Vector:
     """Add, Sub or Mul that wraps.
 

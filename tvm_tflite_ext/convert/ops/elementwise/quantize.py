@@ -1,5 +1,7 @@
 """Conversions between real and quantized numbers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
@@ -18,6 +20,8 @@ from tvm_tflite_ext.model.graph import Tensor
 
 _STORED = (*dtypes.QUANTIZED, "uint16", *dtypes.SUB_BYTE_BITS)
 _MOST_STEPS = 2.0**30
+# Smaller weights stay in the caches even as floats, where they are faster.
+_LARGE_CONSTANT = 1 << 17
 _LEAST_CHECKED_TOLERANCE = 0.1
 
 
@@ -39,18 +43,30 @@ def dequantized(builder: Builder, x: Value) -> Value:
         return builder.map(lambda e: convert(e, "float32"), x)
     if blocks.is_blockwise(x):
         return blocks.dequantized(builder, x)
-    return builder.map(
-        lambda e, scale, zero: (e.astype("int32") - zero).astype("float32") * scale,
-        x,
-        *parameters(builder, x, x.shape),
-    )
+    return builder.map(_real, x, *parameters(builder, x, x.shape))
+
+
+def _real(stored: Element, scale: Element, zero: Element) -> Element:
+    return (stored.astype("int32") - zero).astype("float32") * scale
+
+
+def dequantized_rows(builder: Builder, table: Value, indices: Value) -> Value:
+    """Some slices along the first axis, of which only those are dequantized."""
+    if blocks.is_blockwise(table):
+        return blocks.dequantized_rows(builder, table, indices)
+    factors = parameters(builder, table, table.shape)
+    scale, zero = (builder.gather(x, indices) if x.rank == table.rank else x for x in factors)
+    return builder.map(_real, builder.gather(table, indices), scale, zero)
 
 
 @builtin("DEQUANTIZE", inputs=1, types=(*_STORED, *HALVES))
 def dequantize(builder: Builder, node: Node) -> Value:
     target = node.output.type
     require(target == "float32", f"it gives float32, but its output is {target}")
-    return dequantized(builder, node.input(0))
+    x = node.input(0)
+    result = dequantized(builder, x)
+    is_large = x.data is not None and x.data.size >= _LARGE_CONSTANT
+    return replace(result, quantized=x) if is_large and x.dtype in dtypes.BYTES else result
 
 
 @builtin("QUANTIZE", inputs=1, types=("float32", *HALVES, *dtypes.QUANTIZED, "int32"))

@@ -1,5 +1,7 @@
 """FULLY_CONNECTED. Its types and its weights' format choose among LiteRT's kernels."""
 
+import operator
+
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
@@ -9,7 +11,7 @@ from tvm_tflite_ext.base.sizes import Size, product
 from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require, require_rank
-from tvm_tflite_ext.convert.ops.layers import blockwise, floats, hybrid, integer, quant_spec
+from tvm_tflite_ext.convert.ops.layers import blockwise, floats, hybrid, integer, quant_spec, scaled
 from tvm_tflite_ext.convert.ops.layers.layer import ACTIVATION_TYPES, Arithmetic, Layer, with_shape
 from tvm_tflite_ext.convert.ops.layers.matmul import linear
 from tvm_tflite_ext.convert.quant import blocks, scales
@@ -77,7 +79,13 @@ def _require_clamping_activation(node: Node) -> None:
 def _float(builder: Builder, node: Node, batch: Size) -> Value:
     _require_clamping_activation(node)
     rows = builder.reshape(node.input(0), (batch, node.input(1).shape[1]))
-    sums = linear(builder, rows, floats.float_weights(builder, node, node.input(1)))
+    weights = floats.float_weights(builder, node, node.input(1))
+    # Scaling the sums in place of the weights rounds otherwise.
+    quantized = None if builder.is_faithful else weights.quantized
+    if narrow := quantized and scaled.weights_of(builder, quantized):
+        sums = scaled.real_sums(builder, rows, None, narrow)
+    else:
+        sums = linear(builder, rows, weights)
     return floats.finish_float_layer(builder, node, sums, node.optional(2))
 
 
@@ -88,7 +96,13 @@ def _dynamic_range(builder: Builder, node: Node, layer: Layer) -> Value:
     factors, _ = scales.channel_scales(weights, 0)
     asymmetric = bool(node.option("asymmetric_quantize_inputs"))
     rows = hybrid.quantize_rows(builder, x, layer.batch, asymmetric)
-    sums = hybrid.scaled_sums(builder, layer, rows, weights, factors)
+    # Only these sums take the zero point off in integers, and round as the reference does.
+    if builder.is_faithful or asymmetric or weights.data is None:
+        sums = hybrid.scaled_sums(builder, layer, rows, weights, factors)
+    else:
+        by_filter = scaled.Weights.by_filter(hybrid.signed(builder, weights), factors)
+        sums = scaled.real_sums(builder, rows.stored, None, by_filter)
+        sums = builder.map(operator.mul, sums, rows.scale)
     bias = floats.float_bias(builder, node.optional(2))
     return floats.add_bias(builder, sums, bias, scales.full_activation(node))
 

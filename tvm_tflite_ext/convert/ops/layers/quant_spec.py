@@ -13,7 +13,7 @@ from flatbuffers import flexbuffers
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require
-from tvm_tflite_ext.convert.ops.layers import blockwise, hybrid, integer
+from tvm_tflite_ext.convert.ops.layers import hybrid, integer
 from tvm_tflite_ext.convert.ops.layers.layer import Layer
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.value import Value
@@ -53,8 +53,12 @@ def fully_connected(builder: Builder, node: Node, layer: Layer) -> Value:
     steps = builder.map(lambda e: _step(e / (e.like(_HIGHEST) + spec.dilation)), largest)
     stored = builder.map(_quantize, split, steps)
     by_block = builder.transpose(builder.reshape(weights, (layer.filters, count, -1)), (1, 0, 2))
-    products = blockwise.block_sums(builder, stored, by_block)
-    terms = builder.map(real, products, blockwise.totals(builder, stored), steps)
+    # Each block is one group of a grouped layer.
+    grouped = Layer.dense(layer.batch, layer.channels, count * layer.filters, groups=count)
+    products = grouped.accumulate(builder, stored, by_block)
+    products = builder.reshape(products, (layer.batch, count, layer.filters))
+    totals = builder.reduce("sum", builder.map(lambda e: e.astype("int32"), stored), [-1])
+    terms = builder.map(real, products, totals, steps)
     sums = builder.reduce("sum", terms, [1], keep_dims=False)
     weight_scales = builder.constant(factors, "float64")
     sums = builder.map(lambda total, scale: (total * scale).astype("float32"), sums, weight_scales)

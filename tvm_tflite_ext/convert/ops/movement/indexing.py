@@ -6,6 +6,7 @@ from tvm_tflite_ext.base.sizes import Size, fixed, product
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, checked_axis, require, require_rank, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
+from tvm_tflite_ext.convert.ops.elementwise.quantize import dequantized_rows
 from tvm_tflite_ext.convert.ops.idioms import (
     along,
     count_up,
@@ -48,6 +49,14 @@ def flat_indices(builder: Builder, indices: Value, shape: Shape) -> Value:
     return builder.reduce("sum", terms, [-1], keep_dims=False)
 
 
+def _gather(builder: Builder, x: Value, indices: Value, axis: int) -> Value:
+    """A table of embeddings stays as narrow as the file has it."""
+    if x.quantized is None or axis:
+        return builder.gather(x, indices, axis)
+    rows = dequantized_rows(builder, x.quantized, builder.reshape(indices, (indices.size,)))
+    return builder.reshape(rows, (*indices.shape, *x.shape[1:]))
+
+
 @builtin("GATHER", inputs=2, types=_INDEX_TYPES, typed_input=1)
 @each_part
 def gather(builder: Builder, node: Node) -> Value:
@@ -63,7 +72,7 @@ def gather(builder: Builder, node: Node) -> Value:
     extent = x.shape[axis]
     check_indices(builder, indices, extent, indices.name)
     if not shared:
-        return builder.gather(x, indices, axis)
+        return _gather(builder, x, indices, axis)
     # With the axes up to `axis` merged, each batch entry's indices count from their own starts.
     batch, outer = product(x.shape[:shared]), product(x.shape[shared:axis])
     starts = builder.reshape(count_up(builder, batch * outer, extent), (batch, outer, 1))
@@ -95,7 +104,7 @@ def embedding_lookup(builder: Builder, node: Node) -> Value:
         require(dtypes.is_float(output), f"a blockwise table gives floats, but not {output}")
         rows = blocks.dequantized_rows(builder, table, indices)
         return builder.map(lambda e: e.astype(output), rows)
-    rows = builder.gather(table, indices)
+    rows = _gather(builder, table, indices, axis=0)
     if dtypes.is_float(table.dtype) or not dtypes.is_float(output):
         return rows
     quantization = scales.checked_quantization(table, allow_zero=True)

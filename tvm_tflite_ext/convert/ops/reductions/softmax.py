@@ -5,7 +5,7 @@ import operator
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.sizes import highest
+from tvm_tflite_ext.base.sizes import highest, product
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import widened
 from tvm_tflite_ext.convert.node import Node, checked_axis, require, require_same_type
@@ -24,12 +24,15 @@ from tvm_tflite_ext.ir.composite import (
 )
 from tvm_tflite_ext.ir.evaluate import evaluate
 from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
+from tvm_tflite_ext.ir.primitives import Softmax
 
 # The integer bits of two fixed-point numbers: a logit's distance from the largest, and the sum
 # of the exponentials.
 _DIFFERENCE_BITS, _SUM_BITS = 5, 12
 # The int16 table of the exponential reaches this far below zero.
 _EXPONENT_RANGE = 10
+# Shorter rows are faster side by side, which maps and reductions can do.
+_LONG_ROW = 16
 
 
 def _last_axis(builder: Builder, kind: str, x: Value) -> Value:
@@ -54,6 +57,10 @@ def softmax(builder: Builder, node: Node) -> Value:
 
 @standard("nn.softmax")
 def _plain_softmax(builder: Builder, x: Value, *, axis: int) -> Value:
+    extent = x.shape[checked_axis(axis, x.rank)]
+    is_last = axis in (-1, x.rank - 1)
+    if is_last and highest(extent) >= _LONG_ROW and not builder.is_faithful:
+        return builder.emit(Softmax(product(x.shape[:-1]), extent), [x], x.shape, x.dtype)
     return _float_softmax(builder, x, axis, np.float32(1))
 
 

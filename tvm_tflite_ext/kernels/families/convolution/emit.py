@@ -12,6 +12,7 @@ panels pass by.
             rescale the sums, apply the epilogue and store
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -73,11 +74,13 @@ class _Convolution:
         types = self.source.dtype, step.results[0].dtype
         self.tiling = tiling.choose_tiling(isa, dot, layer, *types, room, step.packed_for)
 
-        self.panels = packing.panels_of(layer, dot, self.tiling.tile.columns)
-        packed = packing.pack_weights(
-            isa, layer, self.arithmetic, self.panels, weights, step.packed_for
-        )
-        self.weights = code.constant(packed)
+        stored = weights - self.arithmetic.excess if self.arithmetic.excess else weights
+        storage = packing.choose_storage(isa, layer, dot, stored, step.packed_for)
+        self.panels = packing.panels_of(layer, dot, self.tiling.tile.columns, storage)
+        self.weights = code.constant(packing.pack_weights(self.panels, stored))
+        self.widened: View | None = None
+        if packing.widens_first(layer, self.panels):
+            self.widened = self.panels.scratch(code)
         zero = operands.converted_zero(layer, self.source.dtype, dot)
         bias = operands.corrected_bias(step, weights.reshape(layer.filters, -1), zero)
         self.channels = Channels(code, isa, step, layer, bias, layer.groups)
@@ -104,9 +107,23 @@ class _Convolution:
                 with code.when(code.enters_band(group + panel, tasks.groups * tasks.panels)):
                     self._prepare_band(corner, first_tile)
             for filters in chunk_lengths(code, panel, self.group_filters, self.panels.channels):
+                first_vector = code.let(panel * self.panels.columns)
+                load_weights = self._open_panel(group, first_vector, filters)
                 for pixels in self._tiles_of_band(corner, first_tile):
-                    first_vector = code.let(panel * self.panels.columns)
-                    self._compute_tile(pixels, group, first_vector, filters)
+                    self._compute_tile(pixels, group, first_vector, filters, load_weights)
+
+    def _vector_number(self, group: Index, vector: Index) -> Index:
+        """Counted through all groups."""
+        return self.code.let(group * self.dot.vectors_for(self.group_filters) + vector)
+
+    def _open_panel(self, group: Index, first_vector: Index, filters: int) -> LoadWeights:
+        panels, columns = self.panels, self.dot.vectors_for(filters)
+        start = self.code.let(panels.start(self._vector_number(group, first_vector)))
+        panel = View(self.code, self.weights, panels.stored_layout(columns), start)
+        if self.widened is None:
+            return functools.partial(panels.load, panel)
+        panels.widen(self.widened, panel, columns)
+        return functools.partial(panels.widened.load, self.widened)
 
     def _prepare_band(self, corner: Pixel, first_tile: Index) -> None:
         if self.stage:
@@ -128,20 +145,16 @@ class _Convolution:
                 yield _TilePixels(corner, y, x, [_Offset(*offset) for offset in grid])
 
     def _compute_tile(
-        self, pixels: _TilePixels, group: Index, first_vector: Index, filters: int
+        self,
+        pixels: _TilePixels,
+        group: Index,
+        first_vector: Index,
+        filters: int,
+        load_weights: LoadWeights,
     ) -> None:
         """`filters` channels of a group, from its vector `first_vector` on."""
-        code, dot, lanes = self.code, self.dot, self.dot.lanes
-        columns = dot.vectors_for(filters)
-        vector = code.let(group * dot.vectors_for(self.group_filters) + first_vector)
-        panel_start = code.let(self.panels.start(vector))
-        panel = View(code, self.weights, self.panels.layout(columns), panel_start)
-
-        def load_weights(column: int, unit: Index) -> Vector:
-            size, parts = dot.operand_size // dot.weight_parts, range(dot.weight_parts)
-            loaded = [panel.load(size, unit=unit, column=column, part=part) for part in parts]
-            return v.cast(v.join(loaded), dot.weight_type)
-
+        lanes, columns = self.dot.lanes, self.dot.vectors_for(filters)
+        vector = self._vector_number(group, first_vector)
         initial = self._initial_sums(pixels, vector, columns)
         sums = self._multiply(pixels, group, initial, load_weights)
         spans = [

@@ -22,6 +22,7 @@ from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.copies import fill
 from tvm_tflite_ext.kernels.blocks.elements import Origin, epilogue_writer, span
 from tvm_tflite_ext.kernels.blocks.panels import Panels
+from tvm_tflite_ext.kernels.blocks.storage import Storage
 from tvm_tflite_ext.kernels.blocks.tile import Tile, zero_sums
 from tvm_tflite_ext.kernels.families.matmul import tiling
 from tvm_tflite_ext.kernels.families.matmul.packing import Packer, Slab
@@ -68,7 +69,8 @@ class _MatMul:
         self.writer = epilogue_writer(code, isa, step)
 
         band_rows = self.tiling.band_rows
-        self.panels = Panels(dot, dot.units_for(self.slab_depth), self.tiling.columns)
+        units = dot.units_for(self.slab_depth)
+        self.panels = Panels(dot, units, self.tiling.columns, Storage(dot.weight_type))
         self.packer = Packer(code, isa, self.panels, product)
         self.panel = self._scratch(self.panels.layout(self.panels.columns), dot.weight_type)
         self.widened: View | None = None

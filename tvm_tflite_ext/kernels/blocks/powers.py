@@ -1,0 +1,61 @@
+"""The passes of a float softmax over a row, or a stretch of one."""
+
+import functools
+
+from tvm import tirx
+
+from tvm_tflite_ext.ir import functions
+from tvm_tflite_ext.ir.formula import Formula
+from tvm_tflite_ext.kernels.blocks.formulas import lower
+from tvm_tflite_ext.kernels.blocks.totals import Totals, across_lanes, combine, first_lanes
+from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.loops import chunks, unrolled
+from tvm_tflite_ext.kernels.language.memory import Place
+from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Extent
+
+_POWER = Formula.trace(lambda x, top: functions.exp_of_negative(x - top), ["float32"] * 2)
+_MAXIMA_AT_ONCE = 4
+
+
+def powers(code: Code, isa: Isa, logits: Bundle, tops: Bundle) -> Bundle:
+    """e ** (logit - top)."""
+    return lower(code, isa, _POWER, [logits, tops], len(logits), v.lanes_of(logits[0]))
+
+
+def largest(code: Code, isa: Isa, row: Place, count: Extent) -> Expr:
+    lanes = isa.lanes
+    tops = Totals(code, "max", "float32", _MAXIMA_AT_ONCE, lanes)
+    for start, length in chunks(code, count, _MAXIMA_AT_ONCE * lanes):
+        vectors = unrolled(length, lanes)
+        tops.add([code.load(row.memory, row.start + start + at, n, lanes) for at, n in vectors])
+    return across_lanes(code, "max", functools.reduce(_larger, tops.values()))
+
+
+def _larger(a: Expr, b: Expr) -> Expr:
+    return combine("max", a, b)
+
+
+def store_powers(code: Code, isa: Isa, target: Place, row: Place, count: Extent, top: Expr) -> Expr:
+    """Gives their sum."""
+    lanes = isa.lanes
+    tops = [code.let(v.splat(top, lanes))]
+    total = Totals(code, "sum", "float32", 1, lanes)
+    for start, length in chunks(code, count, lanes):
+        logits = code.load(row.memory, row.start + start, length, lanes)
+        (power,) = powers(code, isa, [logits], tops)
+        code.store(target.memory, target.start + start, v.part(power, 0, length))
+        total.add([first_lanes(power, length, total.neutral)])
+    return across_lanes(code, "sum", total.values()[0])
+
+
+def inverse(total: Expr) -> Expr:
+    return tirx.Div(v.like(total, 1), total)
+
+
+def scale_row(code: Code, isa: Isa, target: Place, row: Place, count: Extent, factor: Expr) -> None:
+    factor = code.let(factor)
+    for start, length in chunks(code, count, isa.lanes):
+        scaled = tirx.Mul(code.load(row.memory, row.start + start, length), v.splat(factor, length))
+        code.store(target.memory, target.start + start, scaled)

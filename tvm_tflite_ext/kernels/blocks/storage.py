@@ -1,0 +1,81 @@
+"""Weights at their stored width, and their way from there into a register.
+
+A vector of weights below 8 bits is cut into two or four equal slices, and each byte holds one
+weight of every slice. So a load is repeated across the register, and each copy shifted and masked.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.types import Vector
+
+BYTE_BITS = 8
+# From this many weights on, a tensor is never stored wider than it has to be.
+LARGE = 1 << 17
+
+
+def bits_for(weights: Array) -> int:
+    """The fewest of 2, 4 and 8 that hold integers which fit int8."""
+    reach = max(int(weights.max()) + 1, -int(weights.min()))
+    return next(bits for bits in (2, 4, BYTE_BITS) if reach <= 1 << (bits - 1))
+
+
+@dataclass(frozen=True)
+class Storage:
+    dtype: str
+    # How many weights share an element.
+    per_item: int = 1
+    # What is added to each, so that none is negative.
+    offset: int = 0
+    # Whether `decode` leaves the offset in. The kernel then takes it off its sums.
+    keeps_offset: bool = False
+
+    @staticmethod
+    def of_integers(bits: int, vector_size: int, keeps_offset: bool = False) -> "Storage":
+        """As narrow as whole bytes for a vector allow."""
+        while vector_size * bits % BYTE_BITS:
+            bits *= 2
+        if bits == BYTE_BITS:
+            return Storage("int8")
+        return Storage("uint8", BYTE_BITS // bits, 1 << (bits - 1), keeps_offset)
+
+    @property
+    def remaining_offset(self) -> int:
+        return self.offset if self.keeps_offset else 0
+
+    @property
+    def _shifts(self) -> range:
+        """Of each slice."""
+        return range(0, BYTE_BITS, BYTE_BITS // self.per_item)
+
+    def encode(self, weights: Array, vector_size: int) -> Array:
+        """Flat weights, as one vector after another."""
+        stored = weights.astype(self.dtype, copy=bool(self.offset))
+        if self.offset:
+            stored += self.offset
+        if self.per_item == 1:
+            return stored
+        slices = stored.reshape(-1, self.per_item, vector_size // self.per_item)
+        packed = slices[:, 0].copy()
+        for number in range(1, self.per_item):
+            packed |= slices[:, number] << self._shifts[number]
+        return packed.reshape(-1)
+
+    def decode(self, stored: Vector, dtype: str) -> Vector:
+        """One vector of weights."""
+        if self.per_item == 1:
+            return v.cast(stored, dtype)
+        # x86 has no shifts of single bytes.
+        word = next(f"uint{8 * size}" for size in (4, 2, 1) if v.lanes_of(stored) % size == 0)
+        words = v.bits(stored, word)
+        shifts = np.repeat(self._shifts, v.lanes_of(words)).astype(word)
+        shifted = tirx.RShift(v.repeat_to(words, len(shifts)), v.const_vector(shifts))
+        fields = v.bits(shifted, "int8")
+        fields = tirx.BitwiseAnd(fields, v.like(fields, 2 * self.offset - 1))
+        if not self.keeps_offset:
+            fields = tirx.Sub(fields, v.like(fields, self.offset))
+        return v.cast(fields, dtype)

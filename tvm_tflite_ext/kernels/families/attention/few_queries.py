@@ -1,0 +1,202 @@
+"""Attention for a few queries, as in a decoder's step. Vectors lie as the keys and values do.
+
+for each group of heads that share their keys:        (shared among threads)
+    for each block of the keys that the masks leave:
+        scores[row, key] = query[row] @ keys
+        turn each row's scores into powers
+        mixed[row] += scores[row] @ values
+    divide and store
+
+A row is one query of one head.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+from tvm import tirx
+
+from tvm_tflite_ext.base.sizes import fixed, highest
+from tvm_tflite_ext.ir.access import axis_offsets
+from tvm_tflite_ext.ir.attention import FEW_QUERIES, HEAD, Attention
+from tvm_tflite_ext.ir.primitives import neutral_value
+from tvm_tflite_ext.ir.program import Step
+from tvm_tflite_ext.kernels.blocks.copies import fill
+from tvm_tflite_ext.kernels.blocks.elements import spans_along
+from tvm_tflite_ext.kernels.blocks.powers import inverse, largest, powers, scale_row, store_powers
+from tvm_tflite_ext.kernels.blocks.totals import across_lanes, combine, first_lanes
+from tvm_tflite_ext.kernels.families.attention.operands import (
+    COLUMN,
+    RANK,
+    ROW,
+    Matrix,
+    Operands,
+    Reach,
+    scratch,
+    vector_axis,
+)
+from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code, Register
+from tvm_tflite_ext.kernels.language.indices import least, quotient
+from tvm_tflite_ext.kernels.language.layout import Layout
+from tvm_tflite_ext.kernels.language.loops import chunks, unrolled
+from tvm_tflite_ext.kernels.language.types import Index
+from tvm_tflite_ext.kernels.language.variables import as_index
+from tvm_tflite_ext.kernels.language.view import View
+
+_BLOCK_KEYS = 256
+_MOST_VECTORS = 8
+
+# A batch entry, a head and a query.
+_Origin: TypeAlias = tuple[Index, Index, Index]
+
+
+def few_queries(code: Code, isa: Isa, step: Step, attention: Attention) -> None:
+    _FewQueries(code, isa, step, attention).emit()
+
+
+def heads_per_group(attention: Attention) -> int:
+    """How many neighbours read the same keys and values, as far as their rows stay few."""
+    geometry = attention.geometry
+    accesses = (*attention.key.accesses, *attention.value.accesses)
+    strides = [access.strides[HEAD] for access in accesses]
+    if not all(isinstance(stride, int | tuple) for stride in strides):
+        return 1
+    offsets = np.array([axis_offsets(stride, geometry.heads) for stride in strides])
+    for size in range(FEW_QUERIES // fixed(geometry.queries), 1, -1):
+        if geometry.heads % size == 0:
+            by_group = offsets.reshape(len(strides), geometry.heads // size, size)
+            if (by_group == by_group[..., :1]).all():
+                return size
+    return 1
+
+
+class _FewQueries:
+    def __init__(self, code: Code, isa: Isa, step: Step, attention: Attention) -> None:
+        self.code = code
+        self.isa = isa
+        self.geometry = geometry = attention.geometry
+        self.operands = Operands(code, isa, step, attention)
+        self.group = heads_per_group(attention)
+        self.queries_per_head = fixed(geometry.queries)
+        self.rows = self.group * self.queries_per_head
+        self.block = min(_BLOCK_KEYS, highest(geometry.keys))
+        self.queries = scratch(code, Layout(row=self.rows, column=geometry.depth))
+        self.scores = scratch(code, Layout(row=self.rows, column=self.block))
+        self.mixed = scratch(code, Layout(row=self.rows, column=geometry.width))
+        self.tops = scratch(code, Layout(row=self.rows))
+        self.totals = scratch(code, Layout(row=self.rows))
+
+    def emit(self) -> None:
+        code, geometry, operands = self.code, self.geometry, self.operands
+        with code.tasks([geometry.batch, geometry.heads // self.group]) as (batch, group):
+            head = code.let(group * self.group)
+            reach = Reach(code, operands, as_index(geometry.keys))
+            for row, origin in self._each_row(batch, head):
+                reach.include(*origin)
+                self._start_row(row, origin)
+            first, stop = reach.first, reach.stop
+            for block in code.each(0, quotient(stop - first + (self.block - 1), self.block)):
+                key = code.let(first + block * self.block)
+                count = code.let(least(stop - key, self.block))
+                self._add_block(batch, head, key, count)
+            for row, origin in self._each_row(batch, head):
+                factor = inverse(self.totals.read(1, row=row))
+                target = operands.result_row(*origin)
+                scale_row(code, self.isa, target, self.mixed.place(row=row), geometry.width, factor)
+
+    def _each_row(self, batch: Index, head: Index) -> Iterator[tuple[Index, _Origin]]:
+        with self.code.loop(self.group) as member, self.code.loop(self.queries_per_head) as query:
+            yield member * self.queries_per_head + query, (batch, head + member, query)
+
+    def _start_row(self, row: Index, origin: _Origin) -> None:
+        code, lanes = self.code, self.isa.lanes
+        for start, count in chunks(code, self.geometry.depth, lanes):
+            spans = spans_along(RANK, count, lanes)
+            (query,) = self.operands.query.evaluate((*origin, start), spans, lanes)
+            self.queries.store(v.part(query, 0, count), row=row, column=start)
+        fill(code, self.isa, self.mixed.place(row=row), self.geometry.width, 0)
+        self.tops.store(v.const(neutral_value("max", "float32"), "float32"), row=row)
+        self.totals.store(v.const(0, "float32"), row=row)
+
+    def _add_block(self, batch: Index, head: Index, key: Index, count: Index) -> None:
+        geometry, operands = self.geometry, self.operands
+        keys = Matrix(operands.key, (batch, head, 0, key), geometry.depth, count)
+        self._multiply(self.scores, self.queries, keys, adds=False)
+        for row, origin in self._each_row(batch, head):
+            self._mask(row, (*origin, key), count)
+            self._weigh(row, count)
+        values = Matrix(operands.value, (batch, head, key, 0), count, geometry.width)
+        self._multiply(self.mixed, self.scores, values, adds=True)
+
+    def _mask(self, row: Index, origin: tuple[Index, ...], count: Index) -> None:
+        reader, lanes = self.operands.scores, self.isa.lanes
+        if reader.function.formula.is_copy:
+            return
+        *position, key = origin
+        for start, length in chunks(self.code, count, lanes):
+            products = [self.scores.read(length, lanes, row=row, column=start)]
+            spans = spans_along(RANK, length, lanes)
+            (scores,) = reader.evaluate((*position, key + start), spans, lanes, products)
+            self.scores.store(v.part(scores, 0, length), row=row, column=start)
+
+    def _weigh(self, row: Index, count: Index) -> None:
+        """Turn a row's scores into powers, and shrink what the blocks before have left."""
+        code, isa = self.code, self.isa
+        scores, mixed = self.scores.at(row=row).place(), self.mixed.at(row=row).place()
+        before = self.tops.read(1, row=row)
+        top = code.let(combine("max", before, largest(code, isa, scores, count)))
+        (shrinkage,) = powers(code, isa, [before], [top])
+        added = store_powers(code, isa, scores, scores, count, top)
+        total = v.add_product(added, self.totals.read(1, row=row), shrinkage, in_order=False)
+        self.tops.store(top, row=row)
+        self.totals.store(total, row=row)
+        scale_row(code, isa, mixed, mixed, self.geometry.width, shrinkage)
+
+    def _multiply(self, target: View, left: View, right: Matrix, adds: bool) -> None:
+        """target[row] = left[row] @ right, or that added to it."""
+        if vector_axis(right.reader.function) == COLUMN:
+            self._multiply_along_columns(target, left, right, adds)
+        else:
+            self._multiply_along_terms(target, left, right, adds)
+
+    def _multiply_along_columns(self, target: View, left: View, right: Matrix, adds: bool) -> None:
+        code, lanes = self.code, self.isa.lanes
+        # A register for each sum, and for each vector of the right's row.
+        vectors = min((self.isa.registers - 1) // (self.rows + 1), _MOST_VECTORS)
+        for first, count in chunks(code, right.columns, lanes << (vectors.bit_length() - 1)):
+            pieces = unrolled(count, lanes)
+            places = list(itertools.product(range(self.rows), pieces))
+            sums = []
+            for row, (start, length) in places:
+                initial = v.const(0, "float32", lanes)
+                if adds:
+                    initial = target.read(length, lanes, row=row, column=first + start)
+                sums.append(Register(code, initial))
+            for term in code.each(0, right.rows):
+                loaded = right.read(term, first, count, lanes, COLUMN)
+                factors = [left.read(1, lanes, row=row, column=term) for row in range(self.rows)]
+                for total, pair in zip(sums, itertools.product(factors, loaded), strict=True):
+                    total.set(v.add_product(total.get(), *pair, in_order=False))
+            for total, (row, (start, length)) in zip(sums, places, strict=True):
+                target.store(v.part(total.get(), 0, length), row=row, column=first + start)
+
+    def _multiply_along_terms(self, target: View, left: View, right: Matrix, adds: bool) -> None:
+        code, lanes = self.code, self.isa.lanes
+        zero = v.const(0, "float32", lanes)
+        for column in code.each(0, right.columns):
+            sums = [Register(code, zero) for _ in range(self.rows)]
+            for term, count in chunks(code, right.rows, lanes):
+                (loaded,) = right.read(term, column, count, lanes, ROW)
+                loaded = code.let(first_lanes(loaded, count, zero))
+                for row, total in enumerate(sums):
+                    factors = left.read(count, lanes, row=row, column=term)
+                    factors = first_lanes(factors, count, zero)
+                    total.set(v.add_product(total.get(), factors, loaded, in_order=False))
+            for row, total in enumerate(sums):
+                result = across_lanes(code, "sum", total.get())
+                if adds:
+                    result = tirx.Add(result, target.read(1, row=row, column=column))
+                target.store(result, row=row, column=column)

@@ -1,0 +1,283 @@
+"""Attention for many queries, as in an encoder. Each query has a lane, so no lanes are combined.
+
+for each head and band of queries:                    (shared among threads)
+    transpose the queries into panels
+    for each block of the keys that the masks leave:
+        copy its keys and values to scratch memory
+        for each panel:
+            scores[key, query] = keys[key] @ queries
+            turn them into powers
+            mixed[element, query] += values[:, element] @ scores
+    divide, transpose and store
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tvm import tirx
+
+from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.sizes import highest
+from tvm_tflite_ext.ir.attention import Attention
+from tvm_tflite_ext.ir.primitives import Map, neutral_value
+from tvm_tflite_ext.ir.program import Step
+from tvm_tflite_ext.kernels.blocks.copies import fill
+from tvm_tflite_ext.kernels.blocks.elements import spans_along
+from tvm_tflite_ext.kernels.blocks.powers import inverse, powers
+from tvm_tflite_ext.kernels.blocks.tile import Tile, zero_sums
+from tvm_tflite_ext.kernels.blocks.tile_shape import registers_needed
+from tvm_tflite_ext.kernels.blocks.totals import Totals
+from tvm_tflite_ext.kernels.families.attention.operands import (
+    COLUMN,
+    RANK,
+    ROW,
+    Matrix,
+    Operands,
+    Reach,
+    scratch,
+    vector_axis,
+)
+from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.indices import is_less, least, quotient
+from tvm_tflite_ext.kernels.language.layout import Layout
+from tvm_tflite_ext.kernels.language.loops import chunk_pieces, chunks, unrolled
+from tvm_tflite_ext.kernels.language.partitions import Partition, into_bands
+from tvm_tflite_ext.kernels.language.types import Bundle, Index, Vector
+from tvm_tflite_ext.kernels.language.variables import as_index
+from tvm_tflite_ext.kernels.language.view import View
+
+# Each band copies all keys and values, which this many queries pay for.
+_BAND_QUERIES = 256
+# A block's keys, its values and one panel's scores should stay near the first cache.
+_BLOCK_KEYS = 72
+_PANEL_QUERIES = 16
+_MOST_ROWS = 12
+
+
+def many_queries(code: Code, isa: Isa, step: Step, attention: Attention) -> None:
+    _ManyQueries(code, isa, step, attention).emit()
+
+
+def panel_columns(isa: Isa, queries: int) -> int:
+    """The vectors of queries in a panel."""
+    wanted = max(_PANEL_QUERIES // isa.lanes, 2) if isa.registers > 16 else 2
+    return min(wanted, ceil_div(queries, isa.lanes))
+
+
+def tile_rows(isa: Isa, dot: Dot, columns: int) -> int:
+    counts = range(1, _MOST_ROWS + 1)
+    return max(rows for rows in counts if registers_needed(dot, rows, columns) <= isa.registers)
+
+
+class _Panel(NamedTuple):
+    """`number` counts a head's panels, and `slot` those of the band."""
+
+    batch: Index
+    head: Index
+    number: Index
+    slot: Index
+
+
+class _ManyQueries:
+    def __init__(self, code: Code, isa: Isa, step: Step, attention: Attention) -> None:
+        self.code = code
+        self.isa = isa
+        self.geometry = geometry = attention.geometry
+        self.operands = Operands(code, isa, step, attention)
+        self.columns = panel_columns(isa, highest(geometry.queries))
+        self.panel_size = size = self.columns * isa.lanes
+        self.bands = into_bands(ceil_div(geometry.queries, size), max(_BAND_QUERIES // size, 1))
+
+        self.key_dot = self._dot(terms_are_neighbours=vector_axis(attention.key) == ROW)
+        self.value_dot = self._dot(terms_are_neighbours=vector_axis(attention.value) == ROW)
+        self.key_rows = tile_rows(isa, self.key_dot, self.columns)
+        key_tiles = ceil_div(min(_BLOCK_KEYS, highest(geometry.keys)), self.key_rows)
+        self.block = key_tiles * self.key_rows
+
+        slots = self.bands.size
+        self.queries = scratch(code, Layout(slot=slots, term=geometry.depth, query=size))
+        self.mixed = scratch(code, Layout(slot=slots, row=geometry.width, query=size))
+        self.tops = scratch(code, Layout(slot=slots, query=size))
+        self.totals = scratch(code, Layout(slot=slots, query=size))
+        self.stops = scratch(code, Layout(slot=slots), "int32")
+        self.scores = scratch(code, Layout(term=self.block, query=size))
+        self.keys = self._stage(attention.key, geometry.depth, self.block)
+        self.values = self._stage(attention.value, self.block, geometry.width)
+
+    def _dot(self, terms_are_neighbours: bool) -> Dot:
+        dot = self.isa.float_dot()
+        return dot if terms_are_neighbours else dataclasses.replace(dot, units_per_load=1)
+
+    def _stage(self, function: Map, terms: int, rows: int) -> View:
+        """For a block of keys or of values, in the order that they come in.
+
+        The rows of the map are the terms of a tile's sums, and its columns are the tile's rows.
+        """
+        if vector_axis(function) == ROW:
+            return scratch(self.code, Layout(row=rows, term=terms))
+        return scratch(self.code, Layout(term=terms, row=rows))
+
+    def emit(self) -> None:
+        code, geometry = self.code, self.geometry
+        with code.tasks([geometry.batch, geometry.heads, self.bands.count]) as task:
+            # A last tile reads spare keys, which would slow some CPUs down if they were subnormal.
+            fill(code, self.isa, self.keys.place(), self.block * geometry.depth, 0)
+            reach = Reach(code, self.operands, as_index(geometry.keys))
+            for panel in self._panels(*task):
+                self._start_panel(panel, reach)
+            first, stop = reach.first, reach.stop
+            for block in code.each(0, quotient(stop - first + (self.block - 1), self.block)):
+                key = code.let(first + block * self.block)
+                self._add_block(task, key, code.let(least(stop - key, self.block)))
+            for panel in self._panels(*task):
+                self._finish_panel(panel)
+
+    def _panels(self, batch: Index, head: Index, band: Index) -> Iterator[_Panel]:
+        first = self.code.let(self.bands.start(band))
+        for number in self.code.each(first, self.bands.start(band + 1)):
+            yield _Panel(batch, head, number, self.code.let(number - first))
+
+    def _queries_of(self, panel: _Panel) -> Iterator[Index]:
+        first = panel.number * self.panel_size
+        return self.code.each(first, least(first + self.panel_size, self.geometry.queries))
+
+    def _vectors(self, view: View, **coordinates: Index) -> Bundle:
+        lanes = self.isa.lanes
+        return [view.read(lanes, query=i * lanes, **coordinates) for i in range(self.columns)]
+
+    def _store(self, view: View, vectors: Bundle, **coordinates: Index) -> None:
+        for column, vector in enumerate(vectors):
+            view.store(vector, query=column * self.isa.lanes, **coordinates)
+
+    def _start_panel(self, panel: _Panel, band_reach: Reach) -> None:
+        code, isa, geometry, size = self.code, self.isa, self.geometry, self.panel_size
+        queries = self.queries.at(slot=panel.slot)
+        if geometry.queries % size:
+            fill(code, isa, queries.place(), geometry.depth * size, 0)
+        for first, count in chunk_pieces(code, panel.number, geometry.queries, size):
+            target = queries.at(query=first - panel.number * size)
+            spans = spans_along(RANK, count, isa.lanes, ROW)
+            for term in code.each(0, geometry.depth):
+                origin = (panel.batch, panel.head, first, term)
+                vectors = self.operands.query.evaluate(origin, spans, isa.lanes)
+                target.store(v.part(v.join(vectors), 0, count), term=term)
+        fill(code, isa, self.mixed.place(slot=panel.slot), geometry.width * size, 0)
+        fill(code, isa, self.tops.place(slot=panel.slot), size, neutral_value("max", "float32"))
+        fill(code, isa, self.totals.place(slot=panel.slot), size, 0)
+
+        reach = Reach(code, self.operands, as_index(geometry.keys))
+        for query in self._queries_of(panel):
+            reach.include(panel.batch, panel.head, query)
+            band_reach.include(panel.batch, panel.head, query)
+        self.stops.store(v.index_expr(reach.stop), slot=panel.slot)
+
+    def _add_block(self, task: list[Index], key: Index, count: Index) -> None:
+        code, geometry, operands = self.code, self.geometry, self.operands
+        batch, head, _ = task
+        keys = Matrix(operands.key, (batch, head, 0, key), geometry.depth, count)
+        values = Matrix(operands.value, (batch, head, key, 0), count, geometry.width)
+        self._copy(self.keys, keys)
+        self._copy(self.values, values)
+        for panel in self._panels(*task):
+            kept = code.let(least(self.stops.read(1, slot=panel.slot) - key, count))
+            with code.when(is_less(0, kept)):
+                self._score(panel, kept)
+                self._mask(panel, key, kept)
+                self._mix(panel, kept, self._weigh(panel, kept))
+
+    def _copy(self, stage: View, matrix: Matrix) -> None:
+        code, lanes = self.code, self.isa.lanes
+        if vector_axis(matrix.reader.function) == ROW:
+            for row in code.each(0, matrix.columns):
+                for term, count in chunks(code, matrix.rows, lanes):
+                    (vector,) = matrix.read(term, row, count, lanes, ROW)
+                    stage.store(v.part(vector, 0, count), term=term, row=row)
+            return
+        for term in code.each(0, matrix.rows):
+            for row, count in chunks(code, matrix.columns, lanes):
+                (vector,) = matrix.read(term, row, count, lanes, COLUMN)
+                stage.store(v.part(vector, 0, count), term=term, row=row)
+
+    def _multiply(self, dot: Dot, initial: Sums, terms: Index, left: View, right: View) -> Sums:
+        def load_inputs(row: int, unit: Index, count: int) -> Vector:
+            return left.load(count, row=row, term=unit)
+
+        def load_weights(column: int, unit: Index) -> Vector:
+            return right.load(dot.lanes, term=unit, query=column * dot.lanes)
+
+        tile = Tile(self.code, dot, initial)
+        tile.multiply(terms, load_inputs, load_weights)
+        return tile.sums()
+
+    def _score(self, panel: _Panel, count: Index) -> None:
+        dot, rows = self.key_dot, self.key_rows
+        queries = self.queries.at(slot=panel.slot)
+        for tile in self.code.each(0, quotient(count + (rows - 1), rows)):
+            keys, target = self.keys.at(row=tile * rows), self.scores.at(term=tile * rows)
+            zeros = zero_sums(dot, rows, self.columns)
+            sums = self._multiply(dot, zeros, self.geometry.depth, keys, queries)
+            for row, vectors in enumerate(sums):
+                self._store(target, vectors, term=row)
+
+    def _mask(self, panel: _Panel, key: Index, count: Index) -> None:
+        code, reader, lanes = self.code, self.operands.scores, self.isa.lanes
+        if reader.function.formula.is_copy:
+            return
+        size = self.panel_size
+        for first, length in chunk_pieces(code, panel.number, self.geometry.queries, size):
+            scores = self.scores.at(query=first - panel.number * size)
+            pieces, spans = unrolled(length, lanes), spans_along(RANK, length, lanes, ROW)
+            for term in code.each(0, count):
+                products = [scores.read(n, lanes, term=term, query=start) for start, n in pieces]
+                origin = (panel.batch, panel.head, first, key + term)
+                masked = reader.evaluate(origin, spans, lanes, products)
+                for (start, n), vector in zip(pieces, masked, strict=True):
+                    scores.store(v.part(vector, 0, n), term=term, query=start)
+
+    def _weigh(self, panel: _Panel, count: Index) -> Bundle:
+        """Turn the scores into powers. Gives the factors for what the blocks before have left."""
+        code, isa = self.code, self.isa
+        before = self._vectors(self.tops, slot=panel.slot)
+        highest_scores = Totals(code, "max", "float32", self.columns, isa.lanes)
+        highest_scores.add(before)
+        for term in code.each(0, count):
+            highest_scores.add(self._vectors(self.scores, term=term))
+        tops = highest_scores.values()
+        self._store(self.tops, tops, slot=panel.slot)
+
+        shrinkage = powers(code, isa, before, tops)
+        totals = Totals(code, "sum", "float32", self.columns, isa.lanes)
+        totals.add(list(map(tirx.Mul, self._vectors(self.totals, slot=panel.slot), shrinkage)))
+        for term in code.each(0, count):
+            weights = powers(code, isa, self._vectors(self.scores, term=term), tops)
+            self._store(self.scores, weights, term=term)
+            totals.add(weights)
+        self._store(self.totals, totals.values(), slot=panel.slot)
+        return shrinkage
+
+    def _mix(self, panel: _Panel, count: Index, shrinkage: Bundle) -> None:
+        dot = self.value_dot
+        tiles = Partition.at_most(self.geometry.width, tile_rows(self.isa, dot, self.columns))
+        for first, rows in tiles.parts(self.code, 0, tiles.count):
+            mixed = self.mixed.at(slot=panel.slot, row=first)
+            before = (self._vectors(mixed, row=row) for row in range(rows))
+            initial = [list(map(tirx.Mul, vectors, shrinkage)) for vectors in before]
+            sums = self._multiply(dot, initial, count, self.values.at(row=first), self.scores)
+            for row, vectors in enumerate(sums):
+                self._store(mixed, vectors, row=row)
+
+    def _finish_panel(self, panel: _Panel) -> None:
+        code = self.code
+        for query in self._queries_of(panel):
+            lane = code.let(query - panel.number * self.panel_size)
+            factor = code.let(inverse(self.totals.read(1, slot=panel.slot, query=lane)))
+            mixed = self.mixed.at(slot=panel.slot, query=lane)
+            target = self.operands.result_row(panel.batch, panel.head, query)
+            for first, count in chunks(code, self.geometry.width, self.isa.lanes):
+                elements = v.join([mixed.load(1, row=first + row) for row in range(count)])
+                shares = tirx.Mul(elements, v.splat(factor, count))
+                code.store(target.memory, target.start + first, shares)

@@ -1,0 +1,1 @@
+"""Rows times constant, quantized weights with scales: the dense layers of a language model."""

@@ -1,0 +1,52 @@
+"""The choices that shape a scaled product's kernel: its tile, its band, and where it widens."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.sizes import highest
+from tvm_tflite_ext.ir.primitives import ScaledProduct
+from tvm_tflite_ext.kernels.blocks.panels import Panels
+from tvm_tflite_ext.kernels.blocks.tile_shape import (
+    MatrixTiling,
+    choose_tile_shape,
+    in_bands,
+    registers_needed,
+)
+from tvm_tflite_ext.kernels.isa.base import Isa
+
+# Each band reads all weights, which this many rows pay for.
+_BAND_ROWS = 160
+# With fewer rows than this, the time goes into reading the weights.
+_FEW_ROWS = 12
+# A widened panel must stay in the second cache.
+_WIDENED_BYTES = 256 << 10
+# For a mask and the shifts.
+_DECODING_REGISTERS = 2
+# A single row reads this many vectors of filters side by side.
+_STREAMS = 2
+
+
+@dataclass(frozen=True)
+class Tiling:
+    matrix: MatrixTiling
+    # Whether a panel is widened into scratch memory for a band's tiles, and not by each.
+    widens_first: bool
+    # Whether the scaled sums of a tile fit in registers beside its sums of one block.
+    totals_fit: bool
+
+
+def choose_tiling(isa: Isa, product: ScaledProduct, panels: Panels) -> Tiling:
+    dot, rows = panels.dot, highest(product.rows)
+    filters = min(product.filters, _STREAMS * dot.lanes) if rows == 1 else product.filters
+    tile = choose_tile_shape(isa, dot, 1, product.rows, filters)
+
+    is_costly = panels.storage.per_item > 1 or dtypes.is_float(dot.weight_type)
+    widened_bytes = product.depth * tile.columns * dot.lanes * dtypes.item_size(dot.weight_type)
+    widens_first = is_costly and rows >= _FEW_ROWS and widened_bytes <= _WIDENED_BYTES
+    if panels.storage.per_item > 1 and not widens_first:
+        dot = dataclasses.replace(dot, temporaries=dot.temporaries + _DECODING_REGISTERS)
+        tile = choose_tile_shape(isa, dot, 1, product.rows, filters)
+    spare_registers = isa.registers - registers_needed(dot, tile.rows, tile.columns)
+    totals_fit = tile.rows * tile.columns <= spare_registers
+    return Tiling(in_bands(tile, _BAND_ROWS), widens_first, totals_fit)
