@@ -1,6 +1,7 @@
 """The stages of a compilation, in order."""
 
 import dataclasses
+import functools
 import itertools
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -27,6 +28,7 @@ from tvm_tflite_ext.bridge.relax.state import expose_states
 from tvm_tflite_ext.bridge.tvm_types import Module, Pass
 from tvm_tflite_ext.bridge.views import ModelView, views_of
 from tvm_tflite_ext.emit.library import Interface, Library, Progress
+from tvm_tflite_ext.emit.objects import compiling
 from tvm_tflite_ext.emit.relax_call import RelaxCall, relax_call
 from tvm_tflite_ext.emit.vm import link_for_vm
 from tvm_tflite_ext.ir.primitives import STATUS
@@ -62,6 +64,7 @@ def instruction_set(target: Target, rounding: str = "exact") -> Isa:
 def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:
     """The stages of `Job.build` from the lowering to the kernels, inside a module for TVM's VM."""
     isa = instruction_set(target, rounding)
+    optimize_for_isa = functools.partial(optimize_function, lanes=isa.lanes)
 
     @tvm.transform.module_pass(opt_level=0, name="TunedKernels")
     def run(module: Module, _: object) -> Module:
@@ -71,7 +74,7 @@ def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:
             prefix = f"tflite_ext_{next(numbers)}"
             return relax_call(function, isa, target.tvm, prefix)
 
-        module = with_our_kernels(module, Compiler(optimize_function, compile_function))
+        module = with_our_kernels(module, Compiler(optimize_for_isa, compile_function))
         return relax.get_pipeline("default")(module)
 
     return run
@@ -123,13 +126,15 @@ class Job:
         manifest: Manifest,
     ) -> Package:
         self.progress("Generating kernels", 0, 1)
-        program = optimize(lowered.program)
+        program = optimize(lowered.program, self.isa.lanes)
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
         interface = Interface(manifest.signatures, states)
-        library = Library.plan(
-            self.module_name, self.target, self.isa, program, lowered.foreign, interface, budget
-        )
-        files = library.link(self.toolchain, self._wanted_files(), self.progress)
+        name, target, foreign = self.module_name, self.target, lowered.foreign
+        with compiling(target.tvm, name) as objects:
+            library = Library.plan(
+                name, target, self.isa, program, foreign, interface, budget, objects
+            )
+            files = library.link(objects, self.toolchain, self._wanted_files(), self.progress)
         manifest = dataclasses.replace(
             manifest,
             workspace_bytes=library.workspace_bytes,

@@ -39,7 +39,7 @@ class Machine:
         self.plan = make_plan(program, self.kernels, budget=0)
         self._workspace = np.full(self.plan.workspace_bytes, _JUNK, np.uint8)
         self._shared = {
-            Region.WEIGHTS: [np.frombuffer(self.plan.weights, np.uint8)],
+            Region.WEIGHTS: [np.frombuffer(bytes(self.plan.weights), np.uint8)],
             Region.STATE: [self._workspace[: self.plan.state_bytes]],
         }
         self._sizes = {}

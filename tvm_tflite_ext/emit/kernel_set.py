@@ -1,6 +1,6 @@
 """The kernels that a plan calls."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 import tvm_ffi
 
@@ -18,11 +18,17 @@ from tvm_tflite_ext.plan.kernel_maker import MadeKernel
 class KernelSet:
     """Makes a plan's kernels, and keeps them in `functions` by name. Equal ones are one function.
 
-    `foreign` has the PrimFunc for the name of each `Foreign` primitive.
+    `foreign` has the PrimFunc for the name of each `Foreign` primitive. `on_new` is told each
+    new function at once.
     """
 
     def __init__(
-        self, prefix: str, isa: Isa, target: TvmTarget, foreign: Mapping[str, PrimFunc]
+        self,
+        prefix: str,
+        isa: Isa,
+        target: TvmTarget,
+        foreign: Mapping[str, PrimFunc],
+        on_new: Callable[[str, PrimFunc], None] | None = None,
     ) -> None:
         self.functions: dict[str, PrimFunc] = {}
         self.lanes = isa.lanes
@@ -30,6 +36,7 @@ class KernelSet:
         self._isa = isa
         self._target = target
         self._foreign = foreign
+        self._on_new = on_new
         self._names_by_hash: dict[int, list[str]] = {}
         self._prepacker = Prepacker(isa)
         # Each kernel that later steps can use as it is, with the buffers that it was made for.
@@ -70,4 +77,6 @@ class KernelSet:
         name = f"{self._prefix}_kernel_{len(self.functions)}"
         similar.append(name)
         self.functions[name] = function
+        if self._on_new:
+            self._on_new(name, function)
         return name

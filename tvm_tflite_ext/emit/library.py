@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from tvm_tflite_ext.base import limits
-from tvm_tflite_ext.base.cleanup import temporary_folder
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.sizes import highest
@@ -15,7 +14,7 @@ from tvm_tflite_ext.emit.header import header
 from tvm_tflite_ext.emit.interface import Interface, Wiring
 from tvm_tflite_ext.emit.kernel_set import KernelSet
 from tvm_tflite_ext.emit.linker import INTERNAL_NAME, Linker
-from tvm_tflite_ext.emit.objects import write_objects
+from tvm_tflite_ext.emit.objects import Objects
 from tvm_tflite_ext.emit.source import source
 from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.kernels.isa.base import Isa
@@ -52,8 +51,10 @@ class Library:
         foreign: Mapping[str, PrimFunc],
         interface: Interface,
         budget: int,
+        objects: Objects | None = None,
     ) -> "Library":
-        kernels = KernelSet(name, isa, target.tvm, foreign)
+        """`objects` starts to compile each kernel as soon as it is written."""
+        kernels = KernelSet(name, isa, target.tvm, foreign, objects.add if objects else None)
         with no_fork():
             plan = make_plan(program, kernels, budget)
         wiring = Wiring.of(interface, program, plan, target)
@@ -83,31 +84,32 @@ class Library:
         )
 
     def link(
-        self, toolchain: Toolchain, wanted: Collection[str], progress: Progress
+        self, objects: Objects, toolchain: Toolchain, wanted: Collection[str], progress: Progress
     ) -> dict[str, bytes]:
         """The header, and the files of a package that are `wanted`."""
-        with temporary_folder() as folder:
-            for file in FILES.iterdir():
-                (folder / file.name).write_bytes(file.read_bytes())
-            (folder / "model.h").write_text(header(INTERNAL_NAME, self.wiring))
-            (folder / "model.c").write_text(self.source)
-            (folder / "weights.bin").write_bytes(self.schedule.weights)
-            report = functools.partial(progress, "Compiling kernels")
-            kernels = write_objects(self.kernels, self.target.tvm, folder, self.name, report)
+        objects.flush()
+        folder = objects.folder
+        for file in FILES.iterdir():
+            (folder / file.name).write_bytes(file.read_bytes())
+        (folder / "model.h").write_text(header(INTERNAL_NAME, self.wiring))
+        (folder / "model.c").write_text(self.source)
+        with (folder / "weights.bin").open("wb") as weights:
+            weights.writelines(self.schedule.weights.pieces)
+        linker = Linker(self.name, self.target, toolchain, folder)
+        model = linker.compile("model")
+        kernels = objects.finish(functools.partial(progress, "Compiling kernels"))
 
-            progress("Linking", 0, 1)
-            linker = Linker(self.name, self.target, toolchain, folder)
-            objects = [*kernels, linker.compile("model")]
-            if self.target.is_bare_metal:
-                contents = ((folder / file).read_bytes() for file in objects)
-                self.flash_bytes = sum(map(loaded_bytes, contents))
-            files = {names.HEADER: header(self.name, self.wiring).encode()}
-            if names.STATIC_LIBRARY in wanted:
-                files[names.STATIC_LIBRARY] = linker.static_library(objects)
-            if names.SHARED_LIBRARY in wanted:
-                files[names.SHARED_LIBRARY] = linker.shared_library(objects)
-            if names.RUNNER in wanted:
-                files[names.RUNNER] = linker.program(names.RUNNER, objects)
-            if names.SERVER in wanted:
-                files[names.SERVER] = linker.server(kernels)
-            return files
+        progress("Linking", 0, 1)
+        linked = [*kernels, model]
+        if self.target.is_bare_metal:
+            self.flash_bytes = sum(loaded_bytes((folder / file).read_bytes()) for file in linked)
+        files = {names.HEADER: header(self.name, self.wiring).encode()}
+        if names.STATIC_LIBRARY in wanted:
+            files[names.STATIC_LIBRARY] = linker.static_library(linked)
+        if names.SHARED_LIBRARY in wanted:
+            files[names.SHARED_LIBRARY] = linker.shared_library(linked)
+        if names.RUNNER in wanted:
+            files[names.RUNNER] = linker.program(names.RUNNER, linked)
+        if names.SERVER in wanted:
+            files[names.SERVER] = linker.server(kernels)
+        return files

@@ -55,10 +55,9 @@ class Linker:
         flags = [*_LIBRARY_FLAGS, "-Xlinker", f"--version-script={exports}", *_SYSTEM_LIBRARIES]
         output = self.folder / names.SHARED_LIBRARY
         self.toolchain.link_library(output, objects, flags)
-        library = soname.as_in_package(self._checked(output))
         # The server is linked against this file, and so asks for it by its name in a package.
-        output.write_bytes(library)
-        return library
+        soname.name_for_package(output)
+        return self._checked(output)
 
     def program(self, name: str, linked: Sequence[str]) -> bytes:
         output = self.folder / name

@@ -57,7 +57,7 @@ def relax_call(
     if symbols and arena_bytes > _LARGEST_SCRATCH:
         return _with_scratch_as_needed(function, symbols)
     scalars = {symbol: tirx.Var("symbol", "int64") for symbol in symbols}
-    weights = np.frombuffer(plan.weights or bytes(ALIGNMENT), np.uint8)
+    weights = np.frombuffer(bytes(plan.weights) or bytes(ALIGNMENT), np.uint8)
 
     parameters = {
         Region.INPUT: function.inputs,

@@ -13,9 +13,12 @@ def source(wiring: Wiring) -> str:
         f"NEEDS({literal(name)}, {feature.word}, {feature.bit})"
         for name, feature in wiring.target.checked_features.items()
     ]
+    weights_hash = hashlib.sha256()
+    for piece in plan.weights.pieces:
+        weights_hash.update(piece)
     return fill(
         "model.c.in",
-        weights_hash=hashlib.sha256(plan.weights).hexdigest(),
+        weights_hash=weights_hash.hexdigest(),
         scratch=plan.scratch_bytes,
         features=" ".join(needs),
         sizes_vary=int(plan_c.sizes_vary(plan)),

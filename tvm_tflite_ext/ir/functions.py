@@ -1,6 +1,6 @@
 """Transcendental functions in basic operations, which vectorize where the C library's do not.
 
-Each is within a few units in the last place of a float32, except `erfc`, which is within 3e-7.
+Each is within a few units in the last place of a float32, except `gelu`, which is within 3e-7.
 """
 
 import math
@@ -21,9 +21,17 @@ _POWER_OF_TWO = (
     0.9999999999596, 0.6931471805568, 0.240226512135, 0.05550410906318,
     0.009618025613598, 0.001333347848089, 0.000154697291407, 1.530369900138e-05,
 )  # fmt: skip
-# Formula 7.1.26 of Abramowitz and Stegun.
-_ERFC = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
-# For |x| below and above one, interpolated at Chebyshev points.
+# The same within 8e-8.
+_SHORT_POWER_OF_TWO = (
+    1.00000007, 0.693146948, 0.2402212, 0.0555074319, 0.00967555464, 0.00132670694,
+)  # fmt: skip
+# The base-2 logarithm of the normal distribution's tail, fitted for the least error of GELU.
+_GELU_REACH = 6
+_LOG_OF_TAIL = (
+    -0.999999351, -1.15113672, -0.458969703, -0.0531513951,
+    0.00791661223, -0.000720606335, 2.76803048e-05,
+)  # fmt: skip
+# erfc for |x| below and above one, interpolated at Chebyshev points.
 _ERFC_NEAR = (-1.12837913, 0.376123438, -0.112803167, 0.0267150542, -0.00492176203, 0.000564805987)
 _ERFC_FAR = (
     0.56434269, 0.561912522, 0.288740753, -0.210215293, -1.36836003, 2.03594671, -0.90501967,
@@ -103,20 +111,22 @@ def tanh(x: Element) -> Element:
     return where(abs(x) < 0.3, near, far)
 
 
-def erfc(x: Element) -> Element:
-    t = 1 / multiply_add(abs(x), 0.3275911, 1)
-    return _erfc_from(x, t * _polynomial(t, _ERFC))
+def gelu(x: Element) -> Element:
+    """The positive part of x, less |x| times the normal distribution's tail beyond |x|."""
+    size = abs(x).clamp(None, _GELU_REACH)
+    exponent = _polynomial(size, _LOG_OF_TAIL)
+    rounded = exponent + _ROUNDER
+    fraction = _polynomial(exponent - (rounded - _ROUNDER), _SHORT_POWER_OF_TWO)
+    power = (rounded.view("int32") << 23).view("float32")
+    # As in LiteRT, this is NaN for minus infinity.
+    positive_part = multiply_add(abs(x), 0.5, x * 0.5)
+    return positive_part - (size * power) * fraction
 
 
 def close_erfc(x: Element) -> Element:
-    """Slower than `erfc`, and mostly the nearest float32."""
+    """Mostly the nearest float32."""
     near = _polynomial(x * x, _ERFC_NEAR)
     t = 1 / (abs(x) + 1)
     far = _polynomial(t, _ERFC_FAR)
-    return where(abs(x) < 1, x * near + 1, _erfc_from(x, t * far))
-
-
-def _erfc_from(x: Element, scaled: Element) -> Element:
-    """`scaled` is erfc(|x|) e**(x x)."""
-    tail = scaled * exp_of_negative(-x * x)
-    return where(x < 0, 2 - tail, tail)
+    tail = t * far * exp_of_negative(-x * x)
+    return where(abs(x) < 1, x * near + 1, where(x < 0, 2 - tail, tail))

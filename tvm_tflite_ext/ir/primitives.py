@@ -333,13 +333,14 @@ class ScaledProduct(Primitive):
 
     The operands are int8 or float32 [rows, depth] inputs, int8 [filters, depth] weights, their
     [filters, blocks] scales, and as many zero points if it `has_zeros`. The result is the sum over
-    the blocks of (sum(x * weights) - zero * sum(x)) * scale, in the scales' type.
+    the blocks of (sum(x * weights) - zero * sum(x)) * scale, in the float type `dtype`.
     """
 
     rows: Size
     filters: int
     blocks: int
     block_size: int
+    dtype: str = "float32"
     has_zeros: bool = False
     in_order: bool = False
 
@@ -355,12 +356,12 @@ class ScaledProduct(Primitive):
         x, weights = (array.reshape(-1, self.blocks, self.block_size) for array in arrays[:2])
         scales, *zeros = (array.reshape(self.filters, self.blocks) for array in arrays[2:])
         sum_type = np.float32 if x.dtype == np.float32 else np.int32
-        result = np.zeros((len(x), self.filters), scales.dtype)
+        result = np.zeros((len(x), self.filters), self.dtype)
         for block in range(self.blocks):
             inputs = x[:, block].astype(sum_type)
-            terms = np.einsum("rk,fk->rf", inputs, weights[:, block]).astype(scales.dtype)
+            terms = np.einsum("rk,fk->rf", inputs, weights[:, block]).astype(self.dtype)
             if zeros:
-                terms -= zeros[0][:, block] * inputs.sum(1, keepdims=True).astype(scales.dtype)
+                terms -= zeros[0][:, block] * inputs.sum(1, keepdims=True).astype(self.dtype)
             result += terms * scales[:, block]
         return result
 

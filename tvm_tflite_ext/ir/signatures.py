@@ -109,8 +109,8 @@ def _(product: primitives.ScaledProduct, given: Sequence[Tensor]) -> Signature:
     x = Tensor(product.rows * product.depth, _given(given, 0).dtype)
     weights = Tensor(product.filters * product.depth, "int8")
     scales = Tensor(product.filters * product.blocks, _given(given, 2).dtype)
-    zeros = [scales] if product.has_zeros else []
-    result = Tensor(product.rows * product.filters, scales.dtype)
+    zeros = [Tensor(scales.size, product.dtype)] if product.has_zeros else []
+    result = Tensor(product.rows * product.filters, product.dtype)
     return Signature([x, weights, scales, *zeros], result)
 
 

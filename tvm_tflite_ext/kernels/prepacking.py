@@ -41,7 +41,7 @@ class Prepacker:
             return step
         matrix = self._matrix(panels, weights, packing.weights_of(step, product))
         tables = (packing.pack_factors(self._isa, panels.dot, product, each) for each in arrays)
-        primitive = PackedProduct(product, panels, total_type=factors[0].dtype)
+        primitive = PackedProduct(product, panels)
         operands = [x, matrix, *map(Buffer.constant, tables)]
         return dataclasses.replace(step, primitive=primitive, operands=operands)
 

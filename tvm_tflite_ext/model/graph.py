@@ -14,9 +14,9 @@ OMITTED = -1
 class Quantization:
     """real = scale * (stored - zero_point), per tensor, per slice along `axis`, or per block.
 
-    With a `block_shape`, both arrays are float32 and have the tensor's rank, with one entry for
-    each block; the last block of an axis may be short. `block_size` is set as well where the file
-    gives only the length of a block along the last axis, for which LiteRT has other kernels.
+    With a `block_shape`, both arrays are float32 or float16 and have the tensor's rank, with one
+    entry for each block; the last block of an axis may be short. `block_size` is set as well where
+    the file gives only the length of a block along the last axis, which LiteRT runs otherwise.
     """
 
     scales: Array

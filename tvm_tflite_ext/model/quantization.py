@@ -78,10 +78,12 @@ def _blockwise(
 
     def per_block(field: str) -> Array:
         values = _parameters(tensors, details.integer(field), field.replace("_", " "))
-        budget.spend(4 * values.size, "decoded bytes")
+        if values.dtype != np.float16:
+            budget.spend(4 * values.size, "decoded bytes")
+            values = values.astype(np.float32)
         try:
             laid_out = values.reshape(grid) if block_size else values
-            return np.broadcast_to(laid_out.astype(np.float32), grid)
+            return np.broadcast_to(laid_out, grid)
         except ValueError:
             raise InvalidModelError(
                 f"its {list(grid)} blocks do not fit {field} of shape {list(values.shape)}"

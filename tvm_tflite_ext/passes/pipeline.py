@@ -6,6 +6,7 @@ from typing import TypeAlias
 from tvm_tflite_ext.base import self_check
 from tvm_tflite_ext.ir.program import Function, Program, Step, with_bodies
 from tvm_tflite_ext.ir.verifier import verify_function, verify_states
+from tvm_tflite_ext.passes import dead_channels
 from tvm_tflite_ext.passes.attention import absorb_transpose, fuse_attention
 from tvm_tflite_ext.passes.bias import fold_bias
 from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
@@ -38,22 +39,28 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
-def optimize(program: Program) -> Program:
-    """Rewrites the program in place, and returns it."""
+def optimize(program: Program, lanes: int = 1) -> Program:
+    """Rewrites the program in place, and returns it. `lanes` are those of the kernels' vectors."""
     if self_check.is_on():
         verify_states(program)
-    for function in with_bodies(program.functions):
-        run_passes(function, PASSES)
+    _optimize_all(program.functions, lanes)
     share_weights(program)
     tie_tables(program)
     return program
 
 
-def optimize_function(function: Function) -> Function:
+def optimize_function(function: Function, lanes: int = 1) -> Function:
     """Rewrites the function and its bodies in place, and returns it."""
-    for each in with_bodies([function]):
-        run_passes(each, PASSES)
+    _optimize_all([function], lanes)
     return function
+
+
+def _optimize_all(functions: Sequence[Function], lanes: int) -> None:
+    def drop_dead_channels(uses: Uses, step: Step) -> None:
+        dead_channels.drop_dead_channels(uses, step, lanes)
+
+    for function in with_bodies(functions):
+        run_passes(function, (*PASSES, drop_dead_channels))
 
 
 def run_passes(function: Function, passes: Sequence[Pass]) -> None:

@@ -187,6 +187,19 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
+class WeightBlock:
+    """The bytes of all constants, in pieces, since joining them would double a large model."""
+
+    pieces: tuple[bytes | memoryview, ...]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.pieces))
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self.pieces)
+
+
+@dataclass(frozen=True)
 class Plan:
     """A routine comes after those that it runs, and after those of earlier entries.
 
@@ -200,7 +213,7 @@ class Plan:
     symbols: Mapping[Symbol, Place]
     messages: tuple[str, ...]
     state_bytes: int
-    weights: bytes = field(repr=False)
+    weights: WeightBlock = field(repr=False)
 
     @property
     def states(self) -> dict[str, Place]:

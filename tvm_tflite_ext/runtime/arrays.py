@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import ExecutionError
 from tvm_tflite_ext.runtime import input_shapes
@@ -24,11 +23,10 @@ def aligned_zeros(shape: FixedShape, dtype: str) -> Array:
     """Large ones take memory only once they are written."""
     size = math.prod(shape) * dtypes.item_size(dtype)
     try:
-        memory = np.zeros(size + ALIGNMENT, np.uint8)
+        memory = dtypes.aligned_bytes(size)
     except MemoryError:
         raise ExecutionError(f"there is not enough memory for {size} bytes") from None
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + size].view(dtypes.numpy_type(dtype)).reshape(shape)
+    return memory.view(dtypes.numpy_type(dtype)).reshape(shape)
 
 
 def as_input(value: TensorLike, info: TensorInfo, role: str = "input") -> Array:

@@ -4,7 +4,9 @@ It has to be the file's name, which is known only when the library is saved. So 
 one as long as any file's, and the real one is later written over it.
 """
 
+import mmap
 import os
+from pathlib import Path
 
 from tvm_tflite_ext.runtime.manifest import SHARED_LIBRARY
 
@@ -14,8 +16,12 @@ _FILLER = "~"
 PLACEHOLDER = _FILLER * _LONGEST_FILE_NAME
 
 
-def as_in_package(linked: bytes) -> bytes:
-    return linked.replace(PLACEHOLDER.encode() + b"\0", _field(SHARED_LIBRARY), 1)
+def name_for_package(linked: Path) -> None:
+    """In place, since a library can be large."""
+    with linked.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+        start = content.find(PLACEHOLDER.encode() + b"\0")
+        if start >= 0:
+            content[start : start + len(PLACEHOLDER) + 1] = _field(SHARED_LIBRARY)
 
 
 def renamed(library: bytes, name: str) -> bytes:

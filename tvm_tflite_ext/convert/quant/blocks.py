@@ -15,6 +15,7 @@ from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.model.graph import Quantization
 
 _STORED_TYPES = (*dtypes.QUANTIZED, *dtypes.SUB_BYTE_BITS)
+_MANY_SCALES = 1 << 12
 
 
 def is_blockwise(tensor: Value) -> bool:
@@ -47,8 +48,9 @@ def extended(builder: Builder, x: Value, axis: int, count: Size, fill: int = 0) 
 
 def dequantized(builder: Builder, x: Value) -> Value:
     quantization = checked(x)
-    scales = builder.constant(quantization.scales)
-    zeros = builder.constant(quantization.zero_points if quantization.zero_points.any() else 0)
+    scales = builder.constant(quantization.scales, "float32")
+    zero_points = quantization.zero_points if quantization.zero_points.any() else 0
+    zeros = builder.constant(zero_points, "float32")
     return _real(builder, x, quantization.block_shape, scales, zeros)
 
 
@@ -57,19 +59,19 @@ def dequantized_rows(builder: Builder, table: Value, indices: Value) -> Value:
     quantization = checked(table)
     rows_per_block, *row_blocks = quantization.block_shape
     block_indices = builder.map(lambda index: index.astype("int32") / rows_per_block, indices)
-    scales = builder.gather(builder.constant(_narrowed(quantization.scales)), block_indices)
+    scales = builder.gather(stored_scales(builder, quantization.scales), block_indices)
     scales = builder.map(widened, scales)
     zeros = builder.constant(0)
     if quantization.zero_points.any():
-        zeros = builder.gather(builder.constant(quantization.zero_points), block_indices)
+        zero_points = builder.constant(quantization.zero_points, "float32")
+        zeros = builder.gather(zero_points, block_indices)
     return _real(builder, builder.gather(table, indices), (1, *row_blocks), scales, zeros)
 
 
-def _narrowed(scales: Array) -> Array:
-    """Files mostly hold them as float16."""
-    with np.errstate(over="ignore"):
-        halves = scales.astype(np.float16)
-    return halves if np.array_equal(halves, scales) else scales
+def stored_scales(builder: Builder, scales: Array, dtype: str = "float32") -> Value:
+    """Many stay float16. A few are widened, since some CPUs need a library call for that."""
+    stays_narrow = scales.dtype == np.float16 and scales.size >= _MANY_SCALES
+    return builder.constant(scales, None if stays_narrow else dtype)
 
 
 def _real(

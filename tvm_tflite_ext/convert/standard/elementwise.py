@@ -47,8 +47,8 @@ def _exact(name: str, function: Function, types: Collection[str] = FLOAT32) -> S
     return expand
 
 
-def _gelu_by(erfc: Function) -> Function:
-    return lambda x: x * 0.5 * erfc(x * -math.sqrt(0.5))
+def _close_gelu(x: Element) -> Element:
+    return x * 0.5 * functions.close_erfc(x * -math.sqrt(0.5))
 
 
 def _gelu_tanh(x: Element) -> Element:
@@ -69,7 +69,7 @@ exp = _rounding("exp", functions.exp, functions.rounded_exp)
 log = _rounding("log", functions.log, lambda x: x.call("log"))
 tanh = _rounding("tanh", functions.tanh, close_math.tanh)
 sigmoid = _rounding("sigmoid", functions.logistic, close_math.logistic)
-gelu = _rounding("nn.gelu", _gelu_by(functions.erfc), _gelu_by(functions.close_erfc))
+gelu = _rounding("nn.gelu", functions.gelu, _close_gelu)
 gelu_tanh = _rounding("nn.gelu_tanh", _gelu_tanh)
 
 negative = _exact("negative", operator.neg, _ARITHMETIC)

@@ -85,7 +85,11 @@ class Tile:
     ) -> None:
         """Add a run of units. `look_ahead` is told the start and length of each iteration."""
         code, dot = self._code, self._dot
-        for start, length in chunks(code, units, self._units_per_iteration()):
+        per_iteration = self._units_per_iteration()
+        for start, length in chunks(code, units, per_iteration):
+            # Unrolled further, LLVM would reorder the sums and spill them.
+            if dot.lanes > 1 and length == per_iteration and not isinstance(start, int):
+                code.keep_rolled()
             if look_ahead:
                 look_ahead(start, length)
             copies = self._values()

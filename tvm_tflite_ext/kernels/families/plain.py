@@ -121,16 +121,17 @@ def plain_scaled_product(code: Code, _: Isa, step: Step, product: ScaledProduct)
             b = v.cast(weights.load(block_of_filter * product.block_size + element), sum_type)
             _add_product(products, _Factor(a, 0), _Factor(b, 0), product.in_order)
             inputs.set(tirx.Add(inputs.get(), v.cast(a, sum_type)))
-        total = v.cast(products.get(), scales.dtype)
+        total = v.cast(products.get(), product.dtype)
         if not zeros:
             return total
         zero = zeros[0].load(block_of_filter)
-        return tirx.Sub(total, v.rounded_product(zero, v.cast(inputs.get(), scales.dtype)))
+        return tirx.Sub(total, v.rounded_product(zero, v.cast(inputs.get(), product.dtype)))
 
     with code.tasks([product.rows]) as (row,), code.loop(product.filters) as column:
-        total = Register(code, v.const(0, scales.dtype))
+        total = Register(code, v.const(0, product.dtype))
         with code.loop(product.blocks) as block:
             place = code.let(column * product.blocks + block)
             term = sum_of_block(row, place, block)
-            total.set(v.add_product(total.get(), term, scales.load(place), product.in_order))
+            scale = v.cast(scales.load(place), product.dtype)
+            total.set(v.add_product(total.get(), term, scale, product.in_order))
         _write_one(writer, (row, column), total.get())

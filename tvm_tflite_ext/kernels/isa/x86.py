@@ -97,7 +97,7 @@ class X86(Isa):
             return _UnsignedWeightsDot(self.lanes, "int8", "uint8", "int32", depth=4)
         if bits > 4 or run % 32 or self.lanes < 8:
             return None
-        return _NibbleDot(self.lanes, "int8", "uint8", "int16", depth=4, temporaries=1, latency=1)
+        return _NibbleDot(self.lanes, "int8", "uint8", "int16", depth=4, temporaries=2, latency=1)
 
     def depthwise_dot(self) -> Dot | None:
         return _VnniDot(self.lanes, "uint8", "int8", "int32", depth=4) if self.has_vnni else None

@@ -20,6 +20,7 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Size, Symbol, Varying, are_fixed, highest, product, symbols_in
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.assembly import Imported, rolled_loop_marker
 from tvm_tflite_ext.kernels.language.indices import unravel
 from tvm_tflite_ext.kernels.language.memory import Memory, Place, consecutive
 from tvm_tflite_ext.kernels.language.types import Bundle, Condition, Expr, Extent, Index, Vector
@@ -72,6 +73,8 @@ class Code:
         self._constants: dict[tuple[str, bytes], Memory] = {}
         # The results of `let`, which never change, by their id.
         self._settled: dict[int, Expr] = {}
+        # Of the functions in LLVM IR, by their source.
+        self._definitions: dict[str, tirx.Stmt] = {}
         self._scratch: list[tuple[Memory, int]] = []
         self._scratch_bytes = 0
         self._first: Expr = tirx.Var("first", "int32")
@@ -81,6 +84,7 @@ class Code:
         self._task_count: Size = 1
 
     def finish(self) -> Kernel:
+        self._blocks[-1][:0] = self._definitions.values()
         body = self._close_block()
         scratch_sizes = [each.size for each, _ in self._scratch if isinstance(each.size, Varying)]
         return Kernel(
@@ -153,6 +157,15 @@ class Code:
 
     def let_all(self, vectors: Iterable[Vector]) -> Bundle:
         return [self.let(vector) for vector in vectors]
+
+    def inline(self, function: Imported) -> Expr:
+        """The result of a function in LLVM IR, which runs here."""
+        self._definitions.setdefault(function.definition.value.value, function.definition)
+        return self.let(function.call)
+
+    def keep_rolled(self) -> None:
+        """Stop LLVM from unrolling the loops around this point. It costs nothing in a run."""
+        self.inline(rolled_loop_marker())
 
     def load(self, memory: Memory, start: Extent, count: int, lanes: int | None = None) -> Vector:
         """`count` elements, read here into a vector of `lanes`."""

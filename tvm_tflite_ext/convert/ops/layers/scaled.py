@@ -67,15 +67,15 @@ def real_sums(
     # A short last block is filled with zeros, which add nothing.
     spare = count * weights.block_size - depth
     constants = [blocks.extended(builder, weights.stored, -1, spare)]
-    constants.append(builder.constant(weights.scales, dtype))
+    constants.append(blocks.stored_scales(builder, weights.scales, dtype))
     has_zeros = bool(weights.zeros.any())
     if has_zeros:
         constants.append(builder.constant(weights.zeros, dtype))
     in_order = builder.is_faithful and dtype == "float32"
 
     def multiply(inputs: Value) -> Value:
-        rows = inputs.shape[0]
-        product = ScaledProduct(rows, filters, count, weights.block_size, has_zeros, in_order)
+        rows, size = inputs.shape[0], weights.block_size
+        product = ScaledProduct(rows, filters, count, size, dtype, has_zeros, in_order)
         operands = [blocks.extended(builder, inputs, -1, spare), *constants]
         return builder.emit(product, operands, (rows, filters), dtype)
 

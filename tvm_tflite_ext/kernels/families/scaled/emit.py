@@ -69,7 +69,6 @@ class _ScaledProduct:
         self.code = code
         self.product = product = packed.product
         self.dot = dot = packed.panels.dot
-        self.total_type = packed.total_type
         self.tiling = choose_tiling(isa, product, packed.panels)
         panels = dataclasses.replace(packed.panels, columns=self.tiling.matrix.columns)
         self.panels = panels
@@ -85,10 +84,6 @@ class _ScaledProduct:
         self.inputs = BandInputs(code, isa, product, panels, x, self.tiling.matrix.band_rows)
         self.writer = epilogue_writer(code, isa, step)
         self.widened = panels.scratch(code) if self.tiling.widens_first else None
-        self.totals: View | None = None
-        if self.runs > 1 and not self.tiling.totals_fit:
-            layout = Layout(sum=self.tiling.matrix.tiles.size * panels.columns, lane=dot.lanes)
-            self.totals = View(code, code.scratch(layout.size, self.total_type), layout)
 
     def emit(self) -> None:
         code, filters = self.code, self.product.filters
@@ -126,24 +121,17 @@ class _ScaledProduct:
         if self.runs == 1:
             terms = self._terms(rows, panel, 0)
             return (v.rounded_product(term, scale) for term, scale in terms)
-        zero, count = v.const(0, self.total_type, dot.lanes), rows.count * panel.columns
-        if (kept := self.totals) is None:
-            registers = [Register(code, zero) for _ in range(count)]
-            with code.loop(self.runs) as run:
-                for total, factors in zip(registers, self._terms(rows, panel, run), strict=True):
-                    total.set(v.add_product(total.get(), *factors, in_order))
-            return (total.get() for total in registers)
-        for number in range(count):
-            kept.store(zero, sum=number)
+        zero, count = v.const(0, self.product.dtype, dot.lanes), rows.count * panel.columns
+        # Where these do not fit beside the sums, LLVM keeps them on the stack.
+        totals = [Register(code, zero) for _ in range(count)]
         with code.loop(self.runs) as run:
-            for number, factors in enumerate(self._terms(rows, panel, run)):
-                total = kept.read(dot.lanes, sum=number)
-                kept.store(v.add_product(total, *factors, in_order), sum=number)
-        return (kept.read(dot.lanes, sum=number) for number in range(count))
+            for total, factors in zip(totals, self._terms(rows, panel, run), strict=True):
+                total.set(v.add_product(total.get(), *factors, in_order))
+        return (total.get() for total in totals)
 
     def _terms(self, rows: _Rows, panel: _Panel, run: Index) -> Iterator[tuple[Vector, Vector]]:
         """The sums of one run, row by row, each with its scales."""
-        code, dot, dtype = self.code, self.dot, self.total_type
+        code, dot, dtype = self.code, self.dot, self.product.dtype
         sums = self._multiply(rows, panel, run)
         block = code.let(quotient(run, self.product.block_size // self.run_size))
         scales, *zeros = (

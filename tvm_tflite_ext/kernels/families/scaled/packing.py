@@ -11,7 +11,6 @@ import numpy as np
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.primitives import Primitive, ScaledProduct
 from tvm_tflite_ext.ir.program import Step
-from tvm_tflite_ext.kernels.blocks.operands import is_exact_in
 from tvm_tflite_ext.kernels.blocks.panels import Panels
 from tvm_tflite_ext.kernels.blocks.storage import BYTE_BITS, Storage, bits_for
 from tvm_tflite_ext.kernels.isa.base import Isa
@@ -25,8 +24,6 @@ class PackedProduct(Primitive):
 
     product: ScaledProduct
     panels: Panels
-    # Of the sums over the blocks.
-    total_type: str
 
 
 def weights_of(step: Step, product: ScaledProduct) -> Array:
@@ -71,7 +68,7 @@ def factor_layout(dot: Dot, product: ScaledProduct) -> Layout:
 
 
 def pack_factors(isa: Isa, dot: Dot, product: ScaledProduct, factors: Array) -> Array:
-    if isa.converts_halves and product.blocks > 1 and is_exact_in(factors, "float16"):
-        factors = factors.astype(np.float16)
-    by_filter = factors.reshape(product.filters, product.blocks)
+    stays_narrow = isa.converts_halves and factors.dtype == np.float16
+    stored = factors if stays_narrow else factors.astype(product.dtype, copy=False)
+    by_filter = stored.reshape(product.filters, product.blocks)
     return factor_layout(dot, product).pack(by_filter, ("column", "lane"), "block")

@@ -11,7 +11,6 @@ from tvm_tflite_ext.kernels.blocks.tile_shape import (
     MatrixTiling,
     choose_tile_shape,
     in_bands,
-    registers_needed,
 )
 from tvm_tflite_ext.kernels.isa.base import Isa
 
@@ -32,8 +31,6 @@ class Tiling:
     matrix: MatrixTiling
     # Whether a panel is widened into scratch memory for a band's tiles, and not by each.
     widens_first: bool
-    # Whether the scaled sums of a tile fit in registers beside its sums of one block.
-    totals_fit: bool
 
 
 def choose_tiling(isa: Isa, product: ScaledProduct, panels: Panels) -> Tiling:
@@ -47,6 +44,4 @@ def choose_tiling(isa: Isa, product: ScaledProduct, panels: Panels) -> Tiling:
     if panels.storage.per_item > 1 and not widens_first:
         dot = dataclasses.replace(dot, temporaries=dot.temporaries + _DECODING_REGISTERS)
         tile = choose_tile_shape(isa, dot, 1, product.rows, filters)
-    spare_registers = isa.registers - registers_needed(dot, tile.rows, tile.columns)
-    totals_fit = tile.rows * tile.columns <= spare_registers
-    return Tiling(in_bands(tile, _BAND_ROWS), widens_first, totals_fit)
+    return Tiling(in_bands(tile, _BAND_ROWS), widens_first)

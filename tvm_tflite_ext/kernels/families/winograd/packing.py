@@ -5,6 +5,7 @@ import numpy as np
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.primitives import Convolution
 from tvm_tflite_ext.kernels.blocks.panels import Panels
+from tvm_tflite_ext.kernels.blocks.storage import Storage
 from tvm_tflite_ext.kernels.families.winograd.tiling import POSITIONS, TAPS
 from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language.loops import Piece
@@ -15,7 +16,7 @@ _TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 
 
 def panels_of(layer: Convolution, dot: Dot, columns: int) -> Panels:
-    return Panels(dot, POSITIONS * layer.channels, columns)
+    return Panels(dot, POSITIONS * layer.channels, columns, Storage(dot.weight_type))
 
 
 def matrix_start(layer: Convolution, dot: Dot, filters: Piece, position: Index) -> Index:
