@@ -6,6 +6,8 @@ So equal layers are written once, and weights that several steps read are packed
 import dataclasses
 from collections.abc import Hashable
 
+import numpy as np
+
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.primitives import Gather, ScaledProduct
 from tvm_tflite_ext.ir.program import Buffer, Step
@@ -14,6 +16,9 @@ from tvm_tflite_ext.kernels.families.lookup import PackedGather, own_panels
 from tvm_tflite_ext.kernels.families.scaled import packing
 from tvm_tflite_ext.kernels.families.scaled.packing import PackedProduct
 from tvm_tflite_ext.kernels.isa.base import Isa
+
+# A multiple of any vector's lanes.
+_SLAB_ROWS = 1024
 
 
 class Prepacker:
@@ -60,5 +65,8 @@ class Prepacker:
     def _matrix(self, panels: Panels, source: Buffer, weights: Array) -> Buffer:
         key = panels, source.identity
         if key not in self._packed:
-            self._packed[key] = Buffer.constant(panels.pack(weights[None]))
+            # A slab at a time, since packing copies its input twice.
+            starts = range(0, len(weights), _SLAB_ROWS)
+            slabs = [panels.pack(weights[None, start : start + _SLAB_ROWS]) for start in starts]
+            self._packed[key] = Buffer.constant(np.concatenate(slabs))
         return self._packed[key]

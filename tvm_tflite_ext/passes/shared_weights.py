@@ -55,4 +55,5 @@ def _has_table(product: Step, lookup: Step) -> bool:
     if weights is None or table is None or weights.dtype != table.dtype:
         return False
     has_shape = (layer.filters, layer.depth) == (gather.extent, gather.inner)
-    return has_shape and np.array_equal(weights.reshape(-1), table.reshape(-1))
+    is_same = product.operands[1].identity == lookup.operands[0].identity
+    return has_shape and (is_same or np.array_equal(weights.reshape(-1), table.reshape(-1)))
