@@ -3,6 +3,7 @@
 import pytest
 from control_cases import handle, subgraph
 from support import F32, I8, I32, RandomModel
+from weight_formats import blockwise
 
 from tvm_tflite_ext.convert.faithful import faithful_tensors
 from tvm_tflite_ext.model.reader import read_model
@@ -122,3 +123,28 @@ def test_a_subgraph_that_is_never_called_does_not_count():
     m = after_sine(NO_STEPS["TANH"])
     subgraph(m, [VECTOR], lambda g, x: g.op("FLOOR", [g.op("COS", [x])]))
     assert not faithful_operators(m)
+
+
+LARGE_LAYERS = {
+    "symmetric": (False, lambda m, x: m.dense(x, 1024, 1024, stored=I8)),
+    "block_size": (
+        False,
+        lambda m, x: m.op("FULLY_CONNECTED", [x, blockwise(m, (1024, 1024), "int4", 32)]),
+    ),
+    "asymmetric": (
+        True,
+        lambda m, x: m.dense(x, 1024, 1024, stored=I8, asymmetric_quantize_inputs=True),
+    ),
+    "block_shape": (
+        True,
+        lambda m, x: m.op("FULLY_CONNECTED", [x, blockwise(m, (1024, 1024), "int4", (1, 32))]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LARGE_LAYERS)
+def test_in_a_large_model_a_layer_counts_only_if_litert_agrees_with_itself(name):
+    counts, layer = LARGE_LAYERS[name]
+    m = RandomModel()
+    m.output(layer(m, m.op("SIN", [m.x((1, 1024))])))
+    assert ("SIN" in faithful_operators(m)) == counts

@@ -12,6 +12,7 @@ from varying_programs import GROWING_RUNS, N, growing_program
 from tvm_tflite_ext import stages
 from tvm_tflite_ext.base.sizes import evaluate, greatest, least, symbols_in
 from tvm_tflite_ext.emit.library import Interface, Library
+from tvm_tflite_ext.emit.objects import compiling
 from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.plan.plan import Copy, For, If, While
 from tvm_tflite_ext.runtime.manifest import SHARED_LIBRARY, SignatureInfo, TensorInfo
@@ -32,7 +33,10 @@ def planned(program, signatures):
 def started(library, folder):
     """The loaded library, and its workspace."""
     toolchain = find_toolchain(library.target, None, None)
-    files = library.link(toolchain, [SHARED_LIBRARY], lambda *_: None)
+    with compiling(library.target.tvm, library.name) as objects:
+        for name, kernel in library.kernels.items():
+            objects.add(name, kernel)
+        files = library.link(objects, toolchain, [SHARED_LIBRARY], lambda *_: None)
     (folder / "model.so").write_bytes(files[SHARED_LIBRARY])
     model = ctypes.CDLL(str(folder / "model.so"))
     workspace = fenced(library.workspace_bytes, at_end=True).ctypes

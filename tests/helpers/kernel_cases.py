@@ -2,6 +2,7 @@
 
 from model_writer import NONE, RELU, RELU6, SAME, VALID
 from support import F32, I8, I32, U8, RandomModel
+from transformer_cases import attention, narrow_weights, sampled_layers
 
 
 def pointwise(m, dtype):
@@ -114,15 +115,15 @@ def fused(m, dtype):
     yield m.op("ADD", [m.conv(inner, 20, 12), x], m.y(dtype), fused_activation_function=RELU)
 
 
-FAMILIES = {
-    f.__name__: f
-    for f in (pointwise, spatial, depthwise, matmul, elementwise, reductions, movement, fused)
-}
+_FOR_EACH_TYPE = (pointwise, spatial, depthwise, matmul, elementwise, reductions, movement, fused)
+FAMILIES = {f.__name__: f for f in (*_FOR_EACH_TYPE, narrow_weights, attention)}
 
 
 def kernel_model(family, dtypes=(F32, I8, U8)):
-    model = RandomModel(family)
-    return model.output(*(output for dtype in dtypes for output in FAMILIES[family](model, dtype)))
+    model, layers = RandomModel(family), FAMILIES[family]
+    if layers not in _FOR_EACH_TYPE:
+        return model.output(*layers(model))
+    return model.output(*(output for dtype in dtypes for output in layers(model, dtype)))
 
 
 def sampler_model():
@@ -133,4 +134,4 @@ def sampler_model():
         m.output(m.conv(x, 19, filters, (2, 2)))
         m.output(m.conv(x, 19, 19, (3, 1), groups=None))
     m.output(m.op("HARD_SWISH", [m.x((333,), I8)], m.y(I8)))
-    return m.output(_product(m, I8, 5, 7, 9))
+    return m.output(_product(m, I8, 5, 7, 9), *sampled_layers(m))

@@ -7,8 +7,8 @@ import pytest
 from instruction_sets import ROWS
 from kernel_steps import convolution, depthwise, same
 
+from tvm_tflite_ext.kernels.blocks.storage import Storage, bits_for
 from tvm_tflite_ext.kernels.families.convolution import packing as dense_packing
-from tvm_tflite_ext.kernels.families.convolution.tiling import Arithmetic
 from tvm_tflite_ext.kernels.families.depthwise import packing as depthwise_packing
 from tvm_tflite_ext.kernels.families.depthwise.tiling import choose_tiling
 from tvm_tflite_ext.kernels.families.winograd import packing as winograd_packing
@@ -60,8 +60,8 @@ def test_panels_hold_each_weight_where_a_tile_loads_it(name, groups, dilation):
     layer = convolution(same(9, 2), same(9, 3, dilation=dilation), 6, groups * filters, groups)
     values = np.random.default_rng(0).integers(1, 128, layer.filters * 2 * 3 * 6 // groups)
     weights = dense_packing.by_run(layer, values.astype(np.int16))
-    panels = dense_packing.panels_of(layer, dot, columns=2)
-    packed = dense_packing.pack_weights(isa, layer, Arithmetic(dot), panels, weights)
+    panels = dense_packing.panels_of(layer, dot, columns=2, storage=Storage(dot.weight_type))
+    packed = dense_packing.pack_weights(panels, weights)
 
     assert np.count_nonzero(packed) == weights.size
     run_units = dot.units_for(weights.shape[-1])
@@ -90,9 +90,21 @@ def test_weights_are_stored_narrow_only_if_exact_and_worth_widening(name, pixels
     isa = ISAS[name]
     layer = convolution(same(1), same(pixels), 4, 4)
     weights = dense_packing.by_run(layer, np.full(16, value, np.float32))
-    panels = dense_packing.panels_of(layer, isa.float_dot(), columns=1)
-    packed = dense_packing.pack_weights(isa, layer, Arithmetic(panels.dot), panels, weights)
-    assert packed.dtype == stored
+    assert dense_packing.choose_storage(isa, layer, isa.float_dot(), weights) == Storage(stored)
+
+
+@pytest.mark.parametrize(
+    ("weights", "bits"), [([-2, 1], 2), ([2], 4), ([-8, 7], 4), ([-9], 8), ([8], 8), ([-128], 8)]
+)
+def test_weights_take_the_fewest_bits_that_hold_them(weights, bits):
+    assert bits_for(np.int8(weights)) == bits
+
+
+def test_a_byte_holds_one_weight_of_each_slice_of_a_vector():
+    storage = Storage.of_integers(bits=4, vector_size=4)
+    assert storage.encode(np.int8([-8, -7, 6, 7]), vector_size=4).tolist() == [0xE0, 0xF1]
+    assert Storage.of_integers(bits=2, vector_size=2).per_item == 2
+    assert Storage.of_integers(bits=4, vector_size=1) == Storage("int8")
 
 
 @pytest.mark.parametrize("name", ISAS)

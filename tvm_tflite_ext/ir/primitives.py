@@ -331,9 +331,9 @@ class MatMul(Primitive):
 class ScaledProduct(Primitive):
     """Rows times quantized weights, whose depth is `blocks` of `block_size`.
 
-    The operands are int8 or float32 [rows, depth] inputs, int8 [filters, depth] weights, their
-    [filters, blocks] scales, and as many zero points if it `has_zeros`. The result is the sum over
-    the blocks of (sum(x * weights) - zero * sum(x)) * scale, in the float type `dtype`.
+    The operands are int8 or float32 [rows, depth] inputs, int8 or int16 [filters, depth] weights,
+    their [filters, blocks] scales, and as many zero points if it `has_zeros`. The result is the sum
+    over the blocks of (sum(x * weights) - zero * sum(x)) * scale, in the float type `dtype`.
     """
 
     rows: Size
@@ -355,7 +355,7 @@ class ScaledProduct(Primitive):
     def fold(self, arrays: Sequence[Array]) -> Array:
         x, weights = (array.reshape(-1, self.blocks, self.block_size) for array in arrays[:2])
         scales, *zeros = (array.reshape(self.filters, self.blocks) for array in arrays[2:])
-        sum_type = np.float32 if x.dtype == np.float32 else np.int32
+        sum_type = np.float32 if x.dtype == np.float32 else np.int64
         result = np.zeros((len(x), self.filters), self.dtype)
         for block in range(self.blocks):
             inputs = x[:, block].astype(sum_type)

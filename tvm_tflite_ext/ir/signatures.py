@@ -107,7 +107,7 @@ def _(product: primitives.MatMul, given: Sequence[Tensor]) -> Signature:
 @signature.register
 def _(product: primitives.ScaledProduct, given: Sequence[Tensor]) -> Signature:
     x = Tensor(product.rows * product.depth, _given(given, 0).dtype)
-    weights = Tensor(product.filters * product.depth, "int8")
+    weights = Tensor(product.filters * product.depth, _given(given, 1).dtype)
     scales = Tensor(product.filters * product.blocks, _given(given, 2).dtype)
     zeros = [Tensor(scales.size, product.dtype)] if product.has_zeros else []
     result = Tensor(product.rows * product.filters, product.dtype)

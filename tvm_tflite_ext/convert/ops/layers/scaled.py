@@ -17,7 +17,7 @@ from tvm_tflite_ext.ir.primitives import ScaledProduct
 
 
 class Weights(NamedTuple):
-    """`stored` is int8 [filters, depth], and the arrays are [filters, blocks]."""
+    """`stored` is int8 or int16 [filters, depth], and the arrays are [filters, blocks]."""
 
     stored: Value
     scales: Array
@@ -51,7 +51,7 @@ def weights_of(builder: Builder, matrix: Value) -> Weights | None:
 
 def signed(builder: Builder, weights: Weights, file_type: str) -> Weights:
     """The same real numbers, from weights that may still be unsigned."""
-    if weights.stored.dtype == "int8":
+    if weights.stored.dtype != "uint8" and file_type != "uint4":
         return weights
     middle = 8 if file_type == "uint4" else 128
     stored = builder.map(lambda e: (e - middle).view("int8"), weights.stored)

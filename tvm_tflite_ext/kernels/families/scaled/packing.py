@@ -33,8 +33,10 @@ def weights_of(step: Step, product: ScaledProduct) -> Array:
 
 
 def choose_panels(isa: Isa, step: Step, product: ScaledProduct) -> Panels | None:
-    """None if a block is no whole number of any dot product's units."""
+    """None for 16-bit weights, or if a block is no whole number of any dot product's units."""
     weights = weights_of(step, product)
+    if weights.dtype != np.int8:
+        return None
     bits = bits_for(weights)
     takes_integers = step.operands[0].dtype == "int8"
     dots: list[Dot | None] = [isa.real_dot(product.in_order)]
