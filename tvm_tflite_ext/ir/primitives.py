@@ -359,7 +359,7 @@ class ScaledProduct(Primitive):
         result = np.zeros((len(x), self.filters), self.dtype)
         for block in range(self.blocks):
             inputs = x[:, block].astype(sum_type)
-            terms = np.einsum("rk,fk->rf", inputs, weights[:, block]).astype(self.dtype)
+            terms = np.dot(inputs, weights[:, block].T).astype(self.dtype)
             if zeros:
                 terms -= zeros[0][:, block] * inputs.sum(1, keepdims=True).astype(self.dtype)
             result += terms * scales[:, block]

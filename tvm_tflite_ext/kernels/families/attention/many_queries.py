@@ -147,7 +147,8 @@ class _ManyQueries:
 
     def _vectors(self, view: View, **coordinates: Index) -> Bundle:
         lanes = self.isa.lanes
-        return [view.read(lanes, query=i * lanes, **coordinates) for i in range(self.columns)]
+        starts = range(0, self.panel_size, lanes)
+        return self.code.let_all(view.load(lanes, query=start, **coordinates) for start in starts)
 
     def _store(self, view: View, vectors: Bundle, **coordinates: Index) -> None:
         for column, vector in enumerate(vectors):

@@ -61,7 +61,7 @@ class _Rows(NamedTuple):
 
     top: Index
     first: Index
-    count: int
+    length: int
 
 
 class _ScaledProduct:
@@ -111,7 +111,7 @@ class _ScaledProduct:
 
     def _compute_tile(self, rows: _Rows, panel: _Panel) -> None:
         vectors = unrolled(panel.filters, self.dot.lanes)
-        spans = [span((row, first), count) for row in range(rows.count) for first, count in vectors]
+        spans = [span((row, first), count) for row in range(rows.length) for first, count in vectors]
         origin = (rows.top + rows.first, panel.first_filter)
         self.writer.write(origin, spans, self.dot.lanes, self._totals(rows, panel))
 
@@ -121,7 +121,7 @@ class _ScaledProduct:
         if self.runs == 1:
             terms = self._terms(rows, panel, 0)
             return (v.rounded_product(term, scale) for term, scale in terms)
-        zero, count = v.const(0, self.product.dtype, dot.lanes), rows.count * panel.columns
+        zero, count = v.const(0, self.product.dtype, dot.lanes), rows.length * panel.columns
         # Where these do not fit beside the sums, LLVM keeps them on the stack.
         totals = [Register(code, zero) for _ in range(count)]
         with code.loop(self.runs) as run:
@@ -150,7 +150,7 @@ class _ScaledProduct:
                 total = tirx.Sub(total, share)
             return code.let(total), scales[column]
 
-        return itertools.starmap(term, itertools.product(range(rows.count), range(panel.columns)))
+        return itertools.starmap(term, itertools.product(range(rows.length), range(panel.columns)))
 
     def _multiply(self, rows: _Rows, panel: _Panel, run: Index) -> Sums:
         code, dot = self.code, self.dot
@@ -172,9 +172,9 @@ class _ScaledProduct:
                 for item in range(0, count * self.panels.vector_items, line):
                     code.prefetch(weights.memory, start + item)
 
-        numbers = (rows.first + row for row in range(rows.count))
+        numbers = (rows.first + row for row in range(rows.length))
         starts = code.let_all(self.inputs.initial_sum(number, run) for number in numbers)
         tile = Tile(code, dot, [[start] * panel.columns for start in starts])
-        streams = self.tiling.matrix.band_rows <= rows.count and dot.lanes > 1
+        streams = self.tiling.matrix.band_rows <= rows.length and dot.lanes > 1
         tile.multiply(units, load_inputs, load_weights, look_ahead if streams else None)
         return tile.sums()
