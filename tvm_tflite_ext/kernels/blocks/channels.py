@@ -9,8 +9,13 @@ from tvm_tflite_ext.ir.formula import Formula
 from tvm_tflite_ext.ir.primitives import Filter
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.formulas import lower
-from tvm_tflite_ext.kernels.blocks.operands import Operand, constant_operand
-from tvm_tflite_ext.kernels.isa.base import Isa, Rescaling
+from tvm_tflite_ext.kernels.blocks.operands import (
+    Operand,
+    constant_operand,
+    corrected_bias,
+    largest_sum,
+)
+from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.layout import Layout
@@ -30,8 +35,13 @@ class Channels:
     """
 
     def __init__(
-        self, code: Code, isa: Isa, step: Step, layer: Filter, bias: Array, groups: int = 1
+        self, code: Code, isa: Isa, step: Step, weights: Array, zero: int, groups: int = 1
     ) -> None:
+        """`weights` are centered, and [output channel, the rest]. `zero` is the dot product's."""
+        layer = step.primitive
+        assert isinstance(layer, Filter)
+        bias = corrected_bias(step, weights, zero)
+
         def in_whole_vectors(values: Array) -> Array:
             by_group = np.broadcast_to(values, bias.shape).reshape(groups, -1)
             spare_lanes = -by_group.shape[1] % isa.lanes
@@ -43,7 +53,9 @@ class Channels:
         if layer.rescaled:
             multipliers = in_whole_vectors(constant_operand(step, Operand.MULTIPLIERS))
             shifts = in_whole_vectors(constant_operand(step, Operand.SHIFTS))
-            self._rescaling = _choose_rescaling(isa, multipliers, shifts, layer.rectified)
+            largest = largest_sum(step, layer, weights)
+            factors = Factors(multipliers, shifts, layer.rectified, largest)
+            self._rescaling = _choose_rescaling(isa, factors)
             rows += self._rescaling.rows
         self._layout = Layout(vector=rows[0].size // isa.lanes, row=len(rows), lane=isa.lanes)
         self._table = code.constant(self._layout.pack(np.stack(rows), "row", ("vector", "lane")))
@@ -65,10 +77,11 @@ class Channels:
         return self._code.let(self._rescaling.apply(self._code, sums, rows))
 
 
-def _choose_rescaling(isa: Isa, multipliers: Array, shifts: Array, rectified: bool) -> Rescaling:
+def _choose_rescaling(isa: Isa, factors: Factors) -> Rescaling:
+    multipliers, shifts = factors.multipliers, factors.shifts
     if isa.rounds_in_float:
-        factors = np.ldexp(multipliers.astype(np.float64), shifts - 31).astype(np.float32)
-        return Rescaling([factors.view(np.int32)], _rescale_in_float)
+        real = np.ldexp(multipliers.astype(np.float64), shifts - 31).astype(np.float32)
+        return Rescaling([real.view(np.int32)], _rescale_in_float)
 
     def by_meaning(code: Code, sums: Vector, rows: Bundle) -> Vector:
         inputs = [[vector] for vector in (sums, *rows)]
@@ -76,7 +89,7 @@ def _choose_rescaling(isa: Isa, multipliers: Array, shifts: Array, rectified: bo
 
     # A zero multiplier gives zero under any shift, and short forms prefer a negative one.
     shifts = np.where(multipliers == 0, -1, shifts).clip(-31, 31).astype(np.int32)
-    short_form = isa.rescaling(multipliers, shifts, rectified)
+    short_form = isa.rescaling(factors._replace(shifts=shifts))
     return short_form or Rescaling([multipliers, shifts], by_meaning)
 
 

@@ -9,7 +9,7 @@ import enum
 import numpy as np
 from tvm import tirx
 
-from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.dtypes import Array, finite_range
 from tvm_tflite_ext.ir.primitives import Filter
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.isa.dot import Dot
@@ -68,3 +68,16 @@ def corrected_bias(step: Step, weights: Array, zero: int) -> Array:
     if not zero:
         return bias
     return (bias - zero * weights.sum(1, np.int64)).astype(bias.dtype)
+
+
+def largest_sum(step: Step, layer: Filter, weights: Array) -> int:
+    """The greatest magnitude that any input can give. `weights` are [output channel, the rest]."""
+    lowest, highest = (end - layer.input_zero for end in finite_range(step.operands[0].dtype))
+    positive = weights.clip(0, None).sum(1, np.int64)
+    negative = weights.sum(1, np.int64) - positive
+    bias = constant_operand(step, Operand.BIAS).astype(np.int64)
+    # Padding counts as an input at the zero point.
+    lowest, highest = min(lowest, 0), max(highest, 0)
+    tops = bias + positive * highest + negative * lowest
+    bottoms = bias + positive * lowest + negative * highest
+    return int(max(tops.max(), -bottoms.min()))

@@ -22,6 +22,17 @@ from tvm_tflite_ext.kernels.language.types import Bundle, Vector
 LANE_BYTES = 4
 
 
+class Factors(NamedTuple):
+    """The operands of `composite.rescale` for each channel, and what is known about its sums."""
+
+    multipliers: Array
+    shifts: Array
+    # Whether negative halves may round either way.
+    rectified: bool = False
+    # No sum has a greater magnitude.
+    largest_sum: int = 1 << 31
+
+
 class Rescaling(NamedTuple):
     """A way to rescale int32 sums, each channel by its own factor."""
 
@@ -89,11 +100,8 @@ class Isa:
         """A `byte_dot` whose `add` takes a different unit in each lane."""
         return None
 
-    def rescaling(self, multipliers: Array, shifts: Array, rectified: bool) -> Rescaling | None:
-        """A short form of `composite.rescale`.
-
-        If `rectified`, negative halves may round either way.
-        """
+    def rescaling(self, factors: Factors) -> Rescaling | None:
+        """A short form of `composite.rescale`."""
         return None
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
@@ -107,7 +115,7 @@ class Isa:
     def _rescale(self, code: Code, bundle: Bundle, multiplier: int, shift: int) -> Bundle | None:
         multipliers = np.full(self.lanes, multiplier, np.int32)
         shifts = np.full(self.lanes, shift, np.int32)
-        rescaling = self.rescaling(multipliers, shifts, rectified=False)
+        rescaling = self.rescaling(Factors(multipliers, shifts))
         if rescaling is None:
             return None
         rows = code.let_all(v.const_vector(row) for row in rescaling.rows)

@@ -8,7 +8,7 @@ from tvm import tirx
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
-from tvm_tflite_ext.kernels.isa.base import Isa, Rescaling
+from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling
 from tvm_tflite_ext.kernels.isa.bundles import by_register, each, is_byte_table, narrows_to_bytes
 from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.isa.neon_dots import MatrixDot, SignedDot, WideningDot
@@ -76,8 +76,9 @@ class Neon(Isa):
             return None
         return SignedDot(self.lanes, *_BYTES, depth=4, units_per_load=4, side_by_side=2)
 
-    def rescaling(self, multipliers: Array, shifts: Array, rectified: bool) -> Rescaling | None:
+    def rescaling(self, factors: Factors) -> Rescaling | None:
         """A left shift where one is needed, a rounding high multiply and a rounding right shift."""
+        multipliers, shifts, rectified, _ = factors
         some_grow = shifts.max() > 0
         all_shrink = shifts.max() < 0
 

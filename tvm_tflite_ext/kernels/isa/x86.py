@@ -8,7 +8,8 @@ from tvm import tirx
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
-from tvm_tflite_ext.kernels.isa.base import Isa, Rescaling
+from tvm_tflite_ext.kernels.isa import x86_rescaling
+from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling
 from tvm_tflite_ext.kernels.isa.bundles import by_register, is_byte_table, narrows_to_bytes
 from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language import vectors as v
@@ -102,23 +103,9 @@ class X86(Isa):
     def depthwise_dot(self) -> Dot | None:
         return _VnniDot(self.lanes, "uint8", "int8", "int32", depth=4) if self.has_vnni else None
 
-    def rescaling(self, multipliers: Array, shifts: Array, rectified: bool) -> Rescaling | None:
-        """Even and odd lanes multiply to 64 bits apart.
-
-        Both roundings become one addend, which depends on the product's sign. The result is the
-        high half of the sum, shifted.
-        """
-        if shifts.max() >= 0:
-            return None
-        half = np.int64(1 << 30)
-        upward = half + (half << -shifts.astype(np.int64))
-        wide_rows = [multipliers.astype(np.int64), upward]
-        if not rectified:
-            wide_rows.append(upward - 2 * half)
-        # Each becomes two rows of int32: that of its even channels, and that of its odd ones.
-        rows = [row[parity::2].copy().view(np.int32) for row in wide_rows for parity in (0, 1)]
-        rows.append((-shifts - 1).astype(np.int32))
-        return Rescaling(rows, _rescale)
+    def rescaling(self, factors: Factors) -> Rescaling | None:
+        short_form = x86_rescaling.in_floats(factors) if self.lanes == 16 else None
+        return short_form or x86_rescaling.in_wide_integers(factors)
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         first = args[0][0]
@@ -137,31 +124,6 @@ class X86(Isa):
         if is_byte_table(instruction, first) and self.lanes >= 8:
             return by_register(code, args[0], self.lanes_for(1) // v.lanes_of(first), look_up)
         return super().lower(code, instruction, args)
-
-
-def _rescale(code: Code, sums: Vector, rows: Bundle) -> Vector:
-    *wide_rows, shifts = rows
-    lanes = v.lanes_of(sums)
-    odd_lanes = [lane | 1 for lane in range(lanes)]
-    even = _rounded_product(code, sums, wide_rows[0::2])
-    odd = _rounded_product(code, v.shuffle([sums], odd_lanes), wide_rows[1::2])
-    high_halves = [odd_lanes[lane] + lane % 2 * lanes for lane in range(lanes)]
-    return tirx.RShift(v.shuffle([even, odd], high_halves), shifts)
-
-
-def _rounded_product(code: Code, sums: Vector, wide_rows: Bundle) -> Vector:
-    """The even lanes times their multipliers, plus their addends, as pairs of int32."""
-    multipliers, upward, *downward = (v.bits(row, "int64") for row in wide_rows)
-    product = code.let(tirx.Mul(_low_half(v.bits(sums, "int64")), _low_half(multipliers)))
-    addend = upward
-    if downward:
-        addend = tirx.Select(tirx.LT(product, v.like(product, 0)), downward[0], upward)
-    return v.bits(tirx.Add(product, addend), "int32")
-
-
-def _low_half(wide: Vector) -> Vector:
-    """Extended by its sign. LLVM turns a product of two of these into `pmuldq`."""
-    return tirx.RShift(tirx.LShift(wide, v.like(wide, 32)), v.like(wide, 32))
 
 
 def _saturate(group: Bundle, dtype: str, zero: int, low: int, high: int) -> Vector:

@@ -82,8 +82,8 @@ class _Convolution:
         if packing.widens_first(layer, self.panels):
             self.widened = self.panels.scratch(code)
         zero = operands.converted_zero(layer, self.source.dtype, dot)
-        bias = operands.corrected_bias(step, weights.reshape(layer.filters, -1), zero)
-        self.channels = Channels(code, isa, step, layer, bias, layer.groups)
+        by_filter = weights.reshape(layer.filters, -1)
+        self.channels = Channels(code, isa, step, by_filter, zero, layer.groups)
         self.writer = epilogue_writer(code, isa, step)
 
         band = self.tiling.band

@@ -93,8 +93,7 @@ class _Depthwise:
         packed = packing.pack_weights(self.weight_layout, weights.astype(dot.weight_type))
         self.weights = code.constant(packed)
         self.zero = operands.converted_zero(layer, self.source.dtype, dot)
-        bias = operands.corrected_bias(step, weights.reshape(-1, layer.channels).T, self.zero)
-        self.channels = Channels(code, isa, step, layer, bias)
+        self.channels = Channels(code, isa, step, weights.reshape(-1, layer.channels).T, self.zero)
         self.writer = epilogue_writer(code, isa, step)
 
     def emit(self) -> None:

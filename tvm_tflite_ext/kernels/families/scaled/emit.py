@@ -111,7 +111,8 @@ class _ScaledProduct:
 
     def _compute_tile(self, rows: _Rows, panel: _Panel) -> None:
         vectors = unrolled(panel.filters, self.dot.lanes)
-        spans = [span((row, first), count) for row in range(rows.length) for first, count in vectors]
+        places = itertools.product(range(rows.length), vectors)
+        spans = [span((row, first), count) for row, (first, count) in places]
         origin = (rows.top + rows.first, panel.first_filter)
         self.writer.write(origin, spans, self.dot.lanes, self._totals(rows, panel))
 

@@ -74,7 +74,7 @@ class _Winograd:
         self.panels = packing.panels_of(layer, self.dot, self.tiling.columns)
         weights = constant_operand(step, Operand.WEIGHTS)
         self.weights = code.constant(packing.pack_weights(layer, self.panels, weights))
-        self.channels = Channels(code, isa, step, layer, constant_operand(step, Operand.BIAS))
+        self.channels = Channels(code, isa, step, weights.reshape(layer.filters, -1), zero=0)
         self.writer = epilogue_writer(code, isa, step)
 
         self.inputs = self._band_scratch(layer.channels)
