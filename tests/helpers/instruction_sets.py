@@ -6,7 +6,7 @@ import pytest
 from tvm import tirx
 
 from tvm_tflite_ext.kernels import isa
-from tvm_tflite_ext.kernels.isa import x86
+from tvm_tflite_ext.kernels.isa import x86, x86_rescaling
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.targets.presets import PRESETS
 from tvm_tflite_ext.targets.target import resolve
@@ -50,6 +50,9 @@ def use_on_host(row, monkeypatch):
     if row.features <= host.features:
         return target_of(row)
     monkeypatch.setattr(x86, "instruction", functools.partial(_stand_in, host_lanes))
+    if "avx512f" not in host.features:
+        monkeypatch.setattr(x86_rescaling, "multiply_add_downwards", _multiply_add_downwards)
+        monkeypatch.setattr(x86_rescaling, "floor", _floor)
     return "native"
 
 
@@ -81,3 +84,18 @@ def _permute_bytes(host_lanes, first, indices, second):
         found = _stand_in(host_lanes, "pshufb", "int8", v.repeat_to(row, 64), column)
         result = tirx.Select(tirx.EQ(row_start, v.like(indices, 16 * number)), found, result)
     return result
+
+
+def _multiply_add_downwards(*operands):
+    a, b, addend = (v.cast(operand, "float64") for operand in operands)
+    exact = tirx.Add(tirx.Mul(a, b), addend)
+    # Clearing the bits that float32 lacks rounds towards zero, so a negative steps away first.
+    spare_bits = (1 << 29) - 1
+    bits = v.bits(exact, "int64")
+    step = tirx.BitwiseAnd(tirx.RShift(bits, v.like(bits, 63)), v.like(bits, spare_bits))
+    rounded = tirx.BitwiseAnd(tirx.Add(bits, step), v.like(bits, ~spare_bits))
+    return v.cast(v.bits(rounded, "float64"), "float32")
+
+
+def _floor(real):
+    return v.cast(v.lanewise("llvm.floor", real), "int32")

@@ -1,5 +1,7 @@
 """What a filter does for each output channel: it starts from the bias, and ends by rescaling."""
 
+from collections.abc import Callable
+
 import numpy as np
 from tvm import tirx
 
@@ -62,19 +64,22 @@ class Channels:
         self._code = code
         self._lanes = isa.lanes
 
-    def _row(self, vector: Index, row: int) -> Vector:
-        start = self._layout.number(vector=vector, row=row) * self._lanes
-        return self._code.load(self._table, start, self._lanes)
+    def _rows(self, vector: Index) -> Bundle:
+        """They read wherever they are used, and so hold no registers in between."""
+        start = self._code.let(self._layout.number(vector=vector, row=0) * self._lanes)
+        offsets = (row * self._lanes for row in range(self._layout.sizes["row"]))
+        return [self._table.load(start + offset, self._lanes) for offset in offsets]
 
     def bias(self, vector: Index) -> Vector:
-        return self._row(vector, 0)
+        return self._code.let(self._rows(vector)[0])
 
-    def finish(self, vector: Index, sums: Vector) -> Vector:
-        """The filter's results, from the sums of that vector of channels."""
-        if self._rescaling is None:
-            return sums
-        rows = [self._row(vector, 1 + row) for row in range(len(self._rescaling.rows))]
-        return self._code.let(self._rescaling.apply(self._code, sums, rows))
+    def finisher(self, vector: Index) -> Callable[[Vector], Vector]:
+        """From the sums of that vector of channels to the filter's results."""
+        rescaling = self._rescaling
+        if rescaling is None:
+            return self._code.let
+        _, *rows = self._rows(vector)
+        return lambda sums: self._code.let(rescaling.apply(self._code, sums, rows))
 
 
 def _choose_rescaling(isa: Isa, factors: Factors) -> Rescaling:

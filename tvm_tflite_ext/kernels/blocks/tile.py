@@ -13,7 +13,6 @@ from typing import Protocol
 from tvm import tirx
 
 from tvm_tflite_ext.kernels.blocks.tile_shape import computed_rows
-from tvm_tflite_ext.kernels.isa.bundles import each
 from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
@@ -106,7 +105,8 @@ class Tile:
             self._set_values(copies)
 
     def _values(self) -> list[Sums]:
-        return [[[register.get() for register in row] for row in copy] for copy in self._copies]
+        """They must be used before the registers are set."""
+        return [[[register.current for register in row] for row in copy] for copy in self._copies]
 
     def _set_values(self, copies: list[Sums]) -> None:
         rows = zip(itertools.chain(*self._copies), itertools.chain(*copies), strict=True)
@@ -115,8 +115,9 @@ class Tile:
                 register.set(value)
 
     def sums(self) -> Sums:
+        """They read the registers wherever they are used, so nothing may be added after."""
         copies_by_row = zip(*self._values(), strict=True)
-        totals = [each(self._code, _total, copies) for copies in copies_by_row]
+        totals = [list(map(_total, *copies)) for copies in copies_by_row]
         return self._dot.exchange(self._code, totals)[: self._rows]
 
 

@@ -108,6 +108,8 @@ class Isa:
         """A short form of a formula's instruction, or None to use its meaning."""
         if instruction.op == "multiply_add" and dtypes.is_float(instruction.dtype):
             return each(code, functools.partial(v.lanewise, "llvm.fmuladd"), args)
+        if instruction.op == "clamp" and instruction.dtype == "int32":
+            return [code.let(v.within(vector, *instruction.params)) for vector in args[0]]
         if instruction.op == "rescale" and v.lanes_of(args[0][0]) == self.lanes:
             return self._rescale(code, args[0], *instruction.params)
         return None

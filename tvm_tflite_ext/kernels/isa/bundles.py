@@ -28,7 +28,7 @@ def by_register(
     for start in range(0, len(bundle), count):
         group = bundle[start : start + count]
         joined = code.let(function(filled(group, count)))
-        results += code.let_all(v.split(joined, lanes)[: len(group)])
+        results += v.split(joined, lanes)[: len(group)]
     return results
 
 

@@ -41,7 +41,6 @@ def in_floats(factors: Factors) -> Rescaling | None:
 
 def _rescale_in_floats(code: Code, sums: Vector, rows: Bundle) -> Vector:
     coarse, fine, *addends = (v.bits(row, "float32") for row in rows)
-    sums = code.let(sums)
     real = code.let(v.cast(sums, "float32"))
     rest = multiply_add_downwards(real, fine, _addend(sums, *addends))
     return floor(multiply_add_downwards(real, coarse, rest))

@@ -203,11 +203,11 @@ def add_product(total: Vector, a: Vector, b: Vector, in_order: bool) -> Vector:
     return lanewise("llvm.fmuladd", a, b, total)
 
 
-def within(vector: Vector, low: int, high: int) -> Vector:
+def within(vector: Vector, low: int | None, high: int | None) -> Vector:
     """Clamp integers, leaving out the sides that their type already keeps."""
     lowest, highest = dtypes.finite_range(element_of(vector))
-    if low > lowest:
+    if low is not None and low > lowest:
         vector = tirx.Max(vector, like(vector, low))
-    if high < highest:
+    if high is not None and high < highest:
         vector = tirx.Min(vector, like(vector, high))
     return vector

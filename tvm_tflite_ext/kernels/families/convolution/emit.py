@@ -162,11 +162,8 @@ class _Convolution:
             for down, across in pixels.offsets
             for channel, count in unrolled(filters, lanes)
         ]
-        results = (
-            self.channels.finish(vector + column, row[column])
-            for row in sums
-            for column in range(columns)
-        )
+        finishers = [self.channels.finisher(vector + column) for column in range(columns)]
+        results = (finishers[column](row[column]) for row in sums for column in range(columns))
         first_filter = group * self.group_filters + first_vector * lanes
         origin = (pixels.band.image, pixels.y, pixels.x, first_filter)
         self.writer.write(origin, spans, lanes, results)

@@ -195,7 +195,7 @@ class _Depthwise:
                 for vector, units in enumerate(inputs):
                     factors = weights.load(size, group=group, tap=tap, row=row, vector=vector)
                     total = sums[row, column, vector]
-                    total.set(dot.add(total.get(), units, factors))
+                    total.set(dot.add(total.current, units, factors))
 
     def _known_column(self, rows: list[View], x: Index, block: Piece) -> Bundle:
         """Of a fixed row. There are no vectors for padding that adds nothing."""
@@ -236,9 +236,10 @@ class _Depthwise:
             for column in range(columns.length)
             for channel, count in vectors
         ]
+        finishers = [self.channels.finisher(first_vector + each) for each in range(len(vectors))]
         results = (
-            self.channels.finish(first_vector + vector, sums[row, column, vector].get())
+            finish(sums[row, column, vector].current)
             for column in range(columns.length)
-            for vector in range(len(vectors))
+            for vector, finish in enumerate(finishers)
         )
         self.writer.write((band.image, band.y, columns.start, block.start), spans, lanes, results)
