@@ -15,8 +15,8 @@ from tvm_tflite_ext.verification.reference import varied_input
 HERE = Path(__file__).resolve().parent
 
 
-def count_instructions(package):
-    inputs = [varied_input(info, np.random.default_rng(0)) for info in package.inputs]
+def count_instructions(package, inputs=None):
+    inputs = inputs or [varied_input(info, np.random.default_rng(0)) for info in package.inputs]
     content = b"".join(array.tobytes() for array in inputs)
     with tempfile.TemporaryDirectory() as folder:
 

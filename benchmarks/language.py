@@ -92,8 +92,9 @@ def llama_milliseconds(path, options, prompt, depth):
 def measure(path, options):
     """Prints a row for each signature, and gives their ratios."""
     inputs, model = stored_inputs(path), read_model(path)
+    carry = "auto" if "decode" in inputs else None
     start = time.perf_counter()
-    package = ext.compile(path, options.target, signatures="all", carry="auto")
+    package = ext.compile(path, options.target, signatures="all", carry=carry)
     facts = [
         f"{time.perf_counter() - start:.1f}",
         f"{len(package.archive()) / path.stat().st_size:.2f}",
