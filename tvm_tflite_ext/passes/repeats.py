@@ -1,14 +1,17 @@
 """Computing once what several steps compute alike, such as a quantized input of several layers."""
 
-from tvm_tflite_ext.ir.primitives import ReadState, WriteState
+from tvm_tflite_ext.ir.primitives import Map, ReadState, WriteState
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.passes.graph import Uses
+
+# A larger copy is made again, since keeping it would cost more memory than it saves time.
+_MOST_KEPT_BYTES = 1 << 20
 
 
 def merge_repeats(uses: Uses, step: Step) -> None:
     """This follows the fusions, which a second reader would prevent."""
     has_effects = step.is_guard or isinstance(step.primitive, ReadState | WriteState)
-    if has_effects or step.bodies:
+    if has_effects or step.bodies or _is_large_copy(step):
         return
     reads = tuple(buffer.identity for buffer in step.reads)
     results = tuple((buffer.size, buffer.dtype) for buffer in step.results)
@@ -16,3 +19,8 @@ def merge_repeats(uses: Uses, step: Step) -> None:
     if first is not step and all(result in uses.writer for result in first.results):
         for repeated, result in zip(step.results, first.results, strict=True):
             uses.redirect(repeated, result)
+
+
+def _is_large_copy(step: Step) -> bool:
+    is_copy = isinstance(step.primitive, Map) and step.primitive.formula.is_copy
+    return is_copy and step.results[0].bytes > _MOST_KEPT_BYTES
