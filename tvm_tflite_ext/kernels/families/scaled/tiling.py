@@ -22,8 +22,8 @@ _FEW_ROWS = 12
 _WIDENED_BYTES = 256 << 10
 # For a mask and the shifts.
 _DECODING_REGISTERS = 2
-# A single row reads this many vectors of filters side by side.
-_STREAMS = 2
+# From this many lanes on, one vector of filters keeps a single row busy.
+_WIDE_LANES = 8
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,11 @@ class Tiling:
 
 def choose_tiling(isa: Isa, product: ScaledProduct, panels: Panels) -> Tiling:
     dot, rows = panels.dot, highest(product.rows)
-    filters = min(product.filters, _STREAMS * dot.lanes) if rows == 1 else product.filters
+    filters = product.filters
+    if rows == 1:
+        # Each vector of filters is a stream of weights, and memory serves one faster than two.
+        streams = 1 if dot.lanes >= _WIDE_LANES else 2
+        filters = min(filters, streams * dot.lanes)
     tile = choose_tile_shape(isa, dot, 1, product.rows, filters)
 
     is_costly = panels.storage.per_item > 1 or dtypes.is_float(dot.weight_type)
