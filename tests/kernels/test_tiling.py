@@ -131,3 +131,16 @@ def test_only_depthwise_tiles_clear_of_the_padding_share_a_loop():
             first_input = widths.start(tiles.start) * stride - axis.before
             stop_input = axis.span(widths.start(tiles.stop)) - axis.before
             assert len(tiles) == 1 or 0 <= first_input < stop_input <= size
+
+
+@pytest.mark.parametrize(
+    ("side", "taps", "channels", "filters", "tasks"),
+    [(8, 3, 64, 64, 2), (1, 1, 640, 128, 2), (4, 1, 16, 16, 1), (1, 1, 128, 128, 1)],
+)
+def test_only_a_layer_worth_sharing_is_split_for_threads(side, taps, channels, filters, tasks):
+    layer, dot = (
+        convolution(same(side, taps), same(side, taps), channels, filters),
+        VNNI.float_dot(),
+    )
+    tiling = dense_tiling.choose_tiling(VNNI, dot, layer, *["float32"] * 2, UNLIMITED)
+    assert np.prod(dense_tiling.tasks_of(layer, dot, tiling)) == tasks

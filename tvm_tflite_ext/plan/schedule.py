@@ -10,7 +10,7 @@ from tvm_tflite_ext.base import self_check
 from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.ir import control
-from tvm_tflite_ext.ir.primitives import STATUS, Expect, IndexedMap, Map, Scatter, SetSize
+from tvm_tflite_ext.ir.primitives import STATUS, Expect, Filter, IndexedMap, Map, Scatter, SetSize
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, State, Step
 from tvm_tflite_ext.plan.aliases import Aliases, Update
 from tvm_tflite_ext.plan.frame import Frame
@@ -41,6 +41,8 @@ from tvm_tflite_ext.plan.weights import Weights
 # Below about this many cycles, handing work to another thread costs more than it saves.
 _PARALLEL_CYCLES = 8000
 _INSTRUCTIONS_PER_CYCLE = 2
+# From the second cache.
+_BYTES_PER_CYCLE = 32
 _FLAG_BYTES = 1
 
 
@@ -171,14 +173,15 @@ class _Planner:
         return len(self._routines) - 1
 
     def _call(self, step: Step, kernel: MadeKernel, frame: Frame) -> Call:
-        cost_of_sharing = _PARALLEL_CYCLES * _INSTRUCTIONS_PER_CYCLE * self._kernels.lanes
+        lanes_per_cycle = _INSTRUCTIONS_PER_CYCLE * self._kernels.lanes
+        cycles_saved = _weight_bytes(step) // _BYTES_PER_CYCLE - _PARALLEL_CYCLES
         return Call(
             kernel=kernel.name,
             arguments=frame.places(kernel.arguments),
             scratch=frame.reserved(step),
             symbols=tuple(kernel.symbols),
             tasks=kernel.tasks,
-            gain=_instructions(step) - cost_of_sharing,
+            gain=_instructions(step) + cycles_saved * lanes_per_cycle,
             origin=Origin(step.primitive.label, step.sources, step.primitive.multiply_accumulates),
         )
 
@@ -259,6 +262,11 @@ def _in_place_form(step: Step, aliases: Aliases) -> Step:
     if aliases.locate(rows) != aliases.locate(result):
         return step
     return dataclasses.replace(step, results=[rows])
+
+
+def _weight_bytes(step: Step) -> int:
+    """Those that a layer reads whole, however few its pixels."""
+    return step.operands[1].bytes if isinstance(step.primitive, Filter) else 0
 
 
 def _instructions(step: Step) -> Size:

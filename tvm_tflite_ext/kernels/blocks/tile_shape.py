@@ -15,7 +15,7 @@ from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language.partitions import Partition, Parts, into_bands, into_tiles
 
 _MOST_ROWS = 12
-_MOST_COLUMNS = 8
+MOST_COLUMNS = 8
 # Loads count a little even where they hide behind the arithmetic, and so does the loop itself.
 _EXPOSED_SHARE_OF_LOADS = 0.15
 _LOOP_CYCLES = 0.1
@@ -95,7 +95,7 @@ def _fastest_by_columns(
 
 def _shapes(height: Size, width: Size, vectors: int) -> Iterator[TileShape]:
     """Of two that cost the same, the earlier wins."""
-    column_counts = range(1, min(vectors, _MOST_COLUMNS) + 1)
+    column_counts = range(1, min(vectors, MOST_COLUMNS) + 1)
     for tile_width in range(1, _MOST_ROWS + 1):
         widths = into_tiles(width, tile_width)
         for columns in column_counts:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
@@ -153,13 +153,20 @@ def interleave(vectors: Sequence[Vector]) -> Vector:
     return shuffle(vectors, picks)
 
 
+@functools.cache
+def _empty_call(name: str, result_type: str) -> Expr:
+    """Looking up an intrinsic takes longer than calling it, so calls are made from this one."""
+    return tirx.call_llvm_pure_intrin(result_type, name)
+
+
 def intrinsic(name: str, dtype: str, lanes: int, *args: Vector) -> Vector:
-    return tirx.call_llvm_pure_intrin(vector_type(dtype, lanes), name, *args)
+    empty = _empty_call(name, vector_type(dtype, lanes))
+    return ir.Call(empty.op, [empty.args[0], *args], ret_ty=empty.ty)
 
 
 def lanewise(name: str, *args: Vector) -> Vector:
     """An intrinsic whose result has the type of its first argument."""
-    return tirx.call_llvm_pure_intrin(type_of(args[0]), name, *args)
+    return intrinsic(name, element_of(args[0]), lanes_of(args[0]), *args)
 
 
 def sum_of_lanes(vector: Vector) -> Expr:

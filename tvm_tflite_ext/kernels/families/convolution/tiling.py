@@ -1,6 +1,6 @@
 """The choices that shape a convolution's kernel: its dot product, its tile and its band."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Size, highest, least, product
 from tvm_tflite_ext.ir.primitives import Convolution
-from tvm_tflite_ext.kernels.blocks.tile_shape import TileShape, choose_tile_shape
+from tvm_tflite_ext.kernels.blocks.tile_shape import MOST_COLUMNS, TileShape, choose_tile_shape
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language.partitions import Parts, into_bands
@@ -21,6 +21,9 @@ _BAND_BYTES = 24 << 10
 _FEWEST_BAND_PIXELS = 96
 # A row that varies is one band up to this many pixels.
 _WIDEST_ROW = 256
+# From so many products or bytes of weights on, a layer has at least two tasks for threads to share.
+_SHARED_PRODUCTS = 1 << 20
+_SHARED_BYTES = 256 << 10
 
 
 class Runs(NamedTuple):
@@ -95,8 +98,8 @@ def choose_tiling(
     packed_for: tuple[int, ...] = (),
 ) -> Tiling:
     """`room` is how many bytes the staged input should stay within."""
-    group_filters = layer.filters // layer.groups
-    tile = choose_tile_shape(isa, dot, layer.y.output, layer.x.output, group_filters, packed_for)
+    panel_filters = layer.filters // layer.groups if packed_for else _widest_panel(dot, layer)
+    tile = choose_tile_shape(isa, dot, layer.y.output, layer.x.output, panel_filters, packed_for)
     is_staged = _needs_staging(dot, layer, source_type, room)
 
     input_bytes = layer.channels * dtypes.item_size(dot.input_type)
@@ -105,7 +108,28 @@ def choose_tiling(
     wanted_pixels = max(_BAND_BYTES // moved_bytes, _FEWEST_BAND_PIXELS)
     most_inputs = room // input_bytes if is_staged else None
     band = _choose_band(layer, tile, wanted_pixels, most_inputs)
-    return Tiling(tile, band, is_staged)
+    tiling = Tiling(tile, band, is_staged)
+    is_one_task = highest(product(tasks_of(layer, dot, tiling))) == 1
+    is_long = highest(layer.multiply_accumulates) >= _SHARED_PRODUCTS
+    if is_one_task and isa.has_vectors and is_long:
+        return Tiling(tile, _halved(layer, tile, band), is_staged)
+    return tiling
+
+
+def _widest_panel(dot: Dot, layer: Convolution) -> int:
+    """In filters. Threads can share a single pixel only by its panels."""
+    filters = layer.filters // layer.groups
+    weight_bytes = highest(layer.multiply_accumulates) * dtypes.item_size(dot.weight_type)
+    is_worth_sharing = highest(layer.pixels) == 1 and weight_bytes >= _SHARED_BYTES
+    fits_one_panel = dot.vectors_for(filters) <= MOST_COLUMNS
+    return ceil_div(filters, 2) if is_worth_sharing and fits_one_panel else filters
+
+
+def _halved(layer: Convolution, tile: TileShape, band: Band) -> Band:
+    """The upper or lower half of a band that is the whole image."""
+    tiles = layer.y.output // tile.height
+    down = into_bands(tiles, ceil_div(highest(tiles), 2))
+    return replace(band, height=down.step * tile.height, count_down=down.count)
 
 
 def _needs_staging(dot: Dot, layer: Convolution, source_type: str, room: int) -> bool:
