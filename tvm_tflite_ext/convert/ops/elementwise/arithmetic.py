@@ -92,7 +92,11 @@ def _shifted_sum(combine: Binary, first: Affine, second: Affine, result: Affine)
 
 
 def _aligned(x: Element, tensor: Affine, common: float, headroom: int) -> Element:
-    return scales.scale_by(tensor.center(x) << headroom, float(tensor.scale) / common)
+    gain = float(tensor.scale) / common
+    if gain == 0.5:
+        # The coarser of the two terms, which needs no rounding.
+        return tensor.center(x) << (headroom - 1)
+    return scales.scale_by(tensor.center(x) << headroom, gain)
 
 
 def _linear_form(
