@@ -104,3 +104,13 @@ def test_weights_are_stored_once_and_no_wider_than_in_the_file(name):
     plan = assert_like_litert(m, dump_code=["plan"]).code["plan"]
     weight_bytes = int(re.match(r"weights (\d+) bytes", plan)[1])
     assert weight_bytes < 1.2 * len(m.content())
+
+
+@pytest.mark.parametrize("dtype", [F32, I8, U8])
+def test_layers_of_one_shape_keep_their_own_constants(dtype):
+    """Each uint8 layer draws its own zero point, and so its own way to fit the weights to bytes."""
+    m = RandomModel()
+    x = m.x((1, 5, 6, 16), dtype)
+    for _ in range(4):
+        m.output(m.conv(x, 16, 16), m.conv(x, 16, 16, (3, 3), groups=None))
+    assert_like_litert(m)

@@ -1,5 +1,6 @@
 """TFLite's tensor types, and how each is held in memory."""
 
+import functools
 from typing import Any
 
 import ml_dtypes
@@ -56,6 +57,7 @@ def numpy_type(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+@functools.cache
 def item_size(name: str) -> int:
     return numpy_type(name).itemsize
 

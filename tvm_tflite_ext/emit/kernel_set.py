@@ -43,30 +43,25 @@ class KernelSet:
         self._made: dict[Hashable, tuple[list[Buffer], MadeKernel]] = {}
 
     def make(self, step: Step, room: int) -> MadeKernel:
+        if isinstance(step.primitive, Foreign):
+            function = self._foreign[step.primitive.name]
+            arguments = [*step.operands, *step.results]
+            return self._add(foreign_kernel(function, arguments, self._target, step.sources[0]))
         step = self._prepacker.packed(step)
-        if select.depends_on_constants(step):
-            return self._make_anew(step, room)
-        buffers = [*step.reads, *step.results]
+        draft = select.draft(step, self._isa, room)
+        buffers = [*step.reads, *step.results, *draft.constants]
         pattern = tuple((buffers.index(each), each.size, each.dtype) for each in buffers)
-        key = step.computation, pattern
+        key = step.computation, pattern, draft.choices
         if key not in self._made:
-            self._made[key] = buffers, self._make_anew(step, room)
+            self._made[key] = buffers, self._add(draft.finish())
         own_buffers, made = self._made[key]
         counterparts = dict(zip(own_buffers, buffers, strict=True))
         return made._replace(arguments=[counterparts.get(each, each) for each in made.arguments])
 
-    def _make_anew(self, step: Step, room: int) -> MadeKernel:
-        kernel = self._build(step, room)
+    def _add(self, kernel: Kernel) -> MadeKernel:
         name = self._name(functions.for_c(kernel))
         arguments = list(kernel.arguments)
         return MadeKernel(name, arguments, kernel.scratch_bytes, kernel.tasks, kernel.symbols)
-
-    def _build(self, step: Step, room: int) -> Kernel:
-        if not isinstance(step.primitive, Foreign):
-            return select.build(step, self._isa, room)
-        function = self._foreign[step.primitive.name]
-        arguments = [*step.operands, *step.results]
-        return foreign_kernel(function, arguments, self._target, step.sources[0])
 
     def _name(self, function: PrimFunc) -> str:
         structure = tvm_ffi.structural_hash(function, map_free_vars=True)

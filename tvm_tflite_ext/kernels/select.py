@@ -2,12 +2,14 @@
 
 import enum
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tvm_tflite_ext.ir import primitives
 from tvm_tflite_ext.ir.attention import FEW_QUERIES, Attention
 from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, Filter, MatMul
 from tvm_tflite_ext.ir.program import Step
+from tvm_tflite_ext.kernels.draft import Draft
 from tvm_tflite_ext.kernels.families import (
     counting,
     elementwise,
@@ -98,30 +100,28 @@ def choose_method(step: Step, isa: Isa) -> Method:
     return Method.TILED
 
 
-def depends_on_constants(step: Step) -> bool:
-    """Whether the kernel follows from the values of constants, and from its room."""
-    return isinstance(step.primitive, Filter)
-
-
-def build(step: Step, isa: Isa, room: int = _UNLIMITED) -> Kernel:
+def draft(step: Step, isa: Isa, room: int = _UNLIMITED) -> Draft:
     """`room` is how many bytes of scratch memory the kernel should stay within, if it can."""
     code, primitive = Code(), step.primitive
     if type(primitive) in _KERNELS:
-        _KERNELS[type(primitive)](code, isa, step, primitive)
-        return code.finish()
+        return Draft(code, partial(_KERNELS[type(primitive)], code, isa, step, primitive))
+    # For a kernel that reads its constants while it is written.
+    unlike_any_other = object()
     match primitive, choose_method(step, isa):
         case Convolution() as layer, Method.WINOGRAD:
-            winograd(code, isa, step, layer, room)
+            return Draft(code, partial(winograd, code, isa, step, layer, room), unlike_any_other)
         case Convolution() as layer, Method.TILED:
-            convolution(code, isa, step, layer, room)
+            return convolution(code, isa, step, layer, room)
         case Depthwise() as layer, Method.TILED:
-            depthwise(code, isa, step, layer)
+            return depthwise(code, isa, step, layer)
         case Filter() as layer, Method.PLAIN:
-            plain_filter(code, step, layer)
+            return Draft(code, partial(plain_filter, code, step, layer), unlike_any_other)
         case MatMul() as product, Method.TILED:
-            matmul(code, isa, step, product)
+            return Draft(code, partial(matmul, code, isa, step, product))
         case MatMul() as product, Method.PLAIN:
-            plain_matmul(code, step, product)
-        case _:
-            raise TypeError(f"no kernel runs a {type(primitive).__name__}")
-    return code.finish()
+            return Draft(code, partial(plain_matmul, code, step, product))
+    raise TypeError(f"no kernel runs a {type(primitive).__name__}")
+
+
+def build(step: Step, isa: Isa) -> Kernel:
+    return draft(step, isa).finish()

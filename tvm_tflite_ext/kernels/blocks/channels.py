@@ -1,6 +1,6 @@
 """What a filter does for each output channel: it starts from the bias, and ends by rescaling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 from tvm import tirx
@@ -63,6 +63,11 @@ class Channels:
         self._table = code.constant(self._layout.pack(np.stack(rows), "row", ("vector", "lane")))
         self._code = code
         self._lanes = isa.lanes
+
+    @property
+    def form(self) -> Hashable:
+        """Equal for tables that are used by the same code."""
+        return self._layout.sizes["row"], self._rescaling.apply if self._rescaling else None
 
     def _rows(self, vector: Index) -> Bundle:
         """They read wherever they are used, and so hold no registers in between."""

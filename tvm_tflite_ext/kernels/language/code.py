@@ -114,6 +114,12 @@ class Code:
             self._constants[key] = self.argument(buffer)
         return self._constants[key]
 
+    def set_constants_apart(self) -> list[Buffer]:
+        """Those made so far. No later constant shares an argument with them."""
+        memories = list(map(id, self._constants.values()))
+        self._constants = {}
+        return [buffer for buffer, memory in self._arguments.items() if id(memory) in memories]
+
     def scratch(self, size: Size, dtype: str) -> Memory:
         """A plan has room for the size's bound. A portable body allocates its actual size."""
         memory = Memory(size, dtype)

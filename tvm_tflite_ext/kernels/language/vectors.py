@@ -154,7 +154,7 @@ def interleave(vectors: Sequence[Vector]) -> Vector:
 
 
 @functools.cache
-def _empty_call(name: str, result_type: str) -> Expr:
+def _empty_call(name: str, result_type: str) -> ir.Call:
     """Looking up an intrinsic takes longer than calling it, so calls are made from this one."""
     return tirx.call_llvm_pure_intrin(result_type, name)
 

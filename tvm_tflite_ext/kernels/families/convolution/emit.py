@@ -27,6 +27,7 @@ from tvm_tflite_ext.kernels.blocks.channels import Channels
 from tvm_tflite_ext.kernels.blocks.elements import epilogue_writer, span
 from tvm_tflite_ext.kernels.blocks.geometry import Pixel, input_layout, lengthened
 from tvm_tflite_ext.kernels.blocks.tile import LoadWeights, Tile, zero_sums
+from tvm_tflite_ext.kernels.draft import Draft
 from tvm_tflite_ext.kernels.families.convolution import packing, tiling
 from tvm_tflite_ext.kernels.families.convolution.staging import Stage
 from tvm_tflite_ext.kernels.isa.base import Isa
@@ -41,10 +42,12 @@ from tvm_tflite_ext.kernels.language.variables import as_index
 from tvm_tflite_ext.kernels.language.view import View
 
 
-def convolution(code: Code, isa: Isa, step: Step, layer: Convolution, room: int) -> None:
+def convolution(code: Code, isa: Isa, step: Step, layer: Convolution, room: int) -> Draft:
     isa = isa.fitting(layer.filters // layer.groups)
     step, layer = lengthened(step, layer)
-    _Convolution(code, isa, step, layer, room).emit()
+    kernel = _Convolution(code, isa, step, layer, room)
+    choices = kernel.arithmetic, kernel.tiling, kernel.panels, kernel.channels.form
+    return Draft(code, kernel.emit, choices)
 
 
 class _Offset(NamedTuple):

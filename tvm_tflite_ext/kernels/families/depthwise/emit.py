@@ -28,6 +28,7 @@ from tvm_tflite_ext.kernels.blocks import operands
 from tvm_tflite_ext.kernels.blocks.channels import Channels
 from tvm_tflite_ext.kernels.blocks.elements import epilogue_writer, span
 from tvm_tflite_ext.kernels.blocks.geometry import input_layout, is_output, lengthened
+from tvm_tflite_ext.kernels.draft import Draft
 from tvm_tflite_ext.kernels.families.depthwise import packing, tiling
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.bundles import filled
@@ -46,10 +47,11 @@ from tvm_tflite_ext.kernels.language.view import View
 _Sums: TypeAlias = dict[tuple[int, int, int], Register]
 
 
-def depthwise(code: Code, isa: Isa, step: Step, layer: Depthwise) -> None:
+def depthwise(code: Code, isa: Isa, step: Step, layer: Depthwise) -> Draft:
     isa = isa.fitting(layer.channels)
     step, layer = lengthened(step, layer)
-    _Depthwise(code, isa, step, layer).emit()
+    kernel = _Depthwise(code, isa, step, layer)
+    return Draft(code, kernel.emit, (kernel.dot, kernel.tiling, kernel.channels.form))
 
 
 class _Band(NamedTuple):
