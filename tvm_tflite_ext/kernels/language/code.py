@@ -5,7 +5,6 @@ generator that opens one and yields its variable once. A size that varies serves
 in every function of the language; only Python's operators need `as_index` first.
 """
 
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +22,7 @@ from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.assembly import Imported, rolled_loop_marker
 from tvm_tflite_ext.kernels.language.indices import unravel
 from tvm_tflite_ext.kernels.language.memory import Memory, Place, consecutive
+from tvm_tflite_ext.kernels.language.slots import Slots
 from tvm_tflite_ext.kernels.language.types import Bundle, Condition, Expr, Extent, Index, Vector
 from tvm_tflite_ext.kernels.language.variables import as_index, sizes_in
 
@@ -75,6 +75,7 @@ class Code:
         self._settled: dict[int, Expr] = {}
         # Of the functions in LLVM IR, by their source.
         self._definitions: dict[str, tirx.Stmt] = {}
+        self.slots = Slots()
         self._scratch: list[tuple[Memory, int]] = []
         self._scratch_bytes = 0
         self._first: Expr = tirx.Var("first", "int32")
@@ -84,7 +85,7 @@ class Code:
         self._task_count: Size = 1
 
     def finish(self) -> Kernel:
-        self._blocks[-1][:0] = self._definitions.values()
+        self._blocks[-1][:0] = [*self._definitions.values(), *self.slots.allocations]
         body = self._close_block()
         scratch_sizes = [each.size for each, _ in self._scratch if isinstance(each.size, Varying)]
         return Kernel(
@@ -304,21 +305,15 @@ class Code:
         return tirx.Or(tirx.EQ(self._task, self._first), tirx.EQ(position, _ZERO))
 
 
-@functools.cache
-def _register_type(dtype: str) -> ir.Type:
-    return tirx.decl_buffer((1,), dtype, layout=None).ty
-
-
 class Register:
-    """A variable. Each is a buffer of its own, which LLVM keeps in a machine register."""
+    """A variable, which LLVM keeps in a machine register."""
 
     def __init__(self, code: Code, initial: Extent) -> None:
         initial = v.index_expr(initial)
         self._code = code
-        self._buffer = ir.Var("register", _register_type(v.type_of(initial)))
+        self._buffer, self._indices = code.slots.take(v.type_of(initial))
         # Reads the variable wherever it is used.
-        self.current: Expr = tirx.BufferLoad(self._buffer, [_ZERO])
-        code.append(tirx.AllocBuffer(self._buffer))
+        self.current: Expr = tirx.BufferLoad(self._buffer, self._indices)
         self.set(initial)
 
     def get(self) -> Expr:
@@ -326,4 +321,4 @@ class Register:
         return self._code.let(self.current)
 
     def set(self, value: Extent) -> None:
-        self._code.append(tirx.BufferStore(self._buffer, v.index_expr(value), [_ZERO]))
+        self._code.append(tirx.BufferStore(self._buffer, v.index_expr(value), self._indices))
