@@ -23,6 +23,8 @@ _MOST_COPIES = 4
 # A loop's own instructions stay a small share if its body has this many products.
 _PRODUCTS_PER_ITERATION = 24
 _MOST_LOADS_PER_ITERATION = 4
+# With vectors this wide, LLVM would reorder and spill the sums of a loop that it unrolls further.
+_WIDE_LANES = 8
 
 
 class LoadInputs(Protocol):
@@ -86,8 +88,7 @@ class Tile:
         code, dot = self._code, self._dot
         per_iteration = self._units_per_iteration()
         for start, length in chunks(code, units, per_iteration):
-            # Unrolled further, LLVM would reorder the sums and spill them.
-            if dot.lanes > 1 and length == per_iteration and not isinstance(start, int):
+            if dot.lanes >= _WIDE_LANES and length == per_iteration and not isinstance(start, int):
                 code.keep_rolled()
             if look_ahead:
                 look_ahead(start, length)
