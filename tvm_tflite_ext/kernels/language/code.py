@@ -311,7 +311,7 @@ class Register:
     def __init__(self, code: Code, initial: Extent) -> None:
         initial = v.index_expr(initial)
         self._code = code
-        self._buffer, self._indices = code.slots.take(v.type_of(initial))
+        self._buffer, self._indices = code.slots.take(initial)
         # Reads the variable wherever it is used.
         self.current: Expr = tirx.BufferLoad(self._buffer, self._indices)
         self.set(initial)

@@ -4,10 +4,12 @@ TVM gives each buffer debug information, which LLVM then carries through all its
 for each variable would take longer to compile.
 """
 
-from tvm import tirx
+import functools
+
+from tvm import ir, tirx
 
 from tvm_tflite_ext.kernels.language import vectors as v
-from tvm_tflite_ext.kernels.language.types import Expr
+from tvm_tflite_ext.kernels.language.types import Expr, Vector
 
 _ARRAY_SLOTS = 32
 
@@ -15,15 +17,22 @@ _ARRAY_SLOTS = 32
 class Slots:
     def __init__(self) -> None:
         self.allocations: list[tirx.Stmt] = []
-        # By type: the newest array, and how many of its slots are taken.
-        self._open: dict[str, tuple[Expr, int]] = {}
+        # By type: the newest array, and the positions in it that are still free.
+        self._open: dict[str, tuple[Expr, list[int]]] = {}
 
-    def take(self, dtype: str) -> tuple[Expr, list[Expr]]:
-        """A buffer, and the indices of an element that nothing else uses."""
-        if dtype not in self._open or self._open[dtype][1] == _ARRAY_SLOTS:
-            array = tirx.decl_buffer((_ARRAY_SLOTS,), dtype, "registers", layout=None)
+    def take(self, like: Vector) -> tuple[Expr, list[Expr]]:
+        """A buffer of that type, and the indices of an element that nothing else uses."""
+        dtype = v.type_of(like)
+        if dtype not in self._open or not self._open[dtype][1]:
+            # LLVM reasons less well about indices that came from an array.
+            size = _ARRAY_SLOTS if v.lanes_of(like) > 1 else 1
+            array = ir.Var("registers", _array_type(dtype, size))
             self.allocations.append(tirx.AllocBuffer(array))
-            self._open[dtype] = array, 0
-        array, taken = self._open[dtype]
-        self._open[dtype] = array, taken + 1
-        return array, [v.index_expr(taken)]
+            self._open[dtype] = array, list(range(size))
+        array, free = self._open[dtype]
+        return array, [v.index_expr(free.pop())]
+
+
+@functools.cache
+def _array_type(dtype: str, size: int) -> ir.Type:
+    return tirx.decl_buffer((size,), dtype, layout=None).ty
