@@ -58,7 +58,9 @@ def _keyed(positions: Mapping[str, int]) -> dict[str, int]:
 
 def _carried_state(info: TensorInfo) -> State:
     held = dtypes.numpy_type(dtypes.held_as(info.dtype))
-    return State(carried_key(info.name), np.zeros(info.bytes // held.itemsize, held))
+    # A cache is large, so its zeros take no memory.
+    zeros = np.broadcast_to(np.zeros((), held), info.bytes // held.itemsize)
+    return State(carried_key(info.name), zeros)
 
 
 def _check_outputs(
