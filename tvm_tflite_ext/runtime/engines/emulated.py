@@ -1,5 +1,6 @@
 """Running a package's server under qemu. emit/c/server.c describes the exchange."""
 
+import _thread
 import functools
 import io
 import math
@@ -92,7 +93,8 @@ class _Server:
     def ask(self, exchange: _Exchange) -> None:
         try:
             with on_termination(self._process.kill):
-                threading.Thread(target=self._carry_out, args=[exchange], daemon=True).start()
+                # `Thread.start` waits on a condition, which a signal's exception can leave broken.
+                _thread.start_new_thread(self._carry_out, (exchange,))
                 error = exchange.outcome.get()
         finally:
             exchange.is_abandoned = True
