@@ -38,7 +38,7 @@ from tvm_tflite_ext.kernels import isa as instruction_sets
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.model.signatures import Selection
-from tvm_tflite_ext.passes.pipeline import optimize, optimize_function
+from tvm_tflite_ext.passes.pipeline import Cpu, optimize, optimize_function
 from tvm_tflite_ext.plan.printer import plan_text
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
@@ -64,7 +64,9 @@ def instruction_set(target: Target, rounding: str = "exact") -> Isa:
 def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:
     """The stages of `Job.build` from the lowering to the kernels, inside a module for TVM's VM."""
     isa = instruction_set(target, rounding)
-    optimize_for_isa = functools.partial(optimize_function, lanes=isa.lanes)
+    optimize_for_isa = functools.partial(
+        optimize_function, cpu=Cpu(isa.lanes, isa.is_microcontroller)
+    )
 
     @tvm.transform.module_pass(opt_level=0, name="TunedKernels")
     def run(module: Module, _: object) -> Module:
@@ -126,7 +128,7 @@ class Job:
         manifest: Manifest,
     ) -> Package:
         self.progress("Generating kernels", 0, 1)
-        program = optimize(lowered.program, self.isa.lanes)
+        program = optimize(lowered.program, Cpu(self.isa.lanes, self.isa.is_microcontroller))
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
         interface = Interface(manifest.signatures, states)
         name, target, foreign = self.module_name, self.target, lowered.foreign

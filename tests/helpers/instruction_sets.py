@@ -13,6 +13,10 @@ from tvm_tflite_ext.targets.target import resolve
 
 # Every row, and what a target gets that matches none.
 ROWS = (*isa.TABLE, isa.Row("riscv64", set(), isa.PORTABLE))
+_WITHOUT_PRESET = {
+    "scalar": "llvm -mtriple=armv7-linux-gnueabihf -mattr=-neon",
+    "Cortex-M": "llvm -mtriple=thumbv7em-none-eabihf -mcpu=cortex-m4 -mattr=+strict-align",
+}
 _REAL_INSTRUCTION = x86.instruction
 
 
@@ -32,10 +36,10 @@ def _presets():
 
 
 def target_of(row):
-    """A target that picks the row: for x86 one with just its features, for Arm a preset."""
+    """A target that picks the row's instruction set: for x86 one with just its features."""
     if row.architecture == "x86_64":
         return f"llvm -mtriple=x86_64-linux-gnu -mattr=+{',+'.join(sorted(row.features))}"
-    return _presets()[row.isa]
+    return _WITHOUT_PRESET.get(row.isa.name) or _presets()[row.isa]
 
 
 def use_on_host(row, monkeypatch):
@@ -43,7 +47,7 @@ def use_on_host(row, monkeypatch):
     host = resolve("native")
     host_lanes = picked_for(host).lanes
     monkeypatch.setattr(isa, "TABLE", [isa.Row(host.architecture, set(), row.isa)])
-    if not row.features:
+    if not row.features or row.isa.name == "Cortex-M":
         return "native"
     if row.architecture != host.architecture:
         pytest.skip(f"this CPU is no {row.architecture}")

@@ -25,7 +25,8 @@ from tvm_tflite_ext.kernels import isa
 from tvm_tflite_ext.kernels.isa.neon import Neon
 
 EMULATED_ROWS = [row for row in ROWS if isinstance(row.isa, Neon)]
-HOST_ROWS = [row for row in ROWS if row not in EMULATED_ROWS]
+# test_microcontrollers.py runs the rest.
+HOST_ROWS = [row for row in ROWS if row not in EMULATED_ROWS and not row.isa.is_microcontroller]
 # These run every family, and so does the first row, which has every feature. Between them they
 # have each width of vector and each dot product. Any other row runs the sampler.
 THOROUGH = ("portable", "scalar", "SSE2", "AVX2")
@@ -40,6 +41,9 @@ INSTRUCTIONS = {
     "NEON dot product": ("sdot", "tbx"),
     "NEON": ("sadalp", "tbx"),
     "ARMv7 NEON": ("vpadal",),
+    "Helium": ("vmla(da)?va.s8", "vqrdmulh"),
+    "DSP": ("smlad", "smmlar"),
+    "Cortex-M": ("mla",),
     "scalar": ("mla",),
 }
 
@@ -80,7 +84,7 @@ def test_a_target_picks_the_row_and_builds_its_own_instructions(row):
     model = RandomModel()
     x = model.x((1, 2, 2, 32), U8)
     table = model.op("HARD_SWISH", [x], model.y(U8))
-    model.output(model.conv(x, 32, 16), model.conv(x, 32, 8), table)
+    model.output(model.conv(x, 32, 16), model.conv(model.x((1, 2, 2, 32), I8), 32, 8), table)
     assert picked_for(target_of(row)) == row.isa
     assembly = ext.compile(model.content(), target_of(row), dump_code=["asm"]).code["asm"]
     for pattern in INSTRUCTIONS[row.isa.name]:

@@ -9,7 +9,7 @@ from kernel_steps import convolution, depthwise, same, step_of
 
 from tvm_tflite_ext.ir.primitives import MatMul, Sweep
 from tvm_tflite_ext.kernels import select
-from tvm_tflite_ext.kernels.isa import PORTABLE, SCALAR
+from tvm_tflite_ext.kernels.isa import PORTABLE
 from tvm_tflite_ext.kernels.language.functions import for_c
 from tvm_tflite_ext.kernels.select import Method
 
@@ -33,13 +33,16 @@ CASES = {
     "float product": (step_of(PRODUCT), TILED, PLAIN),
     "product of bytes": (step_of(PRODUCT, "int8"), TILED, PLAIN),
 }
+ON_A_MICROCONTROLLER = {"deep 3x3": TILED, "3x3 of bytes": Method.GATHERED}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_method_follows_from_the_step_and_the_vectors_but_not_the_rounding(name):
     step, with_vectors, without = CASES[name]
     for row in ROWS:
-        wanted = without if row.isa == SCALAR else with_vectors
+        wanted = with_vectors if row.isa.has_vectors else without
+        if row.isa.is_microcontroller:
+            wanted = ON_A_MICROCONTROLLER.get(name, wanted)
         for isa in (row.isa, replace(row.isa, rounds_in_float=True)):
             assert select.choose_method(step, isa) == wanted, row_id(row)
 

@@ -56,7 +56,7 @@ def any_manifest():
         ("llvm -device=arm_cpu -mtriple=armv7l-linux-gnueabihf -mattr=+neon", ARMV7, "ARMv7 NEON"),
         ("llvm -mtriple=x86_64-pc-linux-gnu -mcpu=core-avx2", "x86_64-unknown-linux-gnu", "AVX2"),
         ("llvm -mtriple=aarch64-linux-android", "aarch64-unknown-linux-android", "NEON"),
-        ("llvm -mtriple=arm-none-eabi -mcpu=cortex-m4", "thumbv7em-unknown-none-eabi", "scalar"),
+        ("llvm -mtriple=arm-none-eabi -mcpu=cortex-m4", "thumbv7em-unknown-none-eabi", "DSP"),
         ("raspberry-pi/4b-aarch64", ARM64, "NEON"),
         (json.dumps(PI_5), ARM64, "NEON dot product"),
         (tvm.target.Target(PI_5), ARM64, "NEON dot product"),

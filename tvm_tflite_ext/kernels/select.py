@@ -27,6 +27,8 @@ from tvm_tflite_ext.kernels.families.attention.many_queries import many_queries
 from tvm_tflite_ext.kernels.families.convolution.emit import convolution
 from tvm_tflite_ext.kernels.families.depthwise.emit import depthwise
 from tvm_tflite_ext.kernels.families.depthwise.tiling import suits_depthwise
+from tvm_tflite_ext.kernels.families.gathered.emit import gathered_convolution
+from tvm_tflite_ext.kernels.families.gathered.tiling import suits_gathered
 from tvm_tflite_ext.kernels.families.matmul.emit import matmul
 from tvm_tflite_ext.kernels.families.matmul.tiling import suits_matmul
 from tvm_tflite_ext.kernels.families.plain import plain_filter, plain_matmul, plain_scaled_product
@@ -82,11 +84,18 @@ class Method(enum.Enum):
     PLAIN = enum.auto()
     TILED = enum.auto()
     WINOGRAD = enum.auto()
+    GATHERED = enum.auto()
+
+
+def _multiplies_shorts(step: Step, isa: Isa) -> bool:
+    """Whether it is a filter on 16 bits that a microcontroller's dot products take."""
+    types = [operand.dtype for operand in step.operands[:3]]
+    return isa.is_microcontroller and types == ["int16", "int8", "int32"]
 
 
 def choose_method(step: Step, isa: Isa) -> Method:
     primitive, dtype = step.primitive, step.operands[0].dtype
-    if dtype not in _TILED_TYPES:
+    if dtype not in _TILED_TYPES and not _multiplies_shorts(step, isa):
         return Method.PLAIN
     if isinstance(primitive, MatMul):
         return Method.TILED if suits_matmul(isa, primitive, dtype) else Method.PLAIN
@@ -95,6 +104,8 @@ def choose_method(step: Step, isa: Isa) -> Method:
         return Method.PLAIN
     if isinstance(primitive, Convolution) and suits_winograd(isa, primitive, dtype):
         return Method.WINOGRAD
+    if isinstance(primitive, Convolution) and suits_gathered(isa, step, primitive):
+        return Method.GATHERED
     if isinstance(primitive, Depthwise) and not suits_depthwise(primitive):
         return Method.PLAIN
     return Method.TILED
@@ -110,6 +121,8 @@ def draft(step: Step, isa: Isa, room: int = _UNLIMITED) -> Draft:
     match primitive, choose_method(step, isa):
         case Convolution() as layer, Method.WINOGRAD:
             return Draft(code, partial(winograd, code, isa, step, layer, room), unlike_any_other)
+        case Convolution() as layer, Method.GATHERED:
+            return gathered_convolution(code, isa, step, layer, room)
         case Convolution() as layer, Method.TILED:
             return convolution(code, isa, step, layer, room)
         case Depthwise() as layer, Method.TILED:

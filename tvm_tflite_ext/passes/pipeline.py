@@ -1,17 +1,18 @@
 """The passes, in their order."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tvm_tflite_ext.base import self_check
 from tvm_tflite_ext.ir.program import Function, Program, Step, with_bodies
 from tvm_tflite_ext.ir.verifier import verify_function, verify_states
-from tvm_tflite_ext.passes import dead_channels
+from tvm_tflite_ext.passes import dead_channels, wide_inputs
 from tvm_tflite_ext.passes.attention import absorb_transpose, fuse_attention
 from tvm_tflite_ext.passes.bias import fold_bias
 from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
 from tvm_tflite_ext.passes.gathers import absorb_gathers
 from tvm_tflite_ext.passes.graph import Uses
+from tvm_tflite_ext.passes.integer_rescaling import rescale_in_integers
 from tvm_tflite_ext.passes.maps import fuse_maps
 from tvm_tflite_ext.passes.padding import fold_padding
 from tvm_tflite_ext.passes.prologues import absorb_prologue, absorb_widening_prologue
@@ -39,28 +40,44 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
-def optimize(program: Program, lanes: int = 1) -> Program:
-    """Rewrites the program in place, and returns it. `lanes` are those of the kernels' vectors."""
+class Cpu(NamedTuple):
+    """What passes know of the CPU. `lanes` are those of the kernels' vectors."""
+
+    lanes: int = 1
+    is_microcontroller: bool = False
+
+
+_SCALAR = Cpu()
+
+
+def optimize(program: Program, cpu: Cpu = _SCALAR) -> Program:
+    """Rewrites the program in place, and returns it."""
     if self_check.is_on():
         verify_states(program)
-    _optimize_all(program.functions, lanes)
+    _optimize_all(program.functions, cpu)
     share_weights(program)
     tie_tables(program)
     return program
 
 
-def optimize_function(function: Function, lanes: int = 1) -> Function:
+def optimize_function(function: Function, cpu: Cpu = _SCALAR) -> Function:
     """Rewrites the function and its bodies in place, and returns it."""
-    _optimize_all([function], lanes)
+    _optimize_all([function], cpu)
     return function
 
 
-def _optimize_all(functions: Sequence[Function], lanes: int) -> None:
-    def drop_dead_channels(uses: Uses, step: Step) -> None:
-        dead_channels.drop_dead_channels(uses, step, lanes)
+def _optimize_all(functions: Sequence[Function], cpu: Cpu) -> None:
+    def narrow_sums(uses: Uses, step: Step) -> None:
+        wide_inputs.narrow_sums(uses, step, multiplies_shorts=cpu.is_microcontroller)
 
+    def drop_dead_channels(uses: Uses, step: Step) -> None:
+        dead_channels.drop_dead_channels(uses, step, cpu.lanes)
+
+    passes = [narrow_sums, *PASSES, drop_dead_channels]
+    if cpu.is_microcontroller:
+        passes.insert(0, rescale_in_integers)
     for function in with_bodies(functions):
-        run_passes(function, (*PASSES, drop_dead_channels))
+        run_passes(function, passes)
 
 
 def run_passes(function: Function, passes: Sequence[Pass]) -> None:

@@ -63,6 +63,8 @@ def natural_lanes(isa: Isa, formula: Formula) -> int:
 
 def bundle_size(isa: Isa, formula: Formula, lanes: int) -> int:
     """How many vectors fill a register with the narrowest type that is computed."""
+    if isa.converts_in_memory:
+        return 1
     types = {formula.dtype}
     for instruction in formula.instructions:
         if instruction.op not in ("input", "literal") and instruction.dtype != "bool":

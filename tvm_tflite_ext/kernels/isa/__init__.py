@@ -5,6 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.isa.dsp import Dsp
+from tvm_tflite_ext.kernels.isa.helium import Helium
+from tvm_tflite_ext.kernels.isa.microcontroller import Microcontroller
 from tvm_tflite_ext.kernels.isa.neon import Neon
 from tvm_tflite_ext.kernels.isa.x86 import X86
 
@@ -32,6 +35,10 @@ _NEON = Neon("NEON", lanes=4, registers=32, converts_halves=True)
 _NEON_DOT = replace(_NEON, name="NEON dot product", has_dot=True)
 _NEON_I8MM = replace(_NEON_DOT, name="NEON i8mm", has_i8mm=True)
 
+_CORTEX_M = Microcontroller("Cortex-M", lanes=1, registers=10)
+_DSP = Dsp("DSP", lanes=1, registers=10)
+_HELIUM = Helium("Helium", lanes=4, registers=8)
+
 _AVX2_FEATURES = {"avx2", "fma", "f16c"}
 _AVX512_FEATURES = _AVX2_FEATURES | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
@@ -49,6 +56,11 @@ TABLE = (
     Row("aarch64", {"neon", "dotprod"}, _NEON_DOT),
     Row("aarch64", {"neon"}, _NEON),
     Row("arm", {"neon"}, _ARMV7),
+    # The loops of the next two load words from any address.
+    Row("arm", {"mclass", "strict-align"}, _CORTEX_M),
+    Row("arm", {"mclass", "mve"}, _HELIUM),
+    Row("arm", {"mclass", "dsp"}, _DSP),
+    Row("arm", {"mclass"}, _CORTEX_M),
     Row("arm", set(), SCALAR),
 )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
 from tvm_tflite_ext.kernels.isa.bundles import each
 from tvm_tflite_ext.kernels.isa.dot import Dot
+from tvm_tflite_ext.kernels.isa.window_dot import WindowDot
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.types import Bundle, Vector
@@ -59,6 +60,10 @@ class Isa:
     converts_halves: bool = False
     # `--rounding fast`: rescale in float32, as XNNPACK does.
     rounds_in_float: bool = False
+    # Whether it has one thread, no cache to block for, and little memory.
+    is_microcontroller: ClassVar[bool] = False
+    # Whether loads widen and stores narrow, so that narrow vectors need not share a register.
+    converts_in_memory: ClassVar[bool] = False
 
     @property
     def has_vectors(self) -> bool:
@@ -99,6 +104,10 @@ class Isa:
     def depthwise_dot(self) -> Dot | None:
         """A `byte_dot` whose `add` takes a different unit in each lane."""
         return None
+
+    def window_dots(self, input_type: str, pixels: int) -> list[WindowDot]:
+        """For int8 weights, and at most that many pixels. The last needs the least memory."""
+        return []
 
     def rescaling(self, factors: Factors) -> Rescaling | None:
         """A short form of `composite.rescale`."""

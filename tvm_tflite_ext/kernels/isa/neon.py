@@ -8,6 +8,7 @@ from tvm import tirx
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
+from tvm_tflite_ext.kernels.isa.arm_rescaling import rounding_rescaling
 from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling
 from tvm_tflite_ext.kernels.isa.bundles import by_register, each, is_byte_table, narrows_to_bytes
 from tvm_tflite_ext.kernels.isa.dot import Dot
@@ -77,27 +78,7 @@ class Neon(Isa):
         return SignedDot(self.lanes, *_BYTES, depth=4, units_per_load=4, side_by_side=2)
 
     def rescaling(self, factors: Factors) -> Rescaling | None:
-        """A left shift where one is needed, a rounding high multiply and a rounding right shift."""
-        multipliers, shifts, rectified, _ = factors
-        some_grow = shifts.max() > 0
-        all_shrink = shifts.max() < 0
-
-        def apply(code: Code, sums: Vector, rows: Bundle) -> Vector:
-            multiplier, right_shift = rows[:2]
-            if some_grow:
-                sums = tirx.LShift(sums, rows[2])
-            product = code.let(self._multiply_high(sums, multiplier))
-            if not rectified:
-                # The shift rounds halves up, so negative numbers first lose one in the lanes that
-                # shift. That cannot wrap, since the product is above the lowest int32.
-                sign = product if all_shrink else tirx.BitwiseAnd(product, right_shift)
-                product = tirx.Add(product, tirx.RShift(sign, v.like(product, 31)))
-            return self._instruction("srshl", "int32", product, right_shift)
-
-        rows = [multipliers, np.minimum(shifts, 0)]
-        if some_grow:
-            rows.append(np.maximum(shifts, 0))
-        return Rescaling(rows, apply)
+        return rounding_rescaling(factors, self._multiply_high, self._rounding_shift)
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         op, bundle = instruction.op, args[0]
@@ -128,6 +109,9 @@ class Neon(Isa):
 
     def _multiply_high(self, a: Vector, b: Vector) -> Vector:
         return self._instruction("sqrdmulh", "int32", a, b)
+
+    def _rounding_shift(self, x: Vector, left_shifts: Vector) -> Vector:
+        return self._instruction("srshl", "int32", x, left_shifts)
 
     def _saturate(self, group: Bundle, dtype: str, zero: int, low: int, high: int) -> Vector:
         """Two or four vectors of int32 as one of bytes."""

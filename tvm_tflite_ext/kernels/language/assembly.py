@@ -16,6 +16,26 @@ define i32 @NAME() {
   ret i32 0
 }
 """
+_BARRIER = """
+define i32 @NAME() alwaysinline {
+  call void asm sideeffect "", "~{memory}"() nounwind
+  ret i32 0
+}
+"""
+_COPY = """
+declare void @llvm.memcpy.inline.p0.p0.i32(ptr, ptr, i32, i1)
+define i32 @NAME(ptr %target, ptr %source) alwaysinline {
+  call void @llvm.memcpy.inline.p0.p0.i32(ptr %target, ptr %source, i32 SIZE, i1 false)
+  ret i32 0
+}
+"""
+_FILL = """
+declare void @llvm.memset.inline.p0.i32(ptr, i8, i32, i1)
+define i32 @NAME(ptr %target) alwaysinline {
+  call void @llvm.memset.inline.p0.i32(ptr %target, i8 BYTE, i32 SIZE, i1 false)
+  ret i32 0
+}
+"""
 
 
 class Imported(NamedTuple):
@@ -35,3 +55,18 @@ def imported(source: str, dtype: str, args: Sequence[Expr]) -> Imported:
 
 def rolled_loop_marker() -> Imported:
     return imported(_ROLLED, "int32", [])
+
+
+def memory_barrier() -> Imported:
+    """No load or store moves across it. TVM tells LLVM that two arguments never overlap."""
+    return imported(_BARRIER, "int32", [])
+
+
+def byte_copy(target: Expr, source: Expr, size: int) -> Imported:
+    """Between two addresses, by the widest loads that the CPU has for any alignment."""
+    return imported(_COPY.replace("SIZE", str(size)), "int32", [target, source])
+
+
+def byte_fill(target: Expr, byte: int, size: int) -> Imported:
+    source = _FILL.replace("SIZE", str(size)).replace("BYTE", str(byte))
+    return imported(source, "int32", [target])

@@ -7,7 +7,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, FixedShape, Shape
-from tvm_tflite_ext.base.sizes import Size, fixed
+from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node
@@ -16,13 +16,10 @@ from tvm_tflite_ext.convert.ops.layers.pieces import Piece
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import rescale
-from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, Filter, Sweep
 
 ACTIVATION_TYPES = ("float32", *dtypes.QUANTIZED)
 ALL = slice(None)
-# This many products of bytes cannot overflow int32.
-_DEEPEST_BYTE_SUM = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -106,8 +103,6 @@ class Layer:
                 ]
                 bands.append(builder.concatenate(parts, 2))
             return builder.concatenate(bands, 1)
-        if self._splits_into_bytes(x, weights, arithmetic):
-            return arithmetic.rescaled(builder, self._by_bytes(builder, x, weights, bias))
         in_order = builder.keeps_order(x)
         if in_order and (bias.data is None or bias.data.any()):
             # LiteRT adds the bias last.
@@ -149,25 +144,6 @@ class Layer:
         image = builder.slice(image, ALL, row.inputs, column.inputs)
         taps = builder.slice(taps, ALL, row.taps, column.taps)
         return part.accumulate(builder, image, taps, bias, arithmetic)
-
-    def _splits_into_bytes(self, x: Value, weights: Value, arithmetic: Arithmetic) -> bool:
-        is_wide = x.dtype == "int16" and weights.dtype == "int8"
-        has_zeros = arithmetic.input_zero or arithmetic.weight_zero
-        is_shallow = fixed(weights.size) <= self.filters * _DEEPEST_BYTE_SUM
-        return is_wide and not has_zeros and is_shallow and weights.data is not None
-
-    def _by_bytes(self, builder: Builder, x: Value, weights: Value, bias: Value) -> Value:
-        """The high and low bytes of a 16-bit input go through the 8-bit kernels apart."""
-
-        def join(high: Element, low: Element, offset: Element) -> Element:
-            return (high.astype(bias.dtype) << 8) + low.astype(bias.dtype) + offset
-
-        high_bytes = builder.map(lambda e: (e >> 8).astype("int8"), x)
-        high_sums = self.accumulate(builder, high_bytes, weights)
-        # The low byte is unsigned. Flipping its top bit makes it an int8 with a zero point.
-        low_bytes = builder.map(lambda e: (e ^ 128).astype("int8"), x)
-        low_sums = self.accumulate(builder, low_bytes, weights, None, Arithmetic(input_zero=-128))
-        return builder.map(join, high_sums, low_sums, bias)
 
 
 def checked_bias(builder: Builder, bias: Value, filters: Size) -> Value:

@@ -44,6 +44,8 @@ def band_strides(channels: int) -> Strides:
 def suits_winograd(isa: Isa, layer: Convolution, dtype: str) -> bool:
     if dtype != "float32" or layer.in_order or layer.groups > 1 or not isa.has_vectors:
         return False
+    if isa.is_microcontroller:
+        return False  # Its transformed weights are four times as large.
     if any((axis.taps, axis.stride, axis.dilation) != (TAPS, 1, 1) for axis in (layer.y, layer.x)):
         return False
     if min(layer.channels, layer.filters) < _FEWEST_CHANNELS:

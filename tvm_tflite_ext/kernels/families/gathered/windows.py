@@ -1,0 +1,93 @@
+"""Copying one window of the input into a run of its own, with its padding."""
+
+from collections.abc import Iterator
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.ir.primitives import Convolution, Sweep
+from tvm_tflite_ext.kernels.blocks.geometry import Pixel, input_number, taps_inside
+from tvm_tflite_ext.kernels.language.assembly import byte_copy, byte_fill
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.indices import all_of, is_below
+from tvm_tflite_ext.kernels.language.layout import Layout
+from tvm_tflite_ext.kernels.language.loops import Piece, chunks
+from tvm_tflite_ext.kernels.language.memory import Memory, Place
+from tvm_tflite_ext.kernels.language.types import Expr, Index
+from tvm_tflite_ext.kernels.language.variables import as_index
+
+# Copies are written out up to this many bytes, in up to this many runs.
+_UNROLLED_BYTES = 192
+_UNROLLED_RUNS = 12
+_LOOPED_BYTES = 64
+
+
+class Gatherer:
+    def __init__(self, code: Code, layer: Convolution, source: Memory) -> None:
+        self._code = code
+        self._layer = layer
+        self._source = source
+        self._item_size = dtypes.item_size(source.dtype)
+        self._layout = Layout(row=layer.y.taps, column=layer.x.taps, channel=layer.channels)
+
+    def gather(self, target: Place, output: Pixel) -> None:
+        """The window of that output pixel."""
+        code, layer = self._code, self._layer
+        top = code.let(output.y * layer.y.stride - as_index(layer.y.before))
+        left = code.let(output.x * layer.x.stride - as_index(layer.x.before))
+        axes = ((layer.y, top), (layer.x, left))
+        checks = [_lies_inside(axis, start) for axis, start in axes if axis.is_padded]
+        with code.when(all_of(checks)):
+            self._gather_inside(target, Pixel(output.image, top, left))
+        if checks:
+            with code.otherwise():
+                self._gather_at_edge(target, output)
+
+    def _gather_inside(self, target: Place, corner: Pixel) -> None:
+        layer = self._layer
+        run_taps = layer.x.taps if layer.x.dilation == 1 else 1
+        runs_per_row = layer.x.taps // run_taps
+        is_short = layer.terms * self._item_size <= _UNROLLED_BYTES
+        unrolls = is_short and layer.y.taps * runs_per_row <= _UNROLLED_RUNS
+        for row in self._count(layer.y.taps, unrolls):
+            for column in self._count(runs_per_row, unrolls):
+                y = corner.y + row * layer.y.dilation
+                x = corner.x + column * layer.x.dilation
+                self._copy(target, row, column, Pixel(corner.image, y, x), run_taps)
+
+    def _gather_at_edge(self, target: Place, output: Pixel) -> None:
+        code, layer = self._code, self._layer
+        for start, count in self._pieces(layer.terms):
+            address = target.memory.address(target.start + start)
+            code.inline(byte_fill(address, layer.input_zero, count * self._item_size))
+        for row in taps_inside(code, layer.y, output.y):
+            for column in taps_inside(code, layer.x, output.x):
+                code.keep_rolled()
+                pixel = Pixel(output.image, row.position, column.position)
+                self._copy(target, row.number, column.number, pixel, taps=1)
+
+    def _copy(self, window: Place, row: Index, column: Index, pixel: Pixel, taps: int) -> None:
+        """That many neighbours from `pixel` on, to their place in the window."""
+        code, channels = self._code, self._layer.channels
+        target = code.let(self._layout.index(window.start, row=row, column=column))
+        source = code.let(input_number(self._layer, pixel) * channels)
+        for start, count in self._pieces(taps * channels):
+            addresses = window.memory.address(target + start), self._source.address(source + start)
+            code.inline(byte_copy(*addresses, count * self._item_size))
+
+    def _count(self, count: int, unrolls: bool) -> Iterator[Index]:
+        if unrolls or count == 1:
+            yield from range(count)
+            return
+        with self._code.loop(count) as number:
+            self._code.keep_rolled()
+            yield number
+
+    def _pieces(self, elements: int) -> Iterator[Piece]:
+        for piece in chunks(self._code, elements, _LOOPED_BYTES // self._item_size):
+            if not isinstance(piece.start, int):
+                self._code.keep_rolled()
+            yield piece
+
+
+def _lies_inside(axis: Sweep, start: Index) -> Expr:
+    """Whether a window from that input position on has no padding."""
+    return is_below(start, axis.size - axis.reach + 1)

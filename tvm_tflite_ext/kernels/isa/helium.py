@@ -1,0 +1,98 @@
+"""Helium, the vector extension of the Cortex-M55 and M85."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tvm import tirx
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.ir.formula import Instruction
+from tvm_tflite_ext.kernels.isa.arm_rescaling import rounding_rescaling
+from tvm_tflite_ext.kernels.isa.base import Factors, Rescaling
+from tvm_tflite_ext.kernels.isa.bundles import each
+from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
+from tvm_tflite_ext.kernels.isa.microcontroller import Microcontroller
+from tvm_tflite_ext.kernels.isa.window_dot import WindowDot, Windows
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.memory import Place
+from tvm_tflite_ext.kernels.language.thumb import Block
+from tvm_tflite_ext.kernels.language.types import Bundle, Vector
+
+_VECTOR_BYTES = 16
+_UNROLLED_UNITS = 4
+# Only a register with an even number can be a sum.
+_SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
+_ROWS, _WEIGHTS, _COUNTER = ("r1", "r3"), "r5", "r9"
+_UNITS, _FACTORS = ("q0", "q1"), "q2"
+
+
+@dataclass(frozen=True)
+class Helium(Microcontroller):
+    converts_in_memory: ClassVar[bool] = True
+
+    def depthwise_dot(self) -> Dot | None:
+        return Dot(self.lanes, "int16", "int8", "int32")
+
+    def window_dots(self, input_type: str, pixels: int) -> list[WindowDot]:
+        rows = min(pixels, len(_ROWS))
+        columns = len(_SUMS) // (rows * self.lanes)
+        unit = _VECTOR_BYTES // dtypes.item_size(input_type)
+        return [AcrossDot(input_type, rows, columns, self.lanes, unit)]
+
+    def rescaling(self, factors: Factors) -> Rescaling | None:
+        return rounding_rescaling(factors, _multiply_high, _rounding_shift)
+
+    def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
+        if instruction.op == "multiply_high" and v.lanes_of(args[0][0]) == self.lanes:
+            return each(code, _multiply_high, args)
+        return super().lower(code, instruction, args)
+
+
+def _multiply_high(a: Vector, b: Vector) -> Vector:
+    return v.lanewise("llvm.arm.mve.vqrdmulh", a, b)
+
+
+def _rounding_shift(x: Vector, left_shifts: Vector) -> Vector:
+    saturates, rounds, is_unsigned = (v.const(flag, "int32") for flag in (0, 1, 0))
+    return v.lanewise("llvm.arm.mve.vshl.vector", x, left_shifts, saturates, rounds, is_unsigned)
+
+
+@dataclass(frozen=True)
+class AcrossDot(WindowDot):
+    """VMLADAV adds the products of all lanes to one scalar, so a unit fills a register."""
+
+    def multiply(self, code: Code, biases: Bundle, windows: Windows, weights: Place) -> Sums:
+        filters = len(biases) * self.lanes
+        sums = [_SUMS[row * filters : (row + 1) * filters] for row in range(windows.rows)]
+        pointers = _ROWS[: windows.rows]
+        item_size = dtypes.item_size(self.input_type)
+        lane_type = f"s{8 * item_size}"
+        block = Block()
+        block.point(_WEIGHTS, weights)
+        for row, pointer in enumerate(pointers):
+            block.point(pointer, windows.row(row))
+
+        def add_unit(instruction: str) -> None:
+            for pointer, unit in zip(pointers, _UNITS, strict=False):
+                block.load("vldrb.s8", unit, pointer, _VECTOR_BYTES)
+            for totals in zip(*sums, strict=True):
+                block.load(f"vldrb.{lane_type}", _FACTORS, _WEIGHTS, self.unit)
+                for total, unit in zip(totals, _UNITS, strict=False):
+                    block.emit(f"{instruction}.{lane_type}", total, unit, _FACTORS)
+
+        whole_units, rest = divmod(windows.length, self.unit)
+        add_unit("vmladav")
+        for _ in block.repeat(whole_units - 1, _UNROLLED_UNITS, _COUNTER):
+            add_unit("vmladava")
+        if rest:
+            for pointer in pointers:
+                block.emit("sub", pointer, f"#{(self.unit - rest) * item_size}")
+            add_unit("vmladava")
+
+        words = iter(block.run(code, [total for totals in sums for total in totals]))
+
+        def with_bias(bias: Vector) -> Vector:
+            return code.let(tirx.Add(v.join([next(words) for _ in range(self.lanes)]), bias))
+
+        return [[with_bias(bias) for bias in biases] for _ in sums]
