@@ -40,6 +40,7 @@ def compile(
     target_options: Mapping[str, Any] | None = None,
     static_library: bool = False,
     runner: bool = False,
+    server: bool = True,
     dump_code: Collection[str] = (),
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Package:
@@ -62,6 +63,7 @@ def compile(
         rounding=rounding,
         static_library=static_library,
         runner=runner,
+        server=server,
         dump_code=dump_code,
         progress=progress or _show_nothing,
     )

@@ -43,6 +43,7 @@ from tvm_tflite_ext.plan.printer import plan_text
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
 from tvm_tflite_ext.runtime.package import Package
+from tvm_tflite_ext.targets import systems
 from tvm_tflite_ext.targets.target import Target, resolve
 from tvm_tflite_ext.targets.toolchain import Toolchain, find_toolchain
 
@@ -90,17 +91,19 @@ class Job:
     rounding: str
     static_library: bool
     runner: bool
+    server: bool
     dump_code: Collection[str]
     progress: Progress
 
     @property
-    def isa(self) -> Isa:
-        return instruction_set(self.target, self.rounding)
+    def isas(self) -> dict[Target, Isa]:
+        """From the best CPU down."""
+        return {each: instruction_set(each, self.rounding) for each in self.target.variants}
 
     def build(self, selection: Selection, strict: bool) -> Package:
-        if self.runner and self.target.is_bare_metal:
-            remedy = "on a microcontroller, link the library into your firmware"
-            raise TargetError(f"a runner needs Linux; {remedy}")
+        if self.runner and not self.target.system.has_threads:
+            remedy = "link the library into your own firmware or program"
+            raise TargetError(f"a runner needs Linux, Windows or macOS; {remedy}")
         with as_our_errors():
             self.progress("Importing", 0, 1)
             views = views_of(selection.entries, strict, self.rounding)
@@ -126,14 +129,13 @@ class Job:
         manifest: Manifest,
     ) -> Package:
         self.progress("Generating kernels", 0, 1)
-        program = optimize(lowered.program, self.isa.lanes)
+        isas = self.isas
+        program = optimize(lowered.program, max(isa.lanes for isa in isas.values()))
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
         interface = Interface(manifest.signatures, states)
-        name, target, foreign = self.module_name, self.target, lowered.foreign
-        with compiling(target.tvm, name) as objects:
-            library = Library.plan(
-                name, target, self.isa, program, foreign, interface, budget, objects
-            )
+        name, foreign = self.module_name, lowered.foreign
+        with compiling(self.target, name) as objects:
+            library = Library.plan(name, isas, program, foreign, interface, budget, objects)
             files = library.link(objects, self.toolchain, self._wanted_files(), self.progress)
         manifest = dataclasses.replace(
             manifest,
@@ -151,7 +153,7 @@ class Job:
         if shares_state:
             limit = "TVM's VM, where a package has one signature and carries nothing"
             raise UnsupportedModelError(f"{reason}, so the model can only run on {limit}") from None
-        if self.target.is_bare_metal or self.static_library or self.runner:
+        if self.target.system is not systems.LINUX or self.static_library or self.runner:
             message = f"{reason}, so the model can only be a package for TVM's VM"
             raise UnsupportedModelError(message) from None
         message = f"{reason}, so the model is packaged for TVM's VM and has no C interface"
@@ -168,7 +170,10 @@ class Job:
         self.progress("Generating kernels", 0, 1)
         pipeline = relax_pipeline(self.target, self.rounding)
         files = link_for_vm(module, self.target, pipeline, states, self.toolchain)
-        manifest = dataclasses.replace(manifest, executor="vm", signatures=(signature,))
+        least = self.isas[self.target].name
+        manifest = dataclasses.replace(
+            manifest, executor="vm", signatures=(signature,), instruction_set=least
+        )
         return Package(manifest, files, code)
 
     def _manifest(
@@ -193,7 +198,7 @@ class Job:
             triple=target.triple,
             cpu=target.cpu,
             cpu_flags=tuple(feature.flag for feature in target.checked_features.values()),
-            instruction_set=self.isa.name,
+            instruction_set=" or ".join(dict.fromkeys(isa.name for isa in self.isas.values())),
             rounding=self.rounding,
             signatures=tuple(signatures),
             workspace_bytes=0,
@@ -205,10 +210,9 @@ class Job:
     def _wanted_files(self) -> list[str]:
         target = self.target
         wanted = {
-            names.SHARED_LIBRARY: not target.is_bare_metal,
             names.STATIC_LIBRARY: target.is_bare_metal or self.static_library,
             names.RUNNER: self.runner,
-            names.SERVER: not (target.is_bare_metal or target.is_android or target.is_host),
+            names.SERVER: self.server and _is_ever_emulated(target),
         }
         return [name for name, is_wanted in wanted.items() if is_wanted]
 
@@ -220,12 +224,23 @@ class Job:
         if kind == "program":
             return program_text(program)
         if kind == "plan":
-            return plan_text(library.schedule)
+            return "\n".join(map(plan_text, library.wiring.plans))
         if kind == "c":
             return library.source
-        if kind == "tir":
-            return functions.as_module(library.kernels, self.target.tvm).script()
-        return functions.to_llvm(library.kernels, self.target.tvm).inspect_source(kind)
+        return "\n".join(_kernel_code(kind, *each) for each in library.kernels.items())
+
+
+def _kernel_code(kind: str, target: Target, kernels: Mapping[str, functions.PrimFunc]) -> str:
+    if kind == "tir":
+        return functions.as_module(kernels, target.tvm).script()
+    return functions.to_llvm(kernels, target.tvm).inspect_source(kind)
+
+
+def _is_ever_emulated(target: Target) -> bool:
+    """A library for several CPUs is, on request, to try the kernels that this one passes over."""
+    if target.is_android or target.system is systems.MACOS:
+        return False
+    return not target.is_host or bool(target.newer)
 
 
 def _vm_signature(signature: SignatureInfo) -> SignatureInfo:

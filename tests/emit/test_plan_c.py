@@ -24,34 +24,27 @@ def pointers(arrays):
     return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
-def planned(program, signatures):
+def started(program, signatures, folder):
+    """The library, as it is planned and as it is loaded, and its workspace."""
     target = resolve("native")
-    isa = stages.instruction_set(target)
-    return Library.plan("model", target, isa, program, {}, Interface(signatures, {}), 0)
-
-
-def started(library, folder):
-    """The loaded library, and its workspace."""
-    toolchain = find_toolchain(library.target, None, None)
-    with compiling(library.target.tvm, library.name) as objects:
-        for name, kernel in library.kernels.items():
-            objects.add(name, kernel)
-        files = library.link(objects, toolchain, [SHARED_LIBRARY], lambda *_: None)
+    isas = {target: stages.instruction_set(target)}
+    with compiling(target, "model") as objects:
+        library = Library.plan("model", isas, program, {}, Interface(signatures, {}), 0, objects)
+        files = library.link(objects, find_toolchain(target), [], lambda *_: None)
     (folder / "model.so").write_bytes(files[SHARED_LIBRARY])
     model = ctypes.CDLL(str(folder / "model.so"))
     workspace = fenced(library.workspace_bytes, at_end=True).ctypes
     assert model.model_init(workspace) == 0
-    return model, workspace
+    return library, model, workspace
 
 
 def test_two_entries_run_on_one_workspace(tmp_path):
     rng = np.random.default_rng(115)
     program = random_program(rng)
-    library = planned(program, [SignatureInfo("", (), ())] * 2)
+    library, model, workspace = started(program, [SignatureInfo("", (), ())] * 2, tmp_path)
     kinds = {type(action) for routine in library.schedule.routines for action in routine.actions}
     assert kinds >= {Copy, For, If, While}
 
-    model, workspace = started(library, tmp_path)
     states = {state.key: state.initial for state in program.states}
     for number in (0, 1, 1, 0):
         function = program.functions[number]
@@ -74,8 +67,7 @@ def signature_of(function):
 
 def test_a_value_grows_until_a_guard_ends_the_run(tmp_path):
     program = growing_program()
-    library = planned(program, [signature_of(program.functions[0])])
-    model, workspace = started(library, tmp_path)
+    library, model, workspace = started(program, [signature_of(program.functions[0])], tmp_path)
     for inputs, wanted in GROWING_RUNS:
         output = fenced(program.functions[0].outputs[0].bytes, at_end=True).view(np.float32)
         status = run_at(model, workspace, inputs, [output])
@@ -99,8 +91,7 @@ def test_sizes_in_c_are_those_in_python(tmp_path):
         f.input((N,))
         f.expect(size, "positive")
         entries.append(f.returns())
-    library = planned(Program(entries), list(map(signature_of, entries)))
-    model, workspace = started(library, tmp_path)
+    _, model, workspace = started(Program(entries), list(map(signature_of, entries)), tmp_path)
     (symbol,) = symbols_in(N)
     for (number, size), n in itertools.product(enumerate(sizes), range(1, 6)):
         status = run_at(model, workspace, [np.zeros(n, np.float32)], [], number)

@@ -24,5 +24,14 @@ def block(head: str, lines: Iterable[str], tail: str = "}") -> list[str]:
     return [f"{head} {{", *(f"  {line}" for line in lines), tail]
 
 
+def table(declaration: str, rows: Iterable[str], end: str = "{{0}}") -> list[str]:
+    """With a last row of zeros, since C has no empty arrays."""
+    return block(f"static const {declaration}[] =", (f"{row}," for row in (*rows, end)), "};")
+
+
+def float_literal(number: float) -> str:
+    return f"{number:.9e}f"
+
+
 def fill(template: str, **values: object) -> str:
     return string.Template((FILES / template).read_text()).substitute(values)

@@ -5,8 +5,9 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# In the file's header: the offset of the table of sections, the size of a row, and their number.
-_SECTION_TABLE = struct.Struct("<32xI10xHH")
+# In the file's header: the offset of the table of sections, the size of a row, their number, and
+# which section holds their names.
+_SECTION_TABLE = struct.Struct("<32xI10xHHH")
 _SECTION = struct.Struct("<6I")
 _UNINITIALIZED, _ARM_ATTRIBUTES = 8, 0x70000003
 _IS_ALLOCATED = 0x2
@@ -39,7 +40,23 @@ def needs_armv7(content: bytes) -> bool:
     return False
 
 
+def with_section_renamed(content: bytes, old: str, new: str) -> bytes:
+    """An object file, with a longer table of names at its end."""
+    table, row_bytes, _, names_index = _SECTION_TABLE.unpack_from(content)
+    sections = list(_sections(content))
+    old_names = sections[names_index]
+    names = content[old_names.offset : old_names.offset + old_names.size]
+    new_names = names + new.encode() + b"\0"
+    sections[names_index] = old_names._replace(offset=len(content), size=len(new_names))
+    renamed = bytearray(content + new_names)
+    for index, section in enumerate(sections):
+        if names.startswith(old.encode() + b"\0", section.name):
+            section = section._replace(name=len(names))
+        _SECTION.pack_into(renamed, table + index * row_bytes, *section)
+    return bytes(renamed)
+
+
 def _sections(content: bytes) -> Iterator[_Section]:
-    table, row_bytes, count = _SECTION_TABLE.unpack_from(content)
+    table, row_bytes, count, _ = _SECTION_TABLE.unpack_from(content)
     for index in range(count):
         yield _Section(*_SECTION.unpack_from(content, table + index * row_bytes))

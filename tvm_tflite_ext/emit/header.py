@@ -1,13 +1,26 @@
 """A library's public header."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 
-from tvm_tflite_ext.emit.c_syntax import braces, fill, literal
+from tvm_tflite_ext.emit.c_syntax import braces, fill, float_literal, literal
 from tvm_tflite_ext.emit.interface import Wiring
 from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 
+_INTERNAL_NAME = "model"
 
-def header(name: str, wiring: Wiring) -> str:
+
+def header(name: str, wiring: Wiring, stack_bytes: int) -> str:
+    wrappers = fill("const.h.in", name=name, NAME=name.upper())
+    return _declarations(name, wiring, stack_bytes, f"\n{wrappers}")
+
+
+def internal_header(wiring: Wiring) -> str:
+    """For the files of c/. It calls no function, since c/names.h has yet to rename them."""
+    return _declarations(_INTERNAL_NAME, wiring, stack_bytes=0, wrappers="")
+
+
+def _declarations(name: str, wiring: Wiring, stack_bytes: int, wrappers: str) -> str:
     prefix = name.upper()
     signatures = wiring.interface.signatures
     paragraphs = _signature_macros(prefix, signatures[0])
@@ -21,18 +34,23 @@ def header(name: str, wiring: Wiring) -> str:
         if wiring.is_minimal:
             facts["OFFSET"] = wiring.plan.states[key].offset
         paragraphs.append(_defines(f"{prefix}_STATE_{index}", facts))
+    tensors = "\n\n".join(paragraphs)
+    identity = f"{name} {wiring.workspace_bytes} {wiring.weights_digest} {tensors}"
     return fill(
         "model.h.in",
+        fingerprint=f"0x{zlib.crc32(identity.encode()):08X}u",
+        stack=f"#define {prefix}_STACK_BYTES {stack_bytes}\n" if stack_bytes else "",
         name=name,
         NAME=prefix,
         workspace=wiring.workspace_bytes,
         kernels=len(list(wiring.plan.calls())),
-        threads=int(not wiring.target.is_bare_metal),
+        threads=int(wiring.target.system.has_threads),
         state=int(bool(wiring.plan.resets)),
         minimal=int(wiring.is_minimal),
         signatures=len(signatures),
         states=len(wiring.interface.states),
-        tensors="\n\n".join(paragraphs),
+        tensors=tensors,
+        wrappers=wrappers,
     )
 
 
@@ -61,7 +79,7 @@ def _facts(tensor: TensorInfo) -> dict[str, object]:
         facts["SMALLEST_SHAPE"] = braces(tensor.smallest_shape)
     if tensor.aliases:
         facts["ALIAS"] = literal(tensor.aliases[0])
-    scales = [f"{scale:.9e}f" for scale in tensor.scales]
+    scales = list(map(float_literal, tensor.scales))
     if len(scales) == 1:
         facts.update(SCALE=scales[0], ZERO_POINT=f"({tensor.zero_points[0]})")
     elif scales:

@@ -1,6 +1,7 @@
 """What a library offers its callers, and what it keeps in the workspace to do so."""
 
 import functools
+import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,38 +25,64 @@ class Interface(NamedTuple):
     states: Mapping[str, TensorInfo]
 
 
+class Variant(NamedTuple):
+    """The plan for one of the CPUs that a library has kernels for."""
+
+    target: Target
+    instruction_set: str
+    plan: Plan
+
+
 @dataclass(frozen=True)
 class Wiring:
-    """An interface on a plan.
+    """An interface on a plan for each CPU, from the best down.
 
     A change of a signature's input sizes clears its variable tensors, but for those that the caller
-    has written since. So the plan's workspace is followed by a history: the sizes of each such
+    has written since. So the plans' workspace is followed by a history: the sizes of each such
     signature's last run, and then a mark for each state. A model that clears nothing has none.
     """
 
     interface: Interface
-    plan: Plan
-    target: Target
+    variants: Sequence[Variant]
     # For each signature, the keys of the states that a change of size clears.
     cleared: Sequence[Sequence[str]]
+    # Firmware pays no flash for what one signature of fixed shapes does not need.
+    is_minimal: bool
 
     @staticmethod
-    def of(interface: Interface, program: Program, plan: Plan, target: Target) -> "Wiring":
+    def of(interface: Interface, program: Program, variants: Sequence[Variant]) -> "Wiring":
         cleared = []
         for signature, function in zip(interface.signatures, program.functions, strict=True):
             keys = function.state_writes if signature.first_axes() else ()
             cleared.append([key for key in keys if key.startswith(_VARIABLE_TENSOR)])
-        return Wiring(interface, plan, target, cleared)
+        first, *others = interface.signatures
+        is_minimal = variants[-1].target.is_bare_metal and not others and not first.varies
+        return Wiring(interface, variants, cleared, is_minimal)
 
     @property
-    def is_minimal(self) -> bool:
-        """Firmware pays no flash for what one signature of fixed shapes does not need."""
-        first, *others = self.interface.signatures
-        return self.target.is_bare_metal and not others and not first.varies
+    def target(self) -> Target:
+        """The least CPU."""
+        return self.variants[-1].target
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [variant.plan for variant in self.variants]
+
+    @property
+    def plan(self) -> Plan:
+        """For what all plans have in common: weights, states, symbols, messages, calls' origins."""
+        return self.variants[0].plan
+
+    @functools.cached_property
+    def weights_digest(self) -> str:
+        digest = hashlib.sha256()
+        for piece in self.plan.weights.pieces:
+            digest.update(piece)
+        return digest.hexdigest()
 
     @property
     def history_offset(self) -> int:
-        return aligned(self.plan.workspace_bytes)
+        return aligned(max(plan.workspace_bytes for plan in self.plans))
 
     @property
     def history_bytes(self) -> int:

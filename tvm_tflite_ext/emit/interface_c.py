@@ -1,9 +1,9 @@
 """An interface as C, in the terms of c/tables.h: its signatures, their sizes, and its states."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tvm_tflite_ext.base import dtypes, sizes
-from tvm_tflite_ext.emit.c_syntax import block, braces, literal
+from tvm_tflite_ext.emit.c_syntax import block, braces, float_literal, literal, table
 from tvm_tflite_ext.emit.interface import Wiring
 from tvm_tflite_ext.emit.plan_c import reset_c, size_c, slot_c
 from tvm_tflite_ext.runtime.manifest import InputAxis, SignatureInfo, TensorInfo
@@ -26,24 +26,21 @@ def definitions(wiring: Wiring) -> str:
         sections += [
             _tensor_table(f"inputs_{number}", signature.inputs),
             _tensor_table(f"outputs_{number}", signature.outputs),
+            _quantization_table(f"input_quantizations_{number}", signature.inputs),
+            _quantization_table(f"output_quantizations_{number}", signature.outputs),
             block(f"TAKE_SIZES(take_sizes_{number})", taking),
             block(f"GIVE_SIZES(give_sizes_{number})", _giving_sizes(signature, wiring)),
         ]
     sections += [
-        _table("struct signature signatures", rows),
-        _table("char *const shape_messages", map(literal, messages), end="0"),
+        table("struct signature signatures", rows),
+        table("char *const shape_messages", map(literal, messages), end="0"),
         *_states(wiring),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections)
 
 
-def _table(declaration: str, rows: Iterable[str], end: str = "{{0}}") -> list[str]:
-    """With a last row of zeros, since C has no empty arrays."""
-    return block(f"static const {declaration}[] =", (f"{row}," for row in (*rows, end)), "};")
-
-
 def _tensor_table(name: str, tensors: Sequence[TensorInfo]) -> list[str]:
-    return _table(f"model_tensor_info {name}", map(_tensor_row, tensors), end="{0}")
+    return table(f"model_tensor_info {name}", map(_tensor_row, tensors), end="{0}")
 
 
 def _tensor_row(tensor: TensorInfo) -> str:
@@ -55,11 +52,24 @@ def _tensor_row(tensor: TensorInfo) -> str:
     return braces([*texts, rank, int(tensor.varies), *shapes, element_bytes, tensor.bytes])
 
 
+def _quantization_table(name: str, tensors: Sequence[TensorInfo]) -> list[str]:
+    return table(f"model_quantization {name}", map(_quantization_row, tensors), end="{0}")
+
+
+def _quantization_row(tensor: TensorInfo) -> str:
+    if not tensor.scales:
+        return "{0}"
+    scales = f"(const float[]){braces(map(float_literal, tensor.scales))}"
+    zero_points = f"(const int[]){braces(tensor.zero_points)}"
+    return braces([len(tensor.scales), tensor.axis, scales, zero_points])
+
+
 def _signature_row(number: int, signature: SignatureInfo, first_message: int) -> str:
     counts = len(signature.inputs), len(signature.outputs)
     info = braces([literal(signature.key), *counts, f"inputs_{number}", f"outputs_{number}"])
     functions = [f"{name}_{number}" for name in ("take_sizes", "entry", "give_sizes")]
-    return braces([info, *functions, first_message])
+    quantizations = [f"{side}_quantizations_{number}" for side in ("input", "output")]
+    return braces([info, *functions, first_message, *quantizations])
 
 
 def _given(axis: InputAxis) -> str:
@@ -99,4 +109,4 @@ def _states(wiring: Wiring) -> list[list[str]]:
         reset = wiring.plan.resets[key]
         functions.append(f"RESET(reset_{index}) {{ {reset_c(reset)} }}")
         rows.append(braces([_tensor_row(state), reset.target.offset, f"reset_{index}"]))
-    return [functions, _table("struct state states", rows)]
+    return [functions, table("struct state states", rows)]

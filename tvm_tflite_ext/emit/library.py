@@ -1,26 +1,29 @@
-"""A program as a library: first its plan and its C, then its files."""
+"""A program as a library: first its plans and its C, then its files."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.sizes import highest
+from tvm_tflite_ext.emit import firmware
 from tvm_tflite_ext.emit.c_syntax import FILES
 from tvm_tflite_ext.emit.elf import loaded_bytes
-from tvm_tflite_ext.emit.header import header
-from tvm_tflite_ext.emit.interface import Interface, Wiring
+from tvm_tflite_ext.emit.header import header, internal_header
+from tvm_tflite_ext.emit.interface import Interface, Variant, Wiring
 from tvm_tflite_ext.emit.kernel_set import KernelSet
-from tvm_tflite_ext.emit.linker import INTERNAL_NAME, Linker
+from tvm_tflite_ext.emit.linker import Linker
 from tvm_tflite_ext.emit.objects import Objects
 from tvm_tflite_ext.emit.source import source
 from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.functions import PrimFunc
 from tvm_tflite_ext.plan.plan import Plan
-from tvm_tflite_ext.plan.schedule import make_plan
+from tvm_tflite_ext.plan.schedule import make_plans
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import KernelInfo
 from tvm_tflite_ext.targets.target import Target
@@ -34,34 +37,47 @@ Progress = Callable[[str, int, int], None]
 
 @dataclass
 class Library:
-    """`link` sets `flash_bytes`, for bare metal."""
+    """`link` sets `flash_bytes` and `stack_bytes`, for bare metal."""
 
     name: str
     wiring: Wiring
-    kernels: Mapping[str, PrimFunc]
+    kernels: Mapping[Target, Mapping[str, PrimFunc]]
     source: str
     flash_bytes: int = 0
+    stack_bytes: int = 0
 
     @staticmethod
     def plan(
         name: str,
-        target: Target,
-        isa: Isa,
+        isas: Mapping[Target, Isa],
         program: Program,
         foreign: Mapping[str, PrimFunc],
         interface: Interface,
         budget: int,
-        objects: Objects | None = None,
+        objects: Objects,
     ) -> "Library":
-        """`objects` starts to compile each kernel as soon as it is written."""
-        kernels = KernelSet(name, isa, target.tvm, foreign, objects.add if objects else None)
+        """`isas` go from the best CPU down. `objects` compiles each kernel as it is written."""
+        kernels: dict[Target, Mapping[str, PrimFunc]] = {}
+
+        def kernel_set(target: Target) -> KernelSet:
+            prefix = f"{name}_{len(kernels)}" if len(isas) > 1 else name
+            on_new = functools.partial(objects.add, target)
+            made = KernelSet(prefix, isas[target], target.tvm, foreign, on_new)
+            kernels[target] = made.functions
+            return made
+
         with no_fork():
-            plan = make_plan(program, kernels, budget)
-        wiring = Wiring.of(interface, program, plan, target)
+            # One at a time, since each holds its packed weights.
+            plans = make_plans(program, map(kernel_set, isas), budget)
+        variants = [
+            Variant(target, isas[target].name, plan)
+            for target, plan in zip(isas, plans, strict=True)
+        ]
+        wiring = Wiring.of(interface, program, variants)
         if wiring.workspace_bytes > limits.WORKSPACE_BYTES:
             need = f"the model needs {wiring.workspace_bytes} bytes of workspace"
             raise UnsupportedModelError(f"{need}; the limit is {limits.WORKSPACE_BYTES}")
-        return Library(name, wiring, kernels.functions, source(wiring))
+        return Library(name, wiring, kernels, source(wiring))
 
     @property
     def target(self) -> Target:
@@ -86,30 +102,43 @@ class Library:
     def link(
         self, objects: Objects, toolchain: Toolchain, wanted: Collection[str], progress: Progress
     ) -> dict[str, bytes]:
-        """The header, and the files of a package that are `wanted`."""
+        """The header, any shared library, and the other files that are `wanted`."""
         objects.flush()
         folder = objects.folder
         for file in FILES.iterdir():
             (folder / file.name).write_bytes(file.read_bytes())
-        (folder / "model.h").write_text(header(INTERNAL_NAME, self.wiring))
-        (folder / "model.c").write_text(self.source)
+        _write_c(folder, self.wiring, self.source)
         with (folder / "weights.bin").open("wb") as weights:
             weights.writelines(self.schedule.weights.pieces)
         linker = Linker(self.name, self.target, toolchain, folder)
         model = linker.compile("model")
-        kernels = objects.finish(functools.partial(progress, "Compiling kernels"))
+        compiled = objects.finish(functools.partial(progress, "Compiling kernels"))
+        kernels = [file.name for file in compiled]
 
         progress("Linking", 0, 1)
         linked = [*kernels, model]
         if self.target.is_bare_metal:
             self.flash_bytes = sum(loaded_bytes((folder / file).read_bytes()) for file in linked)
-        files = {names.HEADER: header(self.name, self.wiring).encode()}
+            largest_frame = max((file.stack_bytes for file in compiled), default=0)
+            self.stack_bytes = firmware.stack_bytes(self.schedule, largest_frame)
+        files = {names.HEADER: header(self.name, self.wiring, self.stack_bytes).encode()}
         if names.STATIC_LIBRARY in wanted:
             files[names.STATIC_LIBRARY] = linker.static_library(linked)
-        if names.SHARED_LIBRARY in wanted:
-            files[names.SHARED_LIBRARY] = linker.shared_library(linked)
+        files |= linker.shared_library(linked)
         if names.RUNNER in wanted:
             files[names.RUNNER] = linker.program(names.RUNNER, linked)
         if names.SERVER in wanted:
-            files[names.SERVER] = linker.server(kernels)
+            files |= self._server(linker, kernels)
         return files
+
+    def _server(self, linker: Linker, kernels: Sequence[str]) -> dict[str, bytes]:
+        if self.wiring.is_minimal:
+            # It needs the tables that firmware is spared.
+            whole = dataclasses.replace(self.wiring, is_minimal=False)
+            _write_c(linker.folder, whole, source(whole))
+        return linker.server(kernels)
+
+
+def _write_c(folder: Path, wiring: Wiring, model_source: str) -> None:
+    (folder / "model.h").write_text(internal_header(wiring))
+    (folder / "model.c").write_text(model_source)

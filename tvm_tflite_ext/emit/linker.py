@@ -5,25 +5,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tvm_tflite_ext.base.errors import TargetError
+from tvm_tflite_ext.emit.c_syntax import fill
 from tvm_tflite_ext.emit.elf import needs_armv7
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime import soname
+from tvm_tflite_ext.runtime.boards import board_for
+from tvm_tflite_ext.targets import systems
 from tvm_tflite_ext.targets.target import Target
 from tvm_tflite_ext.targets.toolchain import Toolchain
 
-# What the files of c/ call the model. c/names.h gives its functions the user's name.
-INTERNAL_NAME = "model"
 _EXPORTED = (
-    *("init", "run", "error", "run_parallel", "profile"),
-    *("pool_create", "pool_destroy", "pool_set_stop"),
-    *("find_signature", "describe_signature"),
-    *("run_signature", "run_signature_parallel", "profile_signature"),
+    *("init", "run", "error", "workspace_bytes", "kernel_count", "instruction_set"),
+    *("find_signature", "describe_signature", "run_signature"),
+    *("input_quantization", "output_quantization"),
     *("find_state", "describe_state", "read_state", "write_state", "reset_state"),
+)
+_EXPORTED_WITH_THREADS = (
+    *("pool_create", "pool_destroy", "pool_set_stop"),
+    *("run_parallel", "profile", "run_signature_parallel", "profile_signature"),
 )
 # `-x c`, because the original tvmc had its users name a C++ driver.
 _C_FLAGS = ("-O1", "-g0", "-std=gnu11", "-fno-sanitize=all", "-x", "c")
-_LIBRARY_FLAGS = ("-Wl,-z,defs", "-Wl,-z,noexecstack", f"-Wl,-soname,{soname.PLACEHOLDER}")
-_SYSTEM_LIBRARIES = ("-lm", "-pthread")
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,9 @@ class Linker:
     def compile(self, stem: str) -> str:
         """The name of the object."""
         output = f"{self.module_name}_{stem}.o"
-        environment = "-ffreestanding" if self.target.is_bare_metal else "-fPIC"
-        flags = (*_C_FLAGS, environment, f'-DMODULE="{self.module_name}"')
+        system = self.target.system
+        macros = (f'-DMODULE="{self.module_name}"', f'-DSYSTEM_HEADER="system_{system.name}.h"')
+        flags = (*_C_FLAGS, *system.c_flags, *macros)
         self.toolchain.compile(self.folder, *flags, "-c", f"{stem}.c", "-o", output)
         return output
 
@@ -47,30 +50,55 @@ class Linker:
         self.toolchain.archive(self.folder, names.STATIC_LIBRARY, objects)
         return (self.folder / names.STATIC_LIBRARY).read_bytes()
 
-    def shared_library(self, objects: Sequence[str]) -> bytes:
-        symbols = " ".join(f"{self.module_name}_{function};" for function in _EXPORTED)
-        exports = (self.folder / "exports.map").absolute()
-        exports.write_text(f"{{ global: {symbols} local: *; }};")
-        # Unlike -Wl, -Xlinker does not split a path at its commas.
-        flags = [*_LIBRARY_FLAGS, "-Xlinker", f"--version-script={exports}", *_SYSTEM_LIBRARIES]
-        output = self.folder / names.SHARED_LIBRARY
-        self.toolchain.link_library(output, objects, flags)
-        # The server is linked against this file, and so asks for it by its name in a package.
-        soname.name_for_package(output)
-        return self._checked(output)
+    def shared_library(self, objects: Sequence[str]) -> dict[str, bytes]:
+        """With what a linker needs beside it. Bare metal has none."""
+        system = self.target.system
+        if system.library is None:
+            return {}
+        functions = (*_EXPORTED, *_EXPORTED_WITH_THREADS) if system.has_threads else _EXPORTED
+        symbols = [f"{self.module_name}_{function}" for function in functions]
+        flags = system.library_flags(self.folder, self.module_name, symbols)
+        has_soname = system.library == names.SHARED_LIBRARY
+        if has_soname:
+            flags.append(f"-Wl,-soname,{soname.PLACEHOLDER}")
+        output = self.folder / system.library
+        self.toolchain.link_library(output, objects, [*flags, *system.libraries])
+        if has_soname:
+            # The server is linked against this file, and so asks for it by its name in a package.
+            soname.name_for_package(output)
+        companions = {name: (self.folder / name).read_bytes() for name in system.companions}
+        return {system.library: self._checked(output), **companions}
 
     def program(self, name: str, linked: Sequence[str]) -> bytes:
         output = self.folder / name
-        self.toolchain.link_program(output, [self.compile(name), *linked], _SYSTEM_LIBRARIES)
+        objects = [self.compile(name), *linked]
+        self.toolchain.link_program(output, objects, self.target.system.libraries)
         return self._checked(output)
 
-    def server(self, kernels: Sequence[str]) -> bytes:
-        """It loads the shared library, unless the emulated core cannot run a system's C library."""
-        if _runs_debians_libc(self.target):
-            # A user's link function may have linked the library against a newer glibc.
-            return self.program(names.SERVER, [names.SHARED_LIBRARY, "-Wl,--allow-shlib-undefined"])
-        static = replace(self, toolchain=self.toolchain.for_static_programs())
-        return static.program(names.SERVER, [*kernels, static.compile("model")])
+    def server(self, kernels: Sequence[str]) -> dict[str, bytes]:
+        """It loads the shared library wherever an emulator can."""
+        system = self.target.system
+        if system is systems.BARE_METAL:
+            return self._server_for_board(kernels)
+        if not system.has_threads:
+            return {names.SERVER: self.program(names.SERVER, kernels)}
+        if system is systems.LINUX and not _runs_debians_libc(self.target):
+            static = replace(self, toolchain=self.toolchain.for_static_programs())
+            return {names.SERVER: static.program(names.SERVER, [*kernels, static.compile("model")])}
+        assert system.library is not None
+        return {names.SERVER: self.program(names.SERVER, [system.library, *system.server_flags])}
+
+    def _server_for_board(self, kernels: Sequence[str]) -> dict[str, bytes]:
+        """A library is of use without it, so a package keeps the reason if it cannot be built."""
+        board = board_for(self.target.triple)
+        try:
+            if board is None:
+                raise TargetError("qemu has no board for this CPU")
+            (self.folder / "board.ld").write_text(fill("board.ld.in", **board._asdict()))
+            flags = [*self.toolchain.firmware_flags, "-T", "board.ld", "-Wl,-e,reset"]
+            return {names.SERVER: self.program(names.SERVER, [*kernels, *flags])}
+        except TargetError as error:
+            return {names.NO_SERVER: str(error).encode()}
 
     def _checked(self, linked: Path) -> bytes:
         content = linked.read_bytes()

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tvm_tflite_ext.base.sizes import Arithmetic, Size, Symbol, are_fixed, lowest
-from tvm_tflite_ext.emit.c_syntax import block
+from tvm_tflite_ext.emit.c_syntax import block, braces
 from tvm_tflite_ext.plan.plan import (
     Action,
     Assign,
@@ -26,12 +26,12 @@ from tvm_tflite_ext.plan.plan import (
 
 _BASES = {
     Region.WEIGHTS: "WEIGHTS",
+    Region.REPACKED: "REPACKED",
     Region.STATE: "STATES",
     Region.ARENA: "scope->arena",
     Region.INPUT: "(char *)scope->inputs[{number}]",
     Region.OUTPUT: "(char *)scope->outputs[{number}]",
 }
-_ENTRY_PARAMETERS = "const struct run *run, void **inputs, void **outputs, char *workspace"
 _C = Arithmetic[str](
     "{}LL".format,
     {
@@ -44,12 +44,35 @@ _C = Arithmetic[str](
 )
 
 
-def definitions(plan: Plan) -> str:
-    """Defines `reset_state`, and `entry_N` for each entry.
+def definitions(plans: Sequence[Plan]) -> str:
+    """Defines `reset_state`, and `entry_N` for each entry, which runs the chosen variant's plan.
 
     `WEIGHTS` must be defined before, and c/steps.h included with `SIZES_VARY` as `sizes_vary` says.
     """
-    return "\n\n".join("\n".join(lines) for lines in _Writer(plan).sections())
+    first = plans[0]
+    sections = [
+        [
+            "/* Only an entry has states, and its arena follows them. */",
+            f"#define STATES (scope->arena - {first.state_bytes})",
+        ],
+        block("static void reset_state(char *workspace)", map(reset_c, first.resets.values())),
+    ]
+    if len(plans) == 1:
+        sections += _Writer(first, suffix="").sections()
+    else:
+        suffixes = [f"_of_{number}" for number in range(len(plans))]
+        for plan, suffix in zip(plans, suffixes, strict=True):
+            sections += _Writer(plan, suffix).sections()
+        sections += (_dispatch(f"entry_{each}", suffixes) for each in range(len(first.entries)))
+    return "\n\n".join("\n".join(lines) for lines in sections)
+
+
+def _dispatch(entry: str, suffixes: Sequence[str]) -> list[str]:
+    table = (
+        f"static __typeof__({entry}) *const all[] = {braces(entry + each for each in suffixes)};"
+    )
+    call = "return all[chosen_variant()](run, inputs, outputs, workspace);"
+    return block(f"ENTRY({entry})", [table, call])
 
 
 def sizes_vary(plan: Plan) -> bool:
@@ -75,25 +98,27 @@ def reset_c(reset: Copy | Fill) -> str:
 
 
 class _Writer:
-    def __init__(self, plan: Plan) -> None:
+    """The names that it defines end in `suffix`."""
+
+    def __init__(self, plan: Plan, suffix: str) -> None:
         self._plan = plan
+        self._suffix = suffix
+        self._steps = f"steps{suffix}"
 
     def sections(self) -> list[list[str]]:
         plan = self._plan
         calls = list(plan.calls())
         steps = itertools.count()
         return [
-            [
-                "/* Only an entry has states, and its arena follows them. */",
-                f"#define STATES (scope->arena - {plan.state_bytes})",
-            ],
             list(dict.fromkeys(map(_prototype, calls))),
             [self._step_function(number, call) for number, call in enumerate(calls)],
-            _step_table(calls),
+            _step_table(calls, self._suffix),
             *(self._routine(number, each, steps) for number, each in enumerate(plan.routines)),
-            block("static void reset_state(char *workspace)", map(reset_c, plan.resets.values())),
             *(self._entry(number, entry) for number, entry in enumerate(plan.entries)),
         ]
+
+    def _program(self, routine: int) -> str:
+        return f"program_{routine}{self._suffix}"
 
     def _size(self, size: Size) -> str:
         return str(size) if are_fixed([size]) else size_c(size, self._plan)
@@ -102,14 +127,14 @@ class _Writer:
         slots = [slot_c(symbol, self._plan) for symbol in call.symbols]
         arguments = ", ".join([*map(_address, call.arguments), "scratch", "first", "last", *slots])
         opening = "USE_SLOTS; " if slots else ""
-        return f"STEP(step_{number}) {{ {opening}{call.kernel}({arguments}); }}"
+        return f"STEP(step_{number}{self._suffix}) {{ {opening}{call.kernel}({arguments}); }}"
 
     def _routine(self, number: int, routine: Routine, step_numbers: Iterator[int]) -> list[str]:
         lines = []
         for are_in_table, actions in itertools.groupby(routine.actions, _is_in_table):
             if are_in_table:
                 steps = [next(step_numbers) for _ in actions]
-                lines.append(f"run_steps(run, scope, steps, {steps[0]}, {steps[-1] + 1});")
+                lines.append(f"run_steps(run, scope, {self._steps}, {steps[0]}, {steps[-1] + 1});")
                 continue
             for action in actions:
                 if isinstance(action, Call):
@@ -118,11 +143,12 @@ class _Writer:
                     lines += self._statements(action)
         if sizes_vary(self._plan):
             lines = ["USE_SLOTS;", *lines, "return 0;"]
-        return block(f"PROGRAM(program_{number})", lines)
+        return block(f"PROGRAM({self._program(number)})", lines)
 
     def _sized_step(self, number: int, call: Call) -> str:
         pays = f"{self._size(call.gain)} > 0" if call.is_parallel else "0"
-        return f"run_sized_step(run, scope, steps, {number}, {self._size(call.tasks)}, {pays});"
+        tasks = self._size(call.tasks)
+        return f"run_sized_step(run, scope, {self._steps}, {number}, {tasks}, {pays});"
 
     def _statements(self, action: Action) -> list[str]:
         if isinstance(action, Assign):
@@ -167,13 +193,13 @@ class _Writer:
 
         inputs, outputs = map(pointers, (invocation.inputs, invocation.outputs), strides)
         arena = _address(invocation.arena)
-        return f"CALL(program_{invocation.routine}, {inputs}, {outputs}, {arena});"
+        return f"CALL({self._program(invocation.routine)}, {inputs}, {outputs}, {arena});"
 
     def _entry(self, number: int, entry: Entry) -> list[str]:
         status = "0" if entry.status is None else f"*(int *)(workspace + {entry.status.offset})"
         arena = f"workspace + {self._plan.state_bytes}"
-        lines = [f"CALL(program_{entry.routine}, inputs, outputs, {arena});", f"return {status};"]
-        return block(f"static int entry_{number}({_ENTRY_PARAMETERS})", lines)
+        call = f"CALL({self._program(entry.routine)}, inputs, outputs, {arena});"
+        return block(f"ENTRY(entry_{number}{self._suffix})", [call, f"return {status};"])
 
 
 def _address(place: Place) -> str:
@@ -203,10 +229,11 @@ def _is_in_table(action: Action) -> bool:
     return not action.is_parallel or lowest(action.gain) > 0
 
 
-def _step_table(calls: Sequence[Call]) -> list[str]:
+def _step_table(calls: Sequence[Call], suffix: str) -> list[str]:
     rows = []
     for number, call in enumerate(calls):
         tasks, is_parallel = (call.tasks, call.is_parallel) if _is_in_table(call) else (0, False)
-        rows.append(f"{{step_{number}, {tasks}, {call.scratch.offset}, {int(is_parallel)}}},")
+        fields = f"step_{number}{suffix}", tasks, call.scratch.offset, int(is_parallel)
+        rows.append(f"{braces(fields)},")
     # C has no empty arrays.
-    return block("static const struct step steps[] =", [*rows, "{0, 0, 0, 0},"], "};")
+    return block(f"static const struct step steps{suffix}[] =", [*rows, "{0, 0, 0, 0},"], "};")

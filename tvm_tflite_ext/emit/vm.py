@@ -25,7 +25,7 @@ def link_for_vm(
     with no_fork(), temporary_folder() as folder:
 
         def link(output: str, objects: Sequence[str], **_: object) -> None:
-            toolchain.link_library(Path(output), objects, ["-lm"])
+            toolchain.link_library(Path(output), objects, ["-shared", "-fPIC", "-lm"])
 
         library = folder / names.SHARED_LIBRARY
         executable = tvm.compile(module, target.tvm, relax_pipeline=pipeline)

@@ -14,6 +14,7 @@ from typing import overload
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.sizes import Size, Symbol, capacity, product, symbols_in
+from tvm_tflite_ext.ir.packing import Packed
 from tvm_tflite_ext.ir.primitives import (
     Expect,
     Map,
@@ -35,10 +36,12 @@ class Buffer:
     shape: Shape
     dtype: str
     data: Array | None = field(default=None, repr=False)
+    # For a constant that a kernel has laid out as panels.
+    packed: Packed | None = field(default=None, repr=False)
 
     @staticmethod
-    def constant(data: Array) -> Buffer:
-        return Buffer(data.shape, data.dtype.name, data)
+    def constant(data: Array, packed: Packed | None = None) -> Buffer:
+        return Buffer(data.shape, data.dtype.name, data, packed)
 
     @property
     def size(self) -> Size:

@@ -38,16 +38,15 @@ class Prepacker:
 
     def _product(self, step: Step, product: ScaledProduct) -> Step:
         x, weights, *factors = step.operands
-        arrays = [factor.data for factor in factors if factor.data is not None]
-        if weights.data is None or len(arrays) < len(factors):
+        if any(operand.data is None for operand in (weights, *factors)):
             return step
         panels = packing.choose_panels(self._isa, step, product)
         if panels is None:
             return step
         matrix = self._matrix(panels, weights, packing.weights_of(step, product))
-        tables = (packing.pack_factors(self._isa, panels.dot, product, each) for each in arrays)
+        tables = (packing.pack_factors(self._isa, panels.dot, product, each) for each in factors)
         primitive = PackedProduct(product, panels)
-        operands = [x, matrix, *map(Buffer.constant, tables)]
+        operands = [x, matrix, *tables]
         return dataclasses.replace(step, primitive=primitive, operands=operands)
 
     def _gather(self, step: Step, gather: Gather, table: Array) -> Step:
@@ -68,5 +67,7 @@ class Prepacker:
             # A slab at a time, since packing copies its input twice.
             starts = range(0, len(weights), _SLAB_ROWS)
             slabs = [panels.pack(weights[None, start : start + _SLAB_ROWS]) for start in starts]
-            self._packed[key] = Buffer.constant(np.concatenate(slabs))
+            rows, length = weights.shape
+            packed = panels.describe(source.identity, (1, rows, 1, length))
+            self._packed[key] = Buffer.constant(np.concatenate(slabs), packed)
         return self._packed[key]

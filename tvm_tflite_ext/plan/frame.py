@@ -71,7 +71,7 @@ class Frame:
     def place(self, buffer: Buffer) -> Place:
         root, offset = self._aliases.locate(buffer)
         if root.data is not None:
-            whole = self._weights.add(root.data)
+            whole = self._weights.add(root.data, root.packed)
         elif root in self._homes:
             whole = self._homes[root]
         else:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from tvm_tflite_ext.base.sizes import Size, Symbol, highest
+from tvm_tflite_ext.ir.packing import Packing
 
 # A symbol's value is an int32.
 SLOT_BYTES = 4
@@ -21,6 +22,8 @@ class Region(enum.Enum):
     """The workspace holds the states and the symbols, then the arena of the entry that runs."""
 
     WEIGHTS = "weights"
+    # Weights that a library for several CPUs makes at its start, from another plan's.
+    REPACKED = "repacked"
     STATE = "state"
     # These belong to one run of a routine.
     ARENA = "arena"
@@ -186,6 +189,15 @@ class Entry(NamedTuple):
     status: Place | None
 
 
+class Repack(NamedTuple):
+    """Fills a place among the repacked weights from one among the stored."""
+
+    target: Place
+    target_packing: Packing
+    source: Place
+    source_packing: Packing
+
+
 @dataclass(frozen=True)
 class WeightBlock:
     """The bytes of all constants, in pieces, since joining them would double a large model."""
@@ -214,6 +226,11 @@ class Plan:
     messages: tuple[str, ...]
     state_bytes: int
     weights: WeightBlock = field(repr=False)
+    repacks: tuple[Repack, ...] = ()
+
+    @property
+    def repacked_bytes(self) -> int:
+        return max((repack.target.end for repack in self.repacks), default=0)
 
     @property
     def states(self) -> dict[str, Place]:

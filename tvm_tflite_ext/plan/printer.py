@@ -36,6 +36,9 @@ def plan_text(plan: Plan) -> str:
     if plan.messages:
         numbered = (f"{number} {text!r}" for number, text in enumerate(plan.messages, 1))
         sections.append(_block("messages", numbered))
+    if plan.repacks:
+        pairs = (f"{_place(each.target)} from {_place(each.source)}" for each in plan.repacks)
+        sections.append(_block("repack", pairs))
     if plan.resets:
         sections.append(_block("reset", map(_reset, plan.resets.values())))
     entries = {entry.routine: entry for entry in plan.entries}

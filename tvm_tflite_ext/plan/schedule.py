@@ -1,7 +1,7 @@
 """Planning a program: a place for each state and symbol, and a routine for each function."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,10 +48,21 @@ _FLAG_BYTES = 1
 
 def make_plan(program: Program, kernels: KernelMaker, budget: int) -> Plan:
     """`budget` is the size that an arena should stay within. Kernels get what tensors leave."""
-    plan = _Planner(kernels, budget).plan(program)
-    if self_check.is_on():
-        verify_plan(plan)
+    (plan,) = make_plans(program, [kernels], budget)
     return plan
+
+
+def make_plans(program: Program, makers: Iterable[KernelMaker], budget: int) -> list[Plan]:
+    """One for each set of kernels. They keep their states alike, and share a block of weights."""
+    plans, weights = [], Weights()
+    for kernels in makers:
+        plans.append(_Planner(kernels, budget, weights).plan(program))
+        weights = weights.for_next_plan()
+    plans = [dataclasses.replace(plan, weights=plans[-1].weights) for plan in plans]
+    if self_check.is_on():
+        for plan in plans:
+            verify_plan(plan)
+    return plans
 
 
 class _Body(NamedTuple):
@@ -62,10 +73,10 @@ class _Body(NamedTuple):
 
 
 class _Planner:
-    def __init__(self, kernels: KernelMaker, budget: int) -> None:
+    def __init__(self, kernels: KernelMaker, budget: int, weights: Weights) -> None:
         self._kernels = kernels
         self._budget = budget
-        self._weights = Weights()
+        self._weights = weights
         self._routines: list[Routine] = []
         self._planned: dict[_Body, int] = {}
         self._state_places: dict[str, Place] = {}
@@ -95,6 +106,7 @@ class _Planner:
             messages=tuple(self._messages),
             state_bytes=state_bytes,
             weights=self._weights.content(),
+            repacks=self._weights.repacks,
         )
 
     def _reset(self, state: State) -> Copy | Fill:

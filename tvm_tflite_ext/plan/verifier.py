@@ -162,7 +162,8 @@ class _RoutineVerifier:
 
     def _write(self, places: Iterable[Place]) -> None:
         for place in (place for place in places if place.size):
-            ensure(place.region != Region.WEIGHTS, "the weights are written")
+            is_constant = place.region in (Region.WEIGHTS, Region.REPACKED)
+            ensure(not is_constant, "the weights are written")
             ensure(place.region != Region.INPUT or not self._is_entry, "a user's input is written")
 
     def _use(self, places: Iterable[Place]) -> None:
@@ -178,6 +179,8 @@ class _RoutineVerifier:
     def _region_bytes(self, place: Place) -> int:
         if place.region == Region.WEIGHTS:
             return len(self._plan.weights)
+        if place.region == Region.REPACKED:
+            return self._plan.repacked_bytes
         if place.region == Region.STATE:
             return self._plan.state_bytes if self._is_entry else 0
         is_input = place.region == Region.INPUT

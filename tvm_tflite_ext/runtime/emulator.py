@@ -5,6 +5,7 @@ an instruction which the target lacks traps.
 """
 
 import os
+import platform
 import re
 import shutil
 import struct
@@ -68,12 +69,13 @@ def emulator_command(manifest: Manifest, program: bytes | None = None) -> list[s
     """`program` is what will be run, if it may be static or come from an older release."""
     architecture = manifest.architecture
     qemu = shutil.which(f"qemu-{architecture}") or shutil.which(f"qemu-{architecture}-static")
-    cpu = qemu_cpu(manifest)
+    cpu = chosen_core() or qemu_cpu(manifest)
     if architecture == "arm" and program is not None and _is_static(program):
         return [_required(qemu, manifest, "qemu-user"), "-cpu", cpu]
 
     root = _SYSTEM_ROOTS[architecture]
-    folder = os.environ.get("QEMU_LD_PREFIX") or root.folder
+    is_host = platform.machine() == architecture
+    folder = os.environ.get("QEMU_LD_PREFIX") or ("/" if is_host else root.folder)
     usable = qemu if os.path.isdir(folder) else None
     qemu = _required(usable, manifest, f"qemu-user {root.package}")
     if architecture == "arm" and program is not None and _arm32_version(manifest) < 7:
@@ -84,6 +86,11 @@ def emulator_command(manifest: Manifest, program: bytes | None = None) -> list[s
         )
         cpu = "cortex-a8"
     return [qemu, "-cpu", cpu, "-L", folder]
+
+
+def chosen_core() -> str | None:
+    """The one that the user names in qemu's own setting."""
+    return os.environ.get("QEMU_CPU") or None
 
 
 def _required(qemu: str | None, manifest: Manifest, packages: str) -> str:

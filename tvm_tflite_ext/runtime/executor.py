@@ -313,10 +313,15 @@ class Executor:
                     self._fail(status)
         least = seconds.min(axis=0).tolist()
         total = sum(least) or 1
-        times = [
-            KernelTime(**kernel, seconds=own, share=own / total)
-            for kernel, own in zip(kernels, least, strict=True)
-        ]
+        times = []
+        for kernel, own in zip(kernels, least, strict=True):
+            if self._engine.counts_instructions:
+                counted = KernelTime(
+                    **kernel, seconds=0, share=own / total, instructions=round(own)
+                )
+                times.append(counted)
+            else:
+                times.append(KernelTime(**kernel, seconds=own, share=own / total))
         if len(self._manifest.signatures) == 1:
             return times
         # The other signatures' kernels have not run.

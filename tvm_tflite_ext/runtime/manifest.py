@@ -17,6 +17,12 @@ SHARED_LIBRARY = "model.so"
 STATIC_LIBRARY = "model.a"
 RUNNER = "runner"
 SERVER = "server"
+# In the server's place, why it could not be built.
+NO_SERVER = "no_server.txt"
+WINDOWS_LIBRARY = "model.dll"
+WINDOWS_EXPORTS = "model.def"
+MACOS_LIBRARY = "model.dylib"
+WASM_LIBRARY = "model.wasm"
 
 
 def state_file(index: int) -> str:
@@ -140,6 +146,10 @@ class Manifest:
     written_by: str = VERSION
     # Those that a user can read and set.
     states: tuple[TensorInfo, ...] = ()
+
+    @property
+    def is_bare_metal(self) -> bool:
+        return "-none-" in self.triple
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:

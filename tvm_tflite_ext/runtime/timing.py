@@ -32,13 +32,17 @@ class BenchmarkResult:
 
 @dataclass(frozen=True)
 class KernelTime:
-    """`operators` are the file's, as NAME#index. `share` is of all kernels' time, from 0 to 1."""
+    """`operators` are the file's, as NAME#index. `share` is of all kernels' time, from 0 to 1.
+
+    An emulated Cortex-M counts `instructions`. Its `seconds` are 0, and `share` is of the counts.
+    """
 
     kernel: str
     operators: Sequence[str]
     macs: int
     seconds: float
     share: float
+    instructions: int | None = None
 
     @property
     def gmacs_per_second(self) -> float:

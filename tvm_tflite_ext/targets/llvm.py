@@ -6,8 +6,9 @@ import tvm
 from tvm.target import codegen
 
 GENERIC = "generic"
-# Without a width for 32-bit Arm, TVM logs that it assumes this one.
-ARM32_VECTOR_BITS = 128
+# Without a width for these architectures, TVM logs that it assumes the default.
+WITHOUT_VECTOR_WIDTH = ("arm", "riscv64", "wasm32")
+DEFAULT_VECTOR_BITS = 128
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import tvm
 
 from tvm_tflite_ext.base.errors import TargetError, last_line
-from tvm_tflite_ext.targets.presets import PRESETS
+from tvm_tflite_ext.targets.presets import PRESETS, Variant
 
 # A value is a list of strings, a number or a string, as the three tables below say.
 Options: TypeAlias = Mapping[str, Any]
@@ -40,6 +40,11 @@ def options_of(target: object, overrides: Mapping[str, object] | None = None) ->
         for key, value in given.items()
         if key not in _DROPPED and not key.startswith(_DROPPED_PREFIXES)
     }
+
+
+def variants_of(target: object) -> tuple[Variant, ...]:
+    name = target.strip().lower() if isinstance(target, str) else None
+    return PRESETS[name].variants if name in PRESETS else ()
 
 
 def _typed(key: str, value: object) -> list[str] | int | str:
@@ -72,7 +77,7 @@ def _read(text: str) -> Options:
     if text.lower() == NATIVE:
         return {"kind": "llvm", "mcpu": NATIVE}
     if text.lower() in PRESETS:
-        _, triple, cpu, features = PRESETS[text.lower()]
+        _, triple, cpu, features, _ = PRESETS[text.lower()]
         return {"kind": "llvm", "mtriple": triple, "mcpu": cpu, "mattr": features}
     try:
         if text.split()[:1] == ["llvm"]:

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import tvm
@@ -10,11 +10,12 @@ from tvm.target import codegen
 
 from tvm_tflite_ext.base.errors import TargetError, is_out_of_memory, last_line
 from tvm_tflite_ext.base.locks import no_fork
-from tvm_tflite_ext.targets import llvm
+from tvm_tflite_ext.targets import llvm, systems
 from tvm_tflite_ext.targets.arm32 import Arm32, settle
 from tvm_tflite_ext.targets.features import CHECKED, Feature
 from tvm_tflite_ext.targets.native import host_architecture, native_cpu
-from tvm_tflite_ext.targets.parse import NATIVE, Options, options_of, suggestion
+from tvm_tflite_ext.targets.parse import NATIVE, Options, options_of, suggestion, variants_of
+from tvm_tflite_ext.targets.systems import System
 from tvm_tflite_ext.targets.triple import parse_triple
 
 TvmTarget: TypeAlias = tvm.target.Target
@@ -28,16 +29,21 @@ _SETTINGS = {
     "strict-align",
     "thumb-mode",
 }
+# RV64GC, which Linux distributions assume, passes floats in registers.
+_RISCV_FEATURES = ("+m", "+a", "+f", "+d", "+c")
+_RISCV_ABI = "lp64d"
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """`architecture` is x86_64, aarch64, arm or riscv64, and `features` have LLVM's names.
+    """`architecture` is x86_64, aarch64, arm, riscv64 or wasm32. `features` have LLVM's names.
 
     A target `is_for_this_machine` if it names no triple, as `native` and plain `llvm` do.
+    `newer` are the CPUs for which a library has further kernels, from the best down.
     """
 
     architecture: str
+    system: System
     triple: str
     cpu: str
     features: frozenset[str]
@@ -45,6 +51,12 @@ class Target:
     tvm: TvmTarget
     arm32: Arm32 | None
     is_for_this_machine: bool
+    newer: tuple["Target", ...] = ()
+
+    @property
+    def variants(self) -> tuple["Target", ...]:
+        """A library runs the kernels of the first that its CPU has the features for."""
+        return (*self.newer, self)
 
     @property
     def environment(self) -> str:
@@ -52,7 +64,7 @@ class Target:
 
     @property
     def is_bare_metal(self) -> bool:
-        return "-none-" in self.triple
+        return self.system is systems.BARE_METAL
 
     @property
     def is_android(self) -> bool:
@@ -83,8 +95,13 @@ def resolve(target: object, overrides: Mapping[str, object] | None = None) -> Ta
         return target
     with no_fork():
         options = options_of(target, overrides)
+        variants = variants_of(target)
+        if variants and (overrides or {}).keys() & {"mtriple", "mcpu", "mattr"}:
+            remedy = f"for one CPU, write 'llvm -mtriple={options['mtriple']} -mcpu=...'"
+            raise TargetError(f"{target} picks its own CPUs and features; {remedy}")
         try:
-            return _resolve(options)
+            newer = [{**options, "mcpu": cpu, "mattr": features} for cpu, features in variants]
+            return replace(_resolve(options), newer=tuple(map(_resolve, newer)))
         except (ValueError, TypeError, RuntimeError) as error:
             if is_out_of_memory(error):
                 raise
@@ -106,11 +123,16 @@ def _resolve(given: Options) -> Target:
         triple, attributes, arm32 = settle(triple, cpu, attributes, given.get("mfloat-abi"))
         # To TVM and LLVM, "soft" names only the calling convention.
         options["mfloat-abi"] = "hard" if arm32.float_abi == "hard" else "soft"
-        options.setdefault("vector-width", llvm.ARM32_VECTOR_BITS)
+    if triple.architecture == "riscv64":
+        attributes = list(dict.fromkeys([*_RISCV_FEATURES, *attributes]))
+        options.setdefault("mabi", _RISCV_ABI)
+    if triple.architecture in llvm.WITHOUT_VECTOR_WIDTH:
+        options.setdefault("vector-width", llvm.DEFAULT_VECTOR_BITS)
     options.update(mtriple=str(triple), mcpu=cpu, mattr=attributes)
     tvm_target = TvmTarget(options)
     return Target(
         architecture=triple.architecture,
+        system=triple.system,
         triple=str(triple),
         cpu=cpu,
         features=frozenset(map(str, codegen.llvm_get_cpu_features(tvm_target))),

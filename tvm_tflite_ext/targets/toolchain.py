@@ -25,6 +25,7 @@ from tvm_tflite_ext.base.errors import (
     printable,
     tells_of_no_memory,
 )
+from tvm_tflite_ext.targets import systems
 from tvm_tflite_ext.targets.arm32 import Arm32
 from tvm_tflite_ext.targets.target import Target
 
@@ -33,7 +34,6 @@ LinkFunction: TypeAlias = Callable[..., object]
 CrossCompiler: TypeAlias = str | os.PathLike[str] | LinkFunction
 
 _ZIG = (sys.executable, "-m", "ziglang")
-_OLDEST_GLIBC = {"x86_64": "2.17", "aarch64": "2.17", "arm": "2.17", "riscv64": "2.27"}
 _ANDROID_PAGE_BYTES = 16384
 # The FPU features that zig is told of, by LLVM's names. It needs none of the newer ones.
 _ZIG_FPU_FEATURES = (
@@ -60,6 +60,8 @@ class Toolchain:
     archiver: Sequence[str]
     link_flags: Sequence[str] = ()
     link_function: LinkFunction | None = None
+    # For a program that starts itself, on bare metal.
+    firmware_flags: Sequence[str] = ()
 
     def compile(self, folder: Path, *arguments: str) -> None:
         _run([*self.compiler, *arguments], folder)
@@ -69,7 +71,6 @@ class Toolchain:
 
     def link_library(self, output: Path, objects: Sequence[str], flags: Sequence[str]) -> None:
         """`objects` lie beside `output`. A path among the `flags` must be absolute."""
-        flags = ["-shared", "-fPIC", *flags]
         if self.link_function is None:
             self.link_program(output, objects, flags)
             return
@@ -134,10 +135,9 @@ def find_toolchain(
         consequence = "this machine's compiler links the library, which may then need its glibc"
         warnings.warn(f"{consequence}; for older systems, {remedy}", stacklevel=2)
         return _gnu(host_compiler, "ar", target, extra)
-    raise TargetError(
-        f"linking for {target.triple} needs a C compiler: {remedy}, "
-        f"or name one with --cross-compiler, such as {_gnu_prefix(target)}-gcc"
-    )
+    if prefix := _gnu_prefix(target):
+        remedy += f", or name one with --cross-compiler, such as {prefix}-gcc"
+    raise TargetError(f"linking for {target.triple} needs a C compiler: {remedy}")
 
 
 def _with_link_function(link: LinkFunction, target: Target, extra: Sequence[str]) -> Toolchain:
@@ -154,10 +154,12 @@ def _host_compiler() -> str | None:
     return shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
 
 
-def _gnu_prefix(target: Target) -> str:
+def _gnu_prefix(target: Target) -> str | None:
     if target.is_bare_metal:
         return "arm-none-eabi"
-    return f"{target.architecture}-linux-{target.environment}"
+    if target.system is systems.LINUX:
+        return f"{target.architecture}-linux-{target.environment}"
+    return None
 
 
 def _zig(target: Target, extra: Sequence[str]) -> Toolchain:
@@ -166,14 +168,9 @@ def _zig(target: Target, extra: Sequence[str]) -> Toolchain:
         return [*_ZIG, "cc", "-target", triple, *cpu, *extra]
 
     machine = "thumb" if "mclass" in target.features else target.architecture
-    if target.is_bare_metal:
-        triple = f"{machine}-freestanding-{target.environment}"
-    else:
-        triple = f"{machine}-linux-{target.environment}"
+    triple = target.system.zig_triple(machine, target.environment)
     # zig has only stubs of glibc, and all of musl.
-    static_triple = triple.replace("gnu", "musl")
-    if "gnu" in target.environment:
-        triple += f".{_OLDEST_GLIBC[target.architecture]}"
+    static_triple = target.system.zig_triple(machine, target.environment.replace("gnu", "musl"))
     # Without -O, zig takes the link for a debug build, and first builds a sanitizer's runtime.
     return Toolchain(compiler(triple), compiler(static_triple), [*_ZIG, "ar"], link_flags=["-O2"])
 
@@ -204,7 +201,8 @@ def _gnu(program: str, archiver: str, target: Target, extra: Sequence[str]) -> T
     flags = _gnu_arm32_flags(target, target.arm32) if target.arm32 else []
     compiler = [program, *flags, *extra]
     link_flags = [f"-Wl,-z,max-page-size={_ANDROID_PAGE_BYTES}"] if target.is_android else []
-    return Toolchain(compiler, compiler, [archiver], link_flags)
+    firmware_flags = ["-nostartfiles", "-lm"]
+    return Toolchain(compiler, compiler, [archiver], link_flags, firmware_flags=firmware_flags)
 
 
 def _gnu_arm32_flags(target: Target, arm32: Arm32) -> list[str]:

@@ -4,13 +4,16 @@ import re
 from typing import NamedTuple
 
 from tvm_tflite_ext.base.errors import TargetError
+from tvm_tflite_ext.targets import systems
+from tvm_tflite_ext.targets.systems import System
 
-_64_BIT_MACHINES = {
+_MACHINES = {
     "x86_64": "x86_64",
     "amd64": "x86_64",
     "aarch64": "aarch64",
     "arm64": "aarch64",
     "riscv64": "riscv64",
+    "wasm32": "wasm32",
 }
 # What `uname -m` prints, as LLVM spells it.
 _ARM32_MACHINES = {
@@ -30,14 +33,23 @@ _ARM32_MACHINE = re.compile(
 )
 _BASELINE_CPUS = {"x86_64": "x86-64", "riscv64": "generic-rv64"}
 _ENVIRONMENTS = ("gnu", "musl", "android", "eabi")
+# By how a word of a triple starts.
+_SYSTEMS = {
+    "linux": systems.LINUX,
+    "windows": systems.WINDOWS,
+    "mingw": systems.WINDOWS,
+    "darwin": systems.MACOS,
+    "macos": systems.MACOS,
+    "wasi": systems.WEBASSEMBLY,
+}
 
 
 class Triple(NamedTuple):
-    """`architecture` is x86_64, aarch64, arm or riscv64, and `system` is linux or none."""
+    """`architecture` is x86_64, aarch64, arm, riscv64 or wasm32."""
 
     architecture: str
     machine: str
-    system: str
+    system: System
     environment: str
 
     @property
@@ -45,12 +57,12 @@ class Triple(NamedTuple):
         return _BASELINE_CPUS.get(self.architecture, "generic")
 
     def __str__(self) -> str:
-        return f"{self.machine}-unknown-{self.system}-{self.environment}"
+        return self.system.llvm_triple(self.machine, self.environment)
 
 
 def architecture_of(machine: str) -> str | None:
-    if machine in _64_BIT_MACHINES:
-        return _64_BIT_MACHINES[machine]
+    if machine in _MACHINES:
+        return _MACHINES[machine]
     if machine in _ARM32_MACHINES or _ARM32_MACHINE.fullmatch(machine):
         return "arm"
     return None
@@ -60,9 +72,8 @@ def parse_triple(text: str) -> Triple:
     machine, *rest = text.lower().split("-")
     architecture = architecture_of(machine)
     if architecture is None:
-        raise TargetError(
-            f"the architecture of {text!r} is not supported; use x86_64, aarch64, armv7 or thumb"
-        )
+        known = "x86_64, aarch64, armv7, thumb, riscv64 or wasm32"
+        raise TargetError(f"the architecture of {text!r} is not supported; use {known}")
     if architecture == "arm":
         machine, environment = _ARM32_MACHINES.get(machine, machine), "gnueabihf"
     else:
@@ -70,9 +81,19 @@ def parse_triple(text: str) -> Triple:
     if rest and rest[-1].startswith(_ENVIRONMENTS):
         environment = rest[-1]
 
-    if "linux" in rest or not rest:
-        return Triple(architecture, machine, "linux", environment)
-    if environment.startswith("eabi"):
-        return Triple(architecture, machine, "none", environment)
-    systems = "Linux, Android or a bare-metal Arm (none-eabi)"
-    raise TargetError(f"{text!r} is not supported; the system must be {systems}")
+    system = _system_of(architecture, rest, environment)
+    if system is None or architecture not in system.architectures:
+        known = "Linux, Android, bare-metal Arm (none-eabi), Windows on x86-64, macOS on Arm, WASI"
+        raise TargetError(f"{text!r} is not supported; the systems are {known}")
+    return Triple(architecture, machine, system, environment)
+
+
+def _system_of(architecture: str, words: list[str], environment: str) -> System | None:
+    for start, system in _SYSTEMS.items():
+        if any(word.startswith(start) for word in words):
+            return system
+    if architecture == "wasm32":
+        return systems.WEBASSEMBLY if set(words) <= {"unknown"} else None
+    if not words:
+        return systems.LINUX
+    return systems.BARE_METAL if environment.startswith("eabi") else None

@@ -29,26 +29,8 @@ static inline unsigned extended_ecx(void) { return cpuid(0x80000001, 0, ECX); }
 static inline unsigned leaf7_ecx(void) { return cpuid(7, 0, ECX); }
 static inline unsigned leaf7_edx(void) { return cpuid(7, 0, EDX); }
 static inline unsigned leaf7_1_eax(void) { return cpuid(7, 1, EAX); }
-#else
-#include <sys/auxv.h>
-
-enum { SECOND_HWCAP = 26 }; /* AT_HWCAP2, which old headers lack. */
-
-static inline unsigned long hwcap(void) { return getauxval(AT_HWCAP); }
-static inline unsigned long hwcap2(void) { return getauxval(SECOND_HWCAP); }
 #endif
 
+/* On Arm, the words come from the system's header. */
 #define NEEDS(feature, word, bit) \
   if (!(word() >> bit & 1)) return "this CPU lacks " feature ", which the model was compiled for";
-
-static const char *missing_feature(void) {
-  NEEDED_FEATURES
-  return 0;
-}
-
-/* Asking the CPU is slow in a virtual machine, and a reset should be quick. */
-static int has_features(void) {
-  static _Atomic int is_confirmed;
-  if (!is_confirmed) is_confirmed = !missing_feature();
-  return is_confirmed;
-}

@@ -4,14 +4,6 @@
  */
 enum { WRONG_CPU = -1, WRONG_WORKSPACE = -2 };
 
-#if MODEL_HAS_THREADS
-#include "cpu.h"
-#else
-/* Firmware is built for one chip. */
-static int has_features(void) { return 1; }
-static const char *missing_feature(void) { return 0; }
-#endif
-
 static const struct run alone = {0};
 
 static int is_aligned(const void *workspace) {
@@ -21,10 +13,16 @@ static int is_aligned(const void *workspace) {
 #if !MODEL_IS_MINIMAL
 #include "signatures.h"
 #include "states.h"
+
+size_t model_workspace_bytes(void) { return MODEL_WORKSPACE_BYTES; }
+
+int model_kernel_count(void) { return MODEL_KERNEL_COUNT; }
+
+const char *model_instruction_set(void) { return variants[chosen_variant()].instruction_set; }
 #endif
 
 int model_init(void *workspace) {
-  if (!has_features()) return WRONG_CPU;
+  if (missing_feature()) return WRONG_CPU;
   if (!is_aligned(workspace)) return WRONG_WORKSPACE;
   reset_state(workspace);
   if (HISTORY_BYTES) __builtin_memset((char *)workspace + HISTORY_OFFSET, 0, HISTORY_BYTES);

@@ -3,15 +3,26 @@
  * The user's name comes as the string MODULE and reaches only the linker, so no macro or
  * declaration can clash with it. To keep it so, no other symbol may end like a function below.
  */
+#pragma once
 #define _GNU_SOURCE 1
 #include "model.h"
 
-#define RENAME(suffix) extern __typeof__(model_##suffix) model_##suffix __asm__(MODULE "_" #suffix)
+#include SYSTEM_HEADER
+
+#define QUOTED(word) #word
+#define TEXT_OF(macro) QUOTED(macro)
+#define SYMBOL(suffix) TEXT_OF(__USER_LABEL_PREFIX__) MODULE "_" #suffix
+#define RENAME(suffix) extern __typeof__(model_##suffix) model_##suffix __asm__(SYMBOL(suffix))
 
 RENAME(init);
 RENAME(run);
 RENAME(error);
 #if !MODEL_IS_MINIMAL
+RENAME(workspace_bytes);
+RENAME(kernel_count);
+RENAME(instruction_set);
+RENAME(input_quantization);
+RENAME(output_quantization);
 RENAME(find_signature);
 RENAME(describe_signature);
 RENAME(run_signature);

@@ -1,8 +1,8 @@
 /* A persistent thread pool. Workers spin briefly between kernels, then sleep. */
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -32,6 +32,18 @@ struct model_pool {
   int worker_count;
   struct worker workers[];
 };
+
+/* On a cache line. Windows has no aligned memory that `free` takes. */
+static void *allocate_aligned(size_t bytes) {
+  char *block = malloc(sizeof(void *) + CACHE_LINE + bytes);
+  if (!block) return NULL;
+  char *memory = block + sizeof(void *);
+  memory += -(uintptr_t)memory % CACHE_LINE;
+  ((void **)memory)[-1] = block;
+  return memory;
+}
+
+static void free_aligned(void *memory) { free(((void **)memory)[-1]); }
 
 /* A forked child has the pool, but none of its threads, and must not touch its mutex. */
 static int is_inherited(const model_pool *pool) { return pool->owner != getpid(); }
@@ -112,16 +124,17 @@ static void dismantle(model_pool *pool) {
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->mutex);
   }
-  for (int i = 0; i < pool->worker_count; i++) free(pool->workers[i].scratch);
-  free(pool);
+  for (int i = 0; i < pool->worker_count; i++) free_aligned(pool->workers[i].scratch);
+  free_aligned(pool);
 }
 
 static int add_worker(model_pool *pool) {
   struct worker *worker = &pool->workers[pool->worker_count];
   worker->pool = pool;
-  if (posix_memalign(&worker->scratch, MODEL_WORKSPACE_ALIGNMENT, SCRATCH_BYTES + 1)) return 0;
-  if (pthread_create(&worker->thread, NULL, work, worker)) {
-    free(worker->scratch);
+  worker->scratch = allocate_aligned(SCRATCH_BYTES);
+  if (!worker->scratch) return 0;
+  if (start_thread(&worker->thread, work, worker)) {
+    free_aligned(worker->scratch);
     return 0;
   }
   pool->worker_count++;
@@ -130,19 +143,13 @@ static int add_worker(model_pool *pool) {
 
 model_pool *model_pool_create(int threads) {
   if (threads < 1 || threads > MOST_THREADS) return NULL;
-  void *memory;
-  size_t size = sizeof(model_pool) + threads * sizeof(struct worker);
-  if (posix_memalign(&memory, CACHE_LINE, size)) return NULL;
+  void *memory = allocate_aligned(sizeof(model_pool) + threads * sizeof(struct worker));
+  if (!memory) return NULL;
   model_pool *pool = __builtin_memset(memory, 0, sizeof *pool);
   pool->owner = getpid();
   pthread_mutex_init(&pool->mutex, NULL);
   pthread_cond_init(&pool->wake, NULL);
-  /* Signals stay with the program's own threads. */
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
   while (pool->worker_count < threads - 1 && add_worker(pool)) continue;
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (pool->worker_count == threads - 1) return pool;
   dismantle(pool);
   return NULL;

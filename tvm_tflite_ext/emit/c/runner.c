@@ -5,8 +5,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
-
-#include "clock.h"
+#include <string.h>
 
 enum { BAD_USAGE = 2 };
 
@@ -128,6 +127,7 @@ static void print_timings(int repeat, int threads) {
   }
   printf("%d runs on %d threads: ", repeat, threads);
   printf("mean %.4f ms, min %.4f ms, max %.4f ms\n", total / repeat, least, most);
+  printf("with %s kernels\n", model_instruction_set());
 }
 
 int main(int count, char **arguments) {
@@ -162,7 +162,8 @@ int main(int count, char **arguments) {
   int files_fit = files == 0 || files == inputs || files == inputs + buffers.outputs.count;
   if (threads < 1 || repeat < 1 || !files_fit) exit_with_usage(program, BAD_USAGE);
 
-  start_session(threads);
+  start_session();
+  start_threads(threads);
   for (int i = 0; i < shape_count; i++) set_shape(shapes[i]);
   for (int i = 0; i < inputs && i < files; i++) read_input(i, paths[i]);
   /* The outputs are the first run's, since a model's state moves on. It also warms the caches. */

@@ -13,26 +13,20 @@
  *
  * Inputs and outputs start with the shapes of those that vary. After a failed run, the sizes of
  * these outputs are 0. SIGNATURE and an index may come before RUN or PROFILE, which otherwise mean
- * the first. SIGURG stops the WHILE that is running.
+ * the first. On Linux, SIGURG stops the WHILE that is running.
  */
+#define IS_SERVER 1
 #include "session.h"
 
-#include <signal.h>
-#include <unistd.h>
+#ifndef START_RUN
+#define START_RUN(pool)
+#endif
 
 enum { RESET = 'i', RUN = 'r', PROFILE = 'p' };
 enum { SIGNATURE = 's', READ_STATE = 'g', WRITE_STATE = 'w' };
 
-static volatile sig_atomic_t is_asked_to_stop;
-static pid_t executor;
-
-static void ask_to_stop(int signal_number) { is_asked_to_stop = 1; }
-
-/* An endless loop must not outlive the executor either. */
-static int should_stop(void *unused) { return is_asked_to_stop || getppid() != executor; }
-
 static void receive(void *memory, size_t bytes) {
-  if (fread(memory, 1, bytes, stdin) != bytes) fail("bad request", "it is cut short");
+  if (!read_request(memory, bytes)) fail("bad request", "it is cut short");
 }
 
 static int receive_index(int count) {
@@ -52,57 +46,57 @@ static void receive_inputs(const struct side *inputs) {
   }
 }
 
-static void send_status(int status) { fwrite(&status, sizeof status, 1, stdout); }
+static void send_status(int status) { write_answer(&status, sizeof status); }
 
 static void send_outputs(const struct side *outputs, int has_failed) {
   for (int i = 0; i < outputs->count; i++) {
     if (!outputs->infos[i].varies) continue;
-    if (has_failed) memset(outputs->shapes[i], 0, shape_bytes(&outputs->infos[i]));
-    fwrite(outputs->shapes[i], 1, shape_bytes(&outputs->infos[i]), stdout);
+    if (has_failed) __builtin_memset(outputs->shapes[i], 0, shape_bytes(&outputs->infos[i]));
+    write_answer(outputs->shapes[i], shape_bytes(&outputs->infos[i]));
   }
   for (int i = 0; i < outputs->count; i++)
-    fwrite(outputs->values[i], 1, actual_bytes(outputs, i), stdout);
+    write_answer(outputs->values[i], actual_bytes(outputs, i));
 }
 
 static void answer_with_outputs(const struct buffers *buffers, int is_profiled) {
   static double seconds[MODEL_KERNEL_COUNT + 1];
-  memset(seconds, 0, sizeof seconds);
+  __builtin_memset(seconds, 0, sizeof seconds);
   receive_inputs(&buffers->inputs);
-  is_asked_to_stop = 0;
+  START_RUN(pool);
   int status = run_on(buffers, is_profiled ? seconds : NULL);
   send_status(status);
   send_outputs(&buffers->outputs, status != 0);
-  if (is_profiled) fwrite(seconds, sizeof *seconds, MODEL_KERNEL_COUNT, stdout);
+  if (is_profiled) write_answer(seconds, MODEL_KERNEL_COUNT * sizeof *seconds);
 }
 
 static void exchange_state(int is_written) {
+  static void *copies[MODEL_STATE_COUNT + 1];
   int index = receive_index(MODEL_STATE_COUNT);
   size_t bytes = model_describe_state(index)->bytes;
-  void *values = malloc(bytes + 1);
-  if (!values) fail("cannot copy a state", "out of memory");
+  if (!copies[index]) copies[index] = zeros(bytes);
   if (is_written) {
-    receive(values, bytes);
-    send_status(model_write_state(index, values, workspace));
+    receive(copies[index], bytes);
+    send_status(model_write_state(index, copies[index], workspace));
   } else {
-    send_status(model_read_state(index, values, workspace));
-    fwrite(values, 1, bytes, stdout);
+    send_status(model_read_state(index, copies[index], workspace));
+    write_answer(copies[index], bytes);
   }
-  free(values);
 }
 
 int main(int count, char **arguments) {
-  executor = getppid();
-  sigaction(SIGURG, &(struct sigaction){.sa_handler = ask_to_stop, .sa_flags = SA_RESTART}, NULL);
-  start_session(count > 1 ? atoi(arguments[1]) : 1);
-  model_pool_set_stop(pool, should_stop, NULL);
+  start_serving();
+  start_session();
+#if MODEL_HAS_THREADS
+  start_threads(count > 1 ? atoi(arguments[1]) : 1);
+#endif
   struct buffers buffers[MODEL_SIGNATURE_COUNT];
   for (int i = 0; i < MODEL_SIGNATURE_COUNT; i++) buffers[i] = new_buffers(i);
 
-  for (int request = getchar(); request != EOF; request = getchar()) {
+  for (char request; read_request(&request, 1); end_answer()) {
     int signature = 0;
     if (request == SIGNATURE) {
       signature = receive_index(MODEL_SIGNATURE_COUNT);
-      request = getchar();
+      receive(&request, 1);
     }
     if (request == RESET)
       send_status(model_init(workspace));
@@ -110,8 +104,6 @@ int main(int count, char **arguments) {
       exchange_state(request == WRITE_STATE);
     else
       answer_with_outputs(&buffers[signature], request == PROFILE);
-    fflush(stdout);
   }
-  model_pool_destroy(pool);
   return 0;
 }

@@ -2,9 +2,6 @@
 #include "names.h"
 
 #include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* The inputs or the outputs of a signature, each with room for its largest shape. */
 struct side {
@@ -20,17 +17,10 @@ struct buffers {
 };
 
 static void *workspace;
-static model_pool *pool;
 
-static void fail(const char *what, const char *why) {
-  fprintf(stderr, "error: %s: %s\n", what, why);
-  exit(1);
-}
-
-/* With a byte to spare, so that a reader can tell that a file is too long. Large blocks of calloc
- * take memory only once they are written. None is ever freed. */
+/* With a byte to spare, so that a reader can tell that a file is too long. None is ever freed. */
 static void *zeros(size_t size) {
-  char *memory = calloc(size + MODEL_WORKSPACE_ALIGNMENT, 1);
+  char *memory = allocate_zeros(size + MODEL_WORKSPACE_ALIGNMENT);
   if (!memory) fail("cannot start", "out of memory");
   return memory + -(uintptr_t)memory % MODEL_WORKSPACE_ALIGNMENT;
 }
@@ -47,7 +37,8 @@ static struct side new_side(int count, const model_tensor_info *infos) {
   struct side side = {count, infos, zeros(count * sizeof(void *)), zeros(count * sizeof(int *))};
   for (int i = 0; i < count; i++) {
     side.values[i] = zeros(infos[i].bytes);
-    side.shapes[i] = memcpy(zeros(shape_bytes(&infos[i])), infos[i].shape, shape_bytes(&infos[i]));
+    side.shapes[i] = zeros(shape_bytes(&infos[i]));
+    __builtin_memcpy(side.shapes[i], infos[i].shape, shape_bytes(&infos[i]));
   }
   return side;
 }
@@ -58,17 +49,34 @@ static struct buffers new_buffers(int signature) {
   return (struct buffers){signature, inputs, new_side(info->output_count, info->outputs)};
 }
 
+#if MODEL_HAS_THREADS
+static model_pool *pool;
+
+static void start_threads(int threads) {
+  pool = model_pool_create(threads);
+  if (!pool) fail("cannot start", "too many threads, or out of memory for them");
+}
+
 /* `seconds` may be NULL. */
 static int run_on(const struct buffers *buffers, double *seconds) {
   const struct side *inputs = &buffers->inputs, *outputs = &buffers->outputs;
   return model_profile_signature(buffers->signature, inputs->values, (const int **)inputs->shapes,
                                  outputs->values, outputs->shapes, workspace, pool, seconds);
 }
+#else
+/* Such a library has no function to time its kernels, so the program takes in its source. */
+#include "model.c"
 
-static void start_session(int threads) {
+static int run_on(const struct buffers *buffers, double *seconds) {
+  const struct side *inputs = &buffers->inputs, *outputs = &buffers->outputs;
+  struct request request = {buffers->signature, inputs->values, (const int **)inputs->shapes,
+                            outputs->values, outputs->shapes};
+  return carry_out(&(struct run){.seconds = seconds}, &request, workspace);
+}
+#endif
+
+static void start_session(void) {
   workspace = zeros(MODEL_WORKSPACE_BYTES);
   int status = model_init(workspace);
   if (status) fail("cannot start", model_error(status));
-  pool = model_pool_create(threads);
-  if (!pool) fail("cannot start", "too many threads, or out of memory for them");
 }

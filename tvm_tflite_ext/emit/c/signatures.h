@@ -63,6 +63,23 @@ const model_signature_info *model_describe_signature(int index) {
   return signature ? &signature->info : 0;
 }
 
+static const model_quantization *quantization_at(const model_quantization *all, int count,
+                                                 int index) {
+  return index >= 0 && index < count && all[index].count ? &all[index] : 0;
+}
+
+const model_quantization *model_input_quantization(int number, int input) {
+  const struct signature *signature = signature_at(number);
+  if (!signature) return 0;
+  return quantization_at(signature->input_quantizations, signature->info.input_count, input);
+}
+
+const model_quantization *model_output_quantization(int number, int output) {
+  const struct signature *signature = signature_at(number);
+  if (!signature) return 0;
+  return quantization_at(signature->output_quantizations, signature->info.output_count, output);
+}
+
 int model_run_signature(int signature, void **inputs, const int **input_shapes, void **outputs,
                         int **output_shapes, void *workspace) {
   struct request request = {signature, inputs, input_shapes, outputs, output_shapes};

@@ -1,7 +1,6 @@
 /* Running a table of kernel calls. The generated source is written in the terms of this file. */
 #include "names.h"
 
-#define HIDDEN __attribute__((visibility("hidden")))
 #define COPY __builtin_memcpy
 #define FILL __builtin_memset
 
@@ -28,6 +27,8 @@ struct run {
 };
 
 #define STEP(name) static void name(const struct scope *scope, char *scratch, int first, int last)
+#define ENTRY(name) \
+  static int name(const struct run *run, void **inputs, void **outputs, char *workspace)
 #define POINTERS(...) ((void *const[]){__VA_ARGS__})
 
 #if SIZES_VARY
@@ -44,7 +45,6 @@ struct run {
 #endif
 
 #if MODEL_HAS_THREADS
-#include "clock.h"
 #include "pool.h"
 #include "watch.h"
 
@@ -55,19 +55,24 @@ static inline int should_stop(const struct run *run) {
 static inline int should_stop(const struct run *run) { return 0; }
 #endif
 
+static inline void run_step(const struct run *run, const struct step *step,
+                            const struct scope *scope, char *scratch) {
+#if MODEL_HAS_THREADS
+  if (run->pool && step->is_parallel) return share_step(run->pool, step, scope, scratch);
+#endif
+  step->function(scope, scratch, 0, step->tasks);
+}
+
 __attribute__((unused)) static void run_steps(const struct run *run, const struct scope *scope,
                                               const struct step *steps, int first, int stop) {
   for (const struct step *step = steps + first; step < steps + stop; step++) {
     char *scratch = scope->arena + step->scratch_offset;
-#if MODEL_HAS_THREADS
+#if MODEL_HAS_THREADS || defined(IS_SERVER)
     double start = run->seconds ? seconds_now() : 0;
-    if (run->pool && step->is_parallel)
-      share_step(run->pool, step, scope, scratch);
-    else
-      step->function(scope, scratch, 0, step->tasks);
+    run_step(run, step, scope, scratch);
     if (run->seconds) run->seconds[step - steps] += seconds_now() - start;
 #else
-    step->function(scope, scratch, 0, step->tasks);
+    run_step(run, step, scope, scratch);
 #endif
   }
 }

@@ -16,6 +16,7 @@ struct signature {
   void (*give_sizes)(int **shapes, char *workspace);
   /* Where the messages about its inputs start in `shape_messages`. */
   int first_message;
+  const model_quantization *input_quantizations, *output_quantizations;
 };
 
 struct state {

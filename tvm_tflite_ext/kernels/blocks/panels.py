@@ -7,11 +7,13 @@ tile reads its panel from start to end: for each unit of the sum, one vector for
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.ir.packing import Packed, Packing
 from tvm_tflite_ext.kernels.blocks.storage import Storage
 from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language import vectors as v
@@ -95,6 +97,26 @@ class Panels:
             packed.append(self._pack_stack(weights[:, edge:], self.dot.vectors_for(rest)))
         in_order = packed[0] if len(packed) == 1 else np.concatenate(packed, axis=1)
         return self.storage.encode(in_order.reshape(-1), self.dot.part_size)
+
+    def describe(self, matrix: Hashable, shape: tuple[int, ...], excess: int = 0) -> Packed:
+        """What `pack` makes of a matrix whose `shape` is [group, channel, run, element]."""
+        groups, channels, runs, length = shape
+        dot, storage = self.dot, self.storage
+        packing = Packing(
+            groups=groups,
+            channels=channels,
+            runs=runs,
+            length=length,
+            lanes=dot.lanes,
+            depth=dot.depth,
+            parts=dot.weight_parts,
+            columns=self.columns,
+            dtype=storage.dtype,
+            per_item=storage.per_item,
+            offset=storage.offset,
+            excess=excess,
+        )
+        return Packed((matrix, shape), packing)
 
     def _pack_stack(self, weights: Array, columns: int) -> Array:
         packed = self.layout(columns).pack(weights, _CHANNEL_AXES, _SUMMED_AXES)

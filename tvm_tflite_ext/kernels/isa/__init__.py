@@ -50,6 +50,8 @@ TABLE = (
     Row("aarch64", {"neon"}, _NEON),
     Row("arm", {"neon"}, _ARMV7),
     Row("arm", set(), SCALAR),
+    Row("riscv64", {"v"}, PORTABLE),
+    Row("riscv64", set(), SCALAR),
 )
 
 

@@ -17,6 +17,7 @@ from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Size, Symbol, Varying, are_fixed, highest, product, symbols_in
+from tvm_tflite_ext.ir.packing import Packed
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.assembly import Imported, rolled_loop_marker
@@ -70,7 +71,7 @@ class Code:
         # The statements of each block that is still open, from the outermost.
         self._blocks: list[list[tirx.Stmt]] = [[]]
         self._arguments: dict[Buffer, Memory] = {}
-        self._constants: dict[tuple[str, bytes], Memory] = {}
+        self._constants: dict[tuple[str, bytes], Buffer] = {}
         # The results of `let`, which never change, by their id.
         self._settled: dict[int, Expr] = {}
         # Of the functions in LLVM IR, by their source.
@@ -106,20 +107,18 @@ class Code:
             self._arguments[buffer] = Memory(buffer.capacity, buffer.dtype)
         return self._arguments[buffer]
 
-    def constant(self, array: Array) -> Memory:
+    def constant(self, array: Array, packed: Packed | None = None) -> Memory:
         """An argument that holds `array`. Equal arrays share one."""
         content = array.tobytes()
         key = (array.dtype.name, content)
         if key not in self._constants:
-            buffer = Buffer.constant(np.frombuffer(content, array.dtype))
-            self._constants[key] = self.argument(buffer)
-        return self._constants[key]
+            self._constants[key] = Buffer.constant(np.frombuffer(content, array.dtype), packed)
+        return self.argument(self._constants[key])
 
     def set_constants_apart(self) -> list[Buffer]:
         """Those made so far. No later constant shares an argument with them."""
-        memories = list(map(id, self._constants.values()))
-        self._constants = {}
-        return [buffer for buffer, memory in self._arguments.items() if id(memory) in memories]
+        constants, self._constants = list(self._constants.values()), {}
+        return constants
 
     def scratch(self, size: Size, dtype: str) -> Memory:
         """A plan has room for the size's bound. A portable body allocates its actual size."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from tvm_tflite_ext.base.errors import PackageError
 from tvm_tflite_ext.runtime import manifest as names
+from tvm_tflite_ext.runtime.emulator import chosen_core
 from tvm_tflite_ext.runtime.engines.emulated import EmulatedEngine
 from tvm_tflite_ext.runtime.engines.engine import Engine, follow_forks
 from tvm_tflite_ext.runtime.engines.native import NativeEngine
@@ -20,16 +21,13 @@ def start(manifest: Manifest, files: Mapping[str, bytes], threads: int) -> Engin
 
 def _fitting_engine(manifest: Manifest, files: Mapping[str, bytes], threads: int) -> Engine:
     triple = manifest.triple
-    if names.SHARED_LIBRARY not in files:
-        remedy = "link its library into your firmware"
-        raise PackageError(f"a package for {triple} cannot run here; {remedy}")
-    is_host = platform.system() == "Linux" and platform.machine().startswith(manifest.architecture)
+    has_architecture = platform.machine().startswith(manifest.architecture)
+    is_host = has_architecture and platform.system() == "Linux" and names.SHARED_LIBRARY in files
     if manifest.executor != "static":
         if is_host:
             return VmEngine(manifest, files)
         raise PackageError(f"this package needs TVM's VM on {triple}, which cannot be emulated")
-    if is_host:
+    is_for_another_core = names.SERVER in files and chosen_core()
+    if is_host and not is_for_another_core:
         return NativeEngine(manifest, files, threads)
-    if names.SERVER in files:
-        return EmulatedEngine(manifest, files, threads)
-    raise PackageError(f"this package runs only on {triple}; it has no server for an emulator")
+    return EmulatedEngine(manifest, files, threads)

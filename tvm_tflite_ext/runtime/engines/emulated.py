@@ -1,4 +1,4 @@
-"""Running a package's server under qemu. emit/c/server.c describes the exchange."""
+"""Running a package's server under an emulator. emit/c/server.c describes the exchange."""
 
 import _thread
 import functools
@@ -22,11 +22,10 @@ from tvm_tflite_ext.base.cleanup import on_termination
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError, is_out_of_memory, printable
 from tvm_tflite_ext.base.locks import no_fork
-from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.buffers import Buffer, Buffers
-from tvm_tflite_ext.runtime.emulator import emulator_command
 from tvm_tflite_ext.runtime.engines.engine import STOPPED, Calls, Engine, StateRecord
-from tvm_tflite_ext.runtime.engines.mapping import Mapped, mapped
+from tvm_tflite_ext.runtime.engines.mapping import Mapped, mapped, written
+from tvm_tflite_ext.runtime.launch import Launch, launch_of
 from tvm_tflite_ext.runtime.manifest import Manifest
 
 _RESET, _RUN, _PROFILE = b"i", b"r", b"p"
@@ -57,13 +56,15 @@ class _Server:
     is always finished, even if the caller has left, and no answer is taken for the next one's.
     """
 
-    def __init__(self, command: Sequence[str], files: Mapped, state: StateRecord) -> None:
+    def __init__(self, launch: Launch, files: Mapped, state: StateRecord) -> None:
+        self._can_stop_loops = launch.can_stop_loops
         self._state = state
         self._owner = os.getpid()
         self.turn = threading.Lock()
         with no_fork():
             self._process = subprocess.Popen(
-                command,
+                launch.command,
+                env={**os.environ, **launch.environment},
                 cwd=files.folder,
                 pass_fds=files.descriptors,
                 stdin=subprocess.PIPE,
@@ -140,9 +141,13 @@ class _Server:
         answers = select.poll()
         answers.register(self._answers, select.POLLIN)
         while not answers.poll(_POLL_MILLISECONDS):
-            if exchange.is_abandoned:
-                # The first release's servers ignore this, and finish their run.
-                self._process.send_signal(signal.SIGURG)
+            if not exchange.is_abandoned:
+                continue
+            if not self._can_stop_loops:
+                self.end()
+                raise EOFError
+            # The first release's servers ignore this, and finish their run.
+            self._process.send_signal(signal.SIGURG)
 
     def _receive(self, length: int) -> bytearray:
         received = bytearray(length)
@@ -172,15 +177,15 @@ class EmulatedEngine(Engine):
 
     def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int) -> None:
         super().__init__(manifest, files)
-        self._members = {name: files[name] for name in (names.SHARED_LIBRARY, names.SERVER)}
-        qemu = emulator_command(manifest, files[names.SERVER])
-        self._command = [*qemu, "-E", "LD_LIBRARY_PATH=.", f"./{names.SERVER}", str(threads)]
+        self._launch = launch_of(manifest, files, threads)
+        self.counts_instructions = self._launch.counts_instructions
         self._is_state_changed = False
         self._server = self._start()
 
     def _start(self) -> _Server:
-        with mapped(self._members) as files:
-            server = _Server(self._command, files, self.state)
+        provide = mapped if self._launch.follows_links else written
+        with provide(self._launch.files) as files:
+            server = _Server(self._launch, files, self.state)
             weakref.finalize(self, server.end)
             server.ask(_Exchange(_RESET))  # By its answer, it has opened its files.
         return server

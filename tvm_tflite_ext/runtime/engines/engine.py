@@ -45,6 +45,8 @@ class Engine(ABC):
     """One state of a model. Whoever calls it, or what it has bound, holds `lock`."""
 
     is_emulated = False
+    # Whether a profile adds up instructions in place of seconds.
+    counts_instructions = False
 
     def __init__(self, manifest: Manifest, files: Mapping[str, bytes]) -> None:
         self.manifest = manifest

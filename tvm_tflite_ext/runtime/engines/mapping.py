@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tvm_tflite_ext.base.cleanup import temporary_folder
 from tvm_tflite_ext.base.errors import ExecutionError, PackageError, is_out_of_memory, last_line
+from tvm_tflite_ext.runtime.files import write_atomically
 
 _CLOSE_ON_EXEC = 1
 # Its calls keep the GIL, so that no other thread forks in the middle of one.
@@ -43,6 +44,14 @@ def mapped(members: Mapping[str, bytes]) -> Iterator[Mapped]:
         if is_out_of_memory(error):
             raise ExecutionError("there is not enough memory to load the library") from None
         raise PackageError(f"cannot load the package's library: {last_line(error)}") from None
+
+
+@contextmanager
+def written(members: Mapping[str, bytes]) -> Iterator[Mapped]:
+    """As plain files, for a program that has another process open them."""
+    with temporary_folder() as folder:
+        write_atomically({folder / name: content for name, content in members.items()})
+        yield Mapped(folder, [])
 
 
 def _file_in_memory(name: str) -> int:

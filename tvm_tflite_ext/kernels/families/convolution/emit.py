@@ -80,7 +80,9 @@ class _Convolution:
         stored = weights - self.arithmetic.excess if self.arithmetic.excess else weights
         storage = packing.choose_storage(isa, layer, dot, stored, step.packed_for)
         self.panels = packing.panels_of(layer, dot, self.tiling.tile.columns, storage)
-        self.weights = code.constant(packing.pack_weights(self.panels, stored))
+        matrix = step.operands[1].identity, layer.weight_zero
+        packed = self.panels.describe(matrix, stored.shape, self.arithmetic.excess)
+        self.weights = code.constant(packing.pack_weights(self.panels, stored), packed)
         self.widened: View | None = None
         if packing.widens_first(layer, self.panels):
             self.widened = self.panels.scratch(code)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.primitives import Primitive, ScaledProduct
-from tvm_tflite_ext.ir.program import Step
+from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.kernels.blocks.panels import Panels
 from tvm_tflite_ext.kernels.blocks.storage import BYTE_BITS, Storage, bits_for
 from tvm_tflite_ext.kernels.isa.base import Isa
@@ -69,8 +69,12 @@ def factor_layout(dot: Dot, product: ScaledProduct) -> Layout:
     return Layout(column=dot.vectors_for(product.filters), block=product.blocks, lane=dot.lanes)
 
 
-def pack_factors(isa: Isa, dot: Dot, product: ScaledProduct, factors: Array) -> Array:
-    stays_narrow = isa.converts_halves and factors.dtype == np.float16
-    stored = factors if stays_narrow else factors.astype(product.dtype, copy=False)
-    by_filter = stored.reshape(product.filters, product.blocks)
-    return factor_layout(dot, product).pack(by_filter, ("column", "lane"), "block")
+def pack_factors(isa: Isa, dot: Dot, product: ScaledProduct, factors: Buffer) -> Buffer:
+    """`factor_layout` is that of panels with one column, whose units are the blocks."""
+    assert factors.data is not None
+    stays_narrow = isa.converts_halves and factors.dtype == "float16"
+    dtype = factors.dtype if stays_narrow else product.dtype
+    panels = Panels(Dot(dot.lanes, dtype, dtype, dtype), product.blocks, 1, Storage(dtype))
+    by_filter = factors.data.reshape(1, product.filters, product.blocks)
+    packed = panels.describe(factors.identity, (1, product.filters, 1, product.blocks))
+    return Buffer.constant(panels.pack(by_filter), packed)

@@ -73,7 +73,9 @@ class _Winograd:
 
         self.panels = packing.panels_of(layer, self.dot, self.tiling.columns)
         weights = constant_operand(step, Operand.WEIGHTS)
-        self.weights = code.constant(packing.pack_weights(layer, self.panels, weights))
+        matrix = step.operands[1].identity, "transformed"
+        packed = self.panels.describe(matrix, (1, layer.filters, 1, self.panels.units))
+        self.weights = code.constant(packing.pack_weights(layer, self.panels, weights), packed)
         self.channels = Channels(code, isa, step, weights.reshape(layer.filters, -1), zero=0)
         self.writer = epilogue_writer(code, isa, step)
 

@@ -1,0 +1,8 @@
+#include "hosted.h"
+
+#define HIDDEN __attribute__((visibility("hidden")))
+#define DEFINE_WEIGHTS(content)                                           \
+  __asm__(".section .rodata.weights,\"\",@\n.balign 64\nweights:\n" content \
+          ".size weights, . - weights\n.text")
+
+static inline void start_serving(void) {}

@@ -1,0 +1,20 @@
+#include "hosted.h"
+
+#include <fcntl.h>
+#include <io.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#define HIDDEN
+#define DEFINE_WEIGHTS(content) \
+  __asm__(".section .rdata,\"dr\"\n.balign 64\nweights:\n" content ".text")
+
+static inline int start_thread(pthread_t *thread, void *(*work)(void *), void *argument) {
+  return pthread_create(thread, NULL, work, argument);
+}
+
+/* Otherwise the streams would translate line ends. */
+static inline void start_serving(void) {
+  _setmode(_fileno(stdin), _O_BINARY);
+  _setmode(_fileno(stdout), _O_BINARY);
+}

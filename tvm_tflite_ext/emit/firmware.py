@@ -1,0 +1,43 @@
+"""What a firmware's build needs of a library: sections to place, and the size of its stack."""
+
+import re
+from pathlib import Path
+
+from tvm_tflite_ext.emit import elf
+from tvm_tflite_ext.plan.plan import Plan
+
+# The directives with which Arm assembly describes a function's frame.
+_SAVED = re.compile(r"\.(v?save)\s+\{(.*)\}")
+_RESERVED = re.compile(r"\.pad\s+#(\d+)")
+_REALIGNED = re.compile(r"(?:bfc\s+r4, #0,|lsrs\s+r4, r4,) #(\d+)")
+_REGISTER_BYTES = {"save": 4, "vsave": 8}
+# Allowances for the C around the kernels, and for `memcpy`, software floats and the like.
+_FIXED_BYTES = 256
+_ROUTINE_BYTES = 96
+_POINTER_BYTES = 4
+
+
+def name_code_section(path: Path, name: str) -> None:
+    path.write_bytes(elf.with_section_renamed(path.read_bytes(), ".text", name))
+
+
+def largest_frame(assembly: str) -> int:
+    return max(map(_frame_bytes, assembly.split(".fnstart")))
+
+
+def _frame_bytes(function: str) -> int:
+    saved = sum(
+        _REGISTER_BYTES[kind] * len(registers.split(","))
+        for kind, registers in _SAVED.findall(function)
+    )
+    reserved = sum(map(int, _RESERVED.findall(function)))
+    realigned = _REALIGNED.search(function)
+    return saved + reserved + (1 << int(realigned[1]) if realigned else 0)
+
+
+def stack_bytes(plan: Plan, kernel_bytes: int) -> int:
+    """For a run, as if each routine called the next. `kernel_bytes` is the largest frame."""
+    arguments = max((len(call.arguments) + len(call.symbols) for call in plan.calls()), default=0)
+    tensors = sum(len(each.input_sizes) + len(each.output_sizes) for each in plan.routines)
+    callers = len(plan.routines) * _ROUTINE_BYTES + (arguments + tensors) * _POINTER_BYTES
+    return _FIXED_BYTES + callers + kernel_bytes
