@@ -62,6 +62,8 @@ TABLE = (
     Row("arm", {"mclass", "dsp"}, _DSP),
     Row("arm", {"mclass"}, _CORTEX_M),
     Row("arm", set(), SCALAR),
+    Row("riscv64", {"v"}, PORTABLE),
+    Row("riscv64", set(), SCALAR),
 )
 
 
