@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pytest
 from guarded import run_guarded
+from microcontrollers import CORTEX_M_TARGETS, assert_like_litert_on
 from model_writer import SAME, type_code
 from support import F32, I8, I32, U8, RandomModel, assert_equal, assert_like_litert, litert, run
 
@@ -19,6 +20,7 @@ from tvm_tflite_ext.base.sizes import (
     symbol,
     symbols_in,
 )
+from tvm_tflite_ext.passes import patches
 
 GRAPHS = int(os.environ.get("TFLITE_RANDOM_GRAPHS", "30"))
 OPERATORS = 12
@@ -172,10 +174,10 @@ STEPS = (
 MORE_STEPS = (pooling, maximum, softmax, gather, reverse, scores)
 
 
-def add_steps(m, first, steps):
+def add_steps(m, first, steps, most_elements=MOST_ELEMENTS):
     images = [first]
     for _ in range(OPERATORS):
-        small = [image for image in images if highest(product(image.shape)) <= MOST_ELEMENTS]
+        small = [image for image in images if highest(product(image.shape)) <= most_elements]
         recent = small[max(len(small) - m.rng.geometric(0.5), 0)]
         step = steps[m.rng.integers(len(steps))]
         images.append(step(m, recent, images))
@@ -193,6 +195,30 @@ def test_equals_litert(seed):
     add_steps(m, Image(m.x(shape, (F32, I8, U8)[seed % 3]), shape), STEPS)
     target = "raspberry-pi-5" if seed % 5 == 0 else "native"
     assert_like_litert(m, target, threads=1 + seed % 2)
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS // 5))
+def test_equals_litert_on_a_cortex_m(seed):
+    m = RandomModel(("cortex-m", seed))
+    shape = (1, *m.rng.integers(1, 14, 3).tolist())
+    dtype = (I8, U8, I8, F32, I8)[seed % 5]
+    add_steps(m, Image(m.x(shape, dtype), shape), STEPS + MORE_STEPS, MOST_ELEMENTS // 40)
+    assert_like_litert_on(m, CORTEX_M_TARGETS[seed % 3])
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS // 5))
+def test_layers_that_share_memory_equal_litert_on_a_cortex_m(seed, monkeypatch):
+    """Results overlap their inputs, and patches pay at any size."""
+    monkeypatch.setattr(patches, "_LEAST_SAVED_BYTES", 1)
+    monkeypatch.setattr(patches, "_LEAST_GAIN", -1)
+    m = RandomModel(("chain", seed))
+    shape = (1 + (seed % 7 == 5), *m.rng.integers((8, 2, 1), (40, 14, 14)).tolist())
+    images = [Image(m.x(shape, (I8, I8, I8, U8)[seed % 4]), shape)]
+    steps = (convolution, pointwise, depthwise, depthwise, pooling, arithmetic)
+    for _ in range(OPERATORS // 2):
+        images.append(steps[m.rng.integers(len(steps))](m, images[-1], images))
+    m.output(pointwise(m, images[-1], images).tensor)
+    assert_like_litert_on(m, CORTEX_M_TARGETS[seed % 3])
 
 
 def varying_shape(rng):

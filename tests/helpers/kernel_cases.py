@@ -1,5 +1,6 @@
 """For each kernel family, a model whose sizes fall below, at and above every tile."""
 
+import numpy as np
 from model_writer import NONE, RELU, RELU6, SAME, VALID
 from support import F32, I8, I32, U8, RandomModel
 from transformer_cases import attention, narrow_weights, sampled_layers
@@ -135,3 +136,34 @@ def sampler_model():
         m.output(m.conv(x, 19, 19, (3, 1), groups=None))
     m.output(m.op("HARD_SWISH", [m.x((333,), I8)], m.y(I8)))
     return m.output(_product(m, I8, 5, 7, 9), *sampled_layers(m))
+
+
+def extreme_model():
+    model = RandomModel()
+    x = model.x((1, 3, 5, 64), I8, (1, 127), (-128, -128))
+    for value, scale in ((-128, 2e4), (127, 2e4), (-128, 1e12)):
+        weights = model.constant(np.full((5, 1, 1, 64), value), I8, (1, 0))
+        bias = model.constant([0, 1, -1, 2**30, -(2**30)], I32, (1, 0))
+        result = model.y(I8, (scale, 0))
+        model.output(model.op("CONV_2D", [x, weights, bias], result, stride_h=1, stride_w=1))
+    return model
+
+
+def halves_model():
+    """Each channel has its own factor, and a bias that centers its 256 inputs' sums on a half."""
+    random, model, channels = np.random.default_rng(0), RandomModel(), 256
+    x = model.x((1, 1, 256, 1), I8, (1, 0))
+    weights_shape = (channels, 1, 1, 1)
+    # The last sums are too large for a float32.
+    for least_exponent, activation in ((-8, NONE), (-15, NONE), (-15, RELU), (-23, NONE)):
+        exponents = random.uniform(least_exponent, least_exponent + 7, channels)
+        exponents[::4] = exponents[::4].round()
+        factors = np.exp2(exponents).astype(np.float32)
+        halves = random.integers(-100, 100, channels) + 0.5
+        quantization = (factors, np.zeros(channels, int))
+        weights = model.constant(np.ones(weights_shape), I8, quantization)
+        bias = model.constant((halves / factors).round(), I32, quantization)
+        options = {"stride_h": 1, "stride_w": 1, "fused_activation_function": activation}
+        model.output(model.op("CONV_2D", [x, weights, bias], model.y(I8, (1, 0)), **options))
+
+    return model, [np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 256, 1)]

@@ -8,6 +8,13 @@ from support import assert_equal, litert
 
 import tvm_tflite_ext as ext
 
+# One for each instruction set: the DSP extension, Helium, and neither.
+CORTEX_M_TARGETS = (
+    "cortex-m4",
+    "cortex-m55",
+    "llvm -mtriple=thumbv7em-none-eabihf -mcpu=cortex-m4 -mattr=+strict-align",
+)
+
 
 def assert_like_litert_on(writer, target, inputs=None, **options):
     content, inputs = writer.content(), inputs or writer.feed()

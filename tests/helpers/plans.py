@@ -16,16 +16,18 @@ class NumpyKernels:
 
     lanes = 4
 
-    def __init__(self, scratch_bytes=0, tasks=1):
+    def __init__(self, scratch_bytes=0, tasks=1, lead=None):
         self.steps, self.rooms = {}, []
         self._scratch_bytes, self._tasks = scratch_bytes, tasks
+        self._lead = lead
 
     def make(self, step, room):
         name = f"kernel_{len(self.steps)}"
         self.steps[name] = step
         self.rooms.append(room)
         arguments = [*step.reads, *step.results]
-        return MadeKernel(name, arguments, self._scratch_bytes, self._tasks, step.symbols)
+        needs = self._scratch_bytes, self._tasks, step.symbols, self._lead
+        return MadeKernel(name, arguments, *needs)
 
 
 class _EndedError(Exception):

@@ -6,12 +6,10 @@ import numpy as np
 import pytest
 from guarded import run_guarded
 from instruction_sets import ROWS, picked_for, row_id, target_of, use_on_host
-from kernel_cases import FAMILIES, kernel_model, sampler_model
-from model_writer import NONE, RELU
+from kernel_cases import FAMILIES, extreme_model, halves_model, kernel_model, sampler_model
 from support import (
     ARM_TARGETS,
     I8,
-    I32,
     U8,
     RandomModel,
     assert_equal,
@@ -94,35 +92,12 @@ def test_a_target_picks_the_row_and_builds_its_own_instructions(row):
 
 @pytest.mark.parametrize("target", ["native", *ARM_TARGETS])
 def test_extreme_values_do_not_overflow(target):
-    model = RandomModel()
-    x = model.x((1, 3, 5, 64), I8, (1, 127), (-128, -128))
-    for value, scale in ((-128, 2e4), (127, 2e4), (-128, 1e12)):
-        weights = model.constant(np.full((5, 1, 1, 64), value), I8, (1, 0))
-        bias = model.constant([0, 1, -1, 2**30, -(2**30)], I32, (1, 0))
-        result = model.y(I8, (scale, 0))
-        model.output(model.op("CONV_2D", [x, weights, bias], result, stride_h=1, stride_w=1))
-    assert_like_litert(model, target, runs=1)
+    assert_like_litert(extreme_model(), target, runs=1)
 
 
 @pytest.mark.parametrize("row", HOST_ROWS, ids=row_id)
 def test_sums_round_as_in_litert_on_both_sides_of_a_half(row, monkeypatch):
-    """Each channel has its own factor, and a bias that centers its 256 sums on a half."""
-    random, model, channels = np.random.default_rng(0), RandomModel(), 256
-    x = model.x((1, 1, 256, 1), I8, (1, 0))
-    weights_shape = (channels, 1, 1, 1)
-    # The last sums are too large for a float32.
-    for least_exponent, activation in ((-8, NONE), (-15, NONE), (-15, RELU), (-23, NONE)):
-        exponents = random.uniform(least_exponent, least_exponent + 7, channels)
-        exponents[::4] = exponents[::4].round()
-        factors = np.exp2(exponents).astype(np.float32)
-        halves = random.integers(-100, 100, channels) + 0.5
-        quantization = (factors, np.zeros(channels, int))
-        weights = model.constant(np.ones(weights_shape), I8, quantization)
-        bias = model.constant((halves / factors).round(), I32, quantization)
-        options = {"stride_h": 1, "stride_w": 1, "fused_activation_function": activation}
-        model.output(model.op("CONV_2D", [x, weights, bias], model.y(I8, (1, 0)), **options))
-
-    inputs = [np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 256, 1)]
+    model, inputs = halves_model()
     package = ext.compile(model.content(), use_on_host(row, monkeypatch))
     assert_equal(run(package.executor(), inputs), litert(model.content()).run(inputs))
 

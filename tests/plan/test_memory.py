@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tvm_tflite_ext.plan.memory import Block, arrange, live_bytes
+from tvm_tflite_ext.plan.memory import Block, Replaced, arrange, live_bytes
 
 
 def test_live_bytes_count_both_ends_of_a_life():
@@ -38,3 +38,28 @@ def test_blocks_that_live_together_lie_apart(seed):
     for a, b in itertools.combinations(blocks, 2):
         if blocks[a].first <= blocks[b].last and blocks[b].first <= blocks[a].last:
             assert ends[a] <= offsets[b] or ends[b] <= offsets[a]
+
+
+def test_a_chain_that_overlaps_moves_down_by_its_leads():
+    blocks = {0: Block(1024, 0, 1)}
+    for key in (1, 2, 3):
+        blocks[key] = Block(1024, key, key + 1, Replaced(key - 1, lead=50))
+    assert arrange(blocks, times=5) == ({0: 192, 1: 128, 2: 64, 3: 0}, 1216)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_block_overlaps_only_the_one_that_it_replaces_and_keeps_its_lead(seed):
+    rng = np.random.default_rng(seed)
+    blocks = {}
+    for key in range(20):
+        replaced = Replaced(key - 1, int(rng.integers(-100, 500))) if key % 5 else None
+        blocks[key] = Block(int(rng.integers(1, 2000)), key, key + 1, replaced)
+        blocks["other", key] = Block(int(rng.integers(1, 300)), key, key + int(rng.integers(4)))
+    offsets, size = arrange(blocks, times=25)
+    ends = {key: offsets[key] + block.size for key, block in blocks.items()}
+    assert 0 <= min(offsets.values()) < max(ends.values()) <= size
+    for a, b in itertools.combinations(blocks, 2):
+        live_together = blocks[a].first <= blocks[b].last and blocks[b].first <= blocks[a].last
+        if live_together and ends[a] > offsets[b] and ends[b] > offsets[a]:
+            assert blocks[b].replaces.key == a
+            assert offsets[b] + blocks[b].replaces.lead <= offsets[a]

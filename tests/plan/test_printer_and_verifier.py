@@ -174,3 +174,27 @@ def test_every_plan_of_the_test_suite_is_verified(monkeypatch):
     monkeypatch.setattr(frame, "arrange", lambda blocks, _: Arena(dict.fromkeys(blocks, 0), 1024))
     with pytest.raises(InvariantError, match="overlap"):
         example()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda call: replace(call, overlap=None), "two live blocks overlap"),
+        (lambda call: replace(call, overlap=call.overlap._replace(lead=65)), "overtakes"),
+    ],
+)
+def test_a_result_overlaps_its_operand_only_as_its_kernel_allows(damage, message):
+    f = Sketch()
+    x = f.input((1, 64, 64, 2))
+    for _ in range(3):
+        x = f.convolution(x)
+    plan = make_plan(Program([f.returns(x)]), NumpyKernels(tasks=4, lead=8), budget=0)
+    (main,) = plan.routines
+    first, second, third = main.actions
+    assert "arena[0:32768])\n      convolution tasks=4 lead=8\n" in plan_text(plan)
+    assert first.is_parallel
+    assert not second.is_parallel
+    with pytest.raises(InvariantError, match=message):
+        verify_plan(
+            replace(plan, routines=(replace(main, actions=(first, damage(second), third)),))
+        )

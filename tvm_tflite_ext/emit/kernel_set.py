@@ -61,7 +61,8 @@ class KernelSet:
     def _add(self, kernel: Kernel) -> MadeKernel:
         name = self._name(functions.for_c(kernel))
         arguments = list(kernel.arguments)
-        return MadeKernel(name, arguments, kernel.scratch_bytes, kernel.tasks, kernel.symbols)
+        scratch_bytes = kernel.scratch_bytes
+        return MadeKernel(name, arguments, scratch_bytes, kernel.tasks, kernel.symbols, kernel.lead)
 
     def _name(self, function: PrimFunc) -> str:
         structure = tvm_ffi.structural_hash(function, map_free_vars=True)

@@ -15,6 +15,7 @@ from tvm_tflite_ext.passes.graph import Uses
 from tvm_tflite_ext.passes.integer_rescaling import rescale_in_integers
 from tvm_tflite_ext.passes.maps import fuse_maps
 from tvm_tflite_ext.passes.padding import fold_padding
+from tvm_tflite_ext.passes.patches import run_in_patches
 from tvm_tflite_ext.passes.prologues import absorb_prologue, absorb_widening_prologue
 from tvm_tflite_ext.passes.repeats import merge_repeats
 from tvm_tflite_ext.passes.shared_weights import share_weights, tie_tables
@@ -55,6 +56,10 @@ def optimize(program: Program, cpu: Cpu = _SCALAR) -> Program:
     if self_check.is_on():
         verify_states(program)
     _optimize_all(program.functions, cpu)
+    if cpu.is_microcontroller:
+        for function in with_bodies(program.functions):
+            run_in_patches(function)
+            _check(function, "after run_in_patches")
     share_weights(program)
     tie_tables(program)
     return program

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.plan.aliases import Aliases
-from tvm_tflite_ext.plan.memory import Arena, Block, arrange, live_bytes
-from tvm_tflite_ext.plan.plan import Allocation, Place, Region
+from tvm_tflite_ext.plan.memory import Arena, Block, Replaced, arrange, live_bytes
+from tvm_tflite_ext.plan.plan import Allocation, Overlap, Place, Region
 from tvm_tflite_ext.plan.weights import Weights
 
 
@@ -32,6 +32,7 @@ class Frame:
         self._times = {step: time for time, step in enumerate(aliases.steps)}
         self._duration = len(aliases.steps) + len(aliases.late_updates)
         self._blocks: dict[Hashable, Block] = {}
+        self._leads: dict[Step, int] = {}
         self._arena = Arena({}, 0)
         for step, time in self._times.items():
             for buffer in (*step.reads, *step.results):
@@ -58,6 +59,20 @@ class Frame:
         if size:
             self._blocks[step] = Block(size, self._times[step], self._times[step])
 
+    def allow_overlap(self, step: Step, lead: int | None) -> None:
+        """The result may start `lead` bytes before a first operand that only this read needs."""
+        if lead is None:
+            return
+        source, source_offset = self._aliases.locate(step.operands[0])
+        target, target_offset = self._aliases.locate(step.results[0])
+        if source not in self._blocks or target not in self._blocks:
+            return
+        is_read_once = [self._aliases.root(buffer) for buffer in step.reads].count(source) == 1
+        is_handover = self._blocks[source].last == self._blocks[target].first == self._times[step]
+        if is_read_once and is_handover:
+            self._blocks[target].replaces = Replaced(source, lead + target_offset - source_offset)
+            self._leads[step] = lead
+
     def settle(self) -> None:
         self._arena = arrange(self._blocks, self._duration)
 
@@ -67,6 +82,16 @@ class Frame:
 
     def reserved(self, step: Step) -> Place:
         return self._in_arena(step) if step in self._blocks else Place(Region.ARENA, 0, 0)
+
+    def overlap(self, step: Step) -> Overlap | None:
+        """If the step's result did come to lie on the memory of its operand."""
+        if step not in self._leads:
+            return None
+        buffers = step.operands[0], step.results[0]
+        source, target = self.places(map(self._aliases.root, buffers))
+        if not source.overlaps(target):
+            return None
+        return Overlap(self.place(step.operands[0]), self.place(step.results[0]), self._leads[step])
 
     def place(self, buffer: Buffer) -> Place:
         root, offset = self._aliases.locate(buffer)

@@ -11,6 +11,8 @@ class MadeKernel(NamedTuple):
     """`arguments` are buffers of the step, and constants of the kernel's own: packed weights.
 
     The scratch memory is for the largest sizes. The values of `symbols` are the last parameters.
+    With a `lead`, the result may overlap the first operand if it starts that many bytes before it
+    or more. The tasks must then run in order.
     """
 
     name: str
@@ -18,6 +20,7 @@ class MadeKernel(NamedTuple):
     scratch_bytes: int
     tasks: Size
     symbols: Sequence[Symbol] = ()
+    lead: int | None = None
 
 
 class KernelMaker(Protocol):

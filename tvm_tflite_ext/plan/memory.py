@@ -1,6 +1,7 @@
 """The memory plan: where in an arena each block of bytes lives."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,16 @@ import numpy as np
 
 from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.dtypes import Array
+
+# Orders are tried from this many of the busiest times on.
+_MOST_STARTS = 24
+
+
+class Replaced(NamedTuple):
+    """A block that dies as another is born, which may overlap it from `lead` bytes before it on."""
+
+    key: Hashable
+    lead: int
 
 
 @dataclass
@@ -17,6 +28,7 @@ class Block:
     size: int
     first: int
     last: int
+    replaces: Replaced | None = None
 
     @property
     def duration(self) -> int:
@@ -31,8 +43,8 @@ class Arena(NamedTuple):
 class _Taken(NamedTuple):
     start: int
     stop: int
-    first: int
-    last: int
+    # The block's position in the order.
+    number: int
 
 
 def live_bytes(blocks: Iterable[Block], times: int) -> Array:
@@ -63,35 +75,64 @@ def arrange(blocks: Mapping[Hashable, Block], times: int) -> Arena:
     def by_duration(block: Block) -> int:
         return -block.duration
 
+    ranks: list[Callable[[Block], int]] = [by_size, by_crowding, by_distance_from_peak, by_duration]
+    has_overlaps = any(block.replaces for block in blocks.values())
+    if has_overlaps:
+        # Each block of a chain that overlaps lies a little further on than the one before.
+        starts = [0, *np.argsort(-live, kind="stable")[:_MOST_STARTS].tolist()]
+        ranks += (functools.partial(_by_time_from, start, times) for start in starts)
     arenas = []
-    for rank in (by_size, by_crowding, by_distance_from_peak, by_duration):
+    for rank in ranks:
         order = sorted(blocks, key=lambda key: (rank(blocks[key]), by_size(blocks[key])))
         arenas.append(_first_fit(blocks, order, times))
-    return min(arenas, key=lambda arena: arena.size)
+    smallest = min(arenas, key=lambda arena: arena.size)
+    return _mirrored(smallest, blocks) if has_overlaps else smallest
+
+
+def _by_time_from(start: int, times: int, block: Block) -> int:
+    """Forwards from those that live at `start`, and then backwards."""
+    if block.last >= start:
+        return block.first
+    return times + start - block.last
+
+
+def _mirrored(arena: Arena, blocks: Mapping[Hashable, Block]) -> Arena:
+    ends = {key: offset + aligned(blocks[key].size) for key, offset in arena.offsets.items()}
+    return Arena({key: arena.size - end for key, end in ends.items()}, arena.size)
 
 
 def _first_fit(blocks: Mapping[Hashable, Block], order: Sequence[Hashable], times: int) -> Arena:
+    """A block that overlaps one that it replaces ends after it here, and must be `_mirrored`."""
     # Time is cut into stretches, so that a long life is noted and looked up in few places.
     stretch = sum(block.duration for block in blocks.values()) // len(blocks)
     taken_in: list[list[_Taken]] = [[] for _ in range(times // stretch + 1)]
     offsets, top = {}, 0
-    for key in order:
+    for number, key in enumerate(order):
         block = blocks[key]
         stretches = taken_in[block.first // stretch : block.last // stretch + 1]
-        start = _lowest_gap(block, set().union(*stretches))
-        taken = _Taken(start, start + aligned(block.size), block.first, block.last)
+        obstacles = []
+        for taken in set().union(*stretches):
+            other = blocks[order[taken.number]]
+            if other.last < block.first or other.first > block.last:
+                continue
+            start, stop, _ = taken
+            if block.replaces and block.replaces.key == order[taken.number]:
+                stop -= max(aligned(block.size) - aligned(block.replaces.lead), 0)
+            elif other.replaces and other.replaces.key == key:
+                start = max(start, stop - aligned(other.replaces.lead))
+            obstacles.append((start, stop))
+        offsets[key] = _lowest_gap(aligned(block.size), obstacles)
+        taken = _Taken(offsets[key], offsets[key] + aligned(block.size), number)
         for others in stretches:
             others.append(taken)
-        offsets[key] = start
         top = max(top, taken.stop)
     return Arena(offsets, top)
 
 
-def _lowest_gap(block: Block, neighbours: Iterable[_Taken]) -> int:
-    offset, size = 0, aligned(block.size)
-    for start, stop, first, last in sorted(neighbours):
-        if last < block.first or first > block.last:
-            continue
+def _lowest_gap(size: int, obstacles: Iterable[tuple[int, int]]) -> int:
+    """A block must end before the start of each obstacle, or begin after its stop."""
+    offset = 0
+    for start, stop in sorted(obstacles):
         if start - offset >= size:
             break
         offset = max(offset, stop)

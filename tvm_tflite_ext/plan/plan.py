@@ -43,6 +43,10 @@ class Place(NamedTuple):
     def end(self) -> int:
         return self.offset + self.size
 
+    def overlaps(self, other: Place) -> bool:
+        is_same_memory = (self.region, self.number) == (other.region, other.number)
+        return is_same_memory and max(self.offset, other.offset) < min(self.end, other.end)
+
     def part(self, offset: int, size: int) -> Place:
         return Place(self.region, self.offset + offset, size, self.number)
 
@@ -55,9 +59,17 @@ class Origin(NamedTuple):
     multiply_accumulates: Size
 
 
+class Overlap(NamedTuple):
+    """A result that is written over an operand, and has to start `lead` bytes before it."""
+
+    operand: Place
+    result: Place
+    lead: int
+
+
 @dataclass(frozen=True)
 class Call:
-    """A kernel's `tasks` are independent of each other. It is also given its `symbols`' values.
+    """A kernel's `tasks` are independent, unless it has an `overlap`. It is given its `symbols`.
 
     `gain` is the work less the cost of sharing it. Threads take part in runs where it is positive.
     """
@@ -69,11 +81,12 @@ class Call:
     tasks: Size
     gain: Size
     origin: Origin
+    overlap: Overlap | None = None
 
     @property
     def is_parallel(self) -> bool:
         """Whether it is in any run."""
-        return highest(self.tasks) > 1 and highest(self.gain) > 0
+        return not self.overlap and highest(self.tasks) > 1 and highest(self.gain) > 0
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,8 @@ def _call(call: Call) -> list[str]:
     details = [call.origin.primitive, f"tasks={size_text(call.tasks)}"]
     if call.scratch.size:
         details.append(f"scratch={_place(call.scratch)}")
+    if call.overlap:
+        details.append(f"lead={call.overlap.lead}")
     if call.is_parallel:
         condition = "" if lowest(call.gain) > 0 else f" if {expectation_text(1 - call.gain)}"
         details.append(f"parallel{condition}")

@@ -161,6 +161,7 @@ class _Planner:
             elif not step.is_guard:
                 kernels[step] = self._kernels.make(_in_place_form(step, aliases), room)
                 frame.reserve(step, kernels[step].scratch_bytes)
+                frame.allow_overlap(step, kernels[step].lead)
         frame.settle()
 
         actions: list[Action] = []
@@ -195,6 +196,7 @@ class _Planner:
             tasks=kernel.tasks,
             gain=_instructions(step) + cycles_saved * lanes_per_cycle,
             origin=Origin(step.primitive.label, step.sources, step.primitive.multiply_accumulates),
+            overlap=frame.overlap(step),
         )
 
     def _guard(self, guard: SetSize | Expect, operands: Sequence[Place]) -> Assign | Require:

@@ -18,6 +18,7 @@ from tvm_tflite_ext.plan.plan import (
     For,
     If,
     Invocation,
+    Overlap,
     Place,
     Plan,
     Region,
@@ -34,16 +35,11 @@ def verify_plan(plan: Plan) -> None:
     for place in lasting:
         is_inside = place.region == Region.STATE and place.end <= plan.state_bytes
         ensure(is_inside, "a state or a symbol lies outside the states")
-    for pair in itertools.pairwise(lasting):
-        ensure(not _overlap(*pair), "two states or symbols overlap")
+    for place, following in itertools.pairwise(lasting):
+        ensure(not place.overlaps(following), "two states or symbols overlap")
     for source in (reset.source for reset in plan.resets.values() if isinstance(reset, Copy)):
         is_constant = source.region == Region.WEIGHTS and source.end <= len(plan.weights)
         ensure(is_constant, "a reset must copy from the weights")
-
-
-def _overlap(a: Place, b: Place) -> bool:
-    is_same_memory = (a.region, a.number) == (b.region, b.number)
-    return is_same_memory and max(a.offset, b.offset) < min(a.end, b.end)
 
 
 def _hold(places: Sequence[Place], sizes: Sequence[int]) -> bool:
@@ -73,11 +69,22 @@ class _RoutineVerifier:
                 ending[last].append(place)
         for time, action in enumerate(self._routine.actions):
             with located(f"action {time}"):
+                if isinstance(action, Call) and action.overlap:
+                    self._hand_over(action.overlap, ending[time])
                 for place in starting[time]:
                     self._allocate(place)
                 self._action(action)
             for place in ending[time]:
                 del self._live[bisect.bisect_left(self._live, place.offset, key=_offset)]
+
+    def _hand_over(self, overlap: Overlap, ending: list[Place]) -> None:
+        """Ends the life of the operand's block before the call, whose result takes its memory."""
+        operand, result, lead = overlap
+        self._use([operand])
+        ensure(result.offset + lead <= operand.offset, "a result overtakes its operand")
+        block = self._live.pop(bisect.bisect(self._live, operand.offset, key=_offset) - 1)
+        ensure(block in ending, "a result overwrites an operand that is still needed")
+        ending.remove(block)
 
     def _allocate(self, place: Place) -> None:
         is_inside = place.offset >= 0 and place.end <= self._routine.arena_bytes
@@ -85,15 +92,18 @@ class _RoutineVerifier:
         ensure(place.offset % ALIGNMENT == 0, "a block is not aligned")
         position = bisect.bisect(self._live, place.offset, key=_offset)
         neighbours = self._live[max(position - 1, 0) : position + 1]
-        ensure(not any(_overlap(place, other) for other in neighbours), "two live blocks overlap")
+        ensure(not any(place.overlaps(other) for other in neighbours), "two live blocks overlap")
         self._live.insert(position, place)
 
     def _action(self, action: Action) -> None:
         if isinstance(action, Call):
-            self._use([*action.arguments, action.scratch])
+            arguments = list(action.arguments)
+            if action.overlap:
+                arguments.remove(action.overlap.operand)
+            self._use([*arguments, action.scratch])
             self._compute(action.tasks, action.gain, *map(size_of, action.symbols))
             ensure(highest(action.tasks) > 0, "a call has no task")
-            is_shared = any(_overlap(action.scratch, place) for place in action.arguments)
+            is_shared = any(action.scratch.overlaps(place) for place in action.arguments)
             ensure(not is_shared, "a kernel's scratch memory overlaps an argument")
         elif isinstance(action, Assign):
             self._use([action.source])
@@ -139,7 +149,7 @@ class _RoutineVerifier:
             self._compute(copy.size)
             room = min(copy.target.size, copy.source.size)
             ensure(lowest(copy.size) <= room, "a copy is larger than one of its sides")
-            ensure(not _overlap(copy.target, copy.source), "the two sides of a copy overlap")
+            ensure(not copy.target.overlaps(copy.source), "the two sides of a copy overlap")
 
     def _invocation(self, invocation: Invocation) -> None:
         ensure(invocation.routine < self._number, "a routine must follow those that it runs")

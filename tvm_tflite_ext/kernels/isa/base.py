@@ -106,7 +106,7 @@ class Isa:
         return None
 
     def window_dots(self, input_type: str, pixels: int) -> list[WindowDot]:
-        """For int8 weights, and at most that many pixels. The last needs the least memory."""
+        """For weights of one byte, and up to that many pixels. The last needs the least memory."""
         return []
 
     def rescaling(self, factors: Factors) -> Rescaling | None:

@@ -7,6 +7,7 @@ So a unit is four inputs, as two pairs. Each loop takes all fourteen registers.
 from dataclasses import dataclass
 from typing import ClassVar
 
+from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.kernels.isa.dot import Sums
@@ -22,32 +23,46 @@ from tvm_tflite_ext.kernels.language.view import View
 
 _UNIT = 4
 _UNROLLED_UNITS = 4
-# The elements of a unit that make up each of its pairs, by the type of the inputs.
-_PAIRS = {"int8": [[0, 2], [1, 3]], "int16": [[0, 1], [2, 3]]}
+# The elements of a unit that make up each of its pairs, by the bytes of an input.
+_PAIRS = {1: [[0, 2], [1, 3]], 2: [[0, 1], [2, 3]]}
 _INPUTS, _WEIGHTS, _COUNTER = "r5", "r6", "r7"
 
 
-def _widen(block: Block, even: str, word: str) -> None:
-    """The word keeps its odd bytes."""
-    block.emit("sxtb16", even, word)
-    block.emit("sxtb16", word, word, "ror #8")
+@dataclass(frozen=True)
+class _PairDot(WindowDot):
+    unit: int = _UNIT
+
+    @property
+    def _input_bytes(self) -> int:
+        return dtypes.item_size(self.input_type)
+
+    @property
+    def _widening(self) -> str:
+        return "sxtb16" if self.is_signed else "uxtb16"
+
+    def _by_pair(self, weights: Array) -> Array:
+        """As [filter, unit, pair, half]."""
+        return weights[:, :, _PAIRS[self._input_bytes]]
+
+    def _widen(self, block: Block, even: str, word: str) -> None:
+        """The word keeps its odd bytes."""
+        block.emit(self._widening, even, word)
+        block.emit(self._widening, word, word, "ror #8")
 
 
 @dataclass(frozen=True)
-class StagedDot(WindowDot):
+class StagedDot(_PairDot):
     """For inputs that are staged as pairs of 16 bits. A word of weights serves two filters."""
 
     rows: int = 3
     columns: int = 2
-    unit: int = _UNIT
     staged_words: ClassVar[int] = 2
 
     def stored_filters(self, filters: int) -> int:
         return self.columns
 
     def pack(self, weights: Array) -> Array:
-        by_pair = weights[:, :, _PAIRS[self.input_type]]
-        return by_pair.transpose(1, 2, 3, 0)
+        return self._by_pair(weights).transpose(1, 2, 3, 0)
 
     def stage(self, code: Code, stage: Memory, windows: Windows, row: Index, source: Place) -> None:
         whole_units, rest = divmod(windows.length, _UNIT)
@@ -70,7 +85,7 @@ class StagedDot(WindowDot):
             return code.let_all(v.bits(memory.load(start + at, 2), "int32") for at in (0, 2))
         word = code.let(v.bits(memory.load(start, _UNIT), "int32"))
         rotated = v.lanewise("llvm.fshr", word, word, v.like(word, 8))
-        return [v.lanewise("llvm.arm.sxtb16", each) for each in (word, rotated)]
+        return [v.lanewise(f"llvm.arm.{self._widening}", each) for each in (word, rotated)]
 
     def multiply(self, code: Code, biases: Bundle, windows: Windows, weights: Place) -> Sums:
         pairs = ("r0", "r1", "r2")[: windows.rows]
@@ -88,7 +103,7 @@ class StagedDot(WindowDot):
         for _ in block.repeat(pair_count, 2 * _UNROLLED_UNITS, _COUNTER):
             block.load_words(factors[1:], _WEIGHTS)
             block.load_words(pairs, _INPUTS)
-            _widen(block, *factors)
+            self._widen(block, *factors)
             for pair, totals in zip(pairs, sums, strict=True):
                 for total, factor in zip(totals, factors, strict=False):
                     block.emit("smlad", total, pair, factor, total)
@@ -97,16 +112,14 @@ class StagedDot(WindowDot):
 
 
 @dataclass(frozen=True)
-class DirectDot(WindowDot):
+class DirectDot(_PairDot):
     """For one window, whose inputs are widened as they are loaded."""
 
     rows: int = 1
     columns: int = 4
-    unit: int = _UNIT
 
     def pack(self, weights: Array) -> Array:
-        by_pair = weights[:, :, _PAIRS[self.input_type]]
-        return by_pair.transpose(1, 0, 3, 2)
+        return self._by_pair(weights).transpose(1, 0, 3, 2)
 
     def multiply(self, code: Code, biases: Bundle, windows: Windows, weights: Place) -> Sums:
         words = ("r0", "r1", "r2", "r3")[: len(biases)]
@@ -125,9 +138,9 @@ class DirectDot(WindowDot):
             block.load_words([odd_inputs], _INPUTS)
             block.load_words(words, _WEIGHTS)
             if not is_wide:
-                _widen(block, even_inputs, odd_inputs)
+                self._widen(block, even_inputs, odd_inputs)
             for total, word in zip(sums, words, strict=True):
-                _widen(block, even_factors, word)
+                self._widen(block, even_factors, word)
                 block.emit("smlad", total, even_inputs, even_factors, total)
                 block.emit("smlad", total, odd_inputs, word, total)
 
@@ -135,6 +148,6 @@ class DirectDot(WindowDot):
         for _ in block.repeat(whole_units, _UNROLLED_UNITS, _COUNTER):
             add_unit()
         if rest:
-            block.emit("sub", _INPUTS, f"#{(_UNIT - rest) * (2 if is_wide else 1)}")
+            block.emit("sub", _INPUTS, f"#{(_UNIT - rest) * self._input_bytes}")
             add_unit()
         return [block.run(code, sums)]

@@ -67,7 +67,7 @@ class AcrossDot(WindowDot):
         sums = [_SUMS[row * filters : (row + 1) * filters] for row in range(windows.rows)]
         pointers = _ROWS[: windows.rows]
         item_size = dtypes.item_size(self.input_type)
-        lane_type = f"s{8 * item_size}"
+        lane_type = f"{'s' if self.is_signed else 'u'}{8 * item_size}"
         block = Block()
         block.point(_WEIGHTS, weights)
         for row, pointer in enumerate(pointers):

@@ -33,7 +33,8 @@ class WindowDot:
     """Multiplies a tile of `rows` windows by `columns` vectors of `lanes` filters.
 
     It takes `unit` inputs at a time. Where a window is no whole number of units, the last one
-    steps back to end with it, and has zero weights for what it reads twice.
+    steps back to end with it, and has zero weights for what it reads twice. Weights are
+    int8, or uint8 where the inputs are.
     """
 
     input_type: str
@@ -43,6 +44,10 @@ class WindowDot:
     unit: int = 1
     # If not zero, windows are first staged in scratch memory, with this many words for each unit.
     staged_words: ClassVar[int] = 0
+
+    @property
+    def is_signed(self) -> bool:
+        return self.input_type != "uint8"
 
     @property
     def filters(self) -> int:

@@ -20,7 +20,7 @@ from tvm_tflite_ext.base.sizes import Size, Symbol, Varying, are_fixed, highest,
 from tvm_tflite_ext.ir.packing import Packed
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
-from tvm_tflite_ext.kernels.language.assembly import Imported, rolled_loop_marker
+from tvm_tflite_ext.kernels.language.assembly import Imported, memory_barrier, rolled_loop_marker
 from tvm_tflite_ext.kernels.language.indices import unravel
 from tvm_tflite_ext.kernels.language.memory import Memory, Place, consecutive
 from tvm_tflite_ext.kernels.language.slots import Slots
@@ -51,6 +51,8 @@ class Kernel:
     tasks: Size
     # Those whose variables the body reads.
     sizes: list[Varying]
+    # As in `MadeKernel`.
+    lead: int | None
 
     @property
     def symbols(self) -> list[Symbol]:
@@ -84,6 +86,8 @@ class Code:
         self._last_condition: Condition = True
         self._task: Index = 0
         self._task_count: Size = 1
+        # A kernel that sets this must `finish_reading` between its tiles.
+        self.lead: int | None = None
 
     def finish(self) -> Kernel:
         self._blocks[-1][:0] = [*self._definitions.values(), *self.slots.allocations]
@@ -98,6 +102,7 @@ class Code:
             last=self._last,
             tasks=self._task_count,
             sizes=list(dict.fromkeys(sizes_in(body) + scratch_sizes)),
+            lead=self.lead,
         )
 
     # Memory
@@ -172,6 +177,10 @@ class Code:
     def keep_rolled(self) -> None:
         """Stop LLVM from unrolling the loops around this point. It costs nothing in a run."""
         self.inline(rolled_loop_marker())
+
+    def finish_reading(self) -> None:
+        """Keep the loads so far before all later stores, which may overwrite what they read."""
+        self.inline(memory_barrier())
 
     def load(self, memory: Memory, start: Extent, count: int, lanes: int | None = None) -> Vector:
         """`count` elements, read here into a vector of `lanes`."""

@@ -28,6 +28,7 @@ from tvm_tflite_ext.kernels.blocks import operands
 from tvm_tflite_ext.kernels.blocks.channels import Channels
 from tvm_tflite_ext.kernels.blocks.elements import epilogue_writer, span
 from tvm_tflite_ext.kernels.blocks.geometry import input_layout, is_output, lengthened
+from tvm_tflite_ext.kernels.blocks.overlap import lead_of
 from tvm_tflite_ext.kernels.draft import Draft
 from tvm_tflite_ext.kernels.families.depthwise import packing, tiling
 from tvm_tflite_ext.kernels.isa.base import Isa
@@ -97,6 +98,8 @@ class _Depthwise:
         self.zero = operands.converted_zero(layer, self.source.dtype, dot)
         self.channels = Channels(code, isa, step, weights.reshape(-1, layer.channels).T, self.zero)
         self.writer = epilogue_writer(code, isa, step)
+        if isa.is_microcontroller and self.tiling.height == 1:
+            code.lead = lead_of(step, layer, self.tiling.widths.size, reads_first=False)
 
     def emit(self) -> None:
         code, layer = self.code, self.layer
@@ -104,6 +107,8 @@ class _Depthwise:
         block_channels = self.tiling.vectors * self.dot.lanes
         with code.tasks([layer.batch, ceil_div(layer.y.output, height)]) as (image, band_number):
             for band, columns in self._tiles(image, code.let(band_number * height)):
+                if code.lead is not None:
+                    code.finish_reading()
                 for block in chunks(code, layer.channels, block_channels):
                     self._compute_tile(band, columns, block)
 

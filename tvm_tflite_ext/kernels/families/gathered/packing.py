@@ -10,9 +10,9 @@ from tvm_tflite_ext.kernels.language.types import Index
 
 
 def pack_weights(tiling: Tiling, weights: Array) -> Array:
-    """`weights` are [filter, term], and fit int8."""
+    """`weights` are [filter, term]."""
     dot = tiling.dot
-    by_unit = _in_units(tiling, weights.astype(np.int8))
+    by_unit = _in_units(tiling, weights)
     panels = []
     for start, count in unrolled(len(weights), dot.filters):
         stored_shape = (dot.stored_filters(count), tiling.units, dot.unit)

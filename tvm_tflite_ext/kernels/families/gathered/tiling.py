@@ -9,11 +9,13 @@ from tvm_tflite_ext.ir.access import Access, coalesce
 from tvm_tflite_ext.ir.primitives import Convolution
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.geometry import input_layout
-from tvm_tflite_ext.kernels.blocks.operands import centered_weights, is_exact_in
+from tvm_tflite_ext.kernels.blocks.operands import Operand, constant_operand
 from tvm_tflite_ext.kernels.blocks.storage import BYTE_BITS, LARGE, bits_for
 from tvm_tflite_ext.kernels.isa.base import LANE_BYTES, Isa
 from tvm_tflite_ext.kernels.isa.window_dot import WindowDot
 
+# By the type of the input.
+_WEIGHT_TYPES = {"int8": "int8", "uint8": "uint8", "int16": "int8"}
 # A faster dot product may take this much scratch memory, however little room there is.
 _SPARE_BYTES = 2048
 
@@ -49,14 +51,15 @@ class Tiling:
 
 def suits_gathered(isa: Isa, step: Step, layer: Convolution) -> bool:
     """For a layer with constant weights, whose sums are int32 if its inputs are integers."""
-    dtype = step.operands[0].dtype
-    # Padding is filled in byte by byte.
-    has_byte_zero = dtype == "int8" or (dtype == "int16" and not layer.input_zero)
-    if not has_byte_zero or layer.groups > 1 or not isa.window_dots(dtype, highest(layer.pixels)):
+    dtype, weights = step.operands[0].dtype, constant_operand(step, Operand.WEIGHTS)
+    if _WEIGHT_TYPES.get(dtype) != weights.dtype.name or layer.groups > 1:
         return False
-    weights = centered_weights(step, layer)
-    stays_narrower = weights.size >= LARGE and bits_for(weights) < BYTE_BITS
-    return is_exact_in(weights, "int8") and not stays_narrower
+    if dtype == "int16" and layer.input_zero:
+        return False  # Padding is filled in byte by byte.
+    if not isa.window_dots(dtype, highest(layer.pixels)):
+        return False
+    is_stored_narrower = weights.size >= LARGE and bits_for(weights) < BYTE_BITS
+    return not is_stored_narrower
 
 
 def choose_tiling(isa: Isa, layer: Convolution, dtype: str, room: int) -> Tiling:
