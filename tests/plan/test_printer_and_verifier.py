@@ -185,13 +185,13 @@ def test_every_plan_of_the_test_suite_is_verified(monkeypatch):
 )
 def test_a_result_overlaps_its_operand_only_as_its_kernel_allows(damage, message):
     f = Sketch()
-    x = f.input((1, 64, 64, 2))
+    x = f.input((1, 128, 128, 2))
     for _ in range(3):
         x = f.convolution(x)
     plan = make_plan(Program([f.returns(x)]), NumpyKernels(tasks=4, lead=8), budget=0)
     (main,) = plan.routines
     first, second, third = main.actions
-    assert "arena[0:32768])\n      convolution tasks=4 lead=8\n" in plan_text(plan)
+    assert "arena[0:131072])\n      convolution tasks=4 lead=8\n" in plan_text(plan)
     assert first.is_parallel
     assert not second.is_parallel
     with pytest.raises(InvariantError, match=message):

@@ -6,13 +6,15 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.sizes import Varying
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.assembly import byte_copy, byte_fill
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.indices import quotient
 from tvm_tflite_ext.kernels.language.loops import Piece, chunks, leftover
 from tvm_tflite_ext.kernels.language.memory import Place
-from tvm_tflite_ext.kernels.language.types import Expr, Extent, Vector
+from tvm_tflite_ext.kernels.language.types import Expr, Extent, Index, Vector
 
 _UNROLLED_VECTORS = 4
+_UNROLLED_BYTES = 32
 
 
 def copy(
@@ -21,21 +23,47 @@ def copy(
     target: Place,
     source: Place,
     count: Extent,
-    convert: Callable[[Vector], Vector] = lambda vector: vector,
+    convert: Callable[[Vector], Vector] | None = None,
 ) -> None:
     target_start = code.let(target.start)
     source_start = code.let(source.start)
-    for offset, lanes in _cover(code, isa, count, target.memory.dtype):
+    dtype = target.memory.dtype
+    if _moves_words(isa) and convert is None:
+        for offset, size in _stretches(code, count, dtype):
+            address = target.memory.address(target_start + offset)
+            code.inline(byte_copy(address, source.memory.address(source_start + offset), size))
+        return
+    for offset, lanes in _cover(code, isa, count, dtype):
         loaded = code.load(source.memory, source_start + offset, lanes)
-        code.store(target.memory, target_start + offset, convert(loaded))
+        code.store(target.memory, target_start + offset, convert(loaded) if convert else loaded)
 
 
 def fill(code: Code, isa: Isa, target: Place, count: Extent, value: float) -> None:
     start = code.let(target.start)
     dtype = target.memory.dtype
     number = float(value) if dtypes.is_float(dtype) else int(value)
+    if _moves_words(isa) and dtype in dtypes.BYTES:
+        for offset, size in _stretches(code, count, dtype):
+            code.inline(byte_fill(target.memory.address(start + offset), int(value), size))
+        return
     for offset, lanes in _cover(code, isa, count, dtype):
         code.store(target.memory, start + offset, v.const(number, dtype, lanes))
+
+
+def _moves_words(isa: Isa) -> bool:
+    """Whether bytes go faster as words than as its vectors, which have one lane."""
+    return isa.is_microcontroller and not isa.has_vectors
+
+
+def _stretches(code: Code, count: Extent, dtype: str) -> Iterator[tuple[Index, int]]:
+    """The first element of each, and its size in bytes."""
+    if isinstance(count, int) and count <= 0:
+        return
+    item_size = dtypes.item_size(dtype)
+    for start, length in chunks(code, count, _UNROLLED_BYTES // item_size):
+        if not isinstance(start, int):
+            code.keep_rolled()
+        yield start, length * item_size
 
 
 def _cover(code: Code, isa: Isa, count: Extent, dtype: str) -> Iterator[Piece]:

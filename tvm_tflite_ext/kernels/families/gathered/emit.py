@@ -57,7 +57,7 @@ class _Convolution:
         epilogue = epilogue.regrouped((layer.pixels, layer.filters)) or epilogue
         self.writer = Writer(code, isa, epilogue, [None, *step.extras], step.results[0])
 
-        self.gatherer = Gatherer(code, layer, self.source)
+        self.gatherer = Gatherer(code, isa, layer, self.source)
         self.gathered = code.scratch(self.tiling.gathered_elements, self.source.dtype)
         self.staged = code.scratch(self.tiling.staged_words, "int32")
 

@@ -54,8 +54,6 @@ def suits_gathered(isa: Isa, step: Step, layer: Convolution) -> bool:
     dtype, weights = step.operands[0].dtype, constant_operand(step, Operand.WEIGHTS)
     if _WEIGHT_TYPES.get(dtype) != weights.dtype.name or layer.groups > 1:
         return False
-    if dtype == "int16" and layer.input_zero:
-        return False  # Padding is filled in byte by byte.
     if not isa.window_dots(dtype, highest(layer.pixels)):
         return False
     is_stored_narrower = weights.size >= LARGE and bits_for(weights) < BYTE_BITS

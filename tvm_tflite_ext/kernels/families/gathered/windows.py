@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.ir.primitives import Convolution, Sweep
+from tvm_tflite_ext.kernels.blocks.copies import copy, fill
 from tvm_tflite_ext.kernels.blocks.geometry import Pixel, input_number, taps_inside
-from tvm_tflite_ext.kernels.language.assembly import byte_copy, byte_fill
+from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.indices import all_of, is_below
 from tvm_tflite_ext.kernels.language.layout import Layout
-from tvm_tflite_ext.kernels.language.loops import Piece, chunks
 from tvm_tflite_ext.kernels.language.memory import Memory, Place
 from tvm_tflite_ext.kernels.language.types import Expr, Index
 from tvm_tflite_ext.kernels.language.variables import as_index
@@ -17,15 +17,14 @@ from tvm_tflite_ext.kernels.language.variables import as_index
 # Copies are written out up to this many bytes, in up to this many runs.
 _UNROLLED_BYTES = 192
 _UNROLLED_RUNS = 12
-_LOOPED_BYTES = 64
 
 
 class Gatherer:
-    def __init__(self, code: Code, layer: Convolution, source: Memory) -> None:
+    def __init__(self, code: Code, isa: Isa, layer: Convolution, source: Memory) -> None:
         self._code = code
+        self._isa = isa
         self._layer = layer
         self._source = source
-        self._item_size = dtypes.item_size(source.dtype)
         self._layout = Layout(row=layer.y.taps, column=layer.x.taps, channel=layer.channels)
 
     def gather(self, target: Place, output: Pixel) -> None:
@@ -45,7 +44,7 @@ class Gatherer:
         layer = self._layer
         run_taps = layer.x.taps if layer.x.dilation == 1 else 1
         runs_per_row = layer.x.taps // run_taps
-        is_short = layer.terms * self._item_size <= _UNROLLED_BYTES
+        is_short = layer.terms * dtypes.item_size(self._source.dtype) <= _UNROLLED_BYTES
         unrolls = is_short and layer.y.taps * runs_per_row <= _UNROLLED_RUNS
         for row in self._count(layer.y.taps, unrolls):
             for column in self._count(runs_per_row, unrolls):
@@ -55,9 +54,7 @@ class Gatherer:
 
     def _gather_at_edge(self, target: Place, output: Pixel) -> None:
         code, layer = self._code, self._layer
-        for start, count in self._pieces(layer.terms):
-            address = target.memory.address(target.start + start)
-            code.inline(byte_fill(address, layer.input_zero, count * self._item_size))
+        fill(code, self._isa, target, layer.terms, layer.input_zero)
         for row in taps_inside(code, layer.y, output.y):
             for column in taps_inside(code, layer.x, output.x):
                 code.keep_rolled()
@@ -66,12 +63,10 @@ class Gatherer:
 
     def _copy(self, window: Place, row: Index, column: Index, pixel: Pixel, taps: int) -> None:
         """That many neighbours from `pixel` on, to their place in the window."""
-        code, channels = self._code, self._layer.channels
-        target = code.let(self._layout.index(window.start, row=row, column=column))
-        source = code.let(input_number(self._layer, pixel) * channels)
-        for start, count in self._pieces(taps * channels):
-            addresses = window.memory.address(target + start), self._source.address(source + start)
-            code.inline(byte_copy(*addresses, count * self._item_size))
+        channels = self._layer.channels
+        target = Place(window.memory, self._layout.index(window.start, row=row, column=column))
+        source = Place(self._source, input_number(self._layer, pixel) * channels)
+        copy(self._code, self._isa, target, source, taps * channels)
 
     def _count(self, count: int, unrolls: bool) -> Iterator[Index]:
         if unrolls or count == 1:
@@ -80,12 +75,6 @@ class Gatherer:
         with self._code.loop(count) as number:
             self._code.keep_rolled()
             yield number
-
-    def _pieces(self, elements: int) -> Iterator[Piece]:
-        for piece in chunks(self._code, elements, _LOOPED_BYTES // self._item_size):
-            if not isinstance(piece.start, int):
-                self._code.keep_rolled()
-            yield piece
 
 
 def _lies_inside(axis: Sweep, start: Index) -> Expr:
