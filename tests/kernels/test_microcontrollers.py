@@ -38,6 +38,8 @@ def gathered_model(dtype):
     m.output(m.conv(m.x((2, 6, 5, 3), dtype), 3, 6, (3, 3), (2, 2)))
     m.output(m.conv(m.x((1, 4, 4, 50), dtype), 50, 2, (2, 3), dilation=(1, 2)))
     m.output(m.conv(m.x((1, 9, 1, 6), dtype), 6, 4, (3, 1), (2, 1), padding=VALID))
+    for taps in ((1, 1), (2, 2)):
+        m.output(m.conv(m.x((1, 2, 3, 34), dtype), 34, 10, taps, groups=2))
     # A scale for each row keeps the pixels from being one axis.
     rows = m.conv(m.x((1, 3, 2, 5), dtype), 5, 4)
     return m.output(m.op("MUL", [rows, m.x((1, 3, 1, 4), dtype)], m.y(dtype)))
@@ -92,6 +94,19 @@ def test_factors_on_both_sides_of_one(target):
     bias = m.constant(np.zeros(len(factors)), I32, quantization)
     m.output(m.op("CONV_2D", [x, weights, bias], m.y(I8, (1, 3)), stride_h=1, stride_w=1))
     assert_like_litert_on(m, target, [np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 256, 1)])
+
+
+@pytest.mark.parametrize("target", EXTENDED)
+def test_filters_of_zeros_take_no_flash(target):
+    m, shape = RandomModel(), (35, 1, 1, 256)
+    for dtype, zero in ((I8, 0), (U8, 120)):
+        x, weights = m.x((1, 1, 5, 256), dtype), np.full(shape, zero)
+        weights[[5, 34]] = m.values((2, *shape[1:]), dtype)
+        bias = m.c(shape[:1], I32, (m.scale_of(x) * 1e-3, 0))
+        operands = [x, m.constant(weights, dtype, (1e-3, zero)), bias]
+        m.output(m.op("CONV_2D", operands, m.y(dtype), stride_h=1, stride_w=1))
+    plan = assert_like_litert_on(m, target, dump_code=["plan"]).code["plan"]
+    assert int(plan.split()[1]) < np.prod(shape)
 
 
 @pytest.mark.parametrize("target", EXTENDED)

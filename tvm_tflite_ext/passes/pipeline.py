@@ -72,13 +72,13 @@ def optimize_function(function: Function, cpu: Cpu = _SCALAR) -> Function:
 
 
 def _optimize_all(functions: Sequence[Function], cpu: Cpu) -> None:
-    def narrow_sums(uses: Uses, step: Step) -> None:
-        wide_inputs.narrow_sums(uses, step, multiplies_shorts=cpu.is_microcontroller)
+    def split_into_bytes(uses: Uses, step: Step) -> None:
+        wide_inputs.split_into_bytes(uses, step, multiplies_shorts=cpu.is_microcontroller)
 
     def drop_dead_channels(uses: Uses, step: Step) -> None:
         dead_channels.drop_dead_channels(uses, step, cpu.lanes)
 
-    passes = [narrow_sums, *PASSES, drop_dead_channels]
+    passes = [split_into_bytes, *PASSES, drop_dead_channels]
     if cpu.is_microcontroller:
         passes.insert(0, rescale_in_integers)
     for function in with_bodies(functions):

@@ -1,26 +1,24 @@
-"""Filters on 16-bit inputs, whose sums take 64 bits, as filters whose sums take 32."""
+"""Sending the high and low bytes of a 16-bit input through the 8-bit kernels apart."""
 
 import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
-from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.ir.access import broadcast_access
 from tvm_tflite_ext.ir.composite import rescale
 from tvm_tflite_ext.ir.formula import Element, Formula
-from tvm_tflite_ext.ir.primitives import Depthwise, Filter, Map
+from tvm_tflite_ext.ir.primitives import Filter, Map
 from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
 from tvm_tflite_ext.passes.graph import Uses
 
 # This many products of bytes cannot overflow int32.
 _DEEPEST_BYTE_SUM = 1 << 16
-# Nor can the products of int16 with weights whose magnitudes add up to less than this.
-_HEAVIEST_FILTER = 1 << 16
 
 
-def narrow_sums(uses: Uses, step: Step, multiplies_shorts: bool) -> None:
-    """Unless the kernels take 16 bits, the input's high and low bytes go through them apart."""
+def split_into_bytes(uses: Uses, step: Step, multiplies_shorts: bool) -> None:
+    """A CPU that `multiplies_shorts` needs this only where the sums take 64 bits."""
     layer = step.primitive
     if not isinstance(layer, Filter) or layer.input_zero or layer.weight_zero or step.epilogue:
         return
@@ -35,28 +33,16 @@ def narrow_sums(uses: Uses, step: Step, multiplies_shorts: bool) -> None:
         return (high.astype(bias.dtype) << 8) + low.astype(bias.dtype) + offset
 
     steps = _Steps(step, layer)
-    if multiplies_shorts and _heaviest_filter(layer, weights.data) < _HEAVIEST_FILTER:
-        sums = steps.map(
-            lambda total, offset: total.astype(bias.dtype) + offset, steps.sums(x), bias
-        )
-    else:
-        high_sums = steps.sums(steps.map(lambda e: (e >> 8).astype("int8"), x))
-        # The low byte is unsigned. Flipping its top bit makes it an int8 with a zero point.
-        low_sums = steps.sums(steps.map(lambda e: (e ^ 128).astype("int8"), x), input_zero=-128)
-        sums = steps.map(join, high_sums, low_sums, bias)
+    high_sums = steps.sums(steps.map(lambda e: (e >> 8).astype("int8"), x))
+    # The low byte is unsigned. Flipping its top bit makes it an int8 with a zero point.
+    low_sums = steps.sums(steps.map(lambda e: (e ^ 128).astype("int8"), x), input_zero=-128)
+    sums = steps.map(join, high_sums, low_sums, bias)
     if rescaling:
         steps.map(rescale, sums, *rescaling)
     *earlier, last = steps.made
     for each in earlier:
         uses.insert_before(step, each)
     uses.replace(step, dataclasses.replace(last, results=step.results))
-
-
-def _heaviest_filter(layer: Filter, weights: Array) -> int:
-    magnitudes = np.abs(weights.astype(np.int64))
-    if isinstance(layer, Depthwise):
-        return int(magnitudes.reshape(layer.terms, -1).sum(0).max())
-    return int(magnitudes.reshape(-1, layer.terms).sum(1).max())
 
 
 class _Steps:

@@ -24,6 +24,8 @@ from tvm_tflite_ext.model.graph import Quantization, Tensor
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH, SIGN_BIT = range(6)
 Bounds = tuple[float | None, float | None]
 _ACTIVATION_BOUNDS: dict[int, Bounds] = {RELU: (0, None), RELU_N1_TO_1: (-1, 1), RELU6: (0, 6)}
+# Under a greater shift, the high word of a product lacks the bit that rounds.
+MOST_SHIFT_IN_WORDS = -2
 
 
 class Affine(NamedTuple):
@@ -144,9 +146,27 @@ def scale_by(x: Element, real: SupportsFloat) -> Element:
 
 def rescale_wide(x: Element, value: Element, shift: Element) -> Element:
     """LiteRT's rescaling of an int64 accumulator: a 16-bit multiplier, and one rounding."""
-    short = where(value < 0x7FFF0000, (value + (1 << 15)) >> 16, 0x7FFF).astype("int64")
+    short = _short_multiplier(value).astype("int64")
     bits = (15 - shift).clamp(1, 62).astype("int64")
     return ((x * short + (1 << (bits - 1))) >> bits).astype("int32")
+
+
+def _short_multiplier(value: Element) -> Element:
+    return where(value < 0x7FFF0000, (value + (1 << 15)) >> 16, 0x7FFF)
+
+
+def word_factor(value: Element) -> Element:
+    """A multiplier as `rescale_word` takes it."""
+    return _short_multiplier(value) << 16
+
+
+def rescale_word(x: Element, factor: Element, right_shift: Element) -> Element:
+    """`rescale_wide` of an int32, from the high word of a product.
+
+    `right_shift` is how far the shift lies below `MOST_SHIFT_IN_WORDS`.
+    """
+    high_word = ((x.astype("int64") * factor.astype("int64")) >> 32).astype("int32")
+    return ((high_word >> right_shift) + 1) >> 1
 
 
 def power_of_two(scale: np.float32) -> int | None:

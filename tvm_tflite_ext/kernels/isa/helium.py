@@ -1,21 +1,23 @@
 """Helium, the vector extension of the Cortex-M55 and M85."""
 
+import functools
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 from tvm import tirx
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.ir.formula import Instruction
 from tvm_tflite_ext.kernels.isa.arm_rescaling import rounding_rescaling
 from tvm_tflite_ext.kernels.isa.base import Factors, Rescaling
-from tvm_tflite_ext.kernels.isa.bundles import each
+from tvm_tflite_ext.kernels.isa.bundles import each, is_byte_table
 from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
 from tvm_tflite_ext.kernels.isa.microcontroller import Microcontroller
 from tvm_tflite_ext.kernels.isa.window_dot import WindowDot, Windows
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.memory import Place
+from tvm_tflite_ext.kernels.language.memory import Memory, Place
 from tvm_tflite_ext.kernels.language.thumb import Block
 from tvm_tflite_ext.kernels.language.types import Bundle, Vector
 
@@ -25,6 +27,8 @@ _UNROLLED_UNITS = 4
 _SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
 _ROWS, _WEIGHTS, _COUNTER = ("r1", "r3"), "r5", "r9"
 _UNITS, _FACTORS = ("q0", "q1"), "q2"
+# By the number of lanes.
+_GATHERED_TYPES = {4: "uint32", 8: "uint16", 16: "uint8"}
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,26 @@ class Helium(Microcontroller):
         return rounding_rescaling(factors, _multiply_high, _rounding_shift)
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
-        if instruction.op == "multiply_high" and v.lanes_of(args[0][0]) == self.lanes:
+        lanes = v.lanes_of(args[0][0])
+        if instruction.op == "multiply_high" and lanes == self.lanes:
             return each(code, _multiply_high, args)
+        if is_byte_table(instruction, args[0][0]) and lanes in _GATHERED_TYPES:
+            table = code.constant(np.array(instruction.params, instruction.dtype))
+            return each(code, functools.partial(_look_up, table), args)
         return super().lower(code, instruction, args)
+
+
+def _look_up(table: Memory, indices: Vector) -> Vector:
+    """One gather, whose lanes are as wide as fills a register."""
+    lanes = v.lanes_of(indices)
+    lane_type = _GATHERED_TYPES[lanes]
+    offsets = v.cast(v.bits(indices, "uint8"), lane_type)
+    bits, scale, is_unsigned = (v.const(number, "int32") for number in (8, 0, 1))
+    gather = "llvm.arm.mve.vldr.gather.offset"
+    found = v.intrinsic(
+        gather, lane_type, lanes, table.address(0), offsets, bits, scale, is_unsigned
+    )
+    return v.cast(found, table.dtype)
 
 
 def _multiply_high(a: Vector, b: Vector) -> Vector:

@@ -119,6 +119,7 @@ def _quantized(builder: Builder, node: Node, layer: Layer) -> Value:
     # For these weights LiteRT has only kernels that rescale as its convolutions do.
     if weights.dtype == "int16" or (weights.is_sparse and x.dtype == "int8"):
         return integer.fixed_point_layer(builder, node, layer, x, weights, bias, given)
+    bias = integer.narrowest_bias(builder, layer, weights, bias, given)
     arithmetic = Arithmetic(given.source.zero, given.weight_zero)
     sums = layer.accumulate(builder, x, weights, bias, arithmetic)
     return _store_rounded_once(builder, node, sums, given.per_output_step(node))

@@ -15,6 +15,7 @@ from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.formula import Element
 
 _WEIGHTS_FOR_INPUT = {"uint8": ("uint8",), "int8": ("int8",), "int16": ("int8", "int16")}
+_LARGEST_SHORT = 1 << 15
 
 
 class Scales(NamedTuple):
@@ -61,14 +62,40 @@ def integer_bias(
     return bias
 
 
+def narrowest_bias(
+    builder: Builder, layer: Layer, weights: Value, bias: Value, given: Scales
+) -> Value:
+    """An int64 bias as int32, and with it the sums, if no 16-bit input takes those out of range."""
+    if bias.dtype != "int64" or bias.data is None or weights.data is None:
+        return bias
+    if weights.dtype != "int8" or not weights.size or bias.size != layer.filters:
+        return bias
+    magnitudes = np.abs(weights.data.astype(np.int16) - np.int16(given.weight_zero))
+    filters_first = magnitudes.reshape(-1, layer.filters).T if layer.groups is None else magnitudes
+    heaviest = int(filters_first.reshape(layer.filters, -1).sum(1, np.int64).max())
+    largest_input = _LARGEST_SHORT + abs(given.source.zero)
+    largest_bias = max(int(bias.data.max()), -int(bias.data.min()))
+    _, most = dtypes.finite_range("int32")
+    fits = heaviest * largest_input + largest_bias <= most
+    return builder.constant(bias.data, "int32") if fits else bias
+
+
 def store_wide(builder: Builder, node: Node, sums: Value, real_scales: Array | float) -> Value:
-    """int64 sums as the node's output."""
+    """Sums that are int64 in LiteRT, as the node's output."""
     result, bounds = scales.affine(node.output), scales.activation_bounds(node)
+    multipliers, shifts = scales.fixed_point(real_scales)
+    if sums.dtype == "int32" and shifts.max() <= scales.MOST_SHIFT_IN_WORDS:
+
+        def store_word(total: Element, factor: Element, shift: Element) -> Element:
+            return result.store(scales.rescale_word(total, factor, shift), bounds)
+
+        factors = builder.map(scales.word_factor, builder.constant(multipliers))
+        right_shifts = builder.constant(scales.MOST_SHIFT_IN_WORDS - shifts, "int32")
+        return builder.map(store_word, sums, factors, right_shifts)
 
     def store(total: Element, multiplier: Element, shift: Element) -> Element:
-        return result.store(scales.rescale_wide(total, multiplier, shift), bounds)
+        return result.store(scales.rescale_wide(total.astype("int64"), multiplier, shift), bounds)
 
-    multipliers, shifts = scales.fixed_point(real_scales)
     return builder.map(store, sums, builder.constant(multipliers), builder.constant(shifts))
 
 
@@ -86,6 +113,7 @@ def fixed_point_layer(
     real_scales = given.per_output_step(node)
     zeros = (given.source.zero, given.weight_zero)
     if bias.dtype == "int64":
+        bias = narrowest_bias(builder, layer, weights, bias, given)
         sums = layer.accumulate(builder, x, weights, bias, Arithmetic(*zeros))
         return store_wide(builder, node, sums, real_scales)
     result, bounds = scales.affine(node.output), scales.activation_bounds(node)

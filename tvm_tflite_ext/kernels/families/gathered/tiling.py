@@ -16,6 +16,8 @@ from tvm_tflite_ext.kernels.isa.window_dot import WindowDot
 
 # By the type of the input.
 _WEIGHT_TYPES = {"int8": "int8", "uint8": "uint8", "int16": "int8"}
+# With fewer, a group's panel would be mostly filling.
+_FEWEST_GROUP_FILTERS = 4
 # A faster dot product may take this much scratch memory, however little room there is.
 _SPARE_BYTES = 2048
 
@@ -52,7 +54,9 @@ class Tiling:
 def suits_gathered(isa: Isa, step: Step, layer: Convolution) -> bool:
     """For a layer with constant weights, whose sums are int32 if its inputs are integers."""
     dtype, weights = step.operands[0].dtype, constant_operand(step, Operand.WEIGHTS)
-    if _WEIGHT_TYPES.get(dtype) != weights.dtype.name or layer.groups > 1:
+    if _WEIGHT_TYPES.get(dtype) != weights.dtype.name:
+        return False
+    if layer.groups > 1 and layer.filters // layer.groups < _FEWEST_GROUP_FILTERS:
         return False
     if not isa.window_dots(dtype, highest(layer.pixels)):
         return False
@@ -79,7 +83,7 @@ def _pitch(layer: Convolution) -> int | None:
         return None
     image, row, pixel, _ = input_layout(layer).strides.values()
     in_window = Access((y.dilation * row, x.dilation * pixel, 1))
-    if not in_window.is_dense((y.taps, x.taps, layer.channels)):
+    if not in_window.is_dense((y.taps, x.taps, layer.channels // layer.groups)):
         return None
     between_windows = Access((image, y.stride * row, x.stride * pixel))
     _, (merged,) = coalesce((layer.batch, y.output, x.output), [between_windows])

@@ -25,24 +25,26 @@ class Gatherer:
         self._isa = isa
         self._layer = layer
         self._source = source
-        self._layout = Layout(row=layer.y.taps, column=layer.x.taps, channel=layer.channels)
+        self._channels = layer.channels // layer.groups
+        self._layout = Layout(row=layer.y.taps, column=layer.x.taps, channel=self._channels)
 
-    def gather(self, target: Place, output: Pixel) -> None:
-        """The window of that output pixel."""
+    def gather(self, target: Place, output: Pixel, first_channel: Index) -> None:
+        """The window of that output pixel, in the channels of one group."""
         code, layer = self._code, self._layer
+        source = Place(self._source, first_channel)
         top = code.let(output.y * layer.y.stride - as_index(layer.y.before))
         left = code.let(output.x * layer.x.stride - as_index(layer.x.before))
         axes = ((layer.y, top), (layer.x, left))
         checks = [_lies_inside(axis, start) for axis, start in axes if axis.is_padded]
         with code.when(all_of(checks)):
-            self._gather_inside(target, Pixel(output.image, top, left))
+            self._gather_inside(target, source, Pixel(output.image, top, left))
         if checks:
             with code.otherwise():
-                self._gather_at_edge(target, output)
+                self._gather_at_edge(target, source, output)
 
-    def _gather_inside(self, target: Place, corner: Pixel) -> None:
+    def _gather_inside(self, target: Place, source: Place, corner: Pixel) -> None:
         layer = self._layer
-        run_taps = layer.x.taps if layer.x.dilation == 1 else 1
+        run_taps = layer.x.taps if layer.x.dilation == layer.groups == 1 else 1
         runs_per_row = layer.x.taps // run_taps
         is_short = layer.terms * dtypes.item_size(self._source.dtype) <= _UNROLLED_BYTES
         unrolls = is_short and layer.y.taps * runs_per_row <= _UNROLLED_RUNS
@@ -50,23 +52,25 @@ class Gatherer:
             for column in self._count(runs_per_row, unrolls):
                 y = corner.y + row * layer.y.dilation
                 x = corner.x + column * layer.x.dilation
-                self._copy(target, row, column, Pixel(corner.image, y, x), run_taps)
+                place = self._in_window(target, row, column)
+                self._copy(place, source, Pixel(corner.image, y, x), run_taps)
 
-    def _gather_at_edge(self, target: Place, output: Pixel) -> None:
+    def _gather_at_edge(self, target: Place, source: Place, output: Pixel) -> None:
         code, layer = self._code, self._layer
         fill(code, self._isa, target, layer.terms, layer.input_zero)
         for row in taps_inside(code, layer.y, output.y):
             for column in taps_inside(code, layer.x, output.x):
                 code.keep_rolled()
                 pixel = Pixel(output.image, row.position, column.position)
-                self._copy(target, row.number, column.number, pixel, taps=1)
+                self._copy(self._in_window(target, row.number, column.number), source, pixel, 1)
 
-    def _copy(self, window: Place, row: Index, column: Index, pixel: Pixel, taps: int) -> None:
-        """That many neighbours from `pixel` on, to their place in the window."""
-        channels = self._layer.channels
-        target = Place(window.memory, self._layout.index(window.start, row=row, column=column))
-        source = Place(self._source, input_number(self._layer, pixel) * channels)
-        copy(self._code, self._isa, target, source, taps * channels)
+    def _in_window(self, window: Place, row: Index, column: Index) -> Place:
+        return Place(window.memory, self._layout.index(window.start, row=row, column=column))
+
+    def _copy(self, target: Place, source: Place, pixel: Pixel, taps: int) -> None:
+        """That many neighbours from `pixel` on."""
+        start = source.start + input_number(self._layer, pixel) * self._layer.channels
+        copy(self._code, self._isa, target, Place(source.memory, start), taps * self._channels)
 
     def _count(self, count: int, unrolls: bool) -> Iterator[Index]:
         if unrolls or count == 1:

@@ -18,9 +18,9 @@ def choose_dot(isa: Isa, product: MatMul, dtype: str) -> Dot:
 
 
 def suits_matmul(isa: Isa, product: MatMul, dtype: str) -> bool:
-    """Packing a panel pays only with vectors. A depth that never fills whole units stays plain."""
+    """A depth that never fills whole units stays plain. So does any on a fast scalar CPU."""
     left_over = product.depth % choose_dot(isa, product, dtype).depth
-    return isa.has_vectors and may_be_equal(left_over, 0)
+    return (isa.has_vectors or isa.is_microcontroller) and may_be_equal(left_over, 0)
 
 
 def choose_tiling(isa: Isa, dot: Dot, product: MatMul) -> MatrixTiling:
