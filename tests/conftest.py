@@ -12,6 +12,11 @@ os.environ[self_check.VARIABLE] = "1"
 collect_ignore = [] if is_relay() else ["relay"]
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    os.environ["TVM_TFLITE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def registered():
     import tvm_tflite_ext as ext

@@ -25,15 +25,27 @@ MAY_IMPORT = {
     "emit": BACK,
     "plugin": {"model", "bridge", "kernels"},
     "stages": {*FRONT, *BACK, "bridge", "passes", "emit", "plugin"},
-    "driver": {"model", "runtime", "emit", "stages"},
+    "cache": {"model", "runtime"},
+    "driver": {"model", "runtime", "emit", "stages", "cache"},
     "verification": {"model", "runtime", "bridge", "plugin", "driver"},
     "compat": {"model", "runtime", "plugin", "driver"},
-    "cli": {"model", "runtime", "targets", "plugin", "driver", "verification"},
+    "interpreter": {"compat"},
+    "cli": {"model", "runtime", "targets", "cache", "plugin", "driver", "verification"},
     "__main__": {"cli"},
-    "__init__": {"ir", "convert", "runtime", "plugin", "driver", "verification", "compat"},
+    "__init__": {
+        "ir",
+        "convert",
+        "runtime",
+        "plugin",
+        "cache",
+        "driver",
+        "verification",
+        "compat",
+        "interpreter",
+    },
 }
 # These never import TVM at all. The next may, but only inside a function.
-WITHOUT_TVM = {"base", "model", "ir", "convert", "passes", "plan"}
+WITHOUT_TVM = {"base", "model", "ir", "convert", "passes", "plan", "cache", "interpreter"}
 TVM_ON_DEMAND = {"runtime", "plugin", "driver", "verification", "compat", "cli", "__init__"}
 
 

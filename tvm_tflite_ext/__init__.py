@@ -20,6 +20,8 @@ from tvm_tflite_ext.base.version import VERSION as __version__
 from tvm_tflite_ext.compat import former_paths
 
 if TYPE_CHECKING:
+    from tvm_tflite_ext import cache as cache
+    from tvm_tflite_ext import interpreter as interpreter
     from tvm_tflite_ext.compat import tvmc as tvmc
     from tvm_tflite_ext.convert.builder import Builder
     from tvm_tflite_ext.convert.node import Node
@@ -54,6 +56,7 @@ _HOMES = {
     "load": "runtime.package",
     "verify": "verification.comparison",
 }
+_MODULES = ("cache", "interpreter")
 __all__ = [
     "Builder", "Error", "ExecutionError", "Executor", "InvalidModelError", "Node",
     "OutOfMemoryError", "Package", "PackageError", "TargetError", "UnsupportedModelError", "Value",
@@ -69,7 +72,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         home = importlib.import_module(f"{__name__}.{_HOMES[name]}")
         return getattr(home, name)
-    if name in former_paths.MOVED:
+    if name in (*_MODULES, *former_paths.MOVED):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

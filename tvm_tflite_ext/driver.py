@@ -8,9 +8,12 @@ from typing import Any
 from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.errors import TargetError, naming_lack_of_memory
 from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.cache.key import key_of
+from tvm_tflite_ext.cache.store import cached
 from tvm_tflite_ext.emit.module_name import check_module_name
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.input_shapes import InputShapes
+from tvm_tflite_ext.model.outputs import Outputs
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.model.signatures import Carry, Signatures, select
 from tvm_tflite_ext.model.variables import shared_with_others
@@ -33,6 +36,7 @@ def compile(
     signatures: Signatures | None = None,
     carry: Carry | None = None,
     max_elements: int | None = None,
+    outputs: Outputs | None = None,
     module_name: str = "model",
     rounding: str = "exact",
     cross_compiler: str | os.PathLike[str] | Callable[..., object] | None = None,
@@ -41,6 +45,7 @@ def compile(
     static_library: bool = False,
     runner: bool = False,
     server: bool = True,
+    cache: bool = False,
     dump_code: Collection[str] = (),
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Package:
@@ -48,26 +53,43 @@ def compile(
     generation.require_relax("compile")
     check_module_name(module_name)
     _check_choices(rounding, dump_code)
-    selection = select(read_model(model), input_shapes, signature, signatures, carry, max_elements)
+    arguments = input_shapes, signature, signatures, carry, max_elements, outputs
+    selection = select(read_model(model), *arguments)
     _warn_of_shared_variables(selection.entries)
 
-    with no_fork():
-        from tvm_tflite_ext import stages
+    def build() -> Package:
+        with no_fork():
+            from tvm_tflite_ext import stages
 
-    checked = stages.resolve(target, target_options)
-    toolchain = stages.find_toolchain(checked, cross_compiler, cross_compiler_options)
-    job = stages.Job(
-        target=checked,
-        toolchain=toolchain,
-        module_name=module_name,
-        rounding=rounding,
-        static_library=static_library,
-        runner=runner,
-        server=server,
-        dump_code=dump_code,
-        progress=progress or _show_nothing,
-    )
-    return job.build(selection, strict)
+        checked = stages.resolve(target, target_options)
+        toolchain = stages.find_toolchain(checked, cross_compiler, cross_compiler_options)
+        job = stages.Job(
+            target=checked,
+            toolchain=toolchain,
+            module_name=module_name,
+            rounding=rounding,
+            static_library=static_library,
+            runner=runner,
+            server=server,
+            dump_code=dump_code,
+            progress=progress or _show_nothing,
+        )
+        return job.build(selection, strict)
+
+    if not cache or dump_code:
+        return build()
+    options = {
+        "target": target,
+        "target_options": target_options,
+        "cross_compiler": cross_compiler,
+        "cross_compiler_options": cross_compiler_options,
+        "module_name": module_name,
+        "rounding": rounding,
+        "strict": strict,
+        "files": (static_library, runner, server),
+    }
+    key = key_of(selection, options)
+    return cached(key, selection.entries[0].model.name, build) if key else build()
 
 
 def get_pipeline(target: Any = "native") -> Any:

@@ -21,6 +21,7 @@ from tvm_tflite_ext.base.locks import tvm_lock
 from tvm_tflite_ext.base.sizes import Varying
 from tvm_tflite_ext.bridge import summary
 from tvm_tflite_ext.bridge.carry import with_carry
+from tvm_tflite_ext.bridge.origins import origins_of
 from tvm_tflite_ext.bridge.relax.program import NeedsVmError
 from tvm_tflite_ext.bridge.relax.runs import Compiler, with_our_kernels
 from tvm_tflite_ext.bridge.relax.signatures import StaticProgram, lower_signatures, own_states
@@ -52,7 +53,7 @@ __all__ = ["Job", "find_toolchain", "instruction_set", "relax_pipeline", "resolv
 # Kernels may have scratch memory up to this multiple of the live tensors.
 _WORKSPACE_ALLOWANCE = 1.2
 # From where the warning about TVM's VM is issued, up to whoever called `compile`.
-_CALLERS_LEVEL = 5
+_CALLERS_LEVEL = 6
 # The kinds of code that are the imported module. Old scripts ask for it as Relay.
 _MODULE_KINDS = ("relax", "relay")
 
@@ -117,8 +118,12 @@ class Job:
                     lowered = lower_signatures(views, exposed, carried)
                 except NeedsVmError as cause:
                     self._announce_vm(cause, shares_state=len(views) > 1 or bool(carried.states))
+                    origins = origins_of(views, carried.signatures, states={})
+                    manifest = dataclasses.replace(manifest, origins=origins)
                     return self._for_vm(imported[0], *exposed[0], manifest)
             offered = summary.state_infos(views, carried.states, states)
+            origins = origins_of(views, carried.signatures, offered)
+            manifest = dataclasses.replace(manifest, origins=origins)
             return self._for_static_executor(imported, lowered, offered, manifest)
 
     def _for_static_executor(
@@ -141,6 +146,7 @@ class Job:
             manifest,
             workspace_bytes=library.workspace_bytes,
             flash_bytes=library.flash_bytes,
+            stack_bytes=library.stack_bytes,
             kernels=library.kernel_descriptions(),
             messages=library.schedule.messages,
             states=tuple(states.values()),

@@ -1,13 +1,14 @@
 """TFLite's tensor types, and how each is held in memory."""
 
 import functools
+from types import ModuleType
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT
+from tvm_tflite_ext.base.errors import PackageError
 from tvm_tflite_ext.base.sizes import Size
 
 Array = NDArray[Any]
@@ -52,9 +53,22 @@ def held_as(name: str) -> str:
 def numpy_type(name: str) -> np.dtype[Any]:
     if name in SUB_BYTE_BITS:
         return np.dtype(held_as(name))
-    if name.startswith(("bfloat", "float8")):
-        return np.dtype(getattr(ml_dtypes, name))
+    if needs_ml_dtypes(name):
+        return np.dtype(getattr(_ml_dtypes(name), name))
     return np.dtype(name)
+
+
+def needs_ml_dtypes(name: str) -> bool:
+    return name.startswith(("bfloat", "float8"))
+
+
+def _ml_dtypes(wanted: str) -> ModuleType:
+    """On demand, so that a package with NumPy's own types needs nothing else."""
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise PackageError(f"NumPy has no {wanted}; pip install ml_dtypes") from None
+    return ml_dtypes
 
 
 @functools.cache

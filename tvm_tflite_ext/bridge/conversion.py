@@ -59,7 +59,8 @@ class Conversion:
         self._converted_by = ""
         # The tensors that TVM has stored since our last look at its table.
         self._unread = list(self._graph.inputs)
-        self._next_index = 0
+        self._next_position = 0
+        self._positions = {each: place for place, each in enumerate(self._graph.operators)}
         self._parameters = [host.exp_tab.exprs.get(self._view.names[i]) for i in self._graph.inputs]
 
         builder.mend_table(host)
@@ -88,7 +89,7 @@ class Conversion:
         try:
             if operator is self._graph.operators[0] and self._view is self._model.main:
                 self._borrow_initial_values()
-            self._catch_up(operator.index)
+            self._catch_up(self._positions[operator])
             result = self._attempt(entry, op)
             if operator is self._graph.operators[-1]:
                 self._finish()
@@ -104,12 +105,12 @@ class Conversion:
             with self.builder.initializing():
                 self._call_graph(index, [])
 
-    def _catch_up(self, index: int) -> None:
+    def _catch_up(self, position: int) -> None:
         """Take from TVM's table the results of the operators before this one."""
-        for operator in self._graph.operators[self._next_index : index]:
+        for operator in self._graph.operators[self._next_position : position]:
             self._unread += operator.outputs
         self._tensors.take_from_table(self._unread)
-        self._unread, self._next_index = [], index
+        self._unread, self._next_position = [], position
 
     def _attempt(self, entry: Entry, op: OperatorView) -> Expr:
         """Run an entry and record the outcome. A problem is kept for `_finish` to report."""

@@ -113,10 +113,10 @@ def live_tensor_bytes(view: ModelView) -> int:
 def _lifetimes(graph: Graph) -> dict[int, range]:
     """For each input and computed tensor, the operators from its writer to its last reader."""
     first = dict.fromkeys(graph.inputs, 0)
-    for operator in graph.operators:
-        first.update(dict.fromkeys(operator.outputs, operator.index))
+    for position, operator in enumerate(graph.operators):
+        first.update(dict.fromkeys(operator.outputs, position))
     last = dict(first)
-    for operator in graph.operators:
-        last.update(dict.fromkeys(operator.inputs, operator.index))
+    for position, operator in enumerate(graph.operators):
+        last.update(dict.fromkeys(operator.inputs, position))
     last.update(dict.fromkeys(graph.outputs, len(graph.operators)))
     return {index: range(start, last[index] + 1) for index, start in first.items()}

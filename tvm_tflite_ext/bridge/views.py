@@ -123,7 +123,12 @@ class GraphView:
         return np.array(self.graph.outputs, np.int32)
 
     def Operators(self, index: int) -> "OperatorView":
-        return OperatorView(self._table.Operators(index), self.graph.operators[index])
+        """By its position among those that are left, which may not be its index in the file."""
+        operator = self.graph.operators[index]
+        return OperatorView(self._table.Operators(operator.index), operator)
+
+    def OperatorsLength(self) -> int:
+        return len(self.graph.operators)
 
     def Tensors(self, index: int) -> "_TensorView":
         tensor = replace(self.graph.tensors[index], name=self.names[index])

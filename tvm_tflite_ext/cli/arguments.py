@@ -1,19 +1,14 @@
 """Arguments that several commands share."""
 
 import argparse
-import re
+from collections.abc import Sequence
 from typing import TypedDict
 
-from tvm_tflite_ext.base.dtypes import FixedShape
-from tvm_tflite_ext.base.errors import Error
+from tvm_tflite_ext.cli.values import input_shapes, positive
 from tvm_tflite_ext.driver import ROUNDINGS
-from tvm_tflite_ext.model.check import check_shape
+from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.signatures import ALL, AUTO, Carry, Signatures
 
-_NAME_AND_SHAPE = re.compile(r"[\s,;]*(.+?)\s*:\s*\[([-\w\s,?=.]*)\][\s,;]*", re.DOTALL)
-_NUMBER = re.compile(r"-?\d{1,20}")
-_SPACED_SIGN = re.compile(r"\s*(=|\.\.)\s*")
-_OPEN_SIZE = -1
 _SHOWN_LLVM_OPTIONS = ("mtriple", "mcpu", "mattr", "mfloat-abi", "mabi")
 _LLVM_OPTIONS = (
     *_SHOWN_LLVM_OPTIONS,
@@ -31,53 +26,27 @@ class CompileOptions(TypedDict):
     signature: str | None
     signatures: Signatures | None
     carry: Carry | None
+    outputs: list[str] | None
     cross_compiler: str | None
     cross_compiler_options: str | None
     rounding: str
+    cache: bool
 
 
-def positive(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is no positive whole number")
-    return int(text)
+class _OneTarget(argparse.Action):
+    """argparse would keep the last of several."""
 
-
-def input_shapes(text: str) -> dict[str, list[int | str]]:
-    """A name is all that stands before `:[`. Ranges stay text."""
-    shapes: dict[str, list[int | str]] = {}
-    position = 0
-    while (match := _NAME_AND_SHAPE.match(text, position)) and match[1] not in shapes:
-        sizes = _SPACED_SIGN.sub(r"\1", match[2]).replace(",", " ").split()
-        shapes[match[1]] = list(map(_size, sizes))
-        position = match.end()
-    if position < len(text) or not shapes:
-        form = '"name:[1,224,224,3] other:[1,1..8]"'
-        message = f"cannot read {text[position:]!r}; write {form}, each name once"
-        raise argparse.ArgumentTypeError(message)
-    return shapes
-
-
-def _size(text: str) -> int | str:
-    """A question mark, or a number below one, leaves it open."""
-    if text == "?":
-        return _OPEN_SIZE
-    if not _NUMBER.fullmatch(text):
-        return text
-    return int(text) if int(text) > 0 else _OPEN_SIZE
-
-
-def fixed_shapes(text: str) -> dict[str, FixedShape]:
-    shapes = {}
-    for name, sizes in input_shapes(text).items():
-        shape = tuple(size for size in sizes if isinstance(size, int) and size > 0)
-        if len(shape) < len(sizes):
-            raise argparse.ArgumentTypeError(f"each size of {name!r} must be a positive number")
-        try:
-            check_shape(shape)
-        except Error as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-        shapes[name] = shape
-    return shapes
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        flag: str | None = None,
+    ) -> None:
+        if namespace.target not in (None, values):
+            several = "any-x86-64 and any-aarch64 each serve many CPUs"
+            parser.error(f"--target is given twice, but a library has one; {several}")
+        namespace.target = values
 
 
 def signatures(text: str) -> Signatures:
@@ -97,7 +66,7 @@ def carry(text: str) -> Carry:
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="the .tflite file")
+    add("model", metavar="MODEL", help="the .tflite or .circle file")
     example = 'such as "image:[1,224,224,3]", or with ranges "ids:[1,n=1..512] mask:[1,n]"'
     add("--input-shapes", type=input_shapes, metavar="SHAPES", help=example)
     bound = "the most elements of a tensor that nothing else bounds"
@@ -107,7 +76,9 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add("--signatures", type=signatures, metavar="KEYS", help=several)
 
 
-def add_carry(parser: argparse.ArgumentParser) -> None:
+def add_results(parser: argparse.ArgumentParser) -> None:
+    tensors = "names or indices with commas between: any tensors, in place of the model's outputs"
+    parser.add_argument("--output-tensors", action="append", metavar="TENSORS", help=tensors)
     pairs = 'auto, or "output=input,...": outputs that are fed back, and so become state'
     parser.add_argument("--carry", type=carry, metavar="PAIRS", help=pairs)
 
@@ -115,7 +86,7 @@ def add_carry(parser: argparse.ArgumentParser) -> None:
 def add_target(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("target").add_argument
     forms = 'native (the default), a preset from `targets`, "llvm -mtriple=...", JSON or a TVM tag'
-    add("--target", help=forms)
+    add("--target", action=_OneTarget, help=forms)
     for name in _LLVM_OPTIONS:
         text = f"the target's -{name}" if name in _SHOWN_LLVM_OPTIONS else argparse.SUPPRESS
         add(f"--target-llvm-{name}", dest=f"llvm {name}", metavar=name[1:].upper(), help=text)
@@ -124,10 +95,20 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     add("--cross-compiler-options", metavar="OPTIONS", help="extra options for that compiler")
     rounding = "fast gives up bit-exact convolutions"
     add("--rounding", choices=ROUNDINGS, default="exact", help=rounding)
+    add("--cache", action="store_true", help="take it from the compile cache, or keep it there")
 
 
-def compile_options(options: argparse.Namespace) -> CompileOptions:
-    """From the arguments of `add_model`, `add_carry` and `add_target`."""
+def _tensor_keys(lists: Sequence[str], model: Model) -> list[str]:
+    """A tensor's name may itself have commas."""
+    names = {tensor.name for graph in model.graphs for tensor in graph.tensors}
+    keys = []
+    for text in lists:
+        keys += [text] if text in names else [key.strip() for key in text.split(",")]
+    return keys
+
+
+def compile_options(options: argparse.Namespace, model: Model) -> CompileOptions:
+    """From the arguments of `add_model`, `add_results` and `add_target`."""
     llvm_options = {name: getattr(options, f"llvm {name}") for name in _LLVM_OPTIONS}
     overrides = {name: value for name, value in llvm_options.items() if value}
     default_target = "llvm" if overrides else "native"
@@ -139,7 +120,9 @@ def compile_options(options: argparse.Namespace) -> CompileOptions:
         signature=options.signature,
         signatures=options.signatures,
         carry=options.carry,
+        outputs=options.output_tensors and _tensor_keys(options.output_tensors, model),
         cross_compiler=options.cross_compiler,
         cross_compiler_options=options.cross_compiler_options,
         rounding=options.rounding,
+        cache=options.cache,
     )

@@ -10,20 +10,22 @@ from tvm_tflite_ext.base.errors import PackageError, TargetError
 from tvm_tflite_ext.base.retired import require_tflite
 from tvm_tflite_ext.cli import arguments, interface, output
 from tvm_tflite_ext.cli.retired import add_retired
+from tvm_tflite_ext.model.reader import read_model
 from tvm_tflite_ext.runtime import manifest as names
+from tvm_tflite_ext.runtime import wheel
 from tvm_tflite_ext.runtime.dumps import dump_files, dump_kinds
 from tvm_tflite_ext.runtime.files import check_writable, write_atomically
 from tvm_tflite_ext.runtime.manifest import SignatureInfo
-from tvm_tflite_ext.runtime.package import Package
+from tvm_tflite_ext.runtime.package import LIBRARIES, WHEEL_SUFFIX, Package
 
 _FULL_OPTIMIZATION = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
-    arguments.add_carry(parser)
+    arguments.add_results(parser)
     add = parser.add_argument
-    suffixes = ".tar (the default) for a package; .so or .a for a library and header"
+    suffixes = ".tar for a package; .whl for a wheel; .so, .a, .dll, .dylib or .wasm for a library"
     add("-o", "--output", type=Path, default="module.tar", help=suffixes)
     add("--module-name", default="model", metavar="NAME", help="the prefix of the C names")
     runner = "also write a program that runs and times the model"
@@ -44,16 +46,21 @@ def execute(options: argparse.Namespace) -> None:
     _check_old_flags(options)
     programs = [options.runner] if options.runner else []
     _check_destinations(options.model, [options.output, *programs])
+    suffix = options.output.suffix.lower()
+    if suffix == WHEEL_SUFFIX:
+        wheel.check_names(options.output, options.module_name)
+    model = read_model(options.model)
     with output.progress() as progress:
         package = driver.compile(
-            options.model,
+            model,
             strict=options.strict,
             module_name=options.module_name,
-            static_library=options.output.suffix.lower() == ".a",
+            static_library=suffix == ".a",
+            server=suffix not in (*LIBRARIES, WHEEL_SUFFIX),
             runner=bool(options.runner),
             dump_code=dump_kinds(options.dump_code),
             progress=progress,
-            **arguments.compile_options(options),
+            **arguments.compile_options(options, model),
         )
     files = package.contents_for(options.output) | dump_files(package.code, options.output)
     if options.runner:
@@ -96,7 +103,8 @@ def _summarize(package: Package, files: dict[Path, bytes], shapes: Collection[st
     if manifest.flash_bytes:
         ram = manifest.workspace_bytes + max(map(_buffer_bytes, package.signatures))
         rows.append(("flash", f"{manifest.flash_bytes:,} bytes of code and weights"))
-        rows.append(("RAM", f"{ram:,} bytes of workspace, inputs and outputs, beside the stack"))
+        rows.append(("RAM", f"{ram:,} bytes of workspace, inputs and outputs"))
+        rows.append(("stack", f"about {manifest.stack_bytes:,} bytes more"))
     output.table(rows)
 
 

@@ -1,13 +1,16 @@
-"""Show a model's inputs and outputs, and who converts each operator."""
+"""Show a model's inputs, outputs and metadata, and who converts each operator."""
 
 import argparse
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from tvm_tflite_ext.base.metadata import Metadata, TensorMetadata
 from tvm_tflite_ext.cli import arguments, interface, output
 from tvm_tflite_ext.verification.inspection import Inspection, OperatorInfo, inspect
 
 _CONVERTERS = {"plugin": "this plugin", "user": "your converter", "tvm": "TVM", None: "nobody"}
-_OPERATOR_HEADER = (">index", "operator", "converted by", "")
+_METADATA_FIELDS = ("name", "description", "version", "author", "license")
+_LONGEST_NAME = 60
+_OPERATOR_HEADER = (">index", "operator", "converted by", "output", "")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +30,9 @@ def execute(options: argparse.Namespace) -> None:
         output.as_json(found)
         return
     output.table(_interface_rows(found, options.input_shapes or {}))
+    if found.metadata:
+        print()
+        output.table(_metadata_rows(found.metadata))
     print()
     output.table(map(_operator_row, found.operators), _OPERATOR_HEADER)
     for warning in found.warnings:
@@ -44,6 +50,33 @@ def _interface_rows(found: Inspection, shapes: Collection[str]) -> list[tuple[st
     return rows
 
 
+def _metadata_rows(metadata: Metadata) -> list[tuple[str, str]]:
+    rows = [(field, getattr(metadata, field)) for field in _METADATA_FIELDS]
+    rows += [(f"tensor {index}", _summary(each)) for index, each in metadata.tensors.items()]
+    rows.append(("files", ", ".join(metadata.files)))
+    return [(heading, text) for heading, text in rows if text]
+
+
+def _summary(tensor: TensorMetadata) -> str:
+    facts = [tensor.name, tensor.description.rstrip(".")]
+    if tensor.mean:
+        facts.append(f"mean {_numbers(tensor.mean)} and std {_numbers(tensor.std)}")
+    if tensor.labels:
+        facts.append(f"{len(tensor.labels)} labels, from {tensor.labels[0]!r} on")
+    return "; ".join(filter(None, facts))
+
+
+def _numbers(values: Sequence[float]) -> str:
+    return ", ".join(f"{value:g}" for value in values)
+
+
 def _operator_row(operator: OperatorInfo) -> output.Row:
     place = f"{operator.subgraph}.{operator.index}" if operator.subgraph else operator.index
-    return place, operator.name, _CONVERTERS[operator.converter], operator.problem or ""
+    converter = _CONVERTERS[operator.converter]
+    outputs = ", ".join(f"{index}: {_shortened(name)}" for index, name in operator.outputs.items())
+    return place, operator.name, converter, outputs, operator.problem or ""
+
+
+def _shortened(name: str) -> str:
+    """Converters join the names of all that they have fused."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."

@@ -1,17 +1,19 @@
 """`tvm-tflite`, also installed as `tvmc`."""
 
 import argparse
+import importlib
 import os
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 
 from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.errors import Error, TargetError
 from tvm_tflite_ext.base.retired import TUNING
 from tvm_tflite_ext.base.version import VERSION
-from tvm_tflite_ext.cli import compile, inspect, output, run, targets, verify
+from tvm_tflite_ext.cli import output
 
 # The original tvmc's exit codes. argparse gives 2 for bad usage.
 NO_COMMAND = 1
@@ -20,26 +22,37 @@ MISSING_PACKAGE = 5
 INTERRUPTED = 130
 BROKEN_PIPE = 141
 
+# Each is a module, which is loaded only when it is named, since `run` needs no compiler.
 _COMMANDS = {
-    "compile": compile,
-    "run": run,
-    "verify": verify,
-    "inspect": inspect,
-    "targets": targets,
+    "compile": "Compile a model into a package, a wheel or a library.",
+    "run": "Run a compiled package, under an emulator if it is for another machine.",
+    "verify": "Compile a model, run it, and compare it with LiteRT.",
+    "inspect": "Show a model's inputs, outputs and metadata, and who converts each operator.",
+    "targets": "List the target presets.",
+    "cache": "List or clear the compile cache.",
 }
 _VERBOSE_FLAGS = {"-v", "-vv", "-vvv", "--verbose"}
 
 
-def _parser() -> argparse.ArgumentParser:
+def _module(command: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"{__package__}.{command}")
+    except ModuleNotFoundError as error:
+        remedy = "install tvm-tflite-ext with its dependencies"
+        raise ImportError(f"{command} needs {error.name}, which is missing; {remedy}") from error
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
     description = "Compile .tflite models through Apache TVM, and run them."
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--version", action="version", version=VERSION)
     parser.add_argument("--config", help=argparse.SUPPRESS)
     _add_verbose(parser)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(command)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name == chosen:
+            _module(name).add_arguments(command)
         _add_verbose(command)
     return parser
 
@@ -72,7 +85,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
         return _hand_over(arguments)
     if command == "tune":
         raise TargetError(TUNING)
-    parser = _parser()
+    parser = _parser(command)
     options, unknown = parser.parse_known_args(arguments)
     _refuse_other_targets(unknown)
     if unknown:
@@ -82,7 +95,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if options.command is None:
         parser.print_help(sys.stderr)
         return NO_COMMAND
-    return _COMMANDS[options.command].execute(options) or 0
+    return _module(options.command).execute(options) or 0
 
 
 def _show_warning(message: Warning | str, *origin: object, **destination: object) -> None:

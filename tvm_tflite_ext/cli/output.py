@@ -1,15 +1,11 @@
-"""Printing. Text from a file or a user is escaped, and never taken as markup."""
+"""Printing. Text from a file or a user is escaped."""
 
+import itertools
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
-
-from rich.console import Console
-from rich.progress import Progress
-from rich.table import Table
-from rich.text import Text
 
 from tvm_tflite_ext.base.errors import printable
 from tvm_tflite_ext.base.sizes import Varying
@@ -17,7 +13,7 @@ from tvm_tflite_ext.runtime.manifest import size_text
 
 Row: TypeAlias = Sequence[object]
 
-_PIPED_WIDTH = 1000
+_GAP = "  "
 
 
 def notice(message: str, kind: str = "note") -> None:
@@ -26,24 +22,21 @@ def notice(message: str, kind: str = "note") -> None:
 
 def table(rows: Iterable[Row], header: Sequence[str] = ()) -> None:
     """A heading that starts with > is that of a column of numbers."""
-    grid = Table(box=None, pad_edge=False, show_header=bool(header))
-    for heading in header:
-        if heading.startswith(">"):
-            grid.add_column(heading[1:], justify="right", overflow="fold")
-        else:
-            grid.add_column(heading, overflow="fold")
-    for row in rows:
-        grid.add_row(*map(_cell, row))
-    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
-    with console.capture() as capture:
-        console.print(grid)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    headings = [[heading.removeprefix(">") for heading in header]] if header else []
+    lines = [list(map(_cell, row)) for row in (*headings, *rows)]
+    widths = [max(map(len, column)) for column in itertools.zip_longest(*lines, fillvalue="")]
+    numeric = {position for position, heading in enumerate(header) if heading.startswith(">")}
+    for line in lines:
+        cells = [
+            cell.rjust(widths[column]) if column in numeric else cell.ljust(widths[column])
+            for column, cell in enumerate(line)
+        ]
+        print(_GAP.join(cells).rstrip())
 
 
-def _cell(value: object) -> Text:
+def _cell(value: object) -> str:
     encoding = sys.stdout.encoding or "utf-8"
-    encoded = printable(str(value)).encode(encoding, "backslashreplace")
-    return Text(encoded.decode(encoding))
+    return printable(str(value)).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def as_json(value: object) -> None:
@@ -60,6 +53,10 @@ def _plain(value: object) -> object:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
+    # Only compiling needs these, and `run` works without them.
+    from rich.console import Console
+    from rich.progress import Progress
+
     console = Console(stderr=True)
     is_shown = sys.stderr.isatty()
     with Progress(console=console, transient=True, disable=not is_shown) as bar:

@@ -1,4 +1,4 @@
-"""Run a compiled package, under qemu if it is for another CPU."""
+"""Run a compiled package, under an emulator if it is for another machine."""
 
 import argparse
 import dataclasses
@@ -11,13 +11,15 @@ import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError
+from tvm_tflite_ext.base.metadata import TensorMetadata
 from tvm_tflite_ext.base.retired import require_cpu
 from tvm_tflite_ext.cli import output
-from tvm_tflite_ext.cli.arguments import fixed_shapes, positive
 from tvm_tflite_ext.cli.retired import add_retired
-from tvm_tflite_ext.runtime import npz
+from tvm_tflite_ext.cli.values import fixed_shapes, positive, reals
+from tvm_tflite_ext.runtime import images, npz
 from tvm_tflite_ext.runtime.executor import Executor, Key
 from tvm_tflite_ext.runtime.manifest import SignatureInfo
+from tvm_tflite_ext.runtime.origin import FileTensor
 from tvm_tflite_ext.runtime.package import load
 from tvm_tflite_ext.runtime.timing import BenchmarkResult, KernelTime
 
@@ -25,6 +27,8 @@ _BAR_WIDTH = 20
 _MOST_NOTICES = 8
 _PROFILE_RUNS = 10
 _PROFILE_HEADER = ("kernel", "operators", ">time (us)", ">share", ">GMAC/s", "")
+_COUNTS_HEADER = ("kernel", "operators", ">instructions", ">share", ">per MAC", "")
+_LABEL_HEADER = (">index", ">value", "label")
 
 
 class _Top(NamedTuple):
@@ -38,6 +42,7 @@ class _Report:
 
     is_emulated: bool
     top: _Top | None = None
+    labels: list[str] | None = None
     times: BenchmarkResult | None = None
     kernels: list[KernelTime] | None = None
 
@@ -46,8 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("package", metavar="PACKAGE", help="the .tar from `compile`")
     add("--signature", metavar="KEY", help="which signature, in a package with several")
-    inputs = "an .npz by input name, or an .npy for a single input"
+    inputs = "an .npz by input name; or for a single input, an .npy or a picture"
     add("-i", "--inputs", type=Path, metavar="FILE", help=inputs)
+    pixels = "a picture's pixels become (pixel - MEAN) / STD; by default as the metadata says"
+    add("--input-mean", type=reals, metavar="MEAN", help=pixels)
+    add("--input-std", type=reals, metavar="STD", help="one number, or one for each channel")
     outputs = "an .npz to write, with keys output_0, output_1, ..."
     add("-o", "--outputs", type=Path, metavar="FILE", help=outputs)
     filling = "for inputs that are not given"
@@ -55,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shapes = 'of the inputs to fill, such as "ids:[1,20]"; by default the largest'
     add("--input-shapes", type=fixed_shapes, metavar="SHAPES", help=shapes)
     add("--threads", type=positive, default=1, metavar="N")
-    top = "the positions and values of the first output's N largest"
+    top = "the positions, values and labels of the first output's N largest"
     add("--print-top", type=positive, metavar="N", help=top)
     add("--print-time", action="store_true", help="time REPEAT means of NUMBER runs")
     add("--repeat", type=positive, default=1)
@@ -73,7 +81,9 @@ def execute(options: argparse.Namespace) -> None:
     executor = package.executor(options.threads)
     if options.signature is not None:
         executor = executor.signature(options.signature)
-    given = npz.read_inputs(options.inputs, executor.get_num_inputs()) if options.inputs else {}
+    origins = dict(zip(package.signatures, package.manifest.origins, strict=False))
+    origin = origins.get(executor.info)
+    given = _given_inputs(options, executor.info, _first_metadata(origin.inputs if origin else ()))
     given = _for_signature(given, executor, package.signatures)
     fill = options.fill_mode
     filled = npz.set_inputs(executor, given, fill, options.input_shapes)
@@ -92,6 +102,7 @@ def execute(options: argparse.Namespace) -> None:
         if not outputs:
             raise ExecutionError("this signature has no output, so there is no top to print")
         report.top = _top(outputs["output_0"], options.print_top)
+        report.labels = _labels(report.top, _first_metadata(origin.outputs if origin else ()))
     if options.print_time:
         end_to_end = options.end_to_end
         report.times = executor.benchmark(repeat=repeat, number=number, end_to_end=end_to_end)
@@ -101,6 +112,34 @@ def execute(options: argparse.Namespace) -> None:
         _print_json(report)
     else:
         _print_text(report)
+
+
+def _first_metadata(tensors: Sequence[FileTensor]) -> TensorMetadata | None:
+    return tensors[0].metadata if tensors else None
+
+
+def _given_inputs(
+    options: argparse.Namespace, signature: SignatureInfo, metadata: TensorMetadata | None
+) -> Mapping[Key, Array]:
+    path, count = options.inputs, len(signature.inputs)
+    chosen = None
+    if options.input_mean or options.input_std:
+        chosen = images.Normalization(options.input_mean or (0,), options.input_std or (1,))
+    if path is None or not images.is_image(path):
+        if chosen:
+            raise ExecutionError("--input-mean and --input-std need a picture as --inputs")
+        return npz.read_inputs(path, count) if path else {}
+    if count != 1:
+        raise ExecutionError(f"a picture is one input, but the model has {count}; use an .npz")
+    return {0: images.read_image(path, signature.inputs[0], metadata, chosen)}
+
+
+def _labels(top: _Top, metadata: TensorMetadata | None) -> list[str] | None:
+    if metadata is None or not metadata.labels:
+        return None
+    labels = dict(enumerate(metadata.labels))
+    keys = top.values if metadata.labels_values else top.indices
+    return [labels.get(key, "") for key in keys.tolist()]
 
 
 def _for_signature(
@@ -132,7 +171,8 @@ def _top(values: Array, count: int) -> _Top:
 def _print_json(report: _Report) -> None:
     fields: dict[str, object] = {"emulated": report.is_emulated}
     if report.top:
-        fields["top"] = {name: array.tolist() for name, array in report.top._asdict().items()}
+        top = {name: array.tolist() for name, array in report.top._asdict().items()}
+        fields["top"] = top | {"labels": report.labels} if report.labels else top
     if report.times:
         fields["seconds"] = vars(report.times)
     if report.kernels:
@@ -151,21 +191,33 @@ def _print_text(report: _Report) -> None:
     if report.top:
         with np.printoptions(linewidth=sys.maxsize, threshold=sys.maxsize, suppress=True):
             print(np.array(report.top))
+    if report.top and report.labels:
+        values = (f"{value:g}" for value in report.top.values)
+        output.table(zip(report.top.indices, values, report.labels, strict=True), _LABEL_HEADER)
 
 
 def _print_profile(kernels: list[KernelTime], is_emulated: bool) -> None:
     largest_share = max(kernel.share for kernel in kernels) or 1
     rows: list[output.Row] = []
     for kernel in kernels:
-        operators = " ".join(kernel.operators)
-        time = _microseconds(kernel.seconds)
-        rate = f"{kernel.gmacs_per_second:.1f}" if kernel.macs else ""
+        cost, rate = _cost_and_rate(kernel)
         bar = "#" * round(_BAR_WIDTH * kernel.share / largest_share)
-        rows.append((kernel.kernel, operators, time, f"{kernel.share:.1%}", rate, bar))
-    caveat = "emulated, so no guide to a real board" if is_emulated else ""
-    total = sum(kernel.seconds for kernel in kernels)
-    rows.append(("total", caveat, _microseconds(total)))
-    output.table(rows, _PROFILE_HEADER)
+        share, operators = f"{kernel.share:.1%}", " ".join(kernel.operators)
+        rows.append((kernel.kernel, operators, cost, share, rate if kernel.macs else "", bar))
+    if kernels[0].instructions is None:
+        caveat = "emulated, so no guide to a real board" if is_emulated else ""
+        rows.append(("total", caveat, _microseconds(sum(kernel.seconds for kernel in kernels))))
+        output.table(rows, _PROFILE_HEADER)
+    else:
+        total = sum(kernel.instructions or 0 for kernel in kernels)
+        rows.append(("total", "emulated; instructions are not cycles", f"{total:,}"))
+        output.table(rows, _COUNTS_HEADER)
+
+
+def _cost_and_rate(kernel: KernelTime) -> tuple[str, str]:
+    if kernel.instructions is None:
+        return _microseconds(kernel.seconds), f"{kernel.gmacs_per_second:.1f}"
+    return f"{kernel.instructions:,}", f"{kernel.instructions / max(kernel.macs, 1):.2f}"
 
 
 def _microseconds(seconds: float) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tvm_tflite_ext.base.errors import printable
 from tvm_tflite_ext.cli import arguments, output
+from tvm_tflite_ext.cli.values import positive
 from tvm_tflite_ext.model.reader import read_model
 from tvm_tflite_ext.model.signatures import select
 from tvm_tflite_ext.runtime import npz
@@ -17,12 +18,12 @@ DIFFERS = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
-    arguments.add_carry(parser)
+    arguments.add_results(parser)
     add = parser.add_argument
     inputs = "an .npz or .npy; inputs that it lacks are random"
     add("-i", "--inputs", type=Path, metavar="FILE", help=inputs)
     runs = "how many runs in a row, of each signature at each size"
-    add("--runs", type=arguments.positive, default=3, metavar="N", help=runs)
+    add("--runs", type=positive, default=3, metavar="N", help=runs)
     add("--json", action="store_true")
     arguments.add_target(parser)
 
@@ -32,7 +33,7 @@ def execute(options: argparse.Namespace) -> int:
     default = select(model, None, options.signature, options.signatures).entries[0]
     input_count = len(default.graph.inputs)
     inputs = npz.read_inputs(options.inputs, input_count) if options.inputs else None
-    keywords = arguments.compile_options(options)
+    keywords = arguments.compile_options(options, model)
     with output.progress() as progress:
         result = verify(model, inputs=inputs, runs=options.runs, progress=progress, **keywords)
     if options.json:

@@ -22,6 +22,7 @@ from tvm_tflite_ext.convert import ops
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require
 from tvm_tflite_ext.convert.value import Value
+from tvm_tflite_ext.model import circle
 from tvm_tflite_ext.model.graph import OMITTED, Operator
 
 Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
@@ -164,5 +165,12 @@ def is_ours(name: str) -> bool:
 def find(operator: Operator) -> Converter | None:
     if operator.name in _USERS:
         return _USERS[operator.name]
-    borrowed_name = operator.is_custom and hasattr(tflite.BuiltinOperator, operator.name)
+    is_builtins_name = operator.name in circle.OPERATOR_NAMES.values() or hasattr(
+        tflite.BuiltinOperator, operator.name
+    )
+    borrowed_name = operator.is_custom and is_builtins_name
     return None if borrowed_name else our_converters().get(operator.name)
+
+
+def has_users_converters() -> bool:
+    return bool(_USERS)

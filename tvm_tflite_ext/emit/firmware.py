@@ -9,7 +9,7 @@ from tvm_tflite_ext.plan.plan import Plan
 # The directives with which Arm assembly describes a function's frame.
 _SAVED = re.compile(r"\.(v?save)\s+\{(.*)\}")
 _RESERVED = re.compile(r"\.pad\s+#(\d+)")
-_REALIGNED = re.compile(r"(?:bfc\s+r4, #0,|lsrs\s+r4, r4,) #(\d+)")
+_REALIGNED = re.compile(r"mov\s+r4, sp\s+(?:bfc\s+r4, #0,|lsrs\s+r4, r4,) #(\d+)")
 _REGISTER_BYTES = {"save": 4, "vsave": 8}
 # Allowances for the C around the kernels, and for `memcpy`, software floats and the like.
 _FIXED_BYTES = 256

@@ -6,6 +6,7 @@ operator, so that it is reported with the model's other problems, and only if it
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,20 +14,22 @@ import numpy as np
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import Error, InvalidModelError, UnsupportedModelError, raise_all
-from tvm_tflite_ext.model import constants, options, quantization, schema
+from tvm_tflite_ext.model import circle, constants, options, quantization, schema
 from tvm_tflite_ext.model.budget import Budget, OverBudgetError
 from tvm_tflite_ext.model.check import check_shape
 from tvm_tflite_ext.model.graph import Graph, Model, Operator, Signature, Tensor
-from tvm_tflite_ext.model.table import Table
+from tvm_tflite_ext.model.table import OUT_OF_BOUNDS, Table
 
 # The one kind of metadata that changes what a model means.
 _COMPRESSION_METADATA = "COMPRESSION_METADATA"
+_DESCRIPTION_METADATA = "TFLITE_METADATA"
 
 
 class Decoder:
     def __init__(self, content: bytes, root: Table) -> None:
         self._content = content
         self._root = root
+        self._is_circle = circle.is_circle(content)
         self._budget = Budget()
         self._problems: list[Error] = []
         # By buffer, type and shape, since each signature has tensors of its own for all weights.
@@ -40,7 +43,15 @@ class Decoder:
         ]
         signatures = map(self._signature, self._budget.tables(self._root, "signature_defs"))
         raise_all(self._problems)
-        return Model(self._content, tuple(graphs), tuple(signatures))
+        return Model(self._content, tuple(graphs), tuple(signatures), self._description())
+
+    def _description(self) -> bytes:
+        """It changes no result, so a model whose description is out of reach still runs."""
+        for entry in self._budget.tables(self._root, "metadata"):
+            if self._budget.text(entry, "name") == _DESCRIPTION_METADATA:
+                with suppress(Error, *OUT_OF_BOUNDS):
+                    return self._buffer(entry.integer("buffer")).tobytes()
+        return b""
 
     def _compressed_tensors(self) -> dict[int, set[int]]:
         """For each subgraph, the tensors whose buffers hold indices into a table of values."""
@@ -57,6 +68,8 @@ class Decoder:
         return compressed
 
     def _graph(self, index: int, table: Table, compressed: set[int]) -> Graph:
+        if self._is_circle:
+            circle.check_graph(table)
         operator_tables = self._budget.tables(table, "operators", "operators")
         tensors = self._tensors(self._budget.tables(table, "tensors", "tensors"), compressed)
         operators = [
@@ -77,6 +90,12 @@ class Decoder:
                     "it is compressed for TFLite Micro; use the model from before that compression"
                 )
             table.refuse_unknown()
+            if self._is_circle:
+                circle.check_tensor(table)
+            elif table.integer("external_buffer"):
+                raise UnsupportedModelError(
+                    "its data is in another file; convert the model with its weights inside"
+                )
             return replace(tensor, data=self._data(tensor, table))
 
         def with_quantization(tensor: Tensor, table: Table) -> Tensor:
@@ -107,6 +126,8 @@ class Decoder:
         name = self._budget.text(table, "name")
         shape = self._budget.integers(table, "shape")
         type_name = dtypes.type_name(table.integer("type"))
+        if self._is_circle:
+            type_name = circle.TYPE_NAMES.get(table.integer("type"), type_name)
         if type_name not in dtypes.TYPE_NAMES:
             # The tensor will be refused. Until then, bytes let the search for problems go on.
             type_name = "uint8"
@@ -119,10 +140,6 @@ class Decoder:
         return replace(tensor, open_axes=open_axes)
 
     def _data(self, tensor: Tensor, table: Table) -> Array | None:
-        if table.integer("external_buffer"):
-            raise UnsupportedModelError(
-                "its data is in another file; convert the model with its weights inside"
-            )
         raw = self._buffer(table.integer("buffer"))
         sparsity = table.table("sparsity")
         if not raw.size and sparsity is None:
@@ -162,9 +179,7 @@ class Decoder:
 
     def _operator(self, index: int, table: Table, tensors: Sequence[Tensor]) -> Operator:
         code = self._operator_code(index, table.integer("opcode_index"))
-        # Old writers fill only the old field, and new ones may leave it at zero.
-        builtin = max(code.integer("deprecated_builtin_code"), code.integer("builtin_code"))
-        name = schema.OPERATOR_NAMES.get(builtin, f"BUILTIN_{builtin}")
+        name = self._builtin_name(code)
         is_custom = name == "CUSTOM"
         operator = Operator(
             index,
@@ -185,6 +200,13 @@ class Decoder:
         except UnsupportedModelError as error:
             return replace(operator, unsupported=str(error))
         return replace(operator, options=decoded, unsupported=_tensor_problem(operator, tensors))
+
+    def _builtin_name(self, code: Table) -> str:
+        # Old writers fill only the old field, and new ones may leave it at zero.
+        numbers = code.integer("deprecated_builtin_code"), code.integer("builtin_code")
+        if self._is_circle and min(numbers) < 0:
+            return circle.OPERATOR_NAMES.get(min(numbers), f"BUILTIN_{min(numbers)}")
+        return schema.OPERATOR_NAMES.get(max(numbers), f"BUILTIN_{max(numbers)}")
 
     def _operator_code(self, operator: int, index: int) -> Table:
         count = self._root.length("operator_codes")

@@ -121,3 +121,7 @@ class Model:
     content: bytes = field(repr=False)
     graphs: tuple[Graph, ...]
     signatures: tuple[Signature, ...]
+    # The flatbuffer that `metadata.py` reads, if the file has one.
+    metadata: bytes = field(default=b"", repr=False)
+    # That of its file, if it came from one.
+    name: str = ""

@@ -3,6 +3,8 @@
 import io
 import zipfile
 
+from tvm_tflite_ext.model.circle import is_circle
+
 _FOREIGN_STARTS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
     b"\x89HDF": "a Keras HDF5 file; convert it with tf.lite.TFLiteConverter",
@@ -12,7 +14,6 @@ _FOREIGN_STARTS = {
     b"\x93NUMPY": "a NumPy array",
 }
 _FOREIGN_IDENTIFIERS = {
-    b"CIR0": "a Circle model; use the .tflite file that it was made from",
     b"ORTM": "an ONNX Runtime model",
     b"ET12": "an ExecuTorch program",
 }
@@ -21,7 +22,7 @@ _BYTE_ORDER_MARK_AND_SPACES = b"\xef\xbb\xbf \t\r\n"
 
 
 def has_identifier(content: bytes) -> bool:
-    return content[4:8] == b"TFL3"
+    return content[4:8] == b"TFL3" or is_circle(content)
 
 
 def foreign_kind(content: bytes) -> str | None:

@@ -34,7 +34,7 @@ def decode(operator: Table, operator_name: str, budget: Budget) -> dict[str, Opt
     """A missing table gives no options. So does another operator's, which LiteRT passes over."""
     wanted = table_name(operator_name)
     for union, members in schema.OPTIONS_UNIONS.items():
-        if members[operator.integer(f"{union}_type")] != wanted:
+        if wanted is None or members.get(operator.integer(f"{union}_type")) != wanted:
             continue
         table = operator.table(union, wanted)
         if table is not None:

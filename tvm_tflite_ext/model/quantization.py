@@ -12,9 +12,12 @@ from tvm_tflite_ext.model.budget import Budget
 from tvm_tflite_ext.model.graph import OMITTED, Quantization, Tensor
 from tvm_tflite_ext.model.table import Table
 
-# The members of the union QuantizationDetails.
-_BLOCKWISE = 2
-_WITHOUT_ARITHMETIC = {1: "CustomQuantization", 3: "MultiAxisQuantization"}
+_BLOCKWISE = "BlockwiseQuantization"
+# The members of the union QuantizationDetails, by the table that holds it.
+_DETAILS = {
+    "QuantizationParameters": (None, "CustomQuantization", _BLOCKWISE, "MultiAxisQuantization"),
+    "CircleQuantizationParameters": (None, "CustomQuantization", "MXQuantization", _BLOCKWISE),
+}
 
 
 def decode(
@@ -22,15 +25,15 @@ def decode(
 ) -> Quantization | None:
     """`tensors` are those of the same subgraph, with their data."""
     table.refuse_unknown()
-    member = table.integer("details_type")
-    if member in _WITHOUT_ARITHMETIC:
+    member = _DETAILS[table.name][table.integer("details_type")]
+    if member is None:
+        return _affine(table, shape, budget)
+    if member != _BLOCKWISE:
         raise UnsupportedModelError(
-            f"it has {_WITHOUT_ARITHMETIC[member]}, for which LiteRT has no CPU kernel to follow; "
+            f"it has {member}, for which LiteRT has no CPU kernel to follow; "
             "quantize the model per channel or in blocks"
         )
-    if member != _BLOCKWISE:
-        return _affine(table, shape, budget)
-    details = table.table("details", "BlockwiseQuantization")
+    details = table.table("details", _BLOCKWISE)
     if details is None:
         raise InvalidModelError("its blockwise quantization lacks its details")
     details.refuse_unknown()

@@ -1,5 +1,6 @@
-"""Read a .tflite file into a checked Model."""
+"""Read a .tflite or .circle file into a checked Model."""
 
+import dataclasses
 import os
 import stat
 from pathlib import Path
@@ -9,6 +10,7 @@ import tflite
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError, raise_all
+from tvm_tflite_ext.model import circle
 from tvm_tflite_ext.model.check import structural_problems
 from tvm_tflite_ext.model.decoder import Decoder
 from tvm_tflite_ext.model.graph import Model
@@ -26,7 +28,8 @@ def read_model(source: ModelSource) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
-        return _parse(_read_file(Path(source)), repr(os.fspath(source)))
+        model = _parse(_read_file(Path(source)), repr(os.fspath(source)))
+        return dataclasses.replace(model, name=Path(source).name)
     if isinstance(source, tflite.Model):
         source = source._tab.Bytes
     if not isinstance(source, bytes | bytearray | memoryview):
@@ -69,9 +72,10 @@ def _parse(content: bytes, label: str) -> Model:
         return InvalidModelError(f"{label} {fault}")
 
     try:
-        root = Table.root(content, "Model")
+        is_circle = circle.is_circle(content)
+        root = Table.root(content, circle.ROOT_TABLE if is_circle else "Model")
         version = root.integer("version")
-        if version != _SCHEMA_VERSION:
+        if version not in (circle.SCHEMA_VERSIONS if is_circle else [_SCHEMA_VERSION]):
             raise unreadable(f"has schema version {version}, not {_SCHEMA_VERSION}")
         model = Decoder(content, root).model()
     except OUT_OF_BOUNDS:

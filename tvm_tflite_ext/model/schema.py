@@ -1,4 +1,5 @@
-"""Every field of the file format that this package knows. It is the schema of LiteRT 2.4.1.
+"""Every field of the file format that this package knows. It is the schema of LiteRT 2.4.1,
+with the differences of Circle 0.10, and the part of TFLite's metadata that we show or use.
 
 The list is our own, so that a newer `tflite` package cannot make a field count as known while no
 converter reads it. To add a field, name it here and make its converter honour or refuse it.
@@ -23,10 +24,14 @@ class Field(NamedTuple):
 
 
 class Enumeration(NamedTuple):
-    """Stored as `dtype`. The known members are numbered from 0 to `members - 1`."""
+    """Stored as `dtype`. The known members are numbered from 0 to `members - 1`, or `added`."""
 
     dtype: str
     members: int
+    added: range = range(0)
+
+    def has(self, member: int) -> bool:
+        return 0 <= member < self.members or member in self.added
 
 
 ENUMERATIONS = {
@@ -48,6 +53,8 @@ ENUMERATIONS = {
     "TensorType": Enumeration("int8", len(TYPE_NAMES)),
     "BuiltinOptions": Enumeration("uint8", 127),
     "BuiltinOptions2": Enumeration("uint8", 24),
+    "CircleBuiltinOptions": Enumeration("uint8", 127, added=range(247, 255)),
+    "CircleTensorType": Enumeration("int8", 19, added=range(-7, 0)),
 }
 
 _STRUCTURE = {
@@ -91,6 +98,19 @@ _MICRO_COMPRESSION = {
     "CompressionMetadata": "schema_version:uint32=1 subgraphs:[CompressedSubgraph]",
     "CompressedSubgraph": "lut_tensors:[LutTensor]",
     "LutTensor": "tensor value_buffer:uint32 index_bitwidth:uint8",
+}
+
+# A flatbuffer inside a metadata buffer. Later fields of its tables are passed over.
+_METADATA = {
+    "ModelMetadata": """name:string description:string version:string
+        subgraph_metadata:[SubGraphMetadata] author:string license:string""",
+    "SubGraphMetadata": """name:string description:string input_tensor_metadata:[TensorMetadata]
+        output_tensor_metadata:[TensorMetadata]""",
+    "TensorMetadata": """name:string description:string dimension_names:[string] content:Content
+        process_units:[ProcessUnit] stats:Stats associated_files:[AssociatedFile]""",
+    "ProcessUnit": "options_type:uint8 options:union",
+    "NormalizationOptions": "mean:[float32] std:[float32]",
+    "AssociatedFile": "name:string description:string type:int8 locale:string",
 }
 
 _ACTIVATION = "fused_activation_function:ActivationFunctionType"
@@ -213,7 +233,43 @@ _STABLEHLO_OPTIONS = {
     "StablehloWhileOptions": "cond_subgraph_index body_subgraph_index",
 }
 
-TABLES = {**_STRUCTURE, **_MICRO_COMPRESSION, **_OPTIONS, **_STABLEHLO_OPTIONS}
+
+def _in_circle(table: str, **replacements: str) -> str:
+    """TFLite's table, with other declarations in the slots of these fields."""
+    declarations = _STRUCTURE[table].split()
+    return " ".join(replacements.get(each.partition(":")[0], each) for each in declarations)
+
+
+_CIRCLE = {
+    "CircleModel": _in_circle("Model", subgraphs="subgraphs:[CircleSubGraph]"),
+    "CircleSubGraph": _in_circle(
+        "SubGraph",
+        tensors="tensors:[CircleTensor]",
+        operators="operators:[CircleOperator]",
+        debug_metadata_index="data_format:int8",
+    ),
+    "CircleTensor": _in_circle(
+        "Tensor",
+        type="type:CircleTensorType",
+        quantization="quantization:CircleQuantizationParameters",
+        external_buffer="compression_type:int8",
+    ),
+    "CircleQuantizationParameters": _in_circle("QuantizationParameters"),
+    "CircleOperator": _in_circle(
+        "Operator", builtin_options_type="builtin_options_type:CircleBuiltinOptions"
+    ),
+    "InstanceNormOptions": f"epsilon:float32 {_ACTIVATION}",
+    "RmsNormOptions": "epsilon:float32",
+}
+
+TABLES = {
+    **_STRUCTURE,
+    **_MICRO_COMPRESSION,
+    **_METADATA,
+    **_OPTIONS,
+    **_STABLEHLO_OPTIONS,
+    **_CIRCLE,
+}
 
 
 @functools.cache
@@ -234,7 +290,8 @@ def member_names(enumeration: type) -> dict[int, str]:
 
 # The `tflite` package names all but the newest operator.
 OPERATOR_NAMES = {**member_names(tflite.BuiltinOperator), 209: "STABLEHLO_CASE"}
+_CIRCLE_OPTIONS = {250: "RmsNormOptions", 254: "InstanceNormOptions"}
 OPTIONS_UNIONS = {
-    "builtin_options": member_names(tflite.BuiltinOptions),
+    "builtin_options": {**member_names(tflite.BuiltinOptions), **_CIRCLE_OPTIONS},
     "builtin_options_2": {**member_names(tflite.BuiltinOptions2), 23: "StablehloCaseOptions"},
 }

@@ -8,6 +8,7 @@ from tvm_tflite_ext.base.errors import InvalidModelError, TargetError
 from tvm_tflite_ext.model.entry import Entry, choose_entry, input_keys
 from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.input_shapes import InputKey, InputShapes, parse_shapes
+from tvm_tflite_ext.model.outputs import Outputs, with_outputs
 from tvm_tflite_ext.model.variables import check_initializers
 
 _T = TypeVar("_T")
@@ -34,6 +35,7 @@ def select(
     signatures: Signatures | None = None,
     carry: Carry | None = None,
     max_elements: int | None = None,
+    outputs: Outputs | None = None,
 ) -> Selection:
     """Checks the arguments of these names that `compile` takes."""
     if carry is not None and not _maps_names(carry) and not _is_word(carry, AUTO):
@@ -45,6 +47,9 @@ def select(
     keys = [signature] if signatures is None else _keys(model, signatures)
     shapes = by_signature(model, keys, parse_shapes(input_shapes), "input_shapes")
     entries = [choose_entry(model, *each, max_elements) for each in zip(keys, shapes, strict=True)]
+    if outputs is not None:
+        cut = with_outputs(entries, outputs)
+        return select(cut, input_shapes, signature, signatures, carry, max_elements)
     check_initializers(entries)
     return Selection(tuple(entries), carry or {})
 

@@ -65,7 +65,7 @@ class Table:
                 raise _too_new(f"its {self.name} table has the unknown field number {slot}")
         for name, field in self.fields.items():
             enumeration = schema.ENUMERATIONS.get(field.kind)
-            if enumeration and not 0 <= self.integer(name) < enumeration.members:
+            if enumeration and not enumeration.has(self.integer(name)):
                 raise _too_new(f"its {name} is the unknown {field.kind} {self.integer(name)}")
 
     def has(self, name: str) -> bool:

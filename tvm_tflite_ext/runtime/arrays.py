@@ -121,6 +121,10 @@ class Tensor:
 
     asnumpy = numpy
 
+    def view(self) -> Array:
+        """The buffer itself."""
+        return self._array
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype)
 

@@ -2,12 +2,17 @@
 
 import contextlib
 import os
+import re
 import secrets
+import stat
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from tvm_tflite_ext.base.cleanup import on_termination
 from tvm_tflite_ext.base.errors import PackageError
+
+# What a file is called until it is whole.
+DRAFT_NAME = re.compile(r"\.[0-9a-f]{16}\.part")
 
 
 def check_writable(path: Path) -> None:
@@ -18,7 +23,9 @@ def check_writable(path: Path) -> None:
         raise PackageError(f"cannot write {str(path)!r}: its folder does not exist")
 
 
-def write_atomically(contents: Mapping[Path, bytes], executable: Collection[Path] = ()) -> None:
+def write_atomically(
+    contents: Mapping[Path, bytes], executable: Collection[Path] = (), is_private: bool = False
+) -> None:
     """No file is replaced until all are written."""
     drafts: dict[Path, Path] = {}
 
@@ -35,7 +42,8 @@ def write_atomically(contents: Mapping[Path, bytes], executable: Collection[Path
                     path.write_bytes(content)  # A device or a pipe must not be replaced.
                     continue
                 drafts[path] = path.resolve().with_name(f".{secrets.token_hex(8)}.part")
-                _write_new(drafts[path], content, mode=0o777 if path in executable else 0o666)
+                mode = 0o777 if path in executable else 0o666
+                _write_new(drafts[path], content, mode & stat.S_IRWXU if is_private else mode)
             for path, draft in drafts.items():
                 draft.replace(path.resolve())
         except (OSError, ValueError) as error:

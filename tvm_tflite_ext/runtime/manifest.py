@@ -8,10 +8,12 @@ from tvm_tflite_ext.base import dtypes, limits, sizes
 from tvm_tflite_ext.base.dtypes import FixedShape, Shape
 from tvm_tflite_ext.base.sizes import Size, Symbol
 from tvm_tflite_ext.base.version import VERSION
+from tvm_tflite_ext.runtime.origin import Origin
 
 # The members of a package.
 MANIFEST = "manifest.json"
 INTERFACE = "interface.json"
+DETAILS = "details.json"
 HEADER = "model.h"
 SHARED_LIBRARY = "model.so"
 STATIC_LIBRARY = "model.a"
@@ -146,6 +148,10 @@ class Manifest:
     written_by: str = VERSION
     # Those that a user can read and set.
     states: tuple[TensorInfo, ...] = ()
+    # For bare metal only.
+    stack_bytes: int = 0
+    # One for each signature, except in the packages of the first releases.
+    origins: tuple[Origin, ...] = field(default=(), repr=False, hash=False)
 
     @property
     def is_bare_metal(self) -> bool:

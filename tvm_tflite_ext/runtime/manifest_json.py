@@ -1,7 +1,8 @@
-"""A manifest as two members of a package. docs/package-format.md describes them.
+"""A manifest as three members of a package. docs/package-format.md describes them.
 
 manifest.json has the fields of version 1 and no others, since its readers refuse any more. All the
-rest is in interface.json, which they pass over. So a package that they can run stays version 1.
+rest is in interface.json and details.json, which they pass over. So a package that they can run
+stays version 1.
 """
 
 import dataclasses
@@ -13,9 +14,11 @@ from typing import Any, TypeAlias
 
 from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.base.errors import PackageError, last_line
+from tvm_tflite_ext.base.metadata import TensorMetadata
 from tvm_tflite_ext.base.sizes import Factor, Operation, Size, Symbol, Term, Varying
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo, lone_symbol
+from tvm_tflite_ext.runtime.origin import FileTensor, Origin
 
 FORMAT = "tvm-tflite-ext"
 NEWEST_VERSION = 2
@@ -35,6 +38,11 @@ def with_manifest(manifest: Manifest, files: Mapping[str, bytes]) -> dict[str, b
     plain = _as_in_version_1(manifest.signatures[0])
     if manifest.states or manifest.signatures != (plain,):
         members[names.INTERFACE] = json.dumps(_interface_json(manifest), indent=1).encode()
+    details = {
+        "stack_bytes": manifest.stack_bytes,
+        "origins": list(map(_origin_json, manifest.origins)),
+    }
+    members[names.DETAILS] = json.dumps(details).encode()
 
     is_version_1 = len(manifest.signatures) == 1 and not manifest.signatures[0].varies
     fields: _JsonObject = {"format": FORMAT, "format_version": 1 if is_version_1 else 2}
@@ -42,7 +50,7 @@ def with_manifest(manifest: Manifest, files: Mapping[str, bytes]) -> dict[str, b
         if name == "signatures":
             fields["inputs"] = list(map(_version_1_json, plain.inputs))
             fields["outputs"] = list(map(_version_1_json, plain.outputs))
-        elif name != "states":
+        elif name != "states" and name not in details:
             fields[name] = value
     fields["files"] = {name: _checksum(content) for name, content in members.items()}
     fields["checksum"] = _fields_checksum(fields)
@@ -72,6 +80,16 @@ def _interface_json(manifest: Manifest) -> _JsonObject:
         for signature in manifest.signatures
     ]
     return {"signatures": signatures, "states": list(map(_tensor_json, manifest.states))}
+
+
+def _origin_json(origin: Origin) -> _JsonObject:
+    return {
+        "subgraph": origin.subgraph,
+        "inputs": list(map(dataclasses.asdict, origin.inputs)),
+        "outputs": list(map(dataclasses.asdict, origin.outputs)),
+        "shapes": {index: list(map(_size_json, shape)) for index, shape in origin.shapes.items()},
+        "variables": origin.variables,
+    }
 
 
 def _tensor_json(tensor: TensorInfo) -> _JsonObject:
@@ -119,6 +137,10 @@ def read_manifest(members: Mapping[str, bytes]) -> tuple[Manifest, dict[str, byt
         states = tuple(map(_tensor, interface["states"]))
         _require(bool(signatures), "it has no signature")
         _require(not any(state.varies for state in states), "a state has no fixed shape")
+        if names.DETAILS in files:
+            details = json.loads(files.pop(names.DETAILS))
+            fields["stack_bytes"] = details["stack_bytes"]
+            fields["origins"] = list(map(_origin, details["origins"]))
         return Manifest(**_with_tuples(fields), signatures=signatures, states=states), files
 
 
@@ -163,6 +185,18 @@ def _signature(fields: _JsonObject) -> SignatureInfo:
         is_simple = isinstance(size, int) or lone_symbol(size) is not None
         _require(is_simple and sizes.lowest(size) >= 0, f"an input has the size {size}")
     return SignatureInfo(fields["key"], inputs, outputs)
+
+
+def _origin(fields: _JsonObject) -> Origin:
+    inputs, outputs = (tuple(map(_file_tensor, fields[side])) for side in _SIDES)
+    shapes = {int(index): tuple(map(_size, shape)) for index, shape in fields["shapes"].items()}
+    variables = {int(index): name for index, name in fields["variables"].items()}
+    return Origin(fields["subgraph"], inputs, outputs, shapes, variables)
+
+
+def _file_tensor(fields: _JsonObject) -> FileTensor:
+    metadata = fields["metadata"] and TensorMetadata(**_with_tuples(fields["metadata"]))
+    return FileTensor(fields["index"], fields["name"], tuple(fields["open_axes"]), metadata)
 
 
 def _tensor(fields: _JsonObject) -> TensorInfo:

@@ -4,7 +4,7 @@ import io
 import os
 import tarfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -12,14 +12,25 @@ from typing import BinaryIO
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import PackageError
 from tvm_tflite_ext.runtime import manifest as names
-from tvm_tflite_ext.runtime import soname
+from tvm_tflite_ext.runtime import soname, wheel
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.runtime.files import write_atomically
 from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
 from tvm_tflite_ext.runtime.manifest_json import read_manifest, with_manifest
 
 _MOST_MEMBERS = 4096
-_LIBRARIES = {".so": names.SHARED_LIBRARY, ".a": names.STATIC_LIBRARY}
+# The member that a file with each suffix is made from.
+LIBRARIES = {
+    ".so": names.SHARED_LIBRARY,
+    ".dll": names.WINDOWS_LIBRARY,
+    ".dylib": names.MACOS_LIBRARY,
+    ".wasm": names.WASM_LIBRARY,
+    ".a": names.STATIC_LIBRARY,
+}
+WHEEL_SUFFIX = ".whl"
+_MODEL_IDENTIFIERS = {b"TFL3": ".tflite", b"CIR0": ".circle"}
+_LIBRARY_STARTS = (b"\x7fELF", b"MZx\0", b"\0asm", b"\xcf\xfa\xed\xfe", b"!<arch>")
+_TAR_MAGIC = slice(257, 262)
 _PROGRAMS = (names.RUNNER, names.SERVER)
 _MEMBERS_OF_ORIGINAL_TVMC = {"mod.so", "mod.tar", "mod.json", "lib.so", "lib.tar"}
 
@@ -55,19 +66,38 @@ class Package:
     def executor(self, threads: int = 1) -> Executor:
         return Executor(self.manifest, self.files, threads)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """A `.so` or `.a` is the bare library, with its header beside it. Any other is a tar."""
-        write_atomically(self.contents_for(Path(path)))
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """As a bare library with its header, as a wheel or else as a tar, by the suffix.
+
+        Returns the file's path, which for a wheel is the given one completed.
+        """
+        contents = self.contents_for(Path(path))
+        write_atomically(contents)
+        return next(iter(contents))
 
     def contents_for(self, path: Path) -> dict[Path, bytes]:
-        member = _LIBRARIES.get(path.suffix.lower())
-        if member is None:
+        suffix = path.suffix.lower()
+        if suffix == WHEEL_SUFFIX:
+            return self._as_wheel(path)
+        if suffix not in LIBRARIES:
             return {path: self.archive()}
-        self._check_has_library(member, path.suffix)
-        library = self.files[member]
+        member = LIBRARIES[suffix]
+        self._check_has_library(member, suffix)
+        contents = {path: self.files[member], path.with_suffix(".h"): self.files[names.HEADER]}
         if member == names.SHARED_LIBRARY:
-            library = soname.renamed(library, path.name)
-        return {path: library, path.with_suffix(".h"): self.files[names.HEADER]}
+            contents[path] = soname.renamed(contents[path], path.name)
+        if member == names.WINDOWS_LIBRARY:
+            # Microsoft's linker makes its import library from this.
+            heading = b'LIBRARY "%s"\n' % os.fsencode(path.name.replace('"', ""))
+            contents[path.with_suffix(".def")] = heading + self.files[names.WINDOWS_EXPORTS]
+        return contents
+
+    def _as_wheel(self, path: Path) -> dict[Path, bytes]:
+        if self.manifest.executor != "static":
+            raise PackageError("this model needs TVM's VM, which a wheel lacks; save it as a .tar")
+        if names.SHARED_LIBRARY not in self.files:
+            raise PackageError(f"a wheel needs a Linux target, which {self.manifest.triple} is not")
+        return wheel.wheel_of(self.manifest, self.files[names.SHARED_LIBRARY], self.archive(), path)
 
     def _check_has_library(self, member: str, suffix: str) -> None:
         if self.manifest.executor != "static":
@@ -78,7 +108,8 @@ class Package:
         problem = f"this package has no {suffix} library"
         if member == names.STATIC_LIBRARY:
             raise PackageError(f"{problem}; compile it with static_library=True")
-        raise PackageError(f"{problem}; save it as a .a")
+        own_suffix = next(each for each, name in LIBRARIES.items() if name in self.files)
+        raise PackageError(f"{problem}; save it as a {own_suffix}")
 
     def archive(self) -> bytes:
         members = with_manifest(self.manifest, self.files)
@@ -92,12 +123,21 @@ class Package:
         return stream.getvalue()
 
 
+def is_archive(start: bytes) -> bool:
+    """Whether a file's first block is that of a package, and not of a model."""
+    return start[_TAR_MAGIC] == b"ustar" and start[4:8] not in _MODEL_IDENTIFIERS
+
+
 def load(path: str | os.PathLike[str]) -> Package:
     """Open a package. It holds native code, so trust it as you would any library."""
     if not isinstance(path, str | os.PathLike):
         raise PackageError(f"a package is named by its path, not by {type(path).__name__}")
+    return read_package(lambda: open(path, "rb"), repr(os.fspath(path)))
+
+
+def read_package(open_file: Callable[[], BinaryIO], label: str) -> Package:
     try:
-        with open(path, "rb") as file:
+        with open_file() as file:
             return _checked(_read_members(file))
     except PackageError as error:
         problem = str(error)
@@ -107,16 +147,18 @@ def load(path: str | os.PathLike[str]) -> Package:
         problem = error.strerror or "it is damaged"
     except MemoryError:
         problem = "there is not enough memory"
-    raise PackageError(f"cannot load {os.fspath(path)!r}: {problem}")
+    raise PackageError(f"cannot load {label}: {problem}")
 
 
 def _read_members(file: BinaryIO) -> dict[str, bytes]:
     """Members are only ever read into memory, so their names cannot lead anywhere."""
     start = file.read(8)
-    if start[4:] == b"TFL3":
-        raise PackageError("it is a .tflite model; compile it first")
-    if start.startswith(b"\x7fELF"):
+    if start[4:] in _MODEL_IDENTIFIERS:
+        raise PackageError(f"it is a {_MODEL_IDENTIFIERS[start[4:]]} model; compile it first")
+    if start.startswith(_LIBRARY_STARTS):
         raise PackageError("it is a bare library; compile to a .tar")
+    if start.startswith(b"PK\x03\x04"):
+        raise PackageError("it is a zip archive; a wheel is opened by pip install")
     file.seek(0)
     members, total_bytes = {}, 0
     with tarfile.open(fileobj=file) as archive:

@@ -15,6 +15,7 @@ from tvm_tflite_ext.bridge.carry import Carried, Links, with_carry
 from tvm_tflite_ext.model.entry import Entry, tensor_names
 from tvm_tflite_ext.model.graph import Graph, Model, Operator
 from tvm_tflite_ext.model.input_shapes import InputShapes
+from tvm_tflite_ext.model.outputs import Outputs
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.model.signatures import Carry, Signatures, select
 from tvm_tflite_ext.runtime.executor import Executor
@@ -26,7 +27,7 @@ from tvm_tflite_ext.verification.reference import (
     Request,
     difference,
     reference_tensors,
-    require_litert,
+    require_reference,
 )
 from tvm_tflite_ext.verification.trials import Inputs, Trial, trials_for
 
@@ -82,6 +83,7 @@ def verify(
     signatures: Signatures | None = None,
     carry: Carry | None = None,
     max_elements: int | None = None,
+    outputs: Outputs | None = None,
     **options: Any,
 ) -> Verification:
     """Compile, run several times in a row and compare. `options` are `compile`'s keywords.
@@ -90,9 +92,10 @@ def verify(
     """
     if runs < 1:
         raise ExecutionError(f"runs must be at least 1, not {runs}")
-    checked = read_model(model)
-    entries = select(checked, input_shapes, signature, signatures, carry, max_elements).entries
-    require_litert()
+    arguments = input_shapes, signature, signatures, carry, max_elements, outputs
+    entries = select(read_model(model), *arguments).entries
+    checked = entries[0].model
+    require_reference(checked)
     choice: dict[str, Any] = {
         "signature": signature,
         "signatures": signatures,
@@ -111,7 +114,7 @@ def verify(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # `compile` has given them.
         comparison = _Comparison(entries, with_carry(whole, carry or {}), trials)
-    checks = comparison.of_outputs(package, executor)
+    checks = comparison.of_outputs(package, executor, are_inner=outputs is not None)
 
     def check_inner(chosen_in: Callable[[Graph], list[int]]) -> list[TensorCheck]:
         tensors = [chosen_in(entry.graph) for entry in entries]
@@ -192,10 +195,12 @@ class _Comparison:
     carried: Carried
     trials: Sequence[Trial]
 
-    def of_outputs(self, package: Package, executor: Executor) -> list[TensorCheck]:
+    def of_outputs(
+        self, package: Package, executor: Executor, are_inner: bool
+    ) -> list[TensorCheck]:
         """`executor` has not run yet."""
         tensors = [entry.graph.outputs for entry in self.entries]
-        return self._compare(package, executor, tensors, is_inner=False)
+        return self._compare(package, executor, tensors, are_inner)
 
     def of_inner(self, package: Package, tensors: Sequence[Sequence[int]]) -> list[TensorCheck]:
         """`tensors` are the last outputs of each of the package's signatures."""

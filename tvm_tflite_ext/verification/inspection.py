@@ -1,11 +1,16 @@
 """What a model holds, and who converts each operator."""
 
+import functools
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tvm_tflite_ext.base.errors import Error
 from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.base.metadata import Metadata
+from tvm_tflite_ext.model.entry import tensor_names
+from tvm_tflite_ext.model.graph import Graph, Operator
 from tvm_tflite_ext.model.input_shapes import InputShapes
+from tvm_tflite_ext.model.metadata import read_metadata
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.model.signatures import Signatures, select
 from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
@@ -20,6 +25,8 @@ class OperatorInfo:
     name: str
     converter: str | None
     problem: str | None
+    # The names of its results by their indices, either of which `outputs` takes.
+    outputs: dict[int, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class Inspection:
     warnings: tuple[str, ...]
     problem: str | None
     selected: tuple[SignatureInfo, ...] = ()
+    metadata: Metadata | None = None
 
 
 def inspect(
@@ -60,22 +68,27 @@ def inspect(
     problem = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
+        metadata = read_metadata(checked)
         try:
             plugin.import_views(views)
         except Error as error:
             problem = str(error)
     messages = [str(warning.message) for warning in caught if warning.category is UserWarning]
 
-    # An operator that the import did not reach has the model's problem.
     operators = {}
+    names_in = functools.cache(tensor_names)
+
+    def note(graph: Graph, operator: Operator, converter: str | None, problem: str | None) -> None:
+        place = graph.index, operator.index
+        outputs = {index: names_in(graph)[index] for index in operator.outputs}
+        operators[place] = OperatorInfo(*place, operator.name, converter, problem, outputs)
+
+    # An operator that the import did not reach has the model's problem.
     for graph in (entry.graph for entry in entries):
         for operator in graph.operators:
-            place = graph.index, operator.index
-            operators[place] = OperatorInfo(*place, operator.name, None, problem)
+            note(graph, operator, None, problem)
     for outcome in (outcome for view in views for outcome in view.outcomes):
-        operator = outcome.operator
-        place = outcome.graph.index, operator.index
-        operators[place] = OperatorInfo(*place, operator.name, outcome.converter, outcome.problem)
+        note(outcome.graph, outcome.operator, outcome.converter, outcome.problem)
 
     selected = tuple(map(summary.signature_info, views))
     return Inspection(
@@ -86,4 +99,5 @@ def inspect(
         warnings=tuple(dict.fromkeys(messages)),
         problem=problem,
         selected=selected,
+        metadata=metadata,
     )

@@ -23,7 +23,7 @@ from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.bridge.carry import Links
 from tvm_tflite_ext.model.entry import Entry
-from tvm_tflite_ext.model.graph import Graph
+from tvm_tflite_ext.model.graph import Graph, Model
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 
 if TYPE_CHECKING:
@@ -47,6 +47,13 @@ def require_litert() -> None:
         raise Error(
             "comparing needs LiteRT: install the `verify` extra (pip install ai-edge-litert==2.4.1)"
         ) from None
+
+
+def require_reference(model: Model) -> None:
+    require_litert()
+    from tvm_tflite_ext.verification import litert_file
+
+    litert_file.check_has_reference(model)
 
 
 class Reference:

@@ -1,0 +1,5 @@
+"""Compiled packages, kept on disk by all that decides them. It loads no compiler."""
+
+from tvm_tflite_ext.cache.store import Entry, clear, entries, folder
+
+__all__ = ["Entry", "clear", "entries", "folder"]

@@ -1,0 +1,73 @@
+"""A digest of all that decides what a compilation gives."""
+
+import functools
+import hashlib
+import importlib.util
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from tvm_tflite_ext.model.signatures import Selection
+
+_DEPENDENCIES = ("tvm", "tvm_ffi", "numpy", "tflite", "flatbuffers", "ml_dtypes", "ziglang")
+_PROGRAMS = ("cc", "gcc", "clang", "ld", "ar")
+_CPU_INFO = Path("/proc/cpuinfo")
+# The lines from which `native` gets its CPU. Others, such as the clock rate, keep changing.
+_CPU_FIELDS = {
+    *("vendor_id", "cpu family", "model", "stepping", "flags"),
+    *("CPU implementer", "CPU variant", "CPU part", "Features"),
+}
+_REGISTRY = "tvm_tflite_ext.convert.registry"
+
+
+def key_of(selection: Selection, options: Mapping[str, object]) -> str | None:
+    """`options` are the other arguments of `compile`. None if a user's own code has a say."""
+    # Nobody has added a converter unless the registry is loaded, and loading it takes time.
+    has_converters = _REGISTRY in sys.modules and sys.modules[_REGISTRY].has_users_converters()
+    if has_converters or callable(options["cross_compiler"]):
+        return None
+    entries = [
+        (entry.key, entry.graph.index, entry.graph.outputs, entry.input_shapes, entry.max_elements)
+        for entry in selection.entries
+    ]
+    operators = [len(entry.graph.operators) for entry in selection.entries]
+    written = {name: str(value) for name, value in options.items()}
+    programs = [shutil.which(name) for name in (*_PROGRAMS, written["cross_compiler"])]
+    files = list(map(_file_identity, programs))
+    facts = entries, operators, selection.carry, written, files, _installation(), _machine()
+
+    digest = hashlib.sha256(selection.entries[0].model.content)
+    digest.update(ascii(facts).encode())
+    if os.path.isfile(written["target"].strip()):
+        digest.update(Path(written["target"].strip()).read_bytes())
+    return digest.hexdigest()
+
+
+def _file_identity(path: str | None) -> tuple[str, int, int] | None:
+    if path is None:
+        return None
+    status = os.stat(path)
+    return os.path.realpath(path), status.st_size, status.st_mtime_ns
+
+
+@functools.cache
+def _installation() -> tuple[object, ...]:
+    """Our own source counts by its content, since a checkout changes while its version stays."""
+    root = Path(__file__).parents[1]
+    source = hashlib.sha256()
+    for path in sorted([*root.rglob("*.py"), *root.glob("emit/c/*")]):
+        source.update(path.read_bytes())
+    specs = map(importlib.util.find_spec, _DEPENDENCIES)
+    dependencies = [_file_identity(spec.origin) if spec else None for spec in specs]
+    return source.hexdigest(), dependencies, sys.version
+
+
+@functools.cache
+def _machine() -> tuple[object, ...]:
+    """The C library counts, since it computes lookup tables."""
+    lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
+    cpu = {line for line in lines if line.partition(":")[0].strip() in _CPU_FIELDS}
+    return platform.machine(), platform.libc_ver(), sorted(cpu)

@@ -1,0 +1,30 @@
+"""What a package keeps of the file that it was compiled from. No run depends on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.metadata import TensorMetadata
+
+
+@dataclass(frozen=True)
+class FileTensor:
+    """An input or output as the file declares it. `name` need not be unique, as a package's is."""
+
+    index: int
+    name: str
+    open_axes: tuple[int, ...]
+    metadata: TensorMetadata | None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Of one signature. `inputs` and `outputs` go with the signature's own."""
+
+    subgraph: int
+    inputs: tuple[FileTensor, ...]
+    outputs: tuple[FileTensor, ...]
+    # By a tensor's index, its shape where that is not the declared one.
+    shapes: Mapping[int, Shape]
+    # By a variable tensor's index, the name of the state that holds it.
+    variables: Mapping[int, str]
