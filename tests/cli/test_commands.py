@@ -8,43 +8,13 @@ import sys
 
 import numpy as np
 import pytest
+from commands import IMAGE, assert_mentions, negation
 from make_model import example_model
 from make_varying_models import decoder, encoder
 from support import RandomModel, assert_equal, litert
 
 import tvm_tflite_ext as ext
-from tvm_tflite_ext.cli.arguments import input_shapes
-from tvm_tflite_ext.cli.main import main
-
-IMAGE = np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), np.uint8)
-
-
-def negation(shape, name):
-    m = RandomModel()
-    return m.output(m.op("NEG", [m.input(shape, name=name)])).content()
-
-
-def assert_mentions(text, *words):
-    assert [word for word in words if word not in text] == []
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "model.tflite").write_bytes(example_model())
-    (tmp_path / "small.tflite").write_bytes(negation((1, 4), "a/b-c:0"))
-    np.savez("in.npz", image=IMAGE)
-
-    def call(line, *more, status=0):
-        try:
-            found = main([*line.split(), *more])
-        except SystemExit as stop:
-            found = stop.code
-        printed = capfd.readouterr()
-        assert found == status, printed
-        return printed
-
-    return call
+from tvm_tflite_ext.cli.values import input_shapes
 
 
 def test_compile_then_run(command):

@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from bare_metal import run_on_cortex_m
 from interface_cases import compiled, rows
 from pages import ROOT, code_of
 from settings import MODERN
-from support import F32, I32, RandomModel, assert_equal
+from support import F32, I32, RandomModel, assert_equal, run
 
 import tvm_tflite_ext as ext
 
@@ -58,9 +57,11 @@ def test_minimal_firmware_finds_a_state_by_its_offset():
     assert b"model_read_state" not in files["model.a"]
 
 
-def test_firmware_with_signatures_is_freestanding(tmp_path):
-    found = run_on_cortex_m(compiled("cortex-m4"), [rows(5), rows(5)], tmp_path)
-    assert_equal(found, [2 * rows(5)])
+def test_firmware_has_signatures_sizes_and_state():
+    executor = compiled("cortex-m4").executor()
+    assert_equal(run(executor, [rows(3), rows(3)]), [2 * rows(3)])
+    _, total = run(executor.signature("repeat"), [[1]])
+    assert total.tolist() == [22, 38]
 
 
 @pytest.fixture

@@ -42,6 +42,13 @@ int main(void) {
   return model_run_parallel(inputs, outputs, workspace, pool) || y[0] != 9 || questions != 2;
 }
 """
+PASSES_CONSTANT = """
+int negate(const float *x, float *y, void *workspace) {
+  const void *inputs[] = {x};
+  void *outputs[] = {y};
+  return model_run_const(inputs, outputs, workspace);
+}
+"""
 
 
 def dynamic_section(path):
@@ -107,3 +114,19 @@ def test_models_of_one_name_are_not_confused(tmp_path):
         assert_equal(run(square.executor(), [VECTOR]), [VECTOR**2])
 
     in_child(check)
+
+
+def compiles(source, folder, compiler):
+    (folder / "main.c").write_text(source)
+    flags = ["-Wall", "-Wextra", "-Wcast-qual", "-Werror", "-fsyntax-only", "main.c"]
+    return subprocess.run([*compiler.split(), *flags], cwd=folder, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("compiler", ["cc", "c++ -x c++"])
+def test_headers_take_constant_inputs_and_refuse_a_namesake(compiler, tmp_path):
+    unary("NEG").save(tmp_path / "first.so")
+    unary("SQUARE").save(tmp_path / "second.so")
+    twice = '#include "first.h"\n#include "first.h"\n'
+    assert compiles(twice + PASSES_CONSTANT, tmp_path, compiler).stderr == ""
+    both = '#include "first.h"\n#include "second.h"\n'
+    assert "--module-name" in compiles(both, tmp_path, compiler).stderr

@@ -4,9 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from bare_metal import run_on_cortex_m
 from settings import MODELS, TARGETS
-from support import ARM_TARGETS, assert_equal, litert, run_on_vm
+from support import ARM_TARGETS, assert_equal, litert, run, run_on_vm
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.verification.reference import varied_input
@@ -38,7 +37,7 @@ def test_on_tvms_vm(name):
         assert_equal(run_on_vm(ext.from_tflite(content), inputs, **options), wanted)
 
 
-@pytest.mark.parametrize("name", ["sine_int8", "kws_int8"])
-def test_on_a_cortex_m4(name, tmp_path):
-    content, inputs, wanted = with_inputs(name)
-    assert_equal(run_on_cortex_m(ext.compile(content, "cortex-m4"), inputs, tmp_path), wanted)
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "riscv64", "wasm32"])
+def test_away_from_x86_and_cortex_a(target):
+    content, inputs, wanted = with_inputs("kws_int8")
+    assert_equal(run(ext.compile(content, target).executor(), inputs), wanted)

@@ -17,7 +17,8 @@ def rows(folder):
 
 
 def content(row):
-    return (CASES / row["folder"] / f"{row['name']}.tflite").read_bytes()
+    suffix = "circle" if row["folder"] == "circle" else "tflite"
+    return (CASES / row["folder"] / f"{row['name']}.{suffix}").read_bytes()
 
 
 def arrays(row, run, side):

@@ -37,7 +37,6 @@ def zipped(members):
         (zipped({"config.json": b"{}", "model.weights.h5": b""}), "Keras"),
         (b"\x89HDF\r\n\x1a\n" + bytes(64), "Keras"),
         (b"\x08\x07\x12\x07pytorch\x1a\x032.1:" + bytes(64), "ONNX"),
-        (small().content(b"CIR0"), "Circle"),
         (bytes(range(256)), "not a TFLite model"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -4,14 +4,14 @@ import re
 import subprocess
 
 import pytest
-from bare_metal import run_on_cortex_m
 from founding_cases import WithEdges
 from kernel_cases import kernel_model
 from runtime_cases import unary
-from support import F32, I8, RandomModel, assert_equal, assert_like_litert, litert
+from support import F32, I8, RandomModel, assert_like_litert
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.runtime.emulator import emulator_command
+from tvm_tflite_ext.targets.presets import PRESETS
 from tvm_tflite_ext.targets.target import resolve
 
 PI_ZERO = "llvm -mtriple=arm-linux-gnueabihf -mcpu=arm1176jzf-s"
@@ -95,10 +95,15 @@ def test_firmware_needs_no_fpu_atomics_or_writable_data(flags, tmp_path):
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
 @pytest.mark.parametrize("model", FIRMWARE_MODELS)
-def test_bare_metal(model, target, tmp_path):
-    package = ext.compile(model.content(), target)
-    inputs = model.feed()
-    assert_equal(run_on_cortex_m(package, inputs, tmp_path), litert(model.content()).run(inputs))
-    assert package.manifest.flash_bytes > 0
-    with pytest.raises(ext.PackageError, match="firmware"):
-        package.executor()
+def test_bare_metal(model, target):
+    assert assert_like_litert(model, target, runs=1).manifest.flash_bytes > 0
+
+
+@pytest.mark.parametrize("target", [name for name in PRESETS if name.startswith("cortex-m")])
+def test_each_microcontroller_runs_a_model_and_counts_its_instructions(target):
+    m = RandomModel()
+    m.output(m.conv(m.x((1, 5, 5, 3), I8), 3, 5, (3, 3)), m.op("NEG", [m.x((3,))]))
+    executor = assert_like_litert(m, target, runs=1).executor()
+    convolution = max(executor.profile(1), key=lambda kernel: kernel.macs)
+    # No core here does more than 16 in an instruction.
+    assert convolution.macs / 16 < convolution.instructions < convolution.macs * 20

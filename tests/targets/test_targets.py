@@ -128,7 +128,7 @@ def test_the_emulated_core_is_the_least_that_runs_the_target(target, core, any_m
         ("llvm -mtriple=x86_64-linux-gnu -mcpu=pentium4", "pentium4"),
         ("llvm -mcpus=skylake", "did you mean mcpu"),
         ("llvm -mtriple=mips-linux-gnu", "not supported"),
-        ("llvm -mtriple=aarch64-apple-darwin", "not supported"),
+        ("llvm -mtriple=aarch64-unknown-freebsd", "not supported"),
         ("llvm -mtriple=armv77-linux-gnueabihf", "not supported"),
         ("llvm -mtriple=thumbv6m-none-eabihf -mcpu=cortex-m0plus", "needs an FPU"),
         ("llvm -mtriple=armv7-linux-gnueabi -mfloat-abi=hardfp", "hard, softfp, soft"),
@@ -144,13 +144,14 @@ def test_a_wrong_target_is_never_a_silent_fallback(target, message, capfd):
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize("target", [name for name in PRESETS if not name.startswith("cortex-m")])
+@pytest.mark.parametrize("target", [name for name in PRESETS if "linux" in PRESETS[name].triple])
 def test_presets_ask_for_an_old_glibc_and_run(target, tmp_path):
     m = RandomModel()
     m.output(m.op("TANH", [m.x((5,))]), m.conv(m.x((1, 12, 12, 8), I8), 8, 16, (3, 3)))
     assert_like_litert(m, target, runs=1, threads=2).save(tmp_path / "model.so")
     listing = subprocess.check_output(["readelf", "-dV", tmp_path / "model.so"], text=True)
-    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", listing))) <= 17
+    oldest_glibc = 27 if target == "riscv64" else 17
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", listing))) <= oldest_glibc
     libraries = re.findall(r"Shared library: \[(?:lib)?([a-z]+)", listing)
     assert set(libraries) <= {"c", "m", "pthread", "ld"}
 

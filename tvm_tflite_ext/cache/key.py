@@ -8,8 +8,11 @@ import platform
 import shutil
 import sys
 from collections.abc import Mapping
+from dataclasses import astuple
 from pathlib import Path
 
+from tvm_tflite_ext.base.sizes import symbols_in
+from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.signatures import Selection
 
 _DEPENDENCIES = ("tvm", "tvm_ffi", "numpy", "tflite", "flatbuffers", "ml_dtypes", "ziglang")
@@ -29,21 +32,28 @@ def key_of(selection: Selection, options: Mapping[str, object]) -> str | None:
     has_converters = _REGISTRY in sys.modules and sys.modules[_REGISTRY].has_users_converters()
     if has_converters or callable(options["cross_compiler"]):
         return None
-    entries = [
-        (entry.key, entry.graph.index, entry.graph.outputs, entry.input_shapes, entry.max_elements)
-        for entry in selection.entries
-    ]
-    operators = [len(entry.graph.operators) for entry in selection.entries]
+    entries = list(map(_choices, selection.entries))
     written = {name: str(value) for name, value in options.items()}
-    programs = [shutil.which(name) for name in (*_PROGRAMS, written["cross_compiler"])]
+    compilers = written["cross_compiler"], os.environ.get("TVM_NDK_CC", "")
+    programs = [shutil.which(name) for name in (*_PROGRAMS, *compilers)]
     files = list(map(_file_identity, programs))
-    facts = entries, operators, selection.carry, written, files, _installation(), _machine()
+    facts = entries, selection.carry, written, files, _installation(), _machine()
 
     digest = hashlib.sha256(selection.entries[0].model.content)
     digest.update(ascii(facts).encode())
     if os.path.isfile(written["target"].strip()):
         digest.update(Path(written["target"].strip()).read_bytes())
     return digest.hexdigest()
+
+
+def _choices(entry: Entry) -> tuple[object, ...]:
+    """What `compile`'s arguments have made of a signature."""
+    # A size prints as its symbol's name, without the bounds.
+    symbols = [astuple(symbol) for shape in entry.input_shapes for symbol in symbols_in(*shape)]
+    graph = entry.graph
+    operators = [operator.index for operator in graph.operators]
+    shapes = entry.input_shapes, symbols, entry.max_elements
+    return entry.key, graph.index, operators, graph.outputs, shapes
 
 
 def _file_identity(path: str | None) -> tuple[str, int, int] | None:
