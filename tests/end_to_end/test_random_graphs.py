@@ -5,9 +5,19 @@ from typing import NamedTuple
 
 import pytest
 from guarded import run_guarded
-from microcontrollers import CORTEX_M_TARGETS, assert_like_litert_on
 from model_writer import SAME, type_code
-from support import F32, I8, I32, U8, RandomModel, assert_equal, assert_like_litert, litert, run
+from support import (
+    CORTEX_M_TARGETS,
+    F32,
+    I8,
+    I32,
+    U8,
+    RandomModel,
+    assert_equal,
+    assert_like_litert,
+    litert,
+    run,
+)
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.base.arithmetic import ceil_div
@@ -203,7 +213,7 @@ def test_equals_litert_on_a_cortex_m(seed):
     shape = (1, *m.rng.integers(1, 14, 3).tolist())
     dtype = (I8, U8, I8, F32, I8)[seed % 5]
     add_steps(m, Image(m.x(shape, dtype), shape), STEPS + MORE_STEPS, MOST_ELEMENTS // 40)
-    assert_like_litert_on(m, CORTEX_M_TARGETS[seed % 3])
+    assert_like_litert(m, CORTEX_M_TARGETS[seed % 3])
 
 
 @pytest.mark.parametrize("seed", range(GRAPHS // 5))
@@ -218,7 +228,7 @@ def test_layers_that_share_memory_equal_litert_on_a_cortex_m(seed, monkeypatch):
     for _ in range(OPERATORS // 2):
         images.append(steps[m.rng.integers(len(steps))](m, images[-1], images))
     m.output(pointwise(m, images[-1], images).tensor)
-    assert_like_litert_on(m, CORTEX_M_TARGETS[seed % 3])
+    assert_like_litert(m, CORTEX_M_TARGETS[seed % 3])
 
 
 def varying_shape(rng):

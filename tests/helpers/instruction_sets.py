@@ -13,10 +13,7 @@ from tvm_tflite_ext.targets.target import resolve
 
 # Every row, and what a target gets that matches none.
 ROWS = (*isa.TABLE, isa.Row("riscv64", set(), isa.PORTABLE))
-_WITHOUT_PRESET = {
-    "scalar": "llvm -mtriple=armv7-linux-gnueabihf -mattr=-neon",
-    "Cortex-M": "llvm -mtriple=thumbv7em-none-eabihf -mcpu=cortex-m4 -mattr=+strict-align",
-}
+_WITHOUT_PRESET = {"scalar": "llvm -mtriple=armv7-linux-gnueabihf -mattr=-neon"}
 _REAL_INSTRUCTION = x86.instruction
 
 

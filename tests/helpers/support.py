@@ -13,6 +13,8 @@ from tvm_tflite_ext.verification.reference import Reference, difference
 
 F32, I8, U8, I16, I32, I64 = "float32", "int8", "uint8", "int16", "int32", "int64"
 ARM_TARGETS = ("raspberry-pi-4", "raspberry-pi-5", "graviton3", "raspberry-pi-armv7")
+# One for each instruction set: the DSP extension, Helium, and neither.
+CORTEX_M_TARGETS = ("cortex-m4", "cortex-m55", "cortex-m0plus")
 
 
 class RandomModel(ModelWriter):
@@ -161,12 +163,15 @@ def assert_equal(found, wanted):
     assert not problems, "\n".join(problems)
 
 
-def assert_like_litert(writer, target="native", runs=2, threads=1, kernels="reference", **options):
+def assert_like_litert(
+    writer, target="native", runs=2, threads=1, kernels="reference", given=None, **options
+):
+    """On random inputs, unless some are `given`."""
     content = writer.content()
     reference = litert(content, kernels=kernels)
     package = ext.compile(content, target, **options)
     executor = package.executor(threads)
     for _ in range(runs):
-        inputs = writer.feed()
+        inputs = given or writer.feed()
         assert_equal(run(executor, inputs), reference.run(inputs))
     return package

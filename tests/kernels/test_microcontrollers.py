@@ -5,10 +5,20 @@ import pytest
 from guarded import run_guarded
 from instruction_sets import ROWS, use_on_host
 from kernel_cases import extreme_model, halves_model, kernel_model, sampler_model
-from microcontrollers import CORTEX_M_TARGETS, assert_like_litert_on
 from model_writer import NONE, RELU, RELU6, VALID
 from settings import TARGETS
-from support import I8, I16, I32, I64, U8, RandomModel, assert_equal, litert
+from support import (
+    CORTEX_M_TARGETS,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    RandomModel,
+    assert_equal,
+    assert_like_litert,
+    litert,
+)
 
 import tvm_tflite_ext as ext
 
@@ -48,7 +58,7 @@ def gathered_model(dtype):
 @pytest.mark.parametrize("dtype", [I8, U8, I16])
 @pytest.mark.parametrize("target", EXTENDED)
 def test_convolutions_at_the_edges_of_their_tiles(target, dtype):
-    assert_like_litert_on(gathered_model(dtype), target)
+    assert_like_litert(gathered_model(dtype), target)
 
 
 @pytest.mark.parametrize("dtype", [I8, I16])
@@ -63,25 +73,25 @@ def test_the_portable_kernels_stay_between_guard_pages(dtype, monkeypatch, tmp_p
 
 @pytest.mark.parametrize("target", EXTENDED)
 def test_depthwise_convolutions_at_the_edges_of_their_tiles(target):
-    assert_like_litert_on(kernel_model("depthwise", [I8, I16]), target)
+    assert_like_litert(kernel_model("depthwise", [I8, I16]), target)
 
 
 @pytest.mark.parametrize("target", EXTENDED)
 def test_the_other_families(target):
-    assert_like_litert_on(sampler_model(), target)
+    assert_like_litert(sampler_model(), target)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("target", SWEPT)
 def test_every_family_in_every_type(target, family):
-    assert_like_litert_on(kernel_model(family), target)
+    assert_like_litert(kernel_model(family), target)
 
 
 @pytest.mark.parametrize("target", EXTENDED)
 def test_sums_round_as_in_litert_and_do_not_overflow(target):
     model, inputs = halves_model()
-    assert_like_litert_on(model, target, inputs)
-    assert_like_litert_on(extreme_model(), target)
+    assert_like_litert(model, target, given=inputs)
+    assert_like_litert(extreme_model(), target)
 
 
 @pytest.mark.parametrize("target", EXTENDED)
@@ -93,7 +103,7 @@ def test_factors_on_both_sides_of_one(target):
     weights = m.constant(np.ones((len(factors), 1, 1, 1)), I8, quantization)
     bias = m.constant(np.zeros(len(factors)), I32, quantization)
     m.output(m.op("CONV_2D", [x, weights, bias], m.y(I8, (1, 3)), stride_h=1, stride_w=1))
-    assert_like_litert_on(m, target, [np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 256, 1)])
+    assert_like_litert(m, target, given=[np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 256, 1)])
 
 
 @pytest.mark.parametrize("target", EXTENDED)
@@ -105,7 +115,7 @@ def test_filters_of_zeros_take_no_flash(target):
         bias = m.c(shape[:1], I32, (m.scale_of(x) * 1e-3, 0))
         operands = [x, m.constant(weights, dtype, (1e-3, zero)), bias]
         m.output(m.op("CONV_2D", operands, m.y(dtype), stride_h=1, stride_w=1))
-    plan = assert_like_litert_on(m, target, dump_code=["plan"]).code["plan"]
+    plan = assert_like_litert(m, target, dump_code=["plan"]).code["plan"]
     assert int(plan.split()[1]) < np.prod(shape)
 
 
@@ -117,7 +127,7 @@ def test_16_bit_sums_that_reach_and_pass_the_end_of_int32(target):
         weights = m.constant(np.full((1, 1, 1, depth), -128), I8, (1, 0))
         operands = [x, weights, m.constant([7], I64, (1, 0))]
         m.output(m.op("CONV_2D", operands, m.y(I16, (1e5, 0)), stride_h=1, stride_w=1))
-    assert_like_litert_on(m, target)
+    assert_like_litert(m, target)
 
 
 @pytest.mark.parametrize("target", CORTEX_M_TARGETS)
@@ -126,5 +136,5 @@ def test_a_chain_of_layers_needs_little_more_than_one_tensor(target):
     x = m.conv(m.x((*shape[:3], 2), I8), 2, 32)
     for _ in range(2):
         x = m.conv(m.conv(x, 32, 32, (3, 3), groups=None), 32, 32)
-    package = assert_like_litert_on(m.output(m.conv(x, 32, 2)), target)
+    package = assert_like_litert(m.output(m.conv(x, 32, 2)), target)
     assert package.workspace_bytes < 1.5 * np.prod(shape)

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from microcontrollers import assert_like_litert_on
 from programs import Sketch, constant, interpret
-from support import I8, I16, U8, RandomModel
+from support import I8, I16, U8, RandomModel, assert_like_litert
 
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
 from tvm_tflite_ext.ir.printer import program_text
@@ -67,5 +66,5 @@ def test_dense_layers_use_no_float64(target):
     m = RandomModel()
     for dtype, per_channel in ((I8, False), (I8, True), (U8, False), (I16, True)):
         m.output(m.dense(m.x((9, 20), dtype), 20, 6, per_channel=per_channel))
-    package = assert_like_litert_on(m, target, dump_code=["program"])
+    package = assert_like_litert(m, target, dump_code=["program"])
     assert "float64" not in package.code["program"]

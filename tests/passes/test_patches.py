@@ -1,8 +1,7 @@
 """Layers that run patch by patch on a microcontroller."""
 
 import pytest
-from microcontrollers import assert_like_litert_on
-from support import F32, I8, RandomModel
+from support import F32, I8, RandomModel, assert_like_litert
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.passes import pipeline
@@ -29,7 +28,7 @@ def with_a_residual(m, dtype):
 def test_patches_lower_the_peak(layers, dtype, monkeypatch):
     m = RandomModel()
     m.output(layers(m, dtype))
-    patched = assert_like_litert_on(m, "cortex-m4")
+    patched = assert_like_litert(m, "cortex-m4")
     monkeypatch.setattr(pipeline, "run_in_patches", lambda function: None)
     assert patched.workspace_bytes < 0.6 * ext.compile(m.content(), "cortex-m4").workspace_bytes
 
