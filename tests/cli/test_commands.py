@@ -99,6 +99,8 @@ def test_old_flags(command, tmp_path):
         ("compile small.tflite -o small.tflite", 4, "different files"),
         ("compile small.tflite --target cuda", 4, "cuda"),
         ("compile small.tflite --target raspberry-pi4", 4, "raspberry-pi-4"),
+        ("compile small.tflite --target llvm --target graviton2", 2, "any-x86-64"),
+        ("compile small.tflite --output-tensors nothing", 4, "no such tensor"),
         ("compile small.tflite --target-cuda-arch=sm_80", 4, "only llvm"),
         ("compile small.tflite --mixed-precision", 4, "float16 weights"),
         ("compile small.tflite -f mlf", 4, "model.a"),
@@ -130,6 +132,7 @@ def test_verify(command):
     assert "Equals LiteRT" in command("verify small.tflite --inputs in.npy").out
     report = json.loads(command("verify small.tflite --target raspberry-pi-4 --json").out)
     assert (report["equal"], report["emulated"], len(report["outputs"])) == (True, True, 1)
+    assert "t1" not in command("verify small.tflite --output-tensors 0").out
     ext.converter("NEG")(lambda builder, node: node.input(0))
     try:
         assert "first to depart is NEG (operator 0" in command("verify small.tflite", status=3).out
