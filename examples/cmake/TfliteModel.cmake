@@ -9,10 +9,12 @@ function(add_tflite_model name model)
   get_filename_component(model "${model}" ABSOLUTE)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}")
   if(given_STATIC)
-    set(library "${folder}/${name}${CMAKE_STATIC_LIBRARY_SUFFIX}")
+    set(kind STATIC)
   else()
-    set(library "${folder}/${name}${CMAKE_SHARED_LIBRARY_SUFFIX}")
+    set(kind SHARED)
   endif()
+  set(file_name "${name}${CMAKE_${kind}_LIBRARY_SUFFIX}")
+  set(library "${folder}/${file_name}")
 
   file(MAKE_DIRECTORY "${folder}")
   add_custom_command(
@@ -23,8 +25,10 @@ function(add_tflite_model name model)
     VERBATIM)
   add_custom_target(${name}_compiled DEPENDS "${library}")
 
-  add_library(${name} INTERFACE)
+  add_library(${name} ${kind} IMPORTED GLOBAL)
   add_dependencies(${name} ${name}_compiled)
-  target_include_directories(${name} INTERFACE "${folder}")
-  target_link_libraries(${name} INTERFACE "${library}")
+  set_target_properties(${name} PROPERTIES
+    IMPORTED_LOCATION "${library}"
+    IMPORTED_SONAME "${file_name}"
+    INTERFACE_INCLUDE_DIRECTORIES "${folder}")
 endfunction()

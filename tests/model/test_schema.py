@@ -85,13 +85,13 @@ def test_our_fields_are_litert_s():
 
 def test_our_enumerations_are_litert_s():
     for name, enumeration in schema.ENUMERATIONS.items():
-        members = schema.member_names(getattr(litert, name))
-        assert sorted(members) == list(range(enumeration.members)), name
+        if not name.startswith("Circle"):
+            members = schema.member_names(getattr(litert, name))
+            assert sorted(members) == list(range(enumeration.members)), name
     assert schema.member_names(litert.BuiltinOperator) == schema.OPERATOR_NAMES
-    assert list(schema.OPTIONS_UNIONS.values()) == [
-        schema.member_names(litert.BuiltinOptions),
-        schema.member_names(litert.BuiltinOptions2),
-    ]
+    first, second = schema.OPTIONS_UNIONS.values()
+    assert first.items() >= schema.member_names(litert.BuiltinOptions).items()
+    assert second == schema.member_names(litert.BuiltinOptions2)
     type_names = schema.member_names(litert.TensorType).values()
     assert tuple(name.lower() for name in type_names) == TYPE_NAMES
 

@@ -21,6 +21,11 @@ def name_code_section(path: Path, name: str) -> None:
     path.write_bytes(elf.with_section_renamed(path.read_bytes(), ".text", name))
 
 
+def drop_stack_note(path: Path) -> None:
+    """If any object has this Linux note, GNU ld warns of all that lack it, as newlib's do."""
+    path.write_bytes(elf.with_section_renamed(path.read_bytes(), ".note.GNU-stack", ".unused"))
+
+
 def largest_frame(assembly: str) -> int:
     return max(map(_frame_bytes, assembly.split(".fnstart")))
 

@@ -10,17 +10,21 @@ from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 _INTERNAL_NAME = "model"
 
 
-def header(name: str, wiring: Wiring, stack_bytes: int) -> str:
+def header(name: str, wiring: Wiring, stack_bytes: int, code: Sequence[bytes]) -> str:
+    """`code` tells this model from any other of the same name."""
     wrappers = fill("const.h.in", name=name, NAME=name.upper())
-    return _declarations(name, wiring, stack_bytes, f"\n{wrappers}")
+    fingerprint = zlib.crc32(b"".join([internal_header(wiring).encode(), *code]))
+    return _declarations(name, wiring, fingerprint, stack_bytes, f"\n{wrappers}")
 
 
 def internal_header(wiring: Wiring) -> str:
     """For the files of c/. It calls no function, since c/names.h has yet to rename them."""
-    return _declarations(_INTERNAL_NAME, wiring, stack_bytes=0, wrappers="")
+    return _declarations(_INTERNAL_NAME, wiring, fingerprint=0, stack_bytes=0, wrappers="")
 
 
-def _declarations(name: str, wiring: Wiring, stack_bytes: int, wrappers: str) -> str:
+def _declarations(
+    name: str, wiring: Wiring, fingerprint: int, stack_bytes: int, wrappers: str
+) -> str:
     prefix = name.upper()
     signatures = wiring.interface.signatures
     paragraphs = _signature_macros(prefix, signatures[0])
@@ -34,11 +38,9 @@ def _declarations(name: str, wiring: Wiring, stack_bytes: int, wrappers: str) ->
         if wiring.is_minimal:
             facts["OFFSET"] = wiring.plan.states[key].offset
         paragraphs.append(_defines(f"{prefix}_STATE_{index}", facts))
-    tensors = "\n\n".join(paragraphs)
-    identity = f"{name} {wiring.workspace_bytes} {wiring.weights_digest} {tensors}"
     return fill(
         "model.h.in",
-        fingerprint=f"0x{zlib.crc32(identity.encode()):08X}u",
+        fingerprint=f"0x{fingerprint:08X}u",
         stack=f"#define {prefix}_STACK_BYTES {stack_bytes}\n" if stack_bytes else "",
         name=name,
         NAME=prefix,
@@ -49,7 +51,7 @@ def _declarations(name: str, wiring: Wiring, stack_bytes: int, wrappers: str) ->
         minimal=int(wiring.is_minimal),
         signatures=len(signatures),
         states=len(wiring.interface.states),
-        tensors=tensors,
+        tensors="\n\n".join(paragraphs),
         wrappers=wrappers,
     )
 

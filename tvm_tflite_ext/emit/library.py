@@ -118,10 +118,13 @@ class Library:
         progress("Linking", 0, 1)
         linked = [*kernels, model]
         if self.target.is_bare_metal:
+            for file in linked:
+                firmware.drop_stack_note(folder / file)
             self.flash_bytes = sum(loaded_bytes((folder / file).read_bytes()) for file in linked)
             largest_frame = max((file.stack_bytes for file in compiled), default=0)
             self.stack_bytes = firmware.stack_bytes(self.schedule, largest_frame)
-        files = {names.HEADER: header(self.name, self.wiring, self.stack_bytes).encode()}
+        code = [self.source.encode(), *((folder / file).read_bytes() for file in kernels)]
+        files = {names.HEADER: header(self.name, self.wiring, self.stack_bytes, code).encode()}
         if names.STATIC_LIBRARY in wanted:
             files[names.STATIC_LIBRARY] = linker.static_library(linked)
         files |= linker.shared_library(linked)

@@ -103,7 +103,8 @@ class Linker:
     def _checked(self, linked: Path) -> bytes:
         content = linked.read_bytes()
         arm32 = self.target.arm32
-        if arm32 and "v7" not in self.target.features and needs_armv7(content):
+        is_before_armv7 = not self.target.features & {"v7", "mclass"}
+        if arm32 and is_before_armv7 and needs_armv7(content):
             raise TargetError(
                 f"the C compiler links in ARMv7 code of its own, which {arm32.version} cannot run; "
                 "name a compiler for this CPU, or none, so that zig links"

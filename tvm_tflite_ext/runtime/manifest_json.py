@@ -42,7 +42,8 @@ def with_manifest(manifest: Manifest, files: Mapping[str, bytes]) -> dict[str, b
         "stack_bytes": manifest.stack_bytes,
         "origins": list(map(_origin_json, manifest.origins)),
     }
-    members[names.DETAILS] = json.dumps(details).encode()
+    if any(details.values()):
+        members[names.DETAILS] = json.dumps(details).encode()
 
     is_version_1 = len(manifest.signatures) == 1 and not manifest.signatures[0].varies
     fields: _JsonObject = {"format": FORMAT, "format_version": 1 if is_version_1 else 2}
