@@ -14,8 +14,6 @@ _IS_ALLOCATED = 0x2
 # In the attributes of the whole file, only three strings can come before Tag_CPU_arch, which is 6.
 _CPU_ARCH = re.compile(rb"aeabi\0\x01.{4}(?:[\x04\x05\x43][^\0]*\0)*\x06(.)", re.DOTALL)
 _CPU_ARCH_V7 = 10
-# ARMv6-M, ARMv6S-M and ARMv8-M Baseline have higher numbers, and lack ARMv7's instructions.
-_CPU_ARCH_BASELINES = (11, 12, 16)
 
 
 class _Section(NamedTuple):
@@ -38,8 +36,7 @@ def needs_armv7(content: bytes) -> bool:
     for section in _sections(content):
         if section.kind == _ARM_ATTRIBUTES:
             found = _CPU_ARCH.search(content, section.offset, section.offset + section.size)
-            version = ord(found[1]) if found else 0
-            return version >= _CPU_ARCH_V7 and version not in _CPU_ARCH_BASELINES
+            return found is not None and ord(found[1]) >= _CPU_ARCH_V7
     return False
 
 
