@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from programs import Sketch, constant, interpret
-from support import I8, I16, U8, RandomModel, assert_like_litert
+from support import I8, I16, I32, U8, RandomModel, assert_like_litert
 
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
 from tvm_tflite_ext.ir.printer import program_text
@@ -66,5 +66,13 @@ def test_dense_layers_use_no_float64(target):
     m = RandomModel()
     for dtype, per_channel in ((I8, False), (I8, True), (U8, False), (I16, True)):
         m.output(m.dense(m.x((9, 20), dtype), 20, 6, per_channel=per_channel))
+    # Every other filter has a scale of zero.
+    quantization = (np.float32([0, 1e-3] * 4), np.zeros(8, int))
+    operands = [
+        m.x((9, 20), I8, (1, 0)),
+        m.c((8, 20), I8, quantization),
+        m.c((8,), I32, quantization),
+    ]
+    m.output(m.op("FULLY_CONNECTED", operands, m.y(I8, (1, 0))))
     package = assert_like_litert(m, target, dump_code=["program"])
     assert "float64" not in package.code["program"]

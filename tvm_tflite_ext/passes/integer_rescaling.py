@@ -58,6 +58,9 @@ class _Form(NamedTuple):
 
     def candidates(self, scale: float) -> Iterator[list[int]]:
         """Operands for `steps` that may be exact for the scale."""
+        if not scale:
+            yield [0] * (1 + self.limbs)
+            return
         _, exponent = math.frexp(scale)
         shift = min(self.limb_bits - exponent + self.growth - (_WORD_BITS + 1), _WORD_BITS - 1)
         point = shift + _WORD_BITS + 1 + self.limb_bits * (self.limbs - 1) - self.growth
