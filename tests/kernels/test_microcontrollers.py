@@ -9,6 +9,7 @@ from model_writer import NONE, RELU, RELU6, VALID
 from settings import TARGETS
 from support import (
     CORTEX_M_TARGETS,
+    F32,
     I8,
     I16,
     I32,
@@ -128,6 +129,23 @@ def test_16_bit_sums_that_reach_and_pass_the_end_of_int32(target):
         operands = [x, weights, m.constant([7], I64, (1, 0))]
         m.output(m.op("CONV_2D", operands, m.y(I16, (1e5, 0)), stride_h=1, stride_w=1))
     assert_like_litert(m, target)
+
+
+def test_helium_converts_floats_beside_powers_of_two():
+    m = RandomModel()
+    window = {"filter_height": 2, "filter_width": 2, "stride_h": 2, "stride_w": 2}
+    m.output(m.op("AVERAGE_POOL_2D", [m.x((1, 2, 4, 17), U8)], padding=VALID, **window))
+    m.output(m.op("DEQUANTIZE", [m.x((16,), I8, (1 / 16, -4))], m.y()))
+    assert_like_litert(m, "cortex-m55")
+
+
+def test_helium_compares_nans_with_zeros_scalars_and_themselves():
+    m, values = RandomModel(), np.float32([np.nan, -1, 0, 2] * 4)
+    x = m.input(values.shape)
+    for name in ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL"):
+        others = (x, m.constant(0, F32), m.constant(1.5, F32))
+        m.output(*(m.op(name, [x, other], m.y("bool")) for other in others))
+    assert_like_litert(m, "cortex-m55", given=[values])
 
 
 @pytest.mark.parametrize("target", CORTEX_M_TARGETS)

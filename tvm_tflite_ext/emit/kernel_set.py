@@ -1,6 +1,7 @@
 """The kernels that a plan calls."""
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 
 import tvm_ffi
 
@@ -59,7 +60,8 @@ class KernelSet:
         return made._replace(arguments=[counterparts.get(each, each) for each in made.arguments])
 
     def _add(self, kernel: Kernel) -> MadeKernel:
-        name = self._name(functions.for_c(kernel))
+        guarded = replace(kernel, body=self._isa.guarded(kernel.body))
+        name = self._name(functions.for_c(guarded))
         arguments = list(kernel.arguments)
         scratch_bytes = kernel.scratch_bytes
         return MadeKernel(name, arguments, scratch_bytes, kernel.tasks, kernel.symbols, kernel.lead)

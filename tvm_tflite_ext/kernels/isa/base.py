@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from tvm import tirx
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
@@ -122,6 +123,10 @@ class Isa:
         if instruction.op == "rescale" and v.lanes_of(args[0][0]) == self.lanes:
             return self._rescale(code, args[0], *instruction.params)
         return None
+
+    def guarded(self, body: tirx.Stmt) -> tirx.Stmt:
+        """A kernel's statements, in a form that LLVM compiles correctly for this CPU."""
+        return body
 
     def _rescale(self, code: Code, bundle: Bundle, multiplier: int, shift: int) -> Bundle | None:
         multipliers = np.full(self.lanes, multiplier, np.int32)

@@ -13,6 +13,7 @@ from tvm_tflite_ext.kernels.isa.arm_rescaling import rounding_rescaling
 from tvm_tflite_ext.kernels.isa.base import Factors, Rescaling
 from tvm_tflite_ext.kernels.isa.bundles import each, is_byte_table
 from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
+from tvm_tflite_ext.kernels.isa.helium_floats import with_fences
 from tvm_tflite_ext.kernels.isa.microcontroller import Microcontroller
 from tvm_tflite_ext.kernels.isa.window_dot import WindowDot, Windows
 from tvm_tflite_ext.kernels.language import vectors as v
@@ -55,6 +56,9 @@ class Helium(Microcontroller):
             table = code.constant(np.array(instruction.params, instruction.dtype))
             return each(code, functools.partial(_look_up, table), args)
         return super().lower(code, instruction, args)
+
+    def guarded(self, body: tirx.Stmt) -> tirx.Stmt:
+        return with_fences(body)
 
 
 def _look_up(table: Memory, indices: Vector) -> Vector:
