@@ -70,9 +70,7 @@ def _cpu_for_passes(*isas: Isa) -> Cpu:
 def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:
     """The stages of `Job.build` from the lowering to the kernels, inside a module for TVM's VM."""
     isa = instruction_set(target, rounding)
-    optimize_for_isa = functools.partial(
-        optimize_function, cpu=Cpu(isa.lanes, isa.is_microcontroller)
-    )
+    optimize_for_isa = functools.partial(optimize_function, cpu=_cpu_for_passes(isa))
 
     @tvm.transform.module_pass(opt_level=0, name="TunedKernels")
     def run(module: Module, _: object) -> Module:
