@@ -1,13 +1,13 @@
 """The public entry points of the compiler. They check their arguments before they load it."""
 
 import os
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.errors import TargetError, naming_lack_of_memory
 from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.cache.key import key_of
 from tvm_tflite_ext.cache.store import cached
 from tvm_tflite_ext.emit.module_name import check_module_name
@@ -21,8 +21,6 @@ from tvm_tflite_ext.runtime.package import Package
 
 ROUNDINGS = ("exact", "fast")
 DUMP_KINDS = ("relax", "relay", "program", "plan", "tir", "ll", "asm", "c")
-# From where a warning is issued, up to whoever called `compile`.
-_CALLERS_LEVEL = 4
 
 
 @naming_lack_of_memory()
@@ -116,7 +114,7 @@ def _warn_of_shared_variables(entries: Sequence[Entry]) -> None:
     for key, variable in shared_with_others(entries).items():
         problem = f"signature {key!r} also uses the variable {variable.name!r}, but is left out"
         remedy = 'to share it, compile them together with signatures="all" (--signatures all)'
-        warnings.warn(f"{problem}; {remedy}", stacklevel=_CALLERS_LEVEL)
+        warn_caller(f"{problem}; {remedy}")
 
 
 def _show_nothing(stage: str, done: int, total: int) -> None:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 
 import tvm
@@ -19,6 +18,7 @@ from tvm_tflite_ext.base.errors import (
 )
 from tvm_tflite_ext.base.locks import tvm_lock
 from tvm_tflite_ext.base.sizes import Varying
+from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.bridge import summary
 from tvm_tflite_ext.bridge.carry import with_carry
 from tvm_tflite_ext.bridge.origins import origins_of
@@ -52,8 +52,6 @@ __all__ = ["Job", "find_toolchain", "instruction_set", "relax_pipeline", "resolv
 
 # Kernels may have scratch memory up to this multiple of the live tensors.
 _WORKSPACE_ALLOWANCE = 1.2
-# From where the warning about TVM's VM is issued, up to whoever called `compile`.
-_CALLERS_LEVEL = 6
 # The kinds of code that are the imported module. Old scripts ask for it as Relay.
 _MODULE_KINDS = ("relax", "relay")
 
@@ -167,7 +165,7 @@ class Job:
             message = f"{reason}, so the model can only be a package for TVM's VM"
             raise UnsupportedModelError(message) from None
         message = f"{reason}, so the model is packaged for TVM's VM and has no C interface"
-        warnings.warn(message, stacklevel=_CALLERS_LEVEL)
+        warn_caller(message)
 
     def _for_vm(
         self, imported: Module, module: Module, states: Sequence[State], manifest: Manifest

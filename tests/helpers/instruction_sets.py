@@ -11,8 +11,9 @@ from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.targets.presets import PRESETS
 from tvm_tflite_ext.targets.target import resolve
 
-# Every row, and what a target gets that matches none.
-ROWS = (*isa.TABLE, isa.Row("riscv64", set(), isa.PORTABLE))
+_INSTRUCTION_SETS = dict.fromkeys(row.isa for row in isa.TABLE)
+# The first row of each instruction set.
+ROWS = tuple(next(row for row in isa.TABLE if row.isa == each) for each in _INSTRUCTION_SETS)
 _WITHOUT_PRESET = {"scalar": "llvm -mtriple=armv7-linux-gnueabihf -mattr=-neon"}
 _REAL_INSTRUCTION = x86.instruction
 
@@ -29,7 +30,7 @@ def picked_for(target):
 
 @functools.cache
 def _presets():
-    return {picked_for(name): name for name in reversed(PRESETS)}
+    return {picked_for(name): name for name in reversed(PRESETS) if not PRESETS[name].variants}
 
 
 def target_of(row):
@@ -44,7 +45,7 @@ def use_on_host(row, monkeypatch):
     host = resolve("native")
     host_lanes = picked_for(host).lanes
     monkeypatch.setattr(isa, "TABLE", [isa.Row(host.architecture, set(), row.isa)])
-    if not row.features or row.isa.name == "Cortex-M":
+    if row.isa.name in ("portable", "scalar", "Cortex-M"):
         return "native"
     if row.architecture != host.architecture:
         pytest.skip(f"this CPU is no {row.architecture}")

@@ -25,3 +25,4 @@ CASES = Folder("TFLITE_CASES")
 MODERN = Folder("TFLITE_MODERN")
 RELEASED = Folder("TFLITE_RELEASED")
 TARGETS = os.environ.get("TFLITE_TARGETS", "native").split()
+SWEEPS = os.environ.get("TFLITE_SWEEPS") == "1"

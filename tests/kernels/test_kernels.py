@@ -7,6 +7,7 @@ import pytest
 from guarded import run_guarded
 from instruction_sets import ROWS, picked_for, row_id, target_of, use_on_host
 from kernel_cases import FAMILIES, extreme_model, halves_model, kernel_model, sampler_model
+from settings import SWEEPS
 from support import (
     ARM_TARGETS,
     I8,
@@ -19,7 +20,6 @@ from support import (
 )
 
 import tvm_tflite_ext as ext
-from tvm_tflite_ext.kernels import isa
 from tvm_tflite_ext.kernels.isa.neon import Neon
 
 EMULATED_ROWS = [row for row in ROWS if isinstance(row.isa, Neon)]
@@ -28,6 +28,8 @@ HOST_ROWS = [row for row in ROWS if row not in EMULATED_ROWS and not row.isa.is_
 # These run every family, and so does the first row, which has every feature. Between them they
 # have each width of vector and each dot product. Any other row runs the sampler.
 THOROUGH = ("portable", "scalar", "SSE2", "AVX2")
+# In the other families, NEON's extensions change nothing.
+WITH_BYTE_PRODUCTS = ("pointwise", "spatial", "depthwise", "matmul", "narrow_weights")
 # What each instruction set multiplies bytes with, and what it looks them up with.
 INSTRUCTIONS = {
     "AVX-512 VNNI": ("vpdpbusd.*zmm", "vpdpbusd.*ymm", "vpshufb.*zmm|vperm[it]2b"),
@@ -41,8 +43,9 @@ INSTRUCTIONS = {
     "ARMv7 NEON": ("vpadal",),
     "Helium": ("vmla(da)?va.s8", "vqrdmulh"),
     "DSP": ("smlad", "smmlar"),
-    "Cortex-M": ("mla",),
+    "Cortex-M": ("muls",),
     "scalar": ("mla",),
+    "portable": ("i32x4",),
 }
 
 
@@ -50,6 +53,12 @@ def host_cases():
     for row in HOST_ROWS:
         is_thorough = row == ROWS[0] or row.isa.name in THOROUGH
         for family in FAMILIES if is_thorough else ["sampler"]:
+            yield pytest.param(row, family, id=f"{row_id(row)}-{family}")
+
+
+def emulated_cases():
+    for row in EMULATED_ROWS:
+        for family in WITH_BYTE_PRODUCTS if row.isa.has_dot and not SWEEPS else FAMILIES:
             yield pytest.param(row, family, id=f"{row_id(row)}-{family}")
 
 
@@ -69,14 +78,13 @@ def test_on_the_host_between_guard_pages_and_on_threads(row, family, monkeypatch
         assert [array.tobytes() for array in shared] == [array.tobytes() for array in outputs]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("row", EMULATED_ROWS, ids=row_id)
+@pytest.mark.parametrize(("row", "family"), list(emulated_cases()))
 def test_under_emulation(row, family):
     package = assert_like_litert(kernel_model(family), target_of(row), runs=1)
     assert package.manifest.instruction_set == row.isa.name
 
 
-@pytest.mark.parametrize("row", isa.TABLE, ids=row_id)
+@pytest.mark.parametrize("row", ROWS, ids=row_id)
 def test_a_target_picks_the_row_and_builds_its_own_instructions(row):
     """No stand-ins here, so LLVM sees the intrinsics that this CPU may not run."""
     model = RandomModel()
@@ -84,7 +92,8 @@ def test_a_target_picks_the_row_and_builds_its_own_instructions(row):
     table = model.op("HARD_SWISH", [x], model.y(U8))
     model.output(model.conv(x, 32, 16), model.conv(model.x((1, 2, 2, 32), I8), 32, 8), table)
     assert picked_for(target_of(row)) == row.isa
-    assembly = ext.compile(model.content(), target_of(row), dump_code=["asm"]).code["asm"]
+    package = ext.compile(model.content(), target_of(row), server=False, dump_code=["asm"])
+    assembly = package.code["asm"]
     for pattern in INSTRUCTIONS[row.isa.name]:
         assert re.search(pattern, assembly), pattern
     assert bool(re.search("vperm[it]2b", assembly)) == ("avx512vbmi" in row.features)

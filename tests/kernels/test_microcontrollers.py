@@ -6,7 +6,7 @@ from guarded import run_guarded
 from instruction_sets import ROWS, use_on_host
 from kernel_cases import extreme_model, halves_model, kernel_model, sampler_model
 from model_writer import NONE, RELU, RELU6, VALID
-from settings import TARGETS
+from settings import SWEEPS
 from support import (
     CORTEX_M_TARGETS,
     F32,
@@ -24,8 +24,6 @@ from support import (
 import tvm_tflite_ext as ext
 
 EXTENDED = CORTEX_M_TARGETS[:2]
-# With a Cortex-M among TFLITE_TARGETS, it runs every family in every type.
-SWEPT = [target for target in TARGETS if "cortex-m" in target]
 FAMILIES = [
     "pointwise",
     "spatial",
@@ -77,15 +75,10 @@ def test_depthwise_convolutions_at_the_edges_of_their_tiles(target):
     assert_like_litert(kernel_model("depthwise", [I8, I16]), target)
 
 
-@pytest.mark.parametrize("target", EXTENDED)
-def test_the_other_families(target):
-    assert_like_litert(sampler_model(), target)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("target", SWEPT)
-def test_every_family_in_every_type(target, family):
-    assert_like_litert(kernel_model(family), target)
+@pytest.mark.parametrize("family", ["sampler", *FAMILIES] if SWEEPS else ["sampler"])
+@pytest.mark.parametrize("target", CORTEX_M_TARGETS if SWEEPS else EXTENDED)
+def test_the_other_families(target, family):
+    assert_like_litert(sampler_model() if family == "sampler" else kernel_model(family), target)
 
 
 @pytest.mark.parametrize("target", EXTENDED)

@@ -33,7 +33,12 @@ CASES = {
     "float product": (step_of(PRODUCT), TILED, PLAIN),
     "product of bytes": (step_of(PRODUCT, "int8"), TILED, PLAIN),
 }
-ON_A_MICROCONTROLLER = {"deep 3x3": TILED, "3x3 of bytes": Method.GATHERED}
+ON_A_MICROCONTROLLER = {
+    "deep 3x3": TILED,
+    "3x3 of bytes": Method.GATHERED,
+    "float product": TILED,
+    "product of bytes": TILED,
+}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -7,6 +7,7 @@ import pytest
 from founding_cases import WithEdges
 from kernel_cases import kernel_model
 from runtime_cases import unary
+from settings import SWEEPS
 from support import F32, I8, RandomModel, assert_like_litert
 
 import tvm_tflite_ext as ext
@@ -60,9 +61,14 @@ def test_the_triple_the_cpu_and_the_float_abi_agree(flags, version, has, lacks):
     assert resolve(str(target)).features == target.features
 
 
-def test_armv6_runs_on_an_armv6_core(tmp_path):
-    package = assert_like_litert(layers(), PI_ZERO, runs=1, threads=2)
-    assert emulator_command(package.manifest, package.files["server"])[1:] == ["-cpu", "arm1176"]
+def test_armv6_suits_an_armv6_core(tmp_path):
+    # To run it, zig first builds a C library, which takes over a minute.
+    if SWEEPS:
+        package = assert_like_litert(layers(), PI_ZERO, runs=1, threads=2)
+        _, *options = emulator_command(package.manifest, package.files["server"])
+        assert options == ["-cpu", "arm1176"]
+    else:
+        package = ext.compile(layers().content(), PI_ZERO, server=False)
     package.save(tmp_path / "model.so")
     attributes = binutil("readelf", "-A", tmp_path / "model.so")
     assert re.search(r"Tag_CPU_arch: v6(K|KZ)?\n", attributes)
@@ -84,7 +90,7 @@ def test_a_compiler_whose_own_code_is_too_new_is_refused():
 )
 def test_firmware_needs_no_fpu_atomics_or_writable_data(flags, tmp_path):
     library = tmp_path / "model.a"
-    ext.compile(layers().content(), f"llvm -mtriple={flags}").save(library)
+    ext.compile(layers().content(), f"llvm -mtriple={flags}", server=False).save(library)
     mnemonics = re.findall(r"^ +\w+:\t[\w ]+\t(\w+)", binutil("objdump", "-d", library), re.M)
     assert "bl" in mnemonics
     assert not [mnemonic for mnemonic in mnemonics if mnemonic.startswith("v")]

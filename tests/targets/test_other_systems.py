@@ -6,14 +6,14 @@ import subprocess
 import pytest
 from interface_cases import compiled, rows
 from runtime_cases import unary
-from settings import TARGETS
+from settings import SWEEPS
 from support import F32, I8, U8, RandomModel, assert_equal, assert_like_litert, litert, run
 from transformer_cases import in_blocks, weight_only
 
 import tvm_tflite_ext as ext
 
 # Only on request, since zig takes two minutes to build its C library for Windows.
-WINDOWS = [target for target in TARGETS if target.startswith("windows")]
+WINDOWS = ["windows-x86-64"] if SWEEPS else []
 CALLS_WASM = """
 const code = new WebAssembly.Module(require("fs").readFileSync("model.wasm"));
 const model = new WebAssembly.Instance(code).exports;

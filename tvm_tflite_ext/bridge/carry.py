@@ -1,16 +1,13 @@
 """Outputs that are fed back as inputs become states, which signatures share by name."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
+from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.model.signatures import Carry
 from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
-
-# From where a warning is issued, up to whoever called `compile`.
-_CALLERS_LEVEL = 6
 
 
 class Links(NamedTuple):
@@ -130,9 +127,7 @@ def _find_pairs(signatures: Sequence[SignatureInfo], states: dict[str, TensorInf
                 _join(states, name, info, signature.key)
     if not states:
         problem = "no output has an input's name in a signature, and its shape and type"
-        warnings.warn(
-            f"nothing is carried: {problem}; name the pairs instead", stacklevel=_CALLERS_LEVEL
-        )
+        warn_caller(f"nothing is carried: {problem}; name the pairs instead")
 
 
 def _has_form(info: TensorInfo, other: TensorInfo) -> bool:

@@ -9,7 +9,6 @@ import os
 import re
 import stat
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tvm_tflite_ext.base.errors import Error, PackageError, TargetError
+from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.runtime.files import DRAFT_NAME, write_atomically
 from tvm_tflite_ext.runtime.package import Package, read_package
 
@@ -29,8 +29,6 @@ _LABEL = "cache.json"
 # A draft that is older than this was left by a process that was killed.
 _LONGEST_WRITE_SECONDS = 600
 _OPEN_TO_OTHERS = stat.S_IWGRP | stat.S_IWOTH
-# From where a warning is issued, up to whoever called `compile`.
-_CALLERS_LEVEL = 5
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ def cached(key: str, model_name: str, build: Callable[[], Package]) -> Package:
             raise PackageError(f"its {len(content)} bytes are more than {_LIMIT_SETTING} allows")
         _write(path, content, most_bytes)
     except (OSError, PackageError) as error:
-        warnings.warn(f"the compiled model is not cached: {error}", stacklevel=_CALLERS_LEVEL)
+        warn_caller(f"the compiled model is not cached: {error}")
     return package
 
 

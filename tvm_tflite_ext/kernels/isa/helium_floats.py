@@ -9,6 +9,7 @@ Fences hide the operands, and take no instruction. Scalars get them too, since L
 
 import functools
 from collections.abc import Callable
+from typing import Protocol
 
 import tvm_ffi
 from tvm import tirx
@@ -20,12 +21,19 @@ from tvm_tflite_ext.kernels.language.types import Vector
 _VECTOR_FLOATS = ("float16", "float32")
 
 
+class _Pair(Vector, Protocol):
+    """A node with two operands."""
+
+    a: Vector
+    b: Vector
+
+
 def with_fences(body: tirx.Stmt) -> tirx.Stmt:
     rewrites = [(kind, functools.partial(_compared, form)) for kind, form in _FORMS.items()]
     return tvm_ffi.structural_map(body, [(tirx.Cast, _converted), *rewrites])
 
 
-def _converted(cast: Vector) -> Vector:
+def _converted(cast: tirx.Cast) -> Vector:
     source, target = v.element_of(cast.value), v.element_of(cast)
     if target in _VECTOR_FLOATS and not dtypes.is_float(source):
         return v.fenced(cast)
@@ -34,7 +42,7 @@ def _converted(cast: Vector) -> Vector:
     return cast
 
 
-def _compared(form: Callable[[Vector, Vector], Vector], original: Vector) -> Vector:
+def _compared(form: Callable[[Vector, Vector], Vector], original: _Pair) -> Vector:
     is_float = v.element_of(original.a) in _VECTOR_FLOATS
     return form(original.a, original.b) if is_float else original
 
