@@ -105,8 +105,8 @@ class Library:
         """The header, any shared library, and the other files that are `wanted`."""
         objects.flush()
         folder = objects.folder
-        for source in FILES.iterdir():
-            (folder / source.name).write_bytes(source.read_bytes())
+        for c_file in FILES.iterdir():
+            (folder / c_file.name).write_bytes(c_file.read_bytes())
         _write_c(folder, self.wiring, self.source)
         with (folder / "weights.bin").open("wb") as weights:
             weights.writelines(self.schedule.weights.pieces)
