@@ -22,6 +22,7 @@ from support import (
 )
 
 import tvm_tflite_ext as ext
+from tvm_tflite_ext.kernels.blocks.storage import LARGE
 
 EXTENDED = CORTEX_M_TARGETS[:2]
 FAMILIES = [
@@ -111,6 +112,12 @@ def test_filters_of_zeros_take_no_flash(target):
         m.output(m.op("CONV_2D", operands, m.y(dtype), stride_h=1, stride_w=1))
     plan = assert_like_litert(m, target, dump_code=["plan"]).code["plan"]
     assert int(plan.split()[1]) < np.prod(shape)
+
+
+def test_a_large_layer_of_unsigned_bytes():
+    m, depth = RandomModel(), 512
+    m.output(m.dense(m.x((1, depth), U8), depth, LARGE // depth))
+    assert_like_litert(m, "cortex-m4")
 
 
 @pytest.mark.parametrize("target", EXTENDED)

@@ -19,9 +19,9 @@ LARGE = 1 << 17
 
 
 def bits_for(weights: Array) -> int:
-    """The fewest of 2, 4 and 8 that hold integers which fit int8."""
+    """The fewest of 2, 4 and 8 that hold these bytes."""
     reach = max(int(weights.max()) + 1, -int(weights.min()))
-    return next(bits for bits in (2, 4, BYTE_BITS) if reach <= 1 << (bits - 1))
+    return next((bits for bits in (2, 4) if reach <= 1 << (bits - 1)), BYTE_BITS)
 
 
 @dataclass(frozen=True)

@@ -261,15 +261,16 @@ class _ManyQueries:
         return shrinkage
 
     def _mix(self, panel: _Panel, count: Index, shrinkage: Bundle) -> None:
+        """Each block is summed from zero, since a long running sum loses its small terms."""
         dot = self.value_dot
         tiles = Partition.at_most(self.geometry.width, tile_rows(self.isa, dot, self.columns))
         for first, rows in tiles.parts(self.code, 0, tiles.count):
             mixed = self.mixed.at(slot=panel.slot, row=first)
-            before = (self._vectors(mixed, row=row) for row in range(rows))
-            initial = [list(map(tirx.Mul, vectors, shrinkage)) for vectors in before]
-            sums = self._multiply(dot, initial, count, self.values.at(row=first), self.scores)
+            zeros = zero_sums(dot, rows, self.columns)
+            sums = self._multiply(dot, zeros, count, self.values.at(row=first), self.scores)
             for row, vectors in enumerate(sums):
-                self._store(mixed, vectors, row=row)
+                earlier = map(tirx.Mul, self._vectors(mixed, row=row), shrinkage)
+                self._store(mixed, list(map(tirx.Add, earlier, vectors)), row=row)
 
     def _finish_panel(self, panel: _Panel) -> None:
         code = self.code
