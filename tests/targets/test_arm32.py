@@ -113,3 +113,11 @@ def test_each_microcontroller_runs_a_model_and_counts_its_instructions(target):
     convolution = max(executor.profile(1), key=lambda kernel: kernel.macs)
     # No core here does more than 16 in an instruction.
     assert convolution.macs / 16 < convolution.instructions < convolution.macs * 20
+
+
+def test_a_model_that_calls_libm_is_emulated_with_newlib():
+    m = RandomModel()
+    m.output(m.op("ATAN2", [m.x((5,)), m.x((5,))]))
+    with pytest.raises(ext.PackageError, match=r"calls atan2f, .* arm-none-eabi-gcc"):
+        ext.compile(m.content(), "cortex-m4").executor()
+    assert_like_litert(m, "cortex-m4", cross_compiler="arm-none-eabi-gcc")

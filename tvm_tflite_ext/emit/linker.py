@@ -1,5 +1,6 @@
 """The commands that turn objects and the files of c/ into libraries and programs."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ _EXPORTED_WITH_THREADS = (
 )
 # `-x c`, because the original tvmc had its users name a C++ driver.
 _C_FLAGS = ("-O1", "-g0", "-std=gnu11", "-fno-sanitize=all", "-x", "c")
+_UNDEFINED = re.compile(r"ld\.lld: error: undefined symbol: (\w+)")
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,11 @@ class Linker:
             flags = [*self.toolchain.firmware_flags, "-T", "board.ld", "-Wl,-e,reset"]
             return {names.SERVER: self.program(names.SERVER, [*kernels, *flags])}
         except TargetError as error:
-            return {names.NO_SERVER: str(error).encode()}
+            reason = str(error)
+            if missing := _UNDEFINED.search(reason):
+                problem = f"it calls {missing[1]}, which zig's bare-metal library lacks"
+                reason = f"{problem}; compile it with --cross-compiler arm-none-eabi-gcc"
+            return {names.NO_SERVER: reason.encode()}
 
     def _checked(self, linked: Path) -> bytes:
         content = linked.read_bytes()
