@@ -35,7 +35,9 @@ class LoneKernels:
         (folder / "table.c").write_text(f"{declarations} Kernel *kernels[] = {{{names}}};")
         toolchain, command = find_toolchain(target), [folder / "caller"]
         if not target.is_host:
-            toolchain = toolchain.for_static_programs()
+            # zig would first build a C library, which takes over a minute.
+            compiler = f"{target.architecture}-linux-gnu-gcc"
+            toolchain = find_toolchain(target, compiler).for_static_programs()
             command = [f"qemu-{target.architecture}", "-cpu", "max", *command]
         toolchain.link_program(folder / "caller", [str(CALLER), "table.c", "kernels.o"], ["-lm"])
         self._caller = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
