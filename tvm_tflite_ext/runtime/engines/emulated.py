@@ -163,7 +163,8 @@ class _Server:
         text = self._errors.readall().decode(errors="replace").strip()
         if self._process.wait() == -signal.SIGKILL:
             return "it was killed, most likely because memory ran out"
-        return printable(text)
+        # qemu warns of every device and feature that it was not given.
+        return "; ".join(printable(line) for line in text.splitlines() if ": warning: " not in line)
 
 
 def _close_all(pipes: Sequence[io.FileIO]) -> None:
