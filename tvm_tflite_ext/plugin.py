@@ -58,6 +58,6 @@ def _new_builder(host: Host | None) -> Backend:
         return RelayBuilder()
 
     from tvm_tflite_ext.bridge.relax.control import ControlBuilder
-    from tvm_tflite_ext.kernels.portable import portable_body
+    from tvm_tflite_ext.kernels.portable import declaration, portable_body
 
-    return ControlBuilder(host, portable_body)
+    return ControlBuilder(host, portable_body if host and host.model.needs_bodies else declaration)

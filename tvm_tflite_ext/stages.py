@@ -109,7 +109,8 @@ class Job:
             raise TargetError(f"a runner needs Linux, Windows or macOS; {remedy}")
         with as_our_errors():
             self.progress("Importing", 0, 1)
-            views = views_of(selection.entries, strict, self.rounding)
+            shows_module = any(kind in _MODULE_KINDS for kind in self.dump_code)
+            views = views_of(selection.entries, strict, self.rounding, needs_bodies=shows_module)
             with tvm_lock, self.target.tvm:
                 imported = plugin.import_views(views)
                 exposed = [expose_states(module) for module in imported]
@@ -122,7 +123,7 @@ class Job:
                     self._announce_vm(cause, shares_state=len(views) > 1 or bool(carried.states))
                     origins = origins_of(views, carried.signatures, states={})
                     manifest = dataclasses.replace(manifest, origins=origins)
-                    return self._for_vm(imported[0], *exposed[0], manifest)
+                    return self._for_vm(ModelView(views[0].entry, strict, self.rounding), manifest)
             offered = summary.state_infos(views, carried.states, states)
             origins = origins_of(views, carried.signatures, offered)
             manifest = dataclasses.replace(manifest, origins=origins)
@@ -167,13 +168,14 @@ class Job:
         message = f"{reason}, so the model is packaged for TVM's VM and has no C interface"
         warn_caller(message)
 
-    def _for_vm(
-        self, imported: Module, module: Module, states: Sequence[State], manifest: Manifest
-    ) -> Package:
+    def _for_vm(self, view: ModelView, manifest: Manifest) -> Package:
+        """The model is imported again, since the VM may run portable bodies."""
         for kind in self.dump_code:
             if kind not in _MODULE_KINDS:
                 raise UnsupportedModelError(f"a model for TVM's VM has no {kind} code to dump")
         signature = _vm_signature(manifest.signatures[0])
+        imported = plugin.import_view(view)
+        module, states = expose_states(imported)
         code = {kind: imported.script() for kind in self.dump_code}
         self.progress("Generating kernels", 0, 1)
         pipeline = relax_pipeline(self.target, self.rounding)

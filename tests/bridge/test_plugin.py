@@ -315,6 +315,18 @@ def test_verify_names_a_wrong_converter(converter):
     assert result.first_departure.error >= 1
 
 
+def test_a_package_for_the_vm_finds_a_size_in_the_data():
+    """That takes a portable body, which a first import leaves out."""
+    m = RandomModel()
+    halves = [m.x((3,), "bfloat16", bounds=(1, 4)) for _ in range(2)]
+    m.output(m.op("DIV", halves), m.op("WHERE", [m.x((9,), "bool")], m.y("int64"), table=False))
+    with pytest.warns(UserWarning, match="TVM's VM"):
+        executor = ext.compile(m.content()).executor()
+    a, b, _ = m.feed()
+    flags = np.arange(9) % 4 == 0
+    np.testing.assert_array_equal(run(executor, [a, b, flags])[1], np.argwhere(flags))
+
+
 def test_a_kernel_that_needs_tvms_runtime_is_packaged_for_the_vm(tmp_path):
     m = RandomModel()
     quotient = m.op("DIV", [m.x((3, 37), "bfloat16"), m.x((3, 37), "bfloat16", bounds=(1, 4))])

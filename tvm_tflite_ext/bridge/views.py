@@ -56,7 +56,10 @@ class SharedStates:
 
 
 class ModelView(tflite.Model):
-    """Subgraph 0 is the entry's. It also carries the settings of one import, and its outcomes."""
+    """Subgraph 0 is the entry's. It also carries the settings of one import, and its outcomes.
+
+    Unless it `needs_bodies`, the module only declares our primitives, and TVM cannot run it.
+    """
 
     def __init__(
         self,
@@ -64,11 +67,13 @@ class ModelView(tflite.Model):
         strict: bool = False,
         rounding: str = "exact",
         shared: SharedStates | None = None,
+        needs_bodies: bool = True,
     ) -> None:
         root = tflite.Model.GetRootAs(entry.model.content, 0)
         self.Init(root._tab.Bytes, root._tab.Pos)
         self.entry = entry
         self.strict = strict
+        self.needs_bodies = needs_bodies
         self.shared = shared or SharedStates()
         self.faithful = faithful_tensors(
             entry.model, entry.graph, only_quantizers=rounding == "fast"
@@ -94,10 +99,12 @@ class ModelView(tflite.Model):
         return index if isinstance(index, _BufferView) else super().Buffers(index)
 
 
-def views_of(entries: Sequence[Entry], strict: bool, rounding: str = "exact") -> list[ModelView]:
+def views_of(
+    entries: Sequence[Entry], strict: bool, rounding: str = "exact", needs_bodies: bool = True
+) -> list[ModelView]:
     """For one package."""
     shared = SharedStates()
-    return [ModelView(entry, strict, rounding, shared) for entry in entries]
+    return [ModelView(entry, strict, rounding, shared, needs_bodies) for entry in entries]
 
 
 class GraphView:

@@ -27,8 +27,7 @@ class Body(NamedTuple):
 
 def portable_body(primitive: Primitive, operands: Sequence[Buffer], result: Buffer) -> Body:
     """The result of an `Expect` or a `SetSize` is one int64: zero, or the symbol's value."""
-    dimensions = [size for buffer in (*operands, result) for size in buffer.shape]
-    symbols = list(dict.fromkeys(primitive.symbols + symbols_in(*dimensions)))
+    symbols = _symbols(primitive, [*operands, result])
     if isinstance(primitive, Expect | SetSize):
         parameters = RelaxParameters(operands, symbols, result)
         return Body(_assertion(primitive, parameters), [], symbols)
@@ -36,6 +35,18 @@ def portable_body(primitive: Primitive, operands: Sequence[Buffer], result: Buff
     tables = {buffer: buffer.data for buffer in kernel.arguments if buffer.data is not None}
     parameters = RelaxParameters([*operands, *tables], symbols, result)
     return Body(functions.for_relax(kernel, parameters), list(tables.values()), symbols)
+
+
+def declaration(primitive: Primitive, operands: Sequence[Buffer], result: Buffer) -> Body:
+    """In place of a body that only the lowering will see. Bodies take long to write."""
+    symbols = _symbols(primitive, [*operands, result])
+    parameters = RelaxParameters(operands, symbols, result)
+    return Body(tirx.PrimFunc(parameters.in_order, tirx.Evaluate(0)), [], symbols)
+
+
+def _symbols(primitive: Primitive, buffers: Sequence[Buffer]) -> list[Symbol]:
+    dimensions = [size for buffer in buffers for size in buffer.shape]
+    return list(dict.fromkeys(primitive.symbols + symbols_in(*dimensions)))
 
 
 def _assertion(primitive: Expect | SetSize, parameters: RelaxParameters) -> PrimFunc:

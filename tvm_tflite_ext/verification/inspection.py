@@ -64,7 +64,7 @@ def inspect(
         from tvm_tflite_ext.bridge import summary
         from tvm_tflite_ext.bridge.views import views_of
 
-    views = views_of(entries, strict=False)
+    views = views_of(entries, strict=False, needs_bodies=False)
     problem = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
