@@ -46,12 +46,22 @@ def execute(options: argparse.Namespace) -> None:
     _check_old_flags(options)
     programs = [options.runner] if options.runner else []
     _check_destinations(options.model, [options.output, *programs])
+    package = _compile(options)
+    files = package.contents_for(options.output) | dump_files(package.code, options.output)
+    if options.runner:
+        files[options.runner] = package.files[names.RUNNER]
+    write_atomically(files, executable=programs)
+    _summarize(package, files, options.input_shapes or {})
+
+
+def _compile(options: argparse.Namespace) -> Package:
+    """The model's memory is free again when this returns, before the package is archived."""
     suffix = options.output.suffix.lower()
     if suffix == WHEEL_SUFFIX:
         wheel.check_names(options.output, options.module_name)
     model = read_model(options.model)
     with output.progress() as progress:
-        package = driver.compile(
+        return driver.compile(
             model,
             strict=options.strict,
             module_name=options.module_name,
@@ -62,11 +72,6 @@ def execute(options: argparse.Namespace) -> None:
             progress=progress,
             **arguments.compile_options(options, model),
         )
-    files = package.contents_for(options.output) | dump_files(package.code, options.output)
-    if options.runner:
-        files[options.runner] = package.files[names.RUNNER]
-    write_atomically(files, executable=programs)
-    _summarize(package, files, options.input_shapes or {})
 
 
 def _check_old_flags(options: argparse.Namespace) -> None:
