@@ -73,7 +73,8 @@ def worst_error(executor, outputs, wanted):
     ]
     if not all(gap.is_equal for gap in gaps):
         sys.exit(f"an output differs from the reference: {gaps}")
-    return f"{max(gap.error / gap.tolerance for gap in gaps):.2f}" if gaps else ""
+    shares = [gap.error / gap.tolerance for gap in gaps if gap.tolerance]
+    return f"{max(shares):.2f}" if shares else ""
 
 
 def llama_milliseconds(path, options, prompt, depth):
