@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+# Those of `Metadata`, which the file names alike.
+TEXT_FIELDS = ("name", "description", "version", "author", "license")
+
 
 @dataclass(frozen=True)
 class TensorMetadata:

@@ -3,12 +3,11 @@
 import argparse
 from collections.abc import Collection, Sequence
 
-from tvm_tflite_ext.base.metadata import Metadata, TensorMetadata
+from tvm_tflite_ext.base.metadata import TEXT_FIELDS, Metadata, TensorMetadata
 from tvm_tflite_ext.cli import arguments, interface, output
 from tvm_tflite_ext.verification.inspection import Inspection, OperatorInfo, inspect
 
 _CONVERTERS = {"plugin": "this plugin", "user": "your converter", "tvm": "TVM", None: "nobody"}
-_METADATA_FIELDS = ("name", "description", "version", "author", "license")
 _LONGEST_NAME = 60
 _OPERATOR_HEADER = (">index", "operator", "converted by", "output", "")
 
@@ -51,7 +50,7 @@ def _interface_rows(found: Inspection, shapes: Collection[str]) -> list[tuple[st
 
 
 def _metadata_rows(metadata: Metadata) -> list[tuple[str, str]]:
-    rows = [(field, getattr(metadata, field)) for field in _METADATA_FIELDS]
+    rows = [(field, getattr(metadata, field)) for field in TEXT_FIELDS]
     rows += [(f"tensor {index}", _summary(each)) for index, each in metadata.tensors.items()]
     rows.append(("files", ", ".join(metadata.files)))
     return [(heading, text) for heading, text in rows if text]

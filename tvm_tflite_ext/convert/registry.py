@@ -165,10 +165,9 @@ def is_ours(name: str) -> bool:
 def find(operator: Operator) -> Converter | None:
     if operator.name in _USERS:
         return _USERS[operator.name]
-    is_builtins_name = operator.name in circle.OPERATOR_NAMES.values() or hasattr(
-        tflite.BuiltinOperator, operator.name
-    )
-    borrowed_name = operator.is_custom and is_builtins_name
+    is_tflites_name = hasattr(tflite.BuiltinOperator, operator.name)
+    is_circles_name = operator.name in circle.OPERATOR_NAMES.values()
+    borrowed_name = operator.is_custom and (is_tflites_name or is_circles_name)
     return None if borrowed_name else our_converters().get(operator.name)
 
 

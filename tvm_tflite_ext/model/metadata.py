@@ -1,12 +1,12 @@
 """Read a model's metadata: a flatbuffer in one of its buffers, and a zip archive behind it."""
 
 import io
-import warnings
 import zipfile
 import zlib
 
 from tvm_tflite_ext.base.errors import Error, last_line
-from tvm_tflite_ext.base.metadata import Metadata, TensorMetadata
+from tvm_tflite_ext.base.metadata import TEXT_FIELDS, Metadata, TensorMetadata
+from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.model.budget import Budget
 from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.table import OUT_OF_BOUNDS, Table
@@ -25,7 +25,7 @@ def read_metadata(model: Model) -> Metadata | None:
     try:
         return _Reader(model).metadata()
     except _DAMAGE as error:
-        warnings.warn(f"the model's metadata is damaged ({last_line(error)})", stacklevel=2)
+        warn_caller(f"the model's metadata is damaged ({last_line(error)})")
         return None
 
 
@@ -48,8 +48,7 @@ class _Reader:
                 indices = self._budget.integers(self._graph, f"{side}s")
                 tables = self._budget.tables(graph, f"{side}_tensor_metadata")
                 tensors.update(zip(indices, map(self._tensor, tables), strict=False))
-        fields = ("name", "description", "version", "author", "license")
-        texts = {field: self._budget.text(root, field) for field in fields}
+        texts = {field: self._budget.text(root, field) for field in TEXT_FIELDS}
         return Metadata(**texts, tensors=tensors, files=self._files)
 
     def _tensor(self, table: Table) -> TensorMetadata:

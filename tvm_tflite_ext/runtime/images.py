@@ -1,7 +1,6 @@
 """A picture as a model's input. It needs Pillow, which the `image` extra brings."""
 
 import os
-import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError, last_line
 from tvm_tflite_ext.base.metadata import TensorMetadata
 from tvm_tflite_ext.base.sizes import Size
+from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.runtime.manifest import TensorInfo
 
 if TYPE_CHECKING:
@@ -129,7 +129,5 @@ def _by_convention(pixels: Array, info: TensorInfo) -> Array:
     else:
         assumed, values = "0 to 255", pixels
     remedy = "--input-mean and --input-std say otherwise"
-    warnings.warn(
-        f"the model names no normalization, so pixels go from {assumed}; {remedy}", stacklevel=2
-    )
+    warn_caller(f"the model names no normalization, so pixels go from {assumed}; {remedy}")
     return values

@@ -1,7 +1,6 @@
 """Where an interpreter's executors come from: a saved package, or compilations for its shapes."""
 
 import collections
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -9,6 +8,7 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import ExecutionError, InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.compat.litert.ranges import Ranges, Shapes, ranges_for
 from tvm_tflite_ext.model.entry import tensor_names
 from tvm_tflite_ext.model.graph import Graph, Model
@@ -135,9 +135,7 @@ class Compiled:
             return build
         build = self._compile(shapes)
         self._can_vary = False
-        warnings.warn(
-            f"each new size of this model is compiled anew, since {refusal}", stacklevel=2
-        )
+        warn_caller(f"each new size of this model is compiled anew, since {refusal}")
         return build
 
     def _named(self, wanted: Wanted) -> Shapes:
