@@ -1,6 +1,7 @@
 """Compile a model into a package or a library."""
 
 import argparse
+import gc
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -47,6 +48,8 @@ def execute(options: argparse.Namespace) -> None:
     programs = [options.runner] if options.runner else []
     _check_destinations(options.model, [options.output, *programs])
     package = _compile(options)
+    # Archiving needs the model's memory, which TVM's frontend keeps in a cycle.
+    gc.collect()
     files = package.contents_for(options.output) | dump_files(package.code, options.output)
     if options.runner:
         files[options.runner] = package.files[names.RUNNER]
@@ -55,7 +58,6 @@ def execute(options: argparse.Namespace) -> None:
 
 
 def _compile(options: argparse.Namespace) -> Package:
-    """The model's memory is free again when this returns, before the package is archived."""
     suffix = options.output.suffix.lower()
     if suffix == WHEEL_SUFFIX:
         wheel.check_names(options.output, options.module_name)

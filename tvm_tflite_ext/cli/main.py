@@ -1,6 +1,8 @@
 """`tvm-tflite`, also installed as `tvmc`."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -32,6 +34,7 @@ _COMMANDS = {
     "cache": "List or clear the compile cache.",
 }
 _VERBOSE_FLAGS = {"-v", "-vv", "-vvv", "--verbose"}
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 def _module(command: str) -> ModuleType:
@@ -102,8 +105,17 @@ def _show_warning(message: Warning | str, *origin: object, **destination: object
     output.notice(str(message), "warning")
 
 
+def _collect_garbage_rarely() -> None:
+    """TVM's many objects live until the exit, and walking them takes a tenth of a compilation."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    """Without `arguments`, it is the whole process."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _collect_garbage_rarely()
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
