@@ -37,6 +37,7 @@ _NO_AES = ("-aes", "-sha2")
 _NO_DOUBLES = ("-fp64",)
 
 _NEWER_X86 = (
+    Variant("icelake-server", ("+avxvnni",)),
     Variant("znver4"),
     Variant("cascadelake"),
     Variant("skylake-avx512"),

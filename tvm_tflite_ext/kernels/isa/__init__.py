@@ -41,12 +41,14 @@ _HELIUM = Helium("Helium", lanes=4, registers=8)
 
 _AVX2_FEATURES = {"avx2", "fma", "f16c"}
 _AVX512_FEATURES = _AVX2_FEATURES | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+_VBMI_FEATURES = _AVX512_FEATURES | {"avx512vnni", "avx512vbmi"}
 
 # A target gets the first row whose architecture and features it has.
 TABLE = (
-    # Only AMD's CPUs have SSE4a.
-    Row("x86_64", _AVX512_FEATURES | {"avx512vnni", "avx512vbmi", "sse4a"}, _ZEN4),
-    Row("x86_64", _AVX512_FEATURES | {"avx512vnni", "avx512vbmi"}, _AVX512_VBMI),
+    # Only AMD's CPUs have SSE4a. From Zen 5 on they have AVX-VNNI too, and whole vector units.
+    Row("x86_64", _VBMI_FEATURES | {"avxvnni"}, _AVX512_VBMI),
+    Row("x86_64", _VBMI_FEATURES | {"sse4a"}, _ZEN4),
+    Row("x86_64", _VBMI_FEATURES, _AVX512_VBMI),
     Row("x86_64", _AVX512_FEATURES | {"avx512vnni"}, _AVX512_VNNI),
     Row("x86_64", _AVX512_FEATURES, _AVX512),
     Row("x86_64", _AVX2_FEATURES | {"avxvnni"}, _AVX_VNNI),
