@@ -19,6 +19,8 @@ MOST_COLUMNS = 8
 # Loads count a little even where they hide behind the arithmetic, and so does the loop itself.
 _EXPOSED_SHARE_OF_LOADS = 0.15
 _LOOP_CYCLES = 0.1
+# Each size of tile is code of its own, to compile and to fetch. A further one must save this share.
+_SHARE_PER_TILE_SIZE = 0.003
 # A width that varies is judged where its symbols are at these shares of their bounds.
 _SAMPLED_SHARES = (1, 0.83, 0.67, 0.5, 0.37, 0.25, 0.13)
 
@@ -129,12 +131,14 @@ def _cycles_per_row(isa: Isa, dot: Dot, shape: TileShape, vectors: int) -> float
     panels_by_columns = {shape.columns: whole_panels}
     if last_columns:
         panels_by_columns[last_columns] = 1
-    cycles = sum(
+    cycles_by_size = [
         tiles * panels * _tile_cycles(isa, dot, shape.height * width, columns)
         for width, tiles in _tiles_by_width(shape.widths).items()
         for columns, panels in panels_by_columns.items()
-    )
-    return cycles / shape.height
+        if tiles
+    ]
+    for_code = 1 + _SHARE_PER_TILE_SIZE * len(cycles_by_size)
+    return sum(cycles_by_size) * for_code / shape.height
 
 
 @functools.lru_cache(maxsize=_MOST_ROWS)
