@@ -1,6 +1,6 @@
 """What a filter does for each output channel: it starts from the bias, and ends by rescaling."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 from tvm import tirx
@@ -15,7 +15,7 @@ from tvm_tflite_ext.kernels.blocks.operands import (
     Operand,
     constant_operand,
     corrected_bias,
-    largest_sum,
+    sum_ranges,
 )
 from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling
 from tvm_tflite_ext.kernels.language import vectors as v
@@ -55,10 +55,11 @@ class Channels:
         if layer.rescaled:
             multipliers = in_whole_vectors(constant_operand(step, Operand.MULTIPLIERS))
             shifts = in_whole_vectors(constant_operand(step, Operand.SHIFTS))
-            largest = largest_sum(step, layer, weights)
-            factors = Factors(multipliers, shifts, layer.rectified, largest)
+            ranges = np.stack([in_whole_vectors(ends) for ends in sum_ranges(step, layer, weights)])
+            factors = Factors(multipliers, shifts, layer.rectified, ranges)
             self._rescaling = _choose_rescaling(isa, factors)
-            rows += self._rescaling.rows
+            moved_bias = (rows[0] - self._rescaling.offsets).astype(bias.dtype)
+            rows = [moved_bias, *self._rescaling.rows]
         self._layout = Layout(vector=rows[0].size // isa.lanes, row=len(rows), lane=isa.lanes)
         self._table = code.constant(self._layout.pack(np.stack(rows), "row", ("vector", "lane")))
         self._code = code
@@ -69,21 +70,21 @@ class Channels:
         """Equal for tables that are used by the same code."""
         return self._layout.sizes["row"], self._rescaling.apply if self._rescaling else None
 
-    def _rows(self, vector: Index) -> Bundle:
+    def _rows(self, vector: Index, rows: Iterable[int]) -> Bundle:
         """They read wherever they are used, and so hold no registers in between."""
         start = self._code.let(self._layout.number(vector=vector, row=0) * self._lanes)
-        offsets = (row * self._lanes for row in range(self._layout.sizes["row"]))
-        return [self._table.load(start + offset, self._lanes) for offset in offsets]
+        return [self._table.load(start + row * self._lanes, self._lanes) for row in rows]
 
     def bias(self, vector: Index) -> Vector:
-        return self._code.let(self._rows(vector)[0])
+        (bias,) = self._rows(vector, [0])
+        return self._code.let(bias)
 
     def finisher(self, vector: Index) -> Callable[[Vector], Vector]:
         """From the sums of that vector of channels to the filter's results."""
         rescaling = self._rescaling
         if rescaling is None:
             return self._code.let
-        _, *rows = self._rows(vector)
+        rows = self._rows(vector, range(1, self._layout.sizes["row"]))
         return lambda sums: self._code.let(rescaling.apply(self._code, sums, rows))
 
 

@@ -70,8 +70,8 @@ def corrected_bias(step: Step, weights: Array, zero: int) -> Array:
     return (bias - zero * weights.sum(1, np.int64)).astype(bias.dtype)
 
 
-def largest_sum(step: Step, layer: Filter, weights: Array) -> int:
-    """The greatest magnitude that any input can give. `weights` are [output channel, the rest]."""
+def sum_ranges(step: Step, layer: Filter, weights: Array) -> Array:
+    """Each channel's lowest and highest sum, as two rows. `weights` are [channel, the rest]."""
     lowest, highest = (end - layer.input_zero for end in finite_range(step.operands[0].dtype))
     positive = weights.clip(0, None).sum(1, np.int64)
     negative = weights.sum(1, np.int64) - positive
@@ -80,4 +80,4 @@ def largest_sum(step: Step, layer: Filter, weights: Array) -> int:
     lowest, highest = min(lowest, 0), max(highest, 0)
     tops = bias + positive * highest + negative * lowest
     bottoms = bias + positive * lowest + negative * highest
-    return int(max(tops.max(), -bottoms.min()))
+    return np.stack([bottoms, tops])

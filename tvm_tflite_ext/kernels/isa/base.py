@@ -31,8 +31,8 @@ class Factors(NamedTuple):
     shifts: Array
     # Whether negative halves may round either way.
     rectified: bool = False
-    # No sum has a greater magnitude.
-    largest_sum: int = 1 << 31
+    # The lowest and the highest sum of each channel, as two rows. They may exceed int32.
+    sum_ranges: Array | None = None
 
 
 class Rescaling(NamedTuple):
@@ -42,6 +42,8 @@ class Rescaling(NamedTuple):
     rows: list[Array]
     # Takes a vector of sums, and its channels' vector from each row.
     apply: Callable[[Code, Vector, Bundle], Vector]
+    # What has to come off each channel's sums first. Only `sum_ranges` allow any.
+    offsets: Array | int = 0
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from tvm import tirx
 
 from tvm_tflite_ext.kernels.isa.base import Factors, Rescaling
+from tvm_tflite_ext.kernels.isa.staircase import as_staircase
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.types import Bundle, Vector
@@ -24,9 +25,11 @@ def in_floats(factors: Factors) -> Rescaling | None:
     The factor is a coarse part on the grid, and a fine rest. So sum * coarse is on the grid, as
     every integer is. And sum * fine + addend is below 2, so rounding it downwards passes no point
     of the grid. Neither rounding can thus change the floor.
+
+    A channel whose numbers do not fit that can still be a staircase.
     """
-    multipliers, shifts, rectified, largest_sum = factors
-    if largest_sum * _GRID > 1 or shifts.max() > 1:
+    multipliers, shifts, rectified, sum_ranges = factors
+    if sum_ranges is None or shifts.max() > 1:
         return None
     real = np.ldexp(multipliers.astype(np.float64), shifts - 31)
     fine = real % _GRID
@@ -34,9 +37,19 @@ def in_floats(factors: Factors) -> Rescaling | None:
     addends = [0.5 + nudge] if rectified else [0.5 + nudge, 0.5 - nudge]
     rows = np.stack([real - fine, fine, *addends])
     stored = rows.astype(np.float32)
-    if not np.array_equal(stored, rows):
-        return None
-    return Rescaling(list(stored.view(np.int32)), _rescale_in_floats)
+    has_small_sums = np.abs(sum_ranges).max(axis=0) * _GRID <= 1
+    fits = has_small_sums & (stored == rows).all(axis=0)
+
+    offsets = np.zeros(len(multipliers), np.int64)
+    for channel in np.flatnonzero(~fits):
+        lowest, highest = sum_ranges[:, channel].tolist()
+        stairs = as_staircase(int(multipliers[channel]), int(shifts[channel]), lowest, highest)
+        if stairs is None:
+            return None
+        offsets[channel] = stairs.origin
+        stored[:2, channel] = stairs.slope, 0
+        stored[2:, channel] = stairs.height
+    return Rescaling(list(stored.view(np.int32)), _rescale_in_floats, offsets)
 
 
 def _rescale_in_floats(code: Code, sums: Vector, rows: Bundle) -> Vector:
