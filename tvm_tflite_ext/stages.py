@@ -62,7 +62,12 @@ def instruction_set(target: Target, rounding: str = "exact") -> Isa:
 
 
 def _cpu_for_passes(*isas: Isa) -> Cpu:
-    return Cpu(max(isa.lanes for isa in isas), all(isa.is_microcontroller for isa in isas))
+    byte_dots = [isa.depthwise_dot() for isa in isas]
+    return Cpu(
+        lanes=max(isa.lanes for isa in isas),
+        is_microcontroller=all(isa.is_microcontroller for isa in isas),
+        multiplies_unsigned=any(dot and dot.input_type == "uint8" for dot in byte_dots),
+    )
 
 
 def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:

@@ -10,6 +10,7 @@ from tvm_tflite_ext.passes import dead_channels, wide_inputs
 from tvm_tflite_ext.passes.attention import absorb_transpose, fuse_attention
 from tvm_tflite_ext.passes.bias import fold_bias
 from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
+from tvm_tflite_ext.passes.equal_layers import equalize_layers
 from tvm_tflite_ext.passes.gathers import absorb_gathers
 from tvm_tflite_ext.passes.graph import Uses
 from tvm_tflite_ext.passes.integer_rescaling import rescale_in_integers
@@ -19,6 +20,7 @@ from tvm_tflite_ext.passes.patches import run_in_patches
 from tvm_tflite_ext.passes.prologues import absorb_prologue, absorb_widening_prologue
 from tvm_tflite_ext.passes.repeats import merge_repeats
 from tvm_tflite_ext.passes.shared_weights import share_weights, tie_tables
+from tvm_tflite_ext.passes.signs import make_unsigned
 from tvm_tflite_ext.passes.tables import tabulate
 
 # A pass is shown each live step in order, and may replace it through `Uses`.
@@ -46,6 +48,8 @@ class Cpu(NamedTuple):
 
     lanes: int = 1
     is_microcontroller: bool = False
+    # Whether its dot product of bytes takes unsigned inputs.
+    multiplies_unsigned: bool = False
 
 
 _SCALAR = Cpu()
@@ -60,6 +64,8 @@ def optimize(program: Program, cpu: Cpu = _SCALAR) -> Program:
         for function in with_bodies(program.functions):
             run_in_patches(function)
             _check(function, "after run_in_patches")
+    else:
+        equalize_layers(program)
     share_weights(program)
     tie_tables(program)
     return program
@@ -81,6 +87,8 @@ def _optimize_all(functions: Sequence[Function], cpu: Cpu) -> None:
     passes = [split_into_bytes, *PASSES, drop_dead_channels]
     if cpu.is_microcontroller:
         passes.insert(0, rescale_in_integers)
+    if cpu.multiplies_unsigned:
+        passes.append(make_unsigned)
     for function in with_bodies(functions):
         run_passes(function, passes)
 

@@ -34,7 +34,7 @@ Origin: TypeAlias = Sequence[Extent]
 # Lanes spread over at most this many vectors are loaded whole and shuffled; others run by run.
 _SHUFFLED_VECTORS = 4
 # The operations that work as well on bytes and shorts as on 32-bit lanes.
-_NARROW_OPERATIONS = {"input", "literal", "lookup", "clamp", "select", "lt", "xor"}
+_NARROW_OPERATIONS = {"input", "literal", "lookup", "clamp", "select", "lt", "xor", "bitcast"}
 
 
 def span(start: Sequence[int], count: int, axis: int = -1) -> Span:
@@ -158,6 +158,9 @@ class Reader:
             joined = code.let(v.join(pieces))
             return code.let(v.repeat_to(joined, lanes))
 
+        is_one_element = not any(strides) and not unknown_axes
+        if is_one_element:
+            return [read_vector(spans[0])] * len(spans)
         return [read_vector(elements) for elements in spans]
 
     def _index_strides(self, jump: Jump) -> list[Size]:

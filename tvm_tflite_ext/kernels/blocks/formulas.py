@@ -33,8 +33,14 @@ _PLAIN = {
     "not": tirx.Not,
     "select": tirx.Select,
 }
-# Where they differ from NumPy's.
-_LLVM_NAMES = {"abs": "fabs", "power": "pow", "arctan2": "atan2"}
+# Where they differ from NumPy's. Only signed integers have a "maximum" and a "minimum".
+_LLVM_NAMES = {
+    "abs": "fabs",
+    "power": "pow",
+    "arctan2": "atan2",
+    "maximum": "smax",
+    "minimum": "smin",
+}
 
 
 def lower(

@@ -19,7 +19,7 @@ from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.standard.table import Standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.convert.varying import from_size
-from tvm_tflite_ext.ir.composite import rounding_shift
+from tvm_tflite_ext.ir.composite import rounding_shift, saturate
 from tvm_tflite_ext.ir.evaluate import evaluate, every_value
 from tvm_tflite_ext.ir.formula import Element, where
 
@@ -51,16 +51,15 @@ def add(builder: Builder, node: Node) -> Value:
     bounds = scales.activation_bounds(node)
     combine = operator.add if is_sum else operator.sub
     rescaled = _rescaled_sum(combine, first, second, result)
-    if a.dtype != "int16":
-        first_gain = scales.ratio(first.scale, over=result.scale)
-        second_gain = combine(0, scales.ratio(second.scale, over=result.scale))
-        shortcut = _linear_form(rescaled, (first_gain, second_gain), result, bounds)
-    elif node.option("pot_scale_int16"):
-        shortcut = _shifted_sum(combine, first, second, result)
-    else:
-        shortcut = None
-    function = shortcut or rescaled
-    return builder.map(lambda x, y: result.store(function(x, y), bounds), a, b)
+    if a.dtype == "int16":
+        is_older_form = node.option("pot_scale_int16")
+        shifted = _shifted_sum(combine, first, second, result) if is_older_form else None
+        function = shifted or rescaled
+        return builder.map(lambda x, y: result.store(function(x, y), bounds), a, b)
+    first_gain = scales.ratio(first.scale, over=result.scale)
+    second_gain = combine(0, scales.ratio(second.scale, over=result.scale))
+    linear = _linear_form(rescaled, (first_gain, second_gain), result, bounds)
+    return builder.map(linear or (lambda x, y: result.store(rescaled(x, y), bounds)), a, b)
 
 
 def _rescaled_sum(combine: Binary, first: Affine, second: Affine, result: Affine) -> Binary:
@@ -102,10 +101,10 @@ def _aligned(x: Element, tensor: Affine, common: float, headroom: int) -> Elemen
 def _linear_form(
     exact: Binary, gains: tuple[float, float], result: Affine, bounds: Bounds
 ) -> Binary | None:
-    """(m x + n y + c) >> s, if some such form equals `exact` on all 65,536 pairs of bytes."""
+    """(m x + n y + c) >> s, saturated, if that stores what `exact` does for all pairs of bytes."""
     values = every_value(result.dtype)
-    unclamped = evaluate(exact, values[:, None], values).astype(np.int64)
-    low, high = (bound - result.zero for bound in result.stored_bounds(bounds))
+    unclamped = evaluate(exact, values[:, None], values).astype(np.int64) + result.zero
+    low, high = result.stored_bounds(bounds)
     wanted = unclamped.clip(low, high)
     above_low, below_high = wanted > low, wanted < high
     shift = 31 - int(np.abs(unclamped).max() + 2).bit_length()
@@ -120,8 +119,15 @@ def _linear_form(
         floors = (wanted << shift) - (m * wide[:, None] + n * wide)
         c = int(floors[above_low].max())
         if c < floors[below_high].min(initial=c) + (1 << shift):
-            return lambda x, y: (x.astype("int32") * m + y.astype("int32") * n + c) >> shift
-    return None
+            break
+    else:
+        return None
+
+    def linear(x: Element, y: Element) -> Element:
+        total = x.astype("int32") * m + y.astype("int32") * n + c
+        return saturate(total >> shift, result.dtype, bounds=(low, high))
+
+    return linear
 
 
 @builtin("MUL", inputs=2, types=(*NUMBERS, "complex64"))
