@@ -2,7 +2,7 @@
 
 The map's axes are merged as far as its operands allow. The last two are then rows and columns, and
 a task is a band of rows, or a stretch of a long one. Where rows are short and of a fixed width,
-vectors run on from one into the next.
+vectors run on from one into the next. A transpose goes down its band before it goes across.
 """
 
 import math
@@ -35,6 +35,8 @@ _MOST_BLOCK_VECTORS = 12
 _MOST_GATHERED_LANES = 16
 # In a row shorter than this many vectors, a partial one is a large share.
 _FEW_VECTORS = 4
+# The rows of a band in a transpose.
+_TRANSPOSED_ROWS = 16
 
 
 class Block(NamedTuple):
@@ -53,6 +55,8 @@ def elementwise(
     block = choose_block(isa, function)
     if block.rows > 1:
         _by_short_rows(code, writer, block)
+    elif _transposes(isa, function):
+        _by_columns(code, writer, block)
     else:
         _by_long_rows(code, writer, block)
 
@@ -70,6 +74,14 @@ def _as_rows(function: Map) -> Map:
     return Map(shape, function.formula, tuple(accesses))
 
 
+def _transposes(isa: Isa, function: Map) -> bool:
+    """Whether neighbouring rows read the same cache lines of an operand, a line for each column."""
+    if isa.is_microcontroller:
+        return False
+    last_strides = (access.strides[-2:] for access in function.accesses)
+    return any(down == 1 and across not in (0, 1) for down, across in last_strides)
+
+
 def choose_block(isa: Isa, function: Map) -> Block:
     height, width = function.shape[-2:]
     lanes = _choose_lanes(isa, function)
@@ -79,7 +91,7 @@ def choose_block(isa: Isa, function: Map) -> Block:
         rows = min(rows_in_whole_bundles, highest(height))
         if rows > 1 and rows * width <= _MOST_BLOCK_VECTORS * lanes:
             return Block(rows, width, lanes)
-    unrolled = _MOST_UNROLLED if isa.has_vectors else 1
+    unrolled = _MOST_UNROLLED if isa.has_vectors and not _transposes(isa, function) else 1
     while unrolled * len(function.formula.instructions) > _UNROLLED_INSTRUCTIONS:
         unrolled //= 2
     return Block(1, lanes * max(bundle, unrolled), lanes)
@@ -114,4 +126,15 @@ def _by_long_rows(code: Code, writer: Writer, block: Block) -> None:
         for row, _ in bands.chunks(code, band):
             for column, count in stretches.chunks(code, stretch):
                 spans = spans_along(len(shape), count, block.lanes)
+                writer.write([*position, row, column], spans, block.lanes)
+
+
+def _by_columns(code: Code, writer: Writer, block: Block) -> None:
+    *outer, height, width = shape = writer.function.shape
+    bands = Bands(height, chunk_size=1, per_band=_TRANSPOSED_ROWS)
+    stretches = Bands.for_tasks(width, block.columns, min(highest(height), _TRANSPOSED_ROWS))
+    with code.tasks([*outer, bands.count, stretches.count]) as (*position, band, stretch):
+        for column, count in stretches.chunks(code, stretch):
+            spans = spans_along(len(shape), count, block.lanes)
+            for row, _ in bands.chunks(code, band):
                 writer.write([*position, row, column], spans, block.lanes)
