@@ -23,8 +23,6 @@ _MOST_COPIES = 4
 # A loop's own instructions stay a small share if its body has this many products.
 _PRODUCTS_PER_ITERATION = 24
 _MOST_LOADS_PER_ITERATION = 4
-# With vectors this wide, LLVM would reorder and spill the sums of a loop that it unrolls further.
-_WIDE_LANES = 8
 
 
 class LoadInputs(Protocol):
@@ -88,7 +86,8 @@ class Tile:
         code, dot = self._code, self._dot
         per_iteration = self._units_per_iteration()
         for start, length in chunks(code, units, per_iteration):
-            if dot.lanes >= _WIDE_LANES and length == per_iteration and not isinstance(start, int):
+            # LLVM would reorder and spill the wide sums of a loop that it unrolls further.
+            if dot.is_wide and length == per_iteration and not isinstance(start, int):
                 code.keep_rolled()
             if look_ahead:
                 look_ahead(start, length)

@@ -44,6 +44,11 @@ class Dot:
     most_units: ClassVar[int | None] = None
 
     @property
+    def is_wide(self) -> bool:
+        """Whether its vectors have 256 bits or more."""
+        return self.lanes >= 8
+
+    @property
     def operand_size(self) -> int:
         """The elements in a vector of units, one for each lane."""
         return self.lanes * self.depth

@@ -1,9 +1,9 @@
 """The loop nest of a scaled product.
 
-for each band of rows and panel of filters:        (shared among threads)
+for each band of rows, panel of filters and share of the band:        (shared among threads)
     on entering a band: prepare its inputs
-    if the rows are many: widen the panel into scratch memory
-    for each tile of the band:
+    on entering a panel, if the rows are many: widen it into scratch memory
+    for each tile of the share:
         for each run, which is a block or a part of one:
             sums[row, vector] = input[row, run] @ weights[run, vector]
             totals[row, vector] += sums * scales[block, vector]
@@ -89,24 +89,30 @@ class _ScaledProduct:
         code, filters = self.code, self.product.filters
         tiles, bands = self.tiling.matrix.tiles, self.tiling.matrix.bands
         panel_count = ceil_div(filters, self.panels.channels)
-        with code.tasks([bands.count, panel_count]) as (band, number):
+        shares = self.tiling.shares
+        with code.tasks([bands.count, panel_count, shares]) as (band, number, share):
             first_tile, stop_tile = code.let(bands.start(band)), code.let(bands.start(band + 1))
             top = code.let(tiles.start(first_tile))
-            with code.when(code.enters_band(number, panel_count)):
+            with code.when(code.enters_band(number + share, panel_count * shares)):
                 self.inputs.prepare(top, tiles.start(stop_tile) - top)
+            own_first, own_stop = (
+                code.let(first_tile + quotient((stop_tile - first_tile) * end, shares))
+                for end in (share, share + 1)
+            )
             for length in chunk_lengths(code, number, filters, self.panels.channels):
-                panel = self._open_panel(number, length)
-                for row, count in tiles.parts(code, first_tile, stop_tile):
+                panel = self._open_panel(number, length, share)
+                for row, count in tiles.parts(code, own_first, own_stop):
                     self._compute_tile(_Rows(top, code.let(row - top), count), panel)
 
-    def _open_panel(self, number: Index, filters: int) -> _Panel:
+    def _open_panel(self, number: Index, filters: int, share: Index) -> _Panel:
         column = number * self.panels.columns
         factors = [each.at(column=column) for each in self.factors]
         first_filter = self.code.let(number * self.panels.channels)
         panel = _Panel(self.panels, self.weights.at(column=column), factors, first_filter, filters)
         if self.widened is None:
             return panel
-        self.panels.widen(self.widened, panel.weights, panel.columns)
+        with self.code.when(self.code.enters_band(share, self.tiling.shares)):
+            self.panels.widen(self.widened, panel.weights, panel.columns)
         return panel._replace(panels=self.panels.widened, weights=self.widened)
 
     def _compute_tile(self, rows: _Rows, panel: _Panel) -> None:

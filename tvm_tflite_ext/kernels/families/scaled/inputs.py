@@ -1,6 +1,7 @@
 """A band of a scaled product's inputs: as the dot product takes them, and their sum in each run."""
 
 import functools
+import math
 
 from tvm import tirx
 
@@ -67,11 +68,12 @@ class BandInputs:
 
     def _sum_of(self, run: View) -> Expr:
         dtype = self._total_type
-        total = Register(self._code, v.const(0, dtype))
-        for start, count in chunks(self._code, self._run_size, _SUMMED_AT_ONCE):
+        lanes = math.gcd(self._run_size, _SUMMED_AT_ONCE)
+        totals = Register(self._code, v.const(0, dtype, lanes))
+        for start, count in chunks(self._code, self._run_size, lanes):
             terms = v.cast(run.load(count, element=start), dtype)
-            total.set(tirx.Add(total.get(), v.sum_of_lanes(terms)))
-        return total.get()
+            totals.set(tirx.Add(totals.get(), terms))
+        return self._code.let(v.sum_of_lanes(totals.get()))
 
     def rows(self, top: Index) -> View:
         """Of the band that starts at this row of the product."""

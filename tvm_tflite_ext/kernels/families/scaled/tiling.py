@@ -18,12 +18,11 @@ from tvm_tflite_ext.kernels.isa.base import Isa
 _BAND_ROWS = 160
 # With fewer rows than this, the time goes into reading the weights.
 _FEW_ROWS = 12
+_FEWEST_SHARED_TILES = 4
 # A widened panel must stay in the second cache.
 _WIDENED_BYTES = 256 << 10
 # For a mask and the shifts.
 _DECODING_REGISTERS = 2
-# From this many lanes on, one vector of filters keeps a single row busy.
-_WIDE_LANES = 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class Tiling:
     matrix: MatrixTiling
     # Whether a panel is widened into scratch memory for a band's tiles, and not by each.
     widens_first: bool
+    # The tasks that a band has for each panel. Few panels alone would not divide among threads.
+    shares: int
 
 
 def choose_tiling(isa: Isa, product: ScaledProduct, panels: Panels) -> Tiling:
@@ -38,7 +39,8 @@ def choose_tiling(isa: Isa, product: ScaledProduct, panels: Panels) -> Tiling:
     filters = product.filters
     if rows == 1:
         # Each vector of filters is a stream of weights, and memory serves one faster than two.
-        streams = 1 if dot.lanes >= _WIDE_LANES else 2
+        # But only a wide vector keeps a single row busy by itself.
+        streams = 1 if dot.is_wide else 2
         filters = min(filters, streams * dot.lanes)
     tile = choose_tile_shape(isa, dot, 1, product.rows, filters)
 
@@ -48,4 +50,6 @@ def choose_tiling(isa: Isa, product: ScaledProduct, panels: Panels) -> Tiling:
     if panels.storage.per_item > 1 and not widens_first:
         dot = dataclasses.replace(dot, temporaries=dot.temporaries + _DECODING_REGISTERS)
         tile = choose_tile_shape(isa, dot, 1, product.rows, filters)
-    return Tiling(in_bands(tile, _BAND_ROWS), widens_first)
+    matrix = in_bands(tile, _BAND_ROWS)
+    shares = 2 if matrix.bands.size >= _FEWEST_SHARED_TILES else 1
+    return Tiling(matrix, widens_first, shares)
