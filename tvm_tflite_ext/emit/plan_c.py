@@ -233,7 +233,8 @@ def _step_table(calls: Sequence[Call], suffix: str) -> list[str]:
     rows = []
     for number, call in enumerate(calls):
         tasks, is_parallel = (call.tasks, call.is_parallel) if _is_in_table(call) else (0, False)
-        fields = f"step_{number}{suffix}", tasks, call.scratch.offset, int(is_parallel)
+        flags = int(is_parallel), int(call.is_long)
+        fields = f"step_{number}{suffix}", tasks, call.scratch.offset, *flags
         rows.append(f"{braces(fields)},")
     # C has no empty arrays.
-    return block(f"static const struct step steps{suffix}[] =", [*rows, "{0, 0, 0, 0},"], "};")
+    return block(f"static const struct step steps{suffix}[] =", [*rows, "{0},"], "};")

@@ -72,6 +72,7 @@ class Call:
     """A kernel's `tasks` are independent, unless it has an `overlap`. It is given its `symbols`.
 
     `gain` is the work less the cost of sharing it. Threads take part in runs where it is positive.
+    They measure their speeds on a call that `is_long`.
     """
 
     kernel: str
@@ -82,6 +83,7 @@ class Call:
     gain: Size
     origin: Origin
     overlap: Overlap | None = None
+    is_long: bool = False
 
     @property
     def is_parallel(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import self_check
 from tvm_tflite_ext.base.arithmetic import aligned
-from tvm_tflite_ext.base.sizes import Size
+from tvm_tflite_ext.base.sizes import Size, highest
 from tvm_tflite_ext.ir import control
 from tvm_tflite_ext.ir.primitives import STATUS, Expect, Filter, IndexedMap, Map, Scatter, SetSize
 from tvm_tflite_ext.ir.program import Buffer, Function, Program, State, Step
@@ -40,6 +40,8 @@ from tvm_tflite_ext.plan.weights import Weights
 
 # Below about this many cycles, handing work to another thread costs more than it saves.
 _PARALLEL_CYCLES = 8000
+# From about this many on, reading a clock costs nothing to speak of.
+_LONG_CYCLES = 200_000
 _INSTRUCTIONS_PER_CYCLE = 2
 # From the second cache.
 _BYTES_PER_CYCLE = 32
@@ -188,15 +190,17 @@ class _Planner:
     def _call(self, step: Step, kernel: MadeKernel, frame: Frame) -> Call:
         lanes_per_cycle = _INSTRUCTIONS_PER_CYCLE * self._kernels.lanes
         cycles_saved = _weight_bytes(step) // _BYTES_PER_CYCLE - _PARALLEL_CYCLES
+        gain = _instructions(step, lanes_per_cycle) + cycles_saved * lanes_per_cycle
         return Call(
             kernel=kernel.name,
             arguments=frame.places(kernel.arguments),
             scratch=frame.reserved(step),
             symbols=tuple(kernel.symbols),
             tasks=kernel.tasks,
-            gain=_instructions(step) + cycles_saved * lanes_per_cycle,
+            gain=gain,
             origin=Origin(step.primitive.label, step.sources, step.primitive.multiply_accumulates),
             overlap=frame.overlap(step),
+            is_long=highest(gain) > _LONG_CYCLES * lanes_per_cycle,
         )
 
     def _guard(self, guard: SetSize | Expect, operands: Sequence[Place]) -> Assign | Require:
@@ -283,8 +287,8 @@ def _weight_bytes(step: Step) -> int:
     return step.operands[1].bytes if isinstance(step.primitive, Filter) else 0
 
 
-def _instructions(step: Step) -> Size:
-    """A rough count, without vectors."""
+def _instructions(step: Step, lanes_per_cycle: int) -> Size:
+    """A rough count, without vectors. Waiting for the largest tensor counts too."""
     primitive = step.primitive
     if isinstance(primitive, IndexedMap):
         primitive = primitive.function
@@ -293,4 +297,5 @@ def _instructions(step: Step) -> Size:
     # A map's first operand may be a table of which it reads little.
     read = [] if isinstance(step.primitive, IndexedMap) else step.operands[:1]
     largest = max((*read, *step.results), key=lambda buffer: buffer.capacity)
-    return primitive.multiply_accumulates + largest.size * per_element
+    waiting = largest.bytes_of(lanes_per_cycle) // _BYTES_PER_CYCLE
+    return primitive.multiply_accumulates + largest.size * (per_element + waiting)

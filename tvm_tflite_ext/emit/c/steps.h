@@ -16,7 +16,8 @@ struct scope {
 /* A kernel call, whose tasks are independent of each other. */
 struct step {
   void (*function)(const struct scope *scope, char *scratch, int first, int last);
-  int tasks, scratch_offset, is_parallel;
+  int tasks, scratch_offset;
+  char is_parallel, is_long;
 };
 
 /* What the caller asked for. Each may be null. */
