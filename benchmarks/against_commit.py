@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -69,9 +70,11 @@ def run_costs(packages, options):
     """Each package's time or instructions, and the first one's as text."""
     architecture = packages[0].manifest.architecture
     if platform.machine().startswith(architecture):
-        executors = [fed_executor(package, options.threads)[0] for package in packages]
+        loads = packages * options.loads
+        executors = [fed_executor(package, options.threads)[0] for package in loads]
         runs = [executor.run for executor in executors]
-        times = least_times(runs, options.seconds, options.threads)
+        by_load = least_times(runs, options.seconds, options.threads)
+        times = [statistics.mean(by_load[side :: len(packages)]) for side in range(len(packages))]
         return times, microseconds(times[0])
     if architecture != "aarch64":
         sys.exit(f"instructions are counted for aarch64 only, not for {architecture}")
@@ -111,6 +114,8 @@ def main():
     parser.add_argument("--target", default="native")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=2, help="how long to time each model")
+    averaged = "how many loads to average: where weights nearly fill a cache, their pages matter"
+    parser.add_argument("--loads", type=int, default=1, help=averaged)
     kept = "where packages are kept with the cost of compiling them; empty it to measure that again"
     parser.add_argument("--cache", type=Path, default=HERE.parent / "build" / "packages", help=kept)
     options = parser.parse_args()

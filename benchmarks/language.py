@@ -22,7 +22,7 @@ from tvm_tflite_ext.verification.reference import Reference, difference
 
 COLUMNS = (
     "Model", "Ours (ms)", "LiteRT (ms)", "Ratio", "llama.cpp (ms)", "Error over tolerance",
-    "Compile (s)", "Package over file", "Workspace (MB)",
+    "Compile (s)", "Package over file", "Workspace (MB)", "Speed over one thread",
 )  # fmt: skip
 # How far from the cache's end a step with a nearly full cache is.
 SPARE_POSITIONS = 8
@@ -105,6 +105,17 @@ def measure(path, options):
     default = LiteRt(model, "default", options.threads)
     reference = None if options.unchecked else LiteRt(model, "reference")
 
+    def gain(key, feed):
+        if options.threads == 1:
+            return ""
+        alone = package.executor().signature(key)
+        for state in package.states:
+            alone.set_state(state.name, executor.get_state(state.name))
+        alone.run(**feed)
+        runs = [alone.run, executor.signature(key).run]
+        times = least_times(runs, options.seconds, options.threads)
+        return f"{times[0] / times[1]:.2f}"
+
     def row(key, feed, label, llama=str, is_checked=True):
         ours = executor.signature(key)
         ours.run(**feed)
@@ -114,7 +125,7 @@ def measure(path, options):
         times = least_times([ours.run, default.invoke(key)], options.seconds, options.threads)
         ratio = times[0] / times[1]
         milliseconds = (f"{each * 1e3:,.1f}" for each in times)
-        print_row(label, *milliseconds, f"{ratio:.2f}", llama(), error, *facts)
+        print_row(label, *milliseconds, f"{ratio:.2f}", llama(), error, *facts, gain(key, feed))
         return ratio
 
     if "decode" not in inputs:

@@ -66,7 +66,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="*", help="real models to measure too")
     models = parser.parse_args().models
-    print_header("Model", "Compile (s)", "Peak memory (MB)")
+    print_header("Model", "Compile (s)", "Peak memory (MiB)")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         # A child's peak starts from this process's, so the largest models are built last.
