@@ -31,6 +31,24 @@ def spatial(m, dtype):
     yield m.conv(m.x((2, 9, 11, 17), dtype), 17, 83 if dtype == F32 else 19, (3, 3), padding=VALID)
 
 
+def few_filters(m):
+    """Each filter takes several lanes, and a run of the window may end inside a unit."""
+    for size, channels, filters, taps, stride, groups in (
+        ((1, 1), 301, 1, 1, 1, 1),
+        ((5, 29), 16, 1, 1, 1, 1),
+        ((4, 13), 9, 2, 1, 1, 1),
+        ((9, 26), 3, 8, 3, 2, 1),
+        ((6, 3), 5, 3, 3, 1, 1),
+        ((3, 14), 12, 6, 2, 1, 3),
+    ):
+        x = m.x((2, *size, channels))
+        y = m.conv(x, channels, filters, (taps, taps), (stride, stride), groups=groups)
+        y = m.op("PRELU", [y, m.c((filters,))], m.y())
+        one_for_each_pixel = m.x((2, *(len(range(0, n, stride)) for n in size), 1))
+        yield m.op("ADD", [y, one_for_each_pixel], m.y())
+    yield m.op("QUANTIZE", [m.conv(m.x((1, 3, 7, 10)), 10, 2)], m.y(I8))
+
+
 def depthwise(m, dtype):
     for size, channels, taps, stride, dilation, padding in (
         ((7, 21), 19, 3, 1, 1, SAME),
@@ -117,7 +135,7 @@ def fused(m, dtype):
 
 
 _FOR_EACH_TYPE = (pointwise, spatial, depthwise, matmul, elementwise, reductions, movement, fused)
-FAMILIES = {f.__name__: f for f in (*_FOR_EACH_TYPE, narrow_weights, attention)}
+FAMILIES = {f.__name__: f for f in (*_FOR_EACH_TYPE, few_filters, narrow_weights, attention)}
 
 
 def kernel_model(family, dtypes=(F32, I8, U8)):

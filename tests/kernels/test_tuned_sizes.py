@@ -74,6 +74,7 @@ STEPS = {
     "long rows": filter_step(convolution(same(FEW, 2), same(LONG, 3, 2), 4, 6, groups=2)),
     "unpadded": filter_step(batched(convolution(same(2), valid(SOME, 3, 2), 2, 4))),
     "narrow": filter_step(convolution(same(2 * SOME, 3), same(2, 3), 4, 4), I8),
+    "one filter": filter_step(convolution(same(FEW), valid(SOME, 3), 5, 1)),
     "winograd": filter_step(convolution(same(FEW + 1, 3), same(SOME, 3), 16, 16)),
     "depthwise": filter_step(depthwise(same(FEW, 3), same(SOME, 3), 16), I8),
     "strided depthwise": filter_step(depthwise(same(FEW, 3, 2), same(SOME, 5, 2), 3)),

@@ -33,6 +33,7 @@ def every_packing():
     for dtype in (F32, I8, U8):
         m.output(m.conv(m.x((1, 3, 4, 38), dtype), 38, 74, (2, 2), groups=2 if dtype == I8 else 1))
     m.output(m.conv(m.x((1, 3, 4, 19), I8), 19, 19, (3, 1), groups=None))
+    m.output(m.conv(m.x((1, 3, 4, 7)), 7, 2, (3, 3)))
     x = m.x((1, 128))
     m.output(in_blocks(m, x, (70, 128)), weight_only(m, x, m.c((70, 128), "float16")))
     return m

@@ -14,6 +14,7 @@ from tvm import tirx
 
 from tvm_tflite_ext.kernels.blocks.tile_shape import computed_rows
 from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
+from tvm_tflite_ext.kernels.isa.folded_dot import FoldedDot
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
 from tvm_tflite_ext.kernels.language.loops import KnownPiece, chunks
@@ -103,6 +104,20 @@ class Tile:
                     turn = (done + unit) % len(copies)
                     copies[turn] = dot.step(code, copies[turn], inputs, unit, weights)
             self._set_values(copies)
+
+    def multiply_run(self, length: int, load_inputs: LoadInputs, load_weights: LoadWeights) -> None:
+        """Add a run of elements. Its last unit may read past it, and has zero weights there."""
+        dot = self._dot
+        whole_units, rest = divmod(length, dot.depth)
+        if not rest or not isinstance(dot, FoldedDot):
+            self.multiply(dot.units_for(length), load_inputs, load_weights)
+            return
+
+        def load_last_inputs(row: int, unit: Index, count: int) -> Vector:
+            return dot.cut_off(load_inputs(row, whole_units, count), rest)
+
+        self.multiply(whole_units, load_inputs, load_weights)
+        self.multiply(1, load_last_inputs, lambda column, unit: load_weights(column, whole_units))
 
     def _values(self) -> list[Sums]:
         """They must be used before the registers are set."""

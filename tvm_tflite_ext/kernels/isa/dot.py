@@ -35,12 +35,13 @@ class Dot:
     side_by_side: int = 1
     # Each product is rounded, and added to one running sum.
     in_order: bool = False
+    # How many parts the sum of a lane is kept in.
+    sum_parts: int = 1
     # How many rows of a tile one instruction works on.
     row_multiple: ClassVar[int] = 1
     # How many registers the weights of one vector take. Each holds a part of every lane's unit.
     weight_parts: ClassVar[int] = 1
-    # How many narrow sums a lane is kept as, and how many units those hold, if that is limited.
-    sum_parts: ClassVar[int] = 1
+    # How many units a sum holds, if that is limited.
     most_units: ClassVar[int | None] = None
 
     @property

@@ -58,7 +58,6 @@ class _UnsignedWeightsDot(Dot):
 class _NibbleDot(Dot):
     """Products with weights of 4 bits are so small that 16 of them fit int16."""
 
-    sum_parts: ClassVar[int] = 2
     most_units: ClassVar[int | None] = 8
 
     def add(self, total: Vector, inputs: Vector, weights: Vector) -> Vector:
@@ -98,7 +97,8 @@ class X86(Isa):
             return _UnsignedWeightsDot(self.lanes, "int8", "uint8", "int32", depth=4)
         if bits > 4 or run % 32 or self.lanes < 8:
             return None
-        return _NibbleDot(self.lanes, "int8", "uint8", "int16", depth=4, temporaries=2, latency=1)
+        types = "int8", "uint8", "int16"
+        return _NibbleDot(self.lanes, *types, depth=4, temporaries=2, latency=1, sum_parts=2)
 
     def depthwise_dot(self) -> Dot | None:
         return _VnniDot(self.lanes, "uint8", "int8", "int32", depth=4) if self.has_vnni else None

@@ -12,11 +12,13 @@ panels pass by.
             rescale the sums, apply the epilogue and store
 """
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 from tvm import tirx
 
 from tvm_tflite_ext.base.sizes import highest
@@ -24,7 +26,7 @@ from tvm_tflite_ext.ir.primitives import Convolution
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks import operands
 from tvm_tflite_ext.kernels.blocks.channels import Channels
-from tvm_tflite_ext.kernels.blocks.elements import epilogue_writer, span
+from tvm_tflite_ext.kernels.blocks.elements import Origin, Span, epilogue_writer, span
 from tvm_tflite_ext.kernels.blocks.geometry import Pixel, input_layout, lengthened
 from tvm_tflite_ext.kernels.blocks.tile import LoadWeights, Tile, zero_sums
 from tvm_tflite_ext.kernels.draft import Draft
@@ -32,6 +34,7 @@ from tvm_tflite_ext.kernels.families.convolution import packing, tiling
 from tvm_tflite_ext.kernels.families.convolution.staging import Stage
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.dot import Sums
+from tvm_tflite_ext.kernels.isa.folded_dot import FoldedDot
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.indices import least, quotient
@@ -43,8 +46,10 @@ from tvm_tflite_ext.kernels.language.view import View
 
 
 def convolution(code: Code, isa: Isa, step: Step, layer: Convolution, room: int) -> Draft:
-    isa = isa.fitting(layer.filters // layer.groups)
     step, layer = lengthened(step, layer)
+    is_folded = step.operands[0].dtype == "float32" and tiling.folded_dot(isa, layer)
+    if not is_folded:
+        isa = isa.fitting(layer.filters // layer.groups)
     kernel = _Convolution(code, isa, step, layer, room)
     choices = kernel.arithmetic, kernel.tiling, kernel.panels, kernel.channels.form
     return Draft(code, kernel.emit, choices)
@@ -88,7 +93,8 @@ class _Convolution:
             self.widened = self.panels.scratch(code)
         zero = operands.converted_zero(layer, self.source.dtype, dot)
         by_filter = weights.reshape(layer.filters, -1)
-        self.channels = Channels(code, isa, step, by_filter, zero, layer.groups)
+        channel_isa = dataclasses.replace(isa, lanes=dot.lanes)
+        self.channels = Channels(code, channel_isa, step, by_filter, zero, layer.groups)
         self.writer = epilogue_writer(code, isa, step)
 
         band = self.tiling.band
@@ -167,14 +173,30 @@ class _Convolution:
             for down, across in pixels.offsets
             for channel, count in unrolled(filters, lanes)
         ]
-        finishers = [self.channels.finisher(vector + column) for column in range(columns)]
-        results = (finishers[column](row[column]) for row in sums for column in range(columns))
         first_filter = group * self.group_filters + first_vector * lanes
         origin = (pixels.band.image, pixels.y, pixels.x, first_filter)
+        if isinstance(self.dot, FoldedDot):
+            self._write_joined(origin, spans, self.dot.totals(self.code, sums))
+            return
+        finishers = [self.channels.finisher(vector + column) for column in range(columns)]
+        results = (finishers[column](row[column]) for row in sums for column in range(columns))
         self.writer.write(origin, spans, lanes, results)
+
+    def _write_joined(self, origin: Origin, spans: list[Span], sums: Sums) -> None:
+        """Pixels with few results share a vector, if they are neighbours in memory."""
+        lanes = self.writer.isa.lanes
+        per_vector = lanes // self.group_filters if self.layer.groups == 1 else 1
+        joined_spans, results = [], []
+        for first, count in unrolled(len(spans), per_vector):
+            joined_spans.append(np.concatenate(spans[first : first + count]))
+            parts = [v.part(row, 0, self.group_filters) for (row,) in sums[first : first + count]]
+            results.append(self.code.let(v.repeat_to(v.join(parts), lanes)))
+        self.writer.write(origin, joined_spans, lanes, results)
 
     def _initial_sums(self, pixels: _TilePixels, vector: Index, columns: int) -> Sums:
         biases = [self.channels.bias(vector + column) for column in range(columns)]
+        if isinstance(self.dot, FoldedDot):
+            biases = self.code.let_all(map(self.dot.in_parts, biases))
         if not self.excess_sums:
             return [biases for _ in pixels.offsets]
         excess_sums = self._at_tile(self.excess_sums, pixels)
@@ -245,5 +267,5 @@ class _Convolution:
             def load_run_weights(column: int, unit: Index) -> Vector:
                 return load_weights(column, units_before + unit)
 
-            tile.multiply(run_units, load_run_inputs, load_run_weights)
+            tile.multiply_run(runs.length, load_run_inputs, load_run_weights)
         return tile.sums()

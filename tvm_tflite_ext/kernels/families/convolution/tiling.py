@@ -13,6 +13,7 @@ from tvm_tflite_ext.ir.primitives import Convolution
 from tvm_tflite_ext.kernels.blocks.tile_shape import MOST_COLUMNS, TileShape, choose_tile_shape
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.dot import Dot
+from tvm_tflite_ext.kernels.isa.folded_dot import FoldedDot
 from tvm_tflite_ext.kernels.language.partitions import Parts, into_bands
 
 # A band's inputs and outputs should fit the first cache, but it needs enough pixels to pay for
@@ -24,6 +25,8 @@ _WIDEST_ROW = 256
 # From so many products or bytes of weights on, a layer has at least two tasks for threads to share.
 _SHARED_PRODUCTS = 1 << 20
 _SHARED_BYTES = 256 << 10
+# With fewer products for each result, adding up a sum's parts costs what folding it saves.
+_FEWEST_FOLDED_TERMS = 8
 
 
 class Runs(NamedTuple):
@@ -54,7 +57,7 @@ class Arithmetic(NamedTuple):
 def choose_arithmetic(isa: Isa, layer: Convolution, weights: Array) -> Arithmetic:
     """`weights` are centered, and their last axis is a run."""
     if weights.dtype == np.float32:
-        return Arithmetic(isa.real_dot(layer.in_order))
+        return Arithmetic(folded_dot(isa, layer) or isa.real_dot(layer.in_order))
     above = max(int(weights.max()) - 127, 0)
     below = min(int(weights.min()) + 128, 0)
     excess = above + below
@@ -65,6 +68,27 @@ def choose_arithmetic(isa: Isa, layer: Convolution, weights: Array) -> Arithmeti
     if byte_dot is None:
         return Arithmetic(isa.short_dot())
     return Arithmetic(byte_dot, excess)
+
+
+def folded_dot(isa: Isa, layer: Convolution) -> FoldedDot | None:
+    """For a float layer whose filters fill at most half a vector."""
+    if layer.in_order or layer.terms < _FEWEST_FOLDED_TERMS or isa.is_microcontroller:
+        return None
+    # A filter on a plain signal cancels most of it, and what remains shows the order of the sum.
+    if layer.channels == layer.groups:
+        return None
+    lanes = _power_of_two_from(layer.filters // layer.groups)
+    depth = min(isa.lanes // lanes, _power_of_two_from(runs_of(layer).length))
+    # It needs a load for each unit, so it must save more where one load would serve several.
+    least_depth = 2 if isa.float_dot().units_per_load == 1 else 4
+    if depth < least_depth:
+        return None
+    types = "float32", "float32", "float32"
+    return FoldedDot(lanes, *types, depth=depth, temporaries=1, sum_parts=depth)
+
+
+def _power_of_two_from(number: int) -> int:
+    return 1 << (number - 1).bit_length()
 
 
 @dataclass(frozen=True)
