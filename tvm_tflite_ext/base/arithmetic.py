@@ -17,6 +17,11 @@ def ceil_div(dividend: Size, divisor: Size) -> Size:
     return (dividend + divisor - 1) // divisor
 
 
+def power_of_two_from(number: int) -> int:
+    """The least that is `number` or more. `number` is positive."""
+    return 1 << (number - 1).bit_length()
+
+
 def aligned(size: int) -> int:
     """`size` bytes, rounded up so that what follows them is aligned."""
     return ceil_div(size, ALIGNMENT) * ALIGNMENT

@@ -28,6 +28,8 @@ BYTES = ("int8", "uint8")
 QUANTIZED = (*BYTES, "int16")
 INDICES = ("int32", "int64")
 INTEGERS = (*QUANTIZED, *INDICES, "uint16", "uint32", "uint64")
+# Every integer up to this is a float32.
+EXACT_FLOAT = 1 << 24
 
 _HELD_AS = {
     "int4": "int8",

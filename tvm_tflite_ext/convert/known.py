@@ -23,8 +23,6 @@ from tvm_tflite_ext.ir.primitives import Concatenate, Gather, Map, Primitive, Re
 
 _MOST_ELEMENTS = 64
 _TYPES = ("bool", "float32", "float64", *dtypes.INDICES)
-# Every integer up to this is a float32.
-_EXACT_FLOAT = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -229,7 +227,7 @@ def _if_held(ratio: Ratio | None, dtype: str) -> Ratio | None:
         return None
     low, high = sizes.bounds(ratio.numerator)
     if dtypes.is_float(dtype):
-        return ratio if max(-low, high, ratio.denominator) < _EXACT_FLOAT else None
+        return ratio if max(-low, high, ratio.denominator) < dtypes.EXACT_FLOAT else None
     # A size without a bound of its own is at its ceiling long before it could wrap.
     high = min(high, sizes.capacity(ratio.numerator))
     least, most = dtypes.finite_range(dtype)

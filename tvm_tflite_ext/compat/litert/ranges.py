@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from tvm_tflite_ext.base.arithmetic import power_of_two_from
 from tvm_tflite_ext.base.dtypes import FixedShape
 
 # By the keys that `input_shapes` takes.
@@ -34,4 +35,4 @@ def ranges_for(history: Sequence[Shapes], has_headroom: bool) -> Ranges:
 
 def _with_headroom(size: int) -> int:
     """A power of two, so that other runs of the program find the same package in the cache."""
-    return max(1 << (2 * size - 1).bit_length(), _LEAST_BOUND)
+    return max(power_of_two_from(2 * size), _LEAST_BOUND)

@@ -14,8 +14,6 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
 
 _MOST_STEPS = 64
-# A float32 holds every integer up to here.
-_LARGEST_EXACT = 1 << 24
 
 
 class Staircase(NamedTuple):
@@ -30,10 +28,10 @@ def as_staircase(multiplier: int, shift: int, lowest: int, highest: int) -> Stai
     """One that equals `composite.rescale` on all sums from `lowest` to `highest`, or None."""
     bottom, top = dtypes.finite_range("int32")
     can_overflow = shift > 0 or lowest < bottom or highest > top
-    if can_overflow or multiplier < 0 or highest - lowest > _LARGEST_EXACT:
+    if can_overflow or multiplier < 0 or highest - lowest > dtypes.EXACT_FLOAT:
         return None
     first, last = (_result(total, multiplier, shift) for total in (lowest, highest))
-    if last - first > _MOST_STEPS or max(-first, last) > _LARGEST_EXACT:
+    if last - first > _MOST_STEPS or max(-first, last) > dtypes.EXACT_FLOAT:
         return None
     if first == last:
         return Staircase(lowest, 0, first)

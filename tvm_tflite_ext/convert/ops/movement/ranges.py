@@ -19,8 +19,6 @@ from tvm_tflite_ext.ir.formula import Element, maximum, where
 from tvm_tflite_ext.model.check import check_shape
 
 _NEVER_ARRIVES = "its start never reaches its limit by its step"
-# Every integer up to this is a float32.
-_EXACT_FLOAT = 1 << 24
 
 
 @builtin("RANGE", inputs=3, types=("float32", *dtypes.INDICES))
@@ -59,7 +57,7 @@ def _adds_exactly(start: Value, delta: Value, count: Size) -> bool:
         return False
     first, step = start.data.item(), delta.data.item()
     are_whole = first.is_integer() and step.is_integer()
-    return are_whole and abs(first) + abs(step) * highest(count) <= _EXACT_FLOAT
+    return are_whole and abs(first) + abs(step) * highest(count) <= dtypes.EXACT_FLOAT
 
 
 def _count(builder: Builder, start: Value, limit: Value, delta: Value) -> Size:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tvm_tflite_ext.base import sizes
+from tvm_tflite_ext.base.arithmetic import power_of_two_from
 from tvm_tflite_ext.convert.builder import Builder, positions
 from tvm_tflite_ext.convert.node import Node, require, require_rank
 from tvm_tflite_ext.convert.ops.elementwise.complex import parts
@@ -34,7 +35,7 @@ def audio_spectrogram(builder: Builder, node: Node) -> Value:
     require(size >= 2 and stride >= 1, message)
     samples, channels = x.shape
     count = sizes.greatest((samples - size) // stride + 1, 0)
-    length = 1 << (size - 1).bit_length()
+    length = power_of_two_from(size)
     shape = (channels, count, length // 2 + 1)
     if not count:
         return filled(builder, shape, 0, "float32")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.arithmetic import ceil_div, power_of_two_from
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Size, highest, least, product
 from tvm_tflite_ext.ir.primitives import Convolution
@@ -77,18 +77,14 @@ def folded_dot(isa: Isa, layer: Convolution) -> FoldedDot | None:
     # A filter on a plain signal cancels most of it, and what remains shows the order of the sum.
     if layer.channels == layer.groups:
         return None
-    lanes = _power_of_two_from(layer.filters // layer.groups)
-    depth = min(isa.lanes // lanes, _power_of_two_from(runs_of(layer).length))
+    lanes = power_of_two_from(layer.filters // layer.groups)
+    depth = min(isa.lanes // lanes, power_of_two_from(runs_of(layer).length))
     # It needs a load for each unit, so it must save more where one load would serve several.
     least_depth = 2 if isa.float_dot().units_per_load == 1 else 4
     if depth < least_depth:
         return None
     types = "float32", "float32", "float32"
     return FoldedDot(lanes, *types, depth=depth, temporaries=1, sum_parts=depth)
-
-
-def _power_of_two_from(number: int) -> int:
-    return 1 << (number - 1).bit_length()
 
 
 @dataclass(frozen=True)
