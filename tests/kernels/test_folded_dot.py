@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from instruction_sets import ROWS
+from instruction_sets import ROWS, picked_for
 from kernel_steps import convolution, same
 from model_writer import RELU6, VALID
 from support import RandomModel, litert, run
@@ -11,6 +11,7 @@ import tvm_tflite_ext as ext
 from tvm_tflite_ext.kernels.families.convolution.tiling import folded_dot
 
 ISAS = {row.isa.name: row.isa for row in ROWS}
+ISAS["Zen 4"] = picked_for("llvm -mtriple=x86_64-linux-gnu -mcpu=znver4")
 
 
 @pytest.mark.parametrize(
@@ -23,6 +24,9 @@ ISAS = {row.isa.name: row.isa for row in ROWS}
         ("AVX-512", convolution(same(9), same(9), 3, 1), None),
         ("AVX-512", convolution(same(9), same(9), 32, 1, in_order=True), None),
         ("AVX-512", convolution(same(1), same(999, 256), 1, 1), None),
+        ("AVX-512", convolution(same(9, 3), same(9, 3), 3, 8), (8, 2)),
+        ("Zen 4", convolution(same(9, 3), same(9, 3), 3, 8), None),
+        ("Zen 4", convolution(same(9), same(9), 32, 3), (4, 2)),
         ("NEON", convolution(same(9), same(9), 32, 1), (1, 4)),
         ("NEON", convolution(same(9), same(9), 32, 2), None),
         ("Helium", convolution(same(9), same(9), 32, 1), None),

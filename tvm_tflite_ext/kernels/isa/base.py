@@ -76,6 +76,11 @@ class Isa:
         """How many elements of that many bytes a register holds."""
         return max(self.lanes * LANE_BYTES // item_size, 1) if self.has_vectors else 1
 
+    @property
+    def lanes_at_once(self) -> int:
+        """How many the CPU computes together. A wider vector takes it longer."""
+        return self.lanes
+
     def fitting(self, channels: int) -> Isa:
         """A form with shorter vectors, where they suit so few channels better."""
         return self

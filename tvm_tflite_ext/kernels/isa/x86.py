@@ -75,6 +75,10 @@ class X86(Isa):
     # Zen 4 runs a 512-bit instruction as two halves, so half-empty vectors cost it their full time.
     splits_vectors: bool = False
 
+    @property
+    def lanes_at_once(self) -> int:
+        return 8 if self.splits_vectors else self.lanes
+
     def fitting(self, channels: int) -> Isa:
         ends_half_empty = 0 < channels % 16 <= 8
         few_channels = 40 if self.splits_vectors else 8

@@ -71,14 +71,14 @@ def choose_arithmetic(isa: Isa, layer: Convolution, weights: Array) -> Arithmeti
 
 
 def folded_dot(isa: Isa, layer: Convolution) -> FoldedDot | None:
-    """For a float layer whose filters fill at most half a vector."""
+    """For a float layer whose filters fill at most half of the lanes computed at once."""
     if layer.in_order or layer.terms < _FEWEST_FOLDED_TERMS or isa.is_microcontroller:
         return None
     # A filter on a plain signal cancels most of it, and what remains shows the order of the sum.
     if layer.channels == layer.groups:
         return None
     lanes = power_of_two_from(layer.filters // layer.groups)
-    depth = min(isa.lanes // lanes, power_of_two_from(runs_of(layer).length))
+    depth = min(isa.lanes_at_once // lanes, power_of_two_from(runs_of(layer).length))
     # It needs a load for each unit, so it must save more where one load would serve several.
     least_depth = 2 if isa.float_dot().units_per_load == 1 else 4
     if depth < least_depth:
