@@ -158,9 +158,9 @@ def average_pool(builder: Builder, node: Node) -> Value:
     if x.dtype == "float32":
         return _pooled(builder, node, _FLOAT_AVERAGE)
     rows, columns = _sweeps(builder, node)
-    # float32 has vector instructions to divide, and below 2**24 is exact enough to truncate.
+    # float32 has vector instructions to divide, and is exact enough for small sums to truncate.
     largest_sum = rows.taps * columns.taps << 8 * dtypes.item_size(x.dtype)
-    dtype = "float32" if largest_sum < 2**24 else "int32"
+    dtype = "float32" if largest_sum < dtypes.EXACT_FLOAT else "int32"
 
     def rounded_mean(total: Element, count: Element) -> Element:
         half = count >> 1
