@@ -16,7 +16,6 @@ from tvm_tflite_ext.base.errors import (
     TargetError,
     UnsupportedModelError,
 )
-from tvm_tflite_ext.base.locks import no_fork as _no_fork
 from tvm_tflite_ext.base.version import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -67,7 +66,6 @@ __all__ = [
 ]  # fmt: skip
 
 
-@_no_fork()
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         home = importlib.import_module(f"{__name__}.{_HOMES[name]}")

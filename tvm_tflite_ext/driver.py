@@ -7,7 +7,7 @@ from typing import Any
 from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.errors import TargetError, naming_lack_of_memory
 from tvm_tflite_ext.base.garbage import collected_rarely
-from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.base.locks import using_tvm
 from tvm_tflite_ext.base.route import check_rounding
 from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.cache.key import key_of
@@ -42,6 +42,7 @@ def compile(
     cross_compiler_options: str | Sequence[str] | None = None,
     target_options: Mapping[str, Any] | None = None,
     static_library: bool = False,
+    shared_library: bool = False,
     runner: bool = False,
     server: bool = True,
     cache: bool = False,
@@ -56,9 +57,9 @@ def compile(
     selection = select(read_model(model), *arguments)
     _warn_of_shared_variables(selection.entries)
 
+    @using_tvm()
     def build() -> Package:
-        with no_fork():
-            from tvm_tflite_ext import stages
+        from tvm_tflite_ext import stages
 
         checked = stages.resolve(target, target_options)
         toolchain = stages.find_toolchain(checked, cross_compiler, cross_compiler_options)
@@ -68,6 +69,7 @@ def compile(
             module_name=module_name,
             rounding=rounding,
             static_library=static_library,
+            shared_library=shared_library,
             runner=runner,
             server=server,
             dump_code=dump_code,
@@ -92,12 +94,12 @@ def compile(
     return cached(key, selection.entries[0].model.name, build) if key else build()
 
 
+@using_tvm()
 def get_pipeline(target: Any = "native") -> Any:
     """The pass to give `tvm.compile` as `relax_pipeline`, so that TVM's VM runs our kernels."""
     generation.require_relax("get_pipeline")
 
-    with no_fork():
-        from tvm_tflite_ext import stages
+    from tvm_tflite_ext import stages
 
     checked = stages.resolve(target)
     return stages.relax_pipeline(checked)

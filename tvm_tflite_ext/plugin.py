@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import naming_lack_of_memory
-from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.route import EXPLICIT, Route
 from tvm_tflite_ext.bridge import hook
 from tvm_tflite_ext.bridge.backend import Backend
@@ -70,7 +69,6 @@ def import_view(view: ModelView) -> Module:
     return hook.import_view(view, _new_builder)
 
 
-@no_fork()
 def _new_builder(host: Host | None) -> Backend:
     """Each builder imports its own generation of TVM, so only one of them can be loaded."""
     if generation.is_relay():

@@ -15,7 +15,6 @@ from tvm_tflite_ext.base.errors import (
     as_our_errors,
     operator_label,
 )
-from tvm_tflite_ext.base.locks import tvm_lock
 from tvm_tflite_ext.base.sizes import Varying
 from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.bridge import summary
@@ -31,6 +30,7 @@ from tvm_tflite_ext.emit.library import Interface, Library, Progress
 from tvm_tflite_ext.emit.objects import compiling
 from tvm_tflite_ext.emit.relax_call import RelaxCall, relax_call
 from tvm_tflite_ext.emit.vm import link_for_vm
+from tvm_tflite_ext.emit.weight_limit import check_weight_limit
 from tvm_tflite_ext.ir.primitives import SEED, STATUS
 from tvm_tflite_ext.ir.printer import program_text
 from tvm_tflite_ext.ir.program import Function, Program, State
@@ -38,6 +38,7 @@ from tvm_tflite_ext.kernels.isa import table as instruction_sets
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.model.signatures import Selection
+from tvm_tflite_ext.model.weights import weight_bytes
 from tvm_tflite_ext.passes.pipeline import Cpu, optimize, optimize_function
 from tvm_tflite_ext.plan.printer import plan_text
 from tvm_tflite_ext.runtime import manifest as names
@@ -97,6 +98,7 @@ class Job:
     module_name: str
     rounding: str
     static_library: bool
+    shared_library: bool
     runner: bool
     server: bool
     dump_code: Collection[str]
@@ -111,11 +113,12 @@ class Job:
         if self.runner and not self.target.system.has_threads:
             remedy = "link the library into your own firmware or program"
             raise TargetError(f"a runner needs Linux, Windows or macOS; {remedy}")
+        check_weight_limit(weight_bytes(selection.entries), self.target, self._wanted_files())
         with as_our_errors():
             self.progress("Importing", 0, 1)
             shows_module = any(kind in _MODULE_KINDS for kind in self.dump_code)
             views = views_of(selection.entries, strict, self.rounding, needs_bodies=shows_module)
-            with tvm_lock, self.target.tvm:
+            with self.target.tvm:
                 imported = plugin.import_views(views)
                 exposed = [expose_states(module) for module in imported]
                 carried = with_carry(list(map(summary.signature_info, views)), selection.carry)
@@ -154,6 +157,7 @@ class Job:
             workspace_bytes=library.workspace_bytes,
             flash_bytes=library.flash_bytes,
             stack_bytes=library.stack_bytes,
+            weights=library.weights,
             kernels=library.kernel_descriptions(),
             messages=library.schedule.messages,
             blames=library.schedule.blames,
@@ -229,6 +233,7 @@ class Job:
         target = self.target
         wanted = {
             names.STATIC_LIBRARY: target.is_bare_metal or self.static_library,
+            names.SHARED_LIBRARY: self.shared_library,
             names.RUNNER: self.runner,
             names.SERVER: self.server and _is_ever_emulated(target),
         }

@@ -18,7 +18,6 @@ from tvm_tflite_ext.base.errors import (
     TargetError,
     printable,
 )
-from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.retired import MIXED_PRECISION, REMOTE, TUNING, require_cpu, require_tflite
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
@@ -70,8 +69,7 @@ class TVMCModel:
 
     @property
     def mod(self) -> "IRModule":
-        with no_fork():
-            from tvm_tflite_ext.plugin import from_tflite
+        from tvm_tflite_ext.plugin import from_tflite
 
         return from_tflite(self.model, self.shape_dict)
 

@@ -59,7 +59,15 @@ def hold_up(*arguments, **keywords):
 
 
 def while_kernels_compile(patch):
-    patch.setattr(objects, "to_llvm", hold_up)
+    to_llvm = objects.to_llvm
+
+    def slow_to_llvm(*arguments):
+        """A command waits for the kernels that LLVM has begun."""
+        announce()
+        time.sleep(1)
+        return to_llvm(*arguments)
+
+    patch.setattr(objects, "to_llvm", slow_to_llvm)
     main(["compile", "model.tflite", "-o", "old.tar"])
 
 

@@ -1,5 +1,7 @@
 """A child must be able to run and to compile, whatever other threads were doing at the fork."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -82,46 +84,31 @@ def test_fork_while_another_thread_compiles():
             in_child(compile_and_run)
 
 
-def test_fork_while_a_converter_waits_for_the_forking_thread(monkeypatch):
-    monkeypatch.setattr(locks, "_IMPORT_PATIENCE_SECONDS", 0.01)
-    is_converting, has_forked = threading.Event(), threading.Event()
-
-    @ext.converter("Waits")
-    def waits(builder, node):
-        is_converting.set()
-        has_forked.wait()
-        return builder.map(lambda x: -x, node.inputs[0])
-
-    def check():
-        from tvm import relax
-
-        assert relax.BlockBuilder.current() is None
-        compile_and_run()
-
-    m = RandomModel()
-    content = m.output(m.op("Waits", [m.x((4,))], m.tensor("float32", (4,)), custom=b"")).content()
-    with ThreadPoolExecutor(1) as pool:
-        compiling = pool.submit(ext.compile, content)
-        compiling.add_done_callback(lambda _: is_converting.set())
-        try:
-            is_converting.wait()
-            in_child(check)
-        finally:
-            has_forked.set()
-            ext.remove_converter("Waits")
-    assert_equal(run(compiling.result().executor(), [VECTOR]), [-VECTOR])
-
-
-def test_a_fork_waits_for_code_that_holds_native_locks():
+def test_a_fork_waits_for_other_threads_to_leave_tvm():
     has_entered, done = threading.Event(), []
+    own_lock = locks.lock_that_forks_wait_for()
 
-    def hold():
-        with locks.no_fork():
+    def hold(lock):
+        with lock:
             has_entered.set()
             threading.Event().wait(0.1)
-            with locks.no_fork():
-                done.append(True)
+            done.append(True)
 
-    threading.Thread(target=hold).start()
-    has_entered.wait()
-    in_child(done.pop)
+    for lock in (locks.using_tvm(), own_lock):
+        threading.Thread(target=hold, args=[lock]).start()
+        has_entered.wait()
+        in_child(done.pop)
+        has_entered.clear()
+        done.clear()
+
+
+def test_importing_installs_nothing():
+    code = """
+import logging, os, random, signal, subprocess, tempfile, threading, numpy
+hooks = []
+os.register_at_fork = signal.signal = lambda *arguments, **keywords: hooks.append(1)
+import tvm_tflite_ext as ext
+ext.compile, ext.load, ext.interpreter
+assert not hooks and threading.active_count() == 1
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -17,11 +17,11 @@ import tvm_tflite_ext as ext
 from tvm_tflite_ext.base import sizes
 from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 
-VERSION_3_FIELDS = """
+VERSION_4_FIELDS = """
     architecture blames can_be_stopped checksum cpu cpu_flags executor files flash_bytes format
     format_version has_state has_unlisted_state instruction_set kernels live_tensor_bytes messages
     module_name origins rounding seed_state signatures stack_bytes states status_state target triple
-    workspace_bytes written_by
+    weights workspace_bytes written_by
 """
 
 
@@ -31,7 +31,7 @@ def package():
 
 
 def members_of(package):
-    with tarfile.open(fileobj=io.BytesIO(package.archive())) as archive:
+    with tarfile.open(fileobj=io.BytesIO(bytes(package.archive()))) as archive:
         return {member.name: archive.extractfile(member).read() for member in archive}
 
 
@@ -61,8 +61,8 @@ def test_a_repacked_package_loads_and_nothing_is_extracted(package, tmp_path):
 def test_the_format_keeps_its_fields(package):
     """Saved packages hold these. A change needs a new version, and a step in runtime/upgrade.py."""
     fields = json.loads(members_of(package)["manifest.json"])
-    assert (fields["format"], fields["format_version"]) == ("tvm-tflite-ext", 3)
-    assert sorted(fields) == VERSION_3_FIELDS.split()
+    assert (fields["format"], fields["format_version"]) == ("tvm-tflite-ext", 4)
+    assert sorted(fields) == VERSION_4_FIELDS.split()
 
 
 def test_a_manifest_keeps_signatures_sizes_and_states(tmp_path):
@@ -107,7 +107,7 @@ def test_an_interface_that_makes_no_sense_is_refused(old, new, message, tmp_path
     [
         (lambda members: {**members, "model.so": b"\0"}, "'model.so' fails its checksum"),
         (lambda members: {"manifest.json": members["manifest.json"]}, "is missing"),
-        (lambda members: with_manifest(members, format_version=4), "newer release"),
+        (lambda members: with_manifest(members, format_version=5), "newer release"),
         (lambda members: with_manifest(members, signatures=3), "damaged"),
         (lambda members: with_manifest(members, workspace_bytes=0), "damaged"),
         (lambda members: {**members, "manifest.json": b"{"}, "damaged"),
@@ -122,7 +122,7 @@ def test_a_wrong_package_is_named(package, change, message, tmp_path):
 
 @pytest.mark.parametrize("length", [0, 100, 600, 3000, 9000])
 def test_a_package_that_is_cut_short(package, length, tmp_path):
-    (tmp_path / "p.tar").write_bytes(package.archive()[:length])
+    (tmp_path / "p.tar").write_bytes(bytes(package.archive())[:length])
     with pytest.raises(ext.PackageError, match=r"cut short|missing"):
         ext.load(tmp_path / "p.tar")
 

@@ -43,18 +43,17 @@ threading.Thread(target=work).start()
 """
 # The kernels' objects are links to /dev/full, on which each write fails as on a full disk.
 FULL_FOLDER = """
+import os, tempfile
 import tvm_tflite_ext as ext
-from tvm_tflite_ext.base import cleanup
 
-make_folder = cleanup._make_folder
+make_folder = tempfile.mkdtemp
 
-def make_full_folder():
-    import os
-    folder = make_folder()
+def make_full_folder(*arguments):
+    folder = make_folder(*arguments)
     os.symlink("/dev/full", f"{folder}/model_kernels_0.o")
     return folder
 
-cleanup._make_folder = make_full_folder
+tempfile.mkdtemp = make_full_folder
 try:
     ext.compile("model.tflite")
 except ext.PackageError as error:

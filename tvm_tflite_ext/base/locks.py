@@ -1,94 +1,48 @@
-"""The lock around TVM's global state, and what keeps `fork` from copying a lock that is held.
+"""The locks around TVM and LLVM, for which a `fork` waits.
 
-A child has only the thread that forked, so a lock that another thread held is never released there.
-Our own locks can be made anew in the child. Those of LLVM, TVM and Python's importer cannot, so a
-fork waits until other threads have left the code that takes them.
+A child has only the thread that forked. So a lock inside TVM or LLVM that another thread held at
+that moment would never be released there.
 """
 
-import importlib
+import functools
+import logging  # noqa: F401  (Its own hook must come first, so that it runs after ours.)
 import os
-import sys
 import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-# These two take a lock of their own before a fork, and code that we wait for may need it. Hooks run
-# in the reverse of the order in which they were registered, so ours has to be the later.
-importlib.import_module("logging")
-with suppress(RuntimeError):  # It cannot be imported once the main thread has returned.
-    importlib.import_module("concurrent.futures.thread")
-
-# A user's converter runs under `tvm_lock`, and may itself be waiting for the thread that forks.
-_IMPORT_PATIENCE_SECONDS = 3
-# Only another library's fork hook could hold up a `no_fork` block for good.
-_NO_FORK_PATIENCE_SECONDS = 120
-
-# TVM's block builders share one stack, so imports take turns.
-tvm_lock = threading.RLock()
-
-
-class _Gate:
-    """Any number of threads may be inside, or else one may fork. A waiting fork goes first."""
-
-    def __init__(self) -> None:
-        self.changed = threading.Condition()
-        self.inside: set[int] = set()
-        # The threads that are forking, and whether each got `tvm_lock`.
-        self.forking: dict[int, bool] = {}
-
-
-_gate = _Gate()
+_tvm_lock = threading.RLock()
+_other_locks: weakref.WeakSet[AbstractContextManager[bool]] = weakref.WeakSet()
+_held_during_fork = ExitStack()
 
 
 @contextmanager
-def no_fork() -> Iterator[None]:
-    """Make other threads' forks wait for the block. It is also a decorator, and may be nested.
-
-    The block must not run a user's code, take `tvm_lock`, or wait for another thread's `no_fork`.
-    """
-    thread = threading.get_ident()
-    if thread in _gate.inside:
+def using_tvm() -> Iterator[None]:
+    """Let one thread at a time load TVM, import a model or compile. Blocks may be nested."""
+    with _tvm_lock:
+        _register_fork_hooks()
         yield
-        return
-    try:
-        with _gate.changed:
-            _gate.changed.wait_for(lambda: not _gate.forking)
-            _gate.inside.add(thread)
-        yield
-    finally:
-        with _gate.changed:
-            _gate.inside.discard(thread)
-            _gate.changed.notify_all()
 
 
-def _before_fork() -> None:
-    thread = threading.get_ident()
-    has_tvm_lock = tvm_lock.acquire(timeout=_IMPORT_PATIENCE_SECONDS)
-    with _gate.changed:
-        _gate.forking[thread] = has_tvm_lock
-        _gate.changed.wait_for(lambda: _gate.inside <= {thread}, _NO_FORK_PATIENCE_SECONDS)
+def lock_that_forks_wait_for() -> AbstractContextManager[bool]:
+    """Make a lock for work in TVM that several threads may do at once, each under its own lock."""
+    lock = threading.RLock()
+    with using_tvm():
+        _other_locks.add(lock)
+    return lock
 
 
-def _after_fork_in_parent() -> None:
-    with _gate.changed:
-        if _gate.forking.pop(threading.get_ident(), False):
-            tvm_lock.release()
-        _gate.changed.notify_all()
+@functools.cache
+def _register_fork_hooks() -> None:
+    os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
 
 
-def _after_fork_in_child() -> None:
-    global _gate
-    had_tvm_lock = _gate.forking.get(threading.get_ident(), False)
-    _gate = _Gate()
-    if had_tvm_lock:
-        tvm_lock.release()
-        return
-    # Another thread was in the middle of an import, which nothing will finish here.
-    tvm_lock._at_fork_reinit()  # type: ignore[attr-defined]
-    if "tvm.relax" in sys.modules:
-        sys.modules["tvm.relax"].BlockBuilder._stack.clear()
+def _take_all() -> None:
+    _held_during_fork.enter_context(_tvm_lock)
+    for lock in list(_other_locks):
+        _held_during_fork.enter_context(lock)
 
 
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-)
+def _release_all() -> None:
+    _held_during_fork.pop_all().close()

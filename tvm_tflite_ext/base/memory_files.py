@@ -17,7 +17,7 @@ _CLOSE_ON_EXEC = 1
 
 
 @contextmanager
-def memory_file(name: str, content: bytes = b"") -> Iterator[BinaryIO]:
+def memory_file(name: str, content: bytes | memoryview = b"") -> Iterator[BinaryIO]:
     call = ctypes.c_long(_MEMFD_CREATE[host_architecture()])
     descriptor = LIBC.syscall(call, name.encode(), ctypes.c_long(_CLOSE_ON_EXEC))
     if descriptor < 0:

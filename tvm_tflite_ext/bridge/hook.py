@@ -11,7 +11,7 @@ import tflite
 
 from tvm_tflite_ext.base import dtypes, generation
 from tvm_tflite_ext.base.errors import UnsupportedModelError
-from tvm_tflite_ext.base.locks import no_fork, tvm_lock
+from tvm_tflite_ext.base.locks import using_tvm
 from tvm_tflite_ext.base.route import Route
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.conversion import Conversion
@@ -58,7 +58,6 @@ _originals: list[Patch] = []
 _route = Route()
 
 
-@no_fork()
 def _frontend() -> types.ModuleType:
     generation.require_tvm()
     if generation.is_relay():
@@ -68,7 +67,7 @@ def _frontend() -> types.ModuleType:
 
 def install(new_builder: NewBuilder, route: Route | None = None) -> None:
     global _route
-    with tvm_lock:
+    with using_tvm():
         _route = route or _route
         if _originals:
             return
@@ -79,7 +78,7 @@ def install(new_builder: NewBuilder, route: Route | None = None) -> None:
 
 def uninstall() -> None:
     global _route
-    with tvm_lock:
+    with using_tvm():
         _route = Route()
         while _originals:
             owner, name, value = _originals.pop()
@@ -92,7 +91,7 @@ def uninstall() -> None:
 
 @contextmanager
 def _installed(new_builder: NewBuilder) -> Iterator[None]:
-    with tvm_lock:
+    with using_tvm():
         was_installed = bool(_originals)
         install(new_builder)
         try:

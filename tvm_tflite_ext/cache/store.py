@@ -18,12 +18,12 @@ from typing import BinaryIO, NamedTuple
 
 from tvm_tflite_ext.base.errors import Error, PackageError, TargetError
 from tvm_tflite_ext.base.warning import warn_caller
-from tvm_tflite_ext.runtime.files import DRAFT_NAME, write_atomically
+from tvm_tflite_ext.runtime.files import DRAFT_NAME, Pieces, write_atomically
 from tvm_tflite_ext.runtime.package import Package, read_package
 
 _FOLDER_SETTING = "TVM_TFLITE_CACHE"
 _LIMIT_SETTING = "TVM_TFLITE_CACHE_BYTES"
-_DEFAULT_LIMIT = 2 << 30
+_DEFAULT_LIMIT = 8 << 30
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.tar")
 # A member that says which key the package belongs to, and which model.
 _LABEL = "cache.json"
@@ -86,6 +86,8 @@ def cached(key: str, model_name: str, build: Callable[[], Package]) -> Package:
         if len(content) > most_bytes:
             raise PackageError(f"its {len(content)} bytes are more than {_LIMIT_SETTING} allows")
         _write(path, content, most_bytes)
+        # Mapped from the cache, its pages are those that other processes will use.
+        package, _ = _read(path)
     except (OSError, PackageError) as error:
         warn_caller(f"the compiled model is not cached: {error}")
     return package
@@ -95,7 +97,7 @@ def _read(path: Path) -> tuple[Package, str]:
     """With the model's name."""
     package = read_package(lambda: _open_own(path), repr(str(path)))
     files = dict(package.files)
-    label = json.loads(files.pop(_LABEL, b"{}"))
+    label = json.loads(bytes(files.pop(_LABEL, b"{}")))
     if label.get("key") != path.stem:
         raise PackageError("it belongs to another key")
     return dataclasses.replace(package, files=files), label["model"]
@@ -122,7 +124,7 @@ def _is_own(status: os.stat_result) -> bool:
     return False
 
 
-def _write(path: Path, content: bytes, most_bytes: int) -> None:
+def _write(path: Path, content: Pieces, most_bytes: int) -> None:
     if str(path).startswith("~"):
         raise PackageError(f"this user has no home folder; set {_FOLDER_SETTING}")
     path.parent.mkdir(stat.S_IRWXU, parents=True, exist_ok=True)

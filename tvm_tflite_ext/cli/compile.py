@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sized
 from pathlib import Path
 
 from tvm_tflite_ext import driver
@@ -72,6 +72,7 @@ def _compile(options: argparse.Namespace) -> Package:
             strict=options.strict,
             module_name=options.module_name,
             static_library=suffix == ".a",
+            shared_library=suffix == ".so",
             server=suffix not in (*LIBRARIES, WHEEL_SUFFIX),
             runner=bool(options.runner),
             dump_code=dump_kinds(options.dump_code),
@@ -99,7 +100,7 @@ def _check_destinations(model: str, destinations: list[Path]) -> None:
         raise PackageError("the model, the output and the runner must be different files")
 
 
-def _summarize(package: Package, files: dict[Path, bytes], shapes: Collection[str]) -> None:
+def _summarize(package: Package, files: Mapping[Path, Sized], shapes: Collection[str]) -> None:
     manifest = package.manifest
     rows = [("target", f"{manifest.target} ({manifest.instruction_set} kernels)")]
     rows += interface.signature_rows(package.signatures)

@@ -5,6 +5,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tvm_tflite_ext.base.mapping import Content
+
 # In the file's header: the offset of the table of sections, the size of a row, their number, and
 # which section holds their names.
 _SECTION_TABLE = struct.Struct("<32xI10xHHH")
@@ -31,7 +33,7 @@ def loaded_bytes(content: bytes) -> int:
     return sum(section.size for section in loaded if section.kind != _UNINITIALIZED)
 
 
-def needs_armv7(content: bytes) -> bool:
+def needs_armv7(content: Content) -> bool:
     """Whether anything that went into a Linux program or library was built for ARMv7 or later."""
     for section in _sections(content):
         if section.kind == _ARM_ATTRIBUTES:
@@ -56,7 +58,7 @@ def with_section_renamed(content: bytes, old: str, new: str) -> bytes:
     return bytes(renamed)
 
 
-def _sections(content: bytes) -> Iterator[_Section]:
+def _sections(content: Content) -> Iterator[_Section]:
     table, row_bytes, count, _ = _SECTION_TABLE.unpack_from(content)
     for index in range(count):
         yield _Section(*_SECTION.unpack_from(content, table + index * row_bytes))

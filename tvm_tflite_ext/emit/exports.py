@@ -14,7 +14,7 @@ _UNLESS_MINIMAL = (
     *("find_state", "describe_state", "read_state", "write_state", "reset_state"),
 )
 _WITH_THREADS = (
-    *("pool_create", "pool_destroy", "pool_set_stop"),
+    *("use_weights", "pool_create", "pool_destroy", "pool_set_stop"),
     *("run_parallel", "profile", "run_signature_parallel", "profile_signature"),
 )
 

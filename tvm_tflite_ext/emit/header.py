@@ -46,6 +46,7 @@ def _declarations(name: str, wiring: Wiring, stack_bytes: int, renames: str, wra
         kernels=len(list(wiring.plan.calls())),
         threads=int(wiring.target.system.has_threads),
         state=int(bool(wiring.plan.resets)),
+        weights=int(wiring.links_weights),
         minimal=int(wiring.is_minimal),
         signatures=len(signatures),
         states=len(wiring.interface.states),

@@ -1,12 +1,12 @@
 """What a library offers its callers, and what it keeps in the workspace to do so."""
 
 import functools
-import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT, aligned
 from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.plan.plan import Plan
@@ -75,12 +75,10 @@ class Wiring:
         """For what all plans have in common: weights, states, symbols, messages, calls' origins."""
         return self.variants[0].plan
 
-    @functools.cached_property
-    def weights_digest(self) -> str:
-        digest = hashlib.sha256()
-        for piece in self.plan.weights.pieces:
-            digest.update(piece)
-        return digest.hexdigest()
+    @property
+    def links_weights(self) -> bool:
+        """Whether the library holds its weights. Otherwise they are a file beside it."""
+        return self.plan.weights.size <= limits.LINKED_WEIGHT_BYTES
 
     @property
     def history_offset(self) -> int:

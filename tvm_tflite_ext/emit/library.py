@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import UnsupportedModelError
-from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.emit import exports, firmware
 from tvm_tflite_ext.emit.c_syntax import FILES
@@ -20,13 +20,15 @@ from tvm_tflite_ext.emit.kernel_set import KernelSet
 from tvm_tflite_ext.emit.linker import Linker
 from tvm_tflite_ext.emit.objects import Objects
 from tvm_tflite_ext.emit.source import source
+from tvm_tflite_ext.emit.weight_limit import check_weight_limit
 from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.functions import PrimFunc
 from tvm_tflite_ext.plan.plan import Plan
 from tvm_tflite_ext.plan.schedule import make_plans
+from tvm_tflite_ext.plan.weights import Weights
 from tvm_tflite_ext.runtime import manifest as names
-from tvm_tflite_ext.runtime.manifest import KernelInfo
+from tvm_tflite_ext.runtime.manifest import KernelInfo, WeightsInfo
 from tvm_tflite_ext.targets.target import Target
 from tvm_tflite_ext.targets.toolchain import Toolchain
 
@@ -38,7 +40,7 @@ Progress = Callable[[str, int, int], None]
 
 @dataclass
 class Library:
-    """`link` sets `flash_bytes` and `stack_bytes`, for bare metal."""
+    """`link` sets `weights` for Linux, and `flash_bytes` and `stack_bytes` for bare metal."""
 
     name: str
     wiring: Wiring
@@ -46,6 +48,7 @@ class Library:
     source: str
     flash_bytes: int = 0
     stack_bytes: int = 0
+    weights: WeightsInfo | None = None
 
     @staticmethod
     def plan(
@@ -69,9 +72,8 @@ class Library:
             hashes.append(made.names_by_hash)
             return made
 
-        with no_fork():
-            # One at a time, since each holds its packed weights.
-            plans = make_plans(program, map(kernel_set, isas), budget)
+        with (objects.folder / names.WEIGHTS).open("wb") as file:
+            plans = make_plans(program, map(kernel_set, isas), budget, Weights(file))
         variants = [
             Variant(target, isas[target].name, plan)
             for target, plan in zip(isas, plans, strict=True)
@@ -97,7 +99,7 @@ class Library:
         return self.wiring.workspace_bytes
 
     def kernel_descriptions(self) -> tuple[KernelInfo, ...]:
-        """For the manifest, in the order of a profile."""
+        """Describe the kernels for the manifest, in the order of a profile."""
         origins = (call.origin for call in self.schedule.calls())
         return tuple(
             KernelInfo(kernel=primitive, operators=list(operators), macs=highest(macs))
@@ -106,15 +108,14 @@ class Library:
 
     def link(
         self, objects: Objects, toolchain: Toolchain, wanted: Collection[str], progress: Progress
-    ) -> dict[str, bytes]:
-        """The header, any shared library, and the other files that are `wanted`."""
+    ) -> dict[str, Content]:
+        """Make the header, any shared library, and the other files that are `wanted`."""
+        check_weight_limit(self.schedule.weights.size, self.target, wanted)
         objects.flush()
         folder = objects.folder
         for c_file in FILES.iterdir():
             (folder / c_file.name).write_bytes(c_file.read_bytes())
         _write_c(folder, self.wiring, self.source)
-        with (folder / "weights.bin").open("wb") as weights:
-            weights.writelines(self.schedule.weights.pieces)
         linker = Linker(self.name, self.target, toolchain, folder)
         model = linker.compile("model")
         compiled = objects.finish(functools.partial(progress, "Compiling kernels"))
@@ -128,7 +129,8 @@ class Library:
             self.flash_bytes = sum(loaded_bytes((folder / file).read_bytes()) for file in linked)
             largest_frame = max((file.stack_bytes for file in compiled), default=0)
             self.stack_bytes = firmware.stack_bytes(self.schedule, largest_frame)
-        files = {names.HEADER: header(self.name, self.wiring, self.stack_bytes).encode()}
+        public_header = header(self.name, self.wiring, self.stack_bytes)
+        files: dict[str, Content] = {names.HEADER: public_header.encode()}
         if names.STATIC_LIBRARY in wanted:
             files[names.STATIC_LIBRARY] = linker.static_library(linked)
         own_names = exports.own_names(self.name, self.wiring)
@@ -137,9 +139,20 @@ class Library:
             files[names.RUNNER] = linker.program(names.RUNNER, linked)
         if names.SERVER in wanted:
             files |= self._server(linker, kernels)
+        if not self.wiring.links_weights:
+            files[names.WEIGHTS] = linker.content(names.WEIGHTS)
+            self.weights = WeightsInfo(names.WEIGHTS, 0, self.schedule.weights.size)
+        elif names.SHARED_LIBRARY in files:
+            self.weights = self._find_weights(linker)
         return files
 
-    def _server(self, linker: Linker, kernels: Sequence[str]) -> dict[str, bytes]:
+    def _find_weights(self, linker: Linker) -> WeightsInfo:
+        """In the library they are followed by their hash, which c/weights.h puts there."""
+        block = self.schedule.weights
+        end = linker.last_position(names.SHARED_LIBRARY, block.digest.encode())
+        return WeightsInfo(names.SHARED_LIBRARY, end - block.size, block.size)
+
+    def _server(self, linker: Linker, kernels: Sequence[str]) -> dict[str, Content]:
         if self.wiring.is_minimal:
             # It needs the tables that firmware is spared.
             whole = dataclasses.replace(self.wiring, is_minimal=False)

@@ -1,11 +1,13 @@
 """The commands that turn objects and the files of c/ into libraries and programs."""
 
+import mmap
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tvm_tflite_ext.base.errors import TargetError
+from tvm_tflite_ext.base.mapping import Content, map_own
 from tvm_tflite_ext.emit.c_syntax import fill
 from tvm_tflite_ext.emit.elf import needs_armv7
 from tvm_tflite_ext.runtime import manifest as names
@@ -30,7 +32,7 @@ class Linker:
     folder: Path
 
     def compile(self, stem: str) -> str:
-        """The name of the object."""
+        """Compile a C file of the folder, and return the name of its object."""
         output = f"{self.module_name}_{stem}.o"
         system = self.target.system
         macros = (f'-DMODULE="{self.module_name}"', f'-DSYSTEM_HEADER="system_{system.name}.h"')
@@ -38,12 +40,25 @@ class Linker:
         self.toolchain.compile(self.folder, *flags, "-c", f"{stem}.c", "-o", output)
         return output
 
-    def static_library(self, objects: Sequence[str]) -> bytes:
-        self.toolchain.archive(self.folder, names.STATIC_LIBRARY, objects)
-        return (self.folder / names.STATIC_LIBRARY).read_bytes()
+    def content(self, name: str) -> Content:
+        """Map a file of the folder. It then stays on the disk for as long as it is in use."""
+        with (self.folder / name).open("rb") as file:
+            return map_own(file)
 
-    def shared_library(self, objects: Sequence[str], symbols: Sequence[str]) -> dict[str, bytes]:
-        """With what a linker needs beside it. Bare metal has none."""
+    def last_position(self, name: str, mark: bytes) -> int:
+        """Find where `mark` last occurs in a file of the folder. What precedes it is not read."""
+        with (self.folder / name).open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+            position = content.rfind(mark)
+        if position < 0:
+            raise TargetError("the linker has changed or left out the model's weights")
+        return position
+
+    def static_library(self, objects: Sequence[str]) -> Content:
+        self.toolchain.archive(self.folder, names.STATIC_LIBRARY, objects)
+        return self.content(names.STATIC_LIBRARY)
+
+    def shared_library(self, objects: Sequence[str], symbols: Sequence[str]) -> dict[str, Content]:
+        """Link the library and the files that a linker needs beside it. Bare metal has none."""
         system = self.target.system
         if system.library is None:
             return {}
@@ -56,17 +71,17 @@ class Linker:
         if has_soname:
             # The server is linked against this file, and so asks for it by its name in a package.
             soname.name_for_package(output)
-        companions = {name: (self.folder / name).read_bytes() for name in system.companions}
+        companions = {name: self.content(name) for name in system.companions}
         return {system.library: self._checked(output), **companions}
 
-    def program(self, name: str, linked: Sequence[str]) -> bytes:
+    def program(self, name: str, linked: Sequence[str]) -> Content:
         output = self.folder / name
         objects = [self.compile(name), *linked]
         self.toolchain.link_program(output, objects, self.target.system.libraries)
         return self._checked(output)
 
-    def server(self, kernels: Sequence[str]) -> dict[str, bytes]:
-        """It loads the shared library wherever an emulator can."""
+    def server(self, kernels: Sequence[str]) -> dict[str, Content]:
+        """Link the program for an emulator. It loads the shared library wherever it can."""
         system = self.target.system
         if system is systems.BARE_METAL:
             return self._server_for_board(kernels)
@@ -78,7 +93,7 @@ class Linker:
         assert system.library is not None
         return {names.SERVER: self.program(names.SERVER, [system.library, *system.server_flags])}
 
-    def _server_for_board(self, kernels: Sequence[str]) -> dict[str, bytes]:
+    def _server_for_board(self, kernels: Sequence[str]) -> dict[str, Content]:
         """A library is of use without it, so a package keeps the reason if it cannot be built."""
         board = board_for(self.target.triple)
         try:
@@ -94,8 +109,8 @@ class Linker:
                 reason = f"{problem}; compile it with --cross-compiler arm-none-eabi-gcc"
             return {names.NO_SERVER: reason.encode()}
 
-    def _checked(self, linked: Path) -> bytes:
-        content = linked.read_bytes()
+    def _checked(self, linked: Path) -> Content:
+        content = self.content(linked.name)
         arm32 = self.target.arm32
         is_before_armv7 = not self.target.features & {"v7", "mclass"}
         if arm32 and is_before_armv7 and needs_armv7(content):
@@ -107,7 +122,7 @@ class Linker:
 
 
 def _runs_debians_libc(target: Target) -> bool:
-    """For 32-bit Arm, it is built for ARMv7 with hard floats."""
+    """Debian builds its C library for 32-bit Arm for ARMv7 with hard floats."""
     if target.arm32 is None:
         return True
     return target.environment == "gnueabihf" and {"v7", "vfp3d16"} <= target.features

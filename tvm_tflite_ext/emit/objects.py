@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tvm_tflite_ext.base.cleanup import temporary_folder
-from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.memory_files import memory_file, path_of
 from tvm_tflite_ext.emit import firmware
 from tvm_tflite_ext.emit.workers import Workers
@@ -50,7 +49,6 @@ class Objects:
             )
         self._batches = {}
 
-    @no_fork()
     def _write(self, target: Target, batch: dict[str, PrimFunc], path: Path) -> ObjectFile:
         module = to_llvm(batch, target.tvm)
         # LLVM ends the process if it cannot write, as on a full disk.

@@ -10,7 +10,7 @@ def source(wiring: Wiring) -> str:
     aliases = [f'ALIAS({name}, "_{wiring.fingerprint:08X}");' for name in exports.functions(wiring)]
     return fill(
         "model.c.in",
-        weights_hash=wiring.weights_digest,
+        weights_hash=wiring.plan.weights.digest,
         scratch=max(plan.scratch_bytes for plan in plans),
         variant_count=len(plans),
         repacked_bytes=max(plan.repacked_bytes for plan in plans),

@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 
 from tvm_tflite_ext.base.cleanup import temporary_folder
-from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.memory_files import memory_file, path_of
 from tvm_tflite_ext.ir.program import State
 from tvm_tflite_ext.runtime import manifest as names
@@ -26,8 +26,8 @@ def link_for_vm(
     pipeline: tvm.transform.Pass,
     states: Sequence[State],
     toolchain: Toolchain,
-) -> dict[str, bytes]:
-    with no_fork(), temporary_folder() as folder, ExitStack() as open_files:
+) -> dict[str, Content]:
+    with temporary_folder() as folder, ExitStack() as open_files:
         # LLVM ends the process if it cannot write, as on a full disk. So it gets links to memory.
         for name in _TVMS_OBJECTS:
             (folder / name).symlink_to(path_of(open_files.enter_context(memory_file(name))))
@@ -42,7 +42,7 @@ def link_for_vm(
         library = folder / names.SHARED_LIBRARY
         executable = tvm.compile(module, target.tvm, relax_pipeline=pipeline)
         executable.export_library(str(library), fcompile=link, workspace_dir=str(folder))
-        files = {names.SHARED_LIBRARY: library.read_bytes()}
+        files: dict[str, Content] = {names.SHARED_LIBRARY: library.read_bytes()}
     for index, state in enumerate(states):
         stream = io.BytesIO()
         np.save(stream, state.initial)

@@ -20,7 +20,7 @@ class Budget:
             "tensors": limits.TENSORS,
             "operators": limits.OPERATORS,
             "operands": 8 * limits.TENSORS,
-            "decoded bytes": limits.FILE_BYTES,
+            "decoded bytes": limits.DECODED_BYTES,
         }
 
     def spend(self, amount: int, what: str) -> None:

@@ -56,8 +56,10 @@ def _read_file(path: Path) -> bytes:
 
 
 def _check_file_size(size: int) -> None:
-    if size > limits.FILE_BYTES:
-        raise UnsupportedModelError(f"the model has {size} bytes; the limit is {limits.FILE_BYTES}")
+    if size > limits.DECODED_BYTES:
+        raise UnsupportedModelError(
+            f"the model has {size} bytes; the limit is {limits.DECODED_BYTES}"
+        )
 
 
 def _parse(content: bytes, label: str) -> Model:

@@ -9,7 +9,7 @@ import enum
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 from tvm_tflite_ext.base.errors import Blame
 from tvm_tflite_ext.base.sizes import Size, Symbol, highest
@@ -226,15 +226,18 @@ class Repack(NamedTuple):
 
 @dataclass(frozen=True)
 class WeightBlock:
-    """The bytes of all constants, in pieces, since joining them would double a large model."""
+    """The bytes of all constants, which are the first `size` of a file. `digest` is their hash."""
 
-    pieces: tuple[bytes | memoryview, ...]
+    file: BinaryIO
+    size: int
+    digest: str
 
     def __len__(self) -> int:
-        return sum(map(len, self.pieces))
+        return self.size
 
     def __bytes__(self) -> bytes:
-        return b"".join(self.pieces)
+        self.file.seek(0)
+        return self.file.read(self.size)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Planning a program: a place for each state and symbol, and a routine for each function."""
 
 import dataclasses
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -62,13 +63,15 @@ _FLAG_BYTES = 1
 
 def make_plan(program: Program, kernels: KernelMaker, budget: int) -> Plan:
     """`budget` is the size that an arena should stay within. Kernels get what tensors leave."""
-    (plan,) = make_plans(program, [kernels], budget)
+    (plan,) = make_plans(program, [kernels], budget, Weights(io.BytesIO()))
     return plan
 
 
-def make_plans(program: Program, makers: Iterable[KernelMaker], budget: int) -> list[Plan]:
+def make_plans(
+    program: Program, makers: Iterable[KernelMaker], budget: int, weights: Weights
+) -> list[Plan]:
     """One for each set of kernels. They keep their states alike, and share a block of weights."""
-    plans, weights = [], Weights()
+    plans = []
     for kernels in makers:
         plans.append(_Planner(kernels, budget, weights).plan(program))
         weights = weights.for_next_plan()

@@ -1,8 +1,9 @@
-"""How constants are stored: in one block of bytes, each distinct content once."""
+"""How constants are stored: in one file, which holds each distinct content once."""
 
 import copy
 import hashlib
 from collections.abc import Hashable
+from typing import BinaryIO
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from tvm_tflite_ext.plan.plan import Place, Region, Repack, WeightBlock
 
 
 class Weights:
-    """Those of one plan. `for_next_plan` goes on in the same block."""
+    """The constants of one plan. Each is written to `file` when it is added, and is not kept."""
 
-    def __init__(self) -> None:
-        self._stored: dict[bytes, tuple[Place, Array]] = {}
-        self._size = 0
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._file_hash = hashlib.sha256()
+        # Where each content lies, by its digest.
+        self._stored: dict[bytes, Place] = {}
         # Where each matrix is stored, by this plan or an earlier one, and by earlier ones alone.
         self._matrices: dict[Hashable, tuple[Place, Packing]] = {}
         self._earlier_matrices: dict[Hashable, tuple[Place, Packing]] = {}
@@ -25,25 +28,32 @@ class Weights:
         self._repacked_size = 0
 
     def for_next_plan(self) -> "Weights":
-        """That plan repacks the matrices that are stored so far, and does not store them again."""
-        following = Weights()
-        following._stored = copy.copy(self._stored)
-        following._size = self._size
+        """Go on in the same file. The next plan repacks the matrices that are stored so far."""
+        following = Weights(self._file)
+        following._file_hash = self._file_hash
+        following._stored = self._stored
         following._matrices = copy.copy(self._matrices)
         following._earlier_matrices = self._matrices
         return following
 
     def add(self, data: Array, packed: Packed | None = None) -> Place:
-        content = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-        digest = hashlib.sha256(content.data).digest()
+        content = np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+        digest = hashlib.sha256(content).digest()
         if digest not in self._stored:
             if packed and self._can_repack(packed):
-                return self._repack(digest, content.size, packed)
-            self._stored[digest] = Place(Region.WEIGHTS, self._size, content.size), content
-            self._size += aligned(content.size)
-        place, _ = self._stored[digest]
+                return self._repack(digest, len(content), packed)
+            self._stored[digest] = self._append(content)
+        place = self._stored[digest]
         if packed:
             self._matrices.setdefault(packed.matrix, (place, packed.packing))
+        return place
+
+    def _append(self, content: memoryview) -> Place:
+        place = Place(Region.WEIGHTS, self._file.tell(), len(content))
+        padding = bytes(aligned(place.size) - place.size)
+        for piece in (content, padding):
+            self._file.write(piece)
+            self._file_hash.update(piece)
         return place
 
     def _can_repack(self, packed: Packed) -> bool:
@@ -65,7 +75,4 @@ class Weights:
         return tuple(self._repacks.values())
 
     def content(self) -> WeightBlock:
-        pieces: list[bytes | memoryview] = []
-        for place, content in self._stored.values():
-            pieces += [content.data, bytes(aligned(place.size) - place.size)]
-        return WeightBlock(tuple(pieces))
+        return WeightBlock(self._file, self._file.tell(), self._file_hash.hexdigest())

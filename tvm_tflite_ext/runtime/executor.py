@@ -10,6 +10,7 @@ import numpy as np
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import ExecutionError
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import engines
 from tvm_tflite_ext.runtime.arrays import Tensor, TensorLike, aligned_zeros, as_input, as_shared
 from tvm_tflite_ext.runtime.buffers import Buffer, Buffers, empty_shape
@@ -86,7 +87,7 @@ class Executor:
     Make one for each thread that runs.
     """
 
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int = 1) -> None:
+    def __init__(self, manifest: Manifest, files: Mapping[str, Content], threads: int = 1) -> None:
         if not isinstance(threads, _INTEGERS) or not 1 <= threads <= limits.THREADS:
             allowed = f"a whole number from 1 to {limits.THREADS}"
             raise ExecutionError(f"threads must be {allowed}, not {threads!r}")

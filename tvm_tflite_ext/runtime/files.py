@@ -6,15 +6,30 @@ import re
 import secrets
 import shutil
 import stat
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from tvm_tflite_ext.base.cleanup import on_termination
+from tvm_tflite_ext.base.cleanup import orderly_termination
 from tvm_tflite_ext.base.errors import PackageError
+from tvm_tflite_ext.base.mapping import Content
 
 # What a file is called until it is whole.
 DRAFT_NAME = re.compile(r"\.[0-9a-f]{16}\.part")
 _PERMISSIONS, _READ_BITS = 0o777, 0o444
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A file's content in parts, since joining them would copy a model's weights."""
+
+    parts: Sequence[Content]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self.parts)
 
 
 def check_writable(path: Path) -> None:
@@ -26,42 +41,42 @@ def check_writable(path: Path) -> None:
 
 
 def write_atomically(
-    contents: Mapping[Path, bytes], executable: Collection[Path] = (), is_private: bool = False
+    contents: Mapping[Path, Content | Pieces],
+    executable: Collection[Path] = (),
+    is_private: bool = False,
 ) -> None:
     """No file is replaced until all are written."""
     drafts: dict[Path, Path] = {}
-
-    def remove_drafts() -> None:
-        for draft in drafts.values():
-            with contextlib.suppress(OSError):
-                draft.unlink()
-
-    with on_termination(remove_drafts):
+    with orderly_termination():
         try:
             for path, content in contents.items():
                 check_writable(path)
+                parts = content.parts if isinstance(content, Pieces) else [content]
                 if path.exists() and not path.is_file():
-                    path.write_bytes(content)  # A device or a pipe must not be replaced.
+                    with path.open("wb") as device:  # A device or a pipe must not be replaced.
+                        device.writelines(parts)
                     continue
                 drafts[path] = path.resolve().with_name(f".{secrets.token_hex(8)}.part")
                 mode = 0o777 if path in executable else 0o666
-                _write_new(drafts[path], content, mode & stat.S_IRWXU if is_private else mode, path)
+                _write_new(drafts[path], parts, mode & stat.S_IRWXU if is_private else mode, path)
             for path, draft in drafts.items():
                 draft.replace(path.resolve())
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)
             raise PackageError(f"cannot write {str(path)!r}: {reason}") from None
         finally:
-            remove_drafts()
+            for draft in drafts.values():
+                with contextlib.suppress(OSError):
+                    draft.unlink()
 
 
-def _write_new(path: Path, content: bytes, mode: int, replaced: Path) -> None:
+def _write_new(path: Path, parts: Sequence[Content], mode: int, replaced: Path) -> None:
     is_replacement = replaced.exists()
     first_mode = mode & stat.S_IRWXU if is_replacement else mode
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
         if is_replacement:
             _inherit_access(path, replaced, is_executable=bool(mode & stat.S_IXUSR))
-        file.write(content)
+        file.writelines(parts)
         file.flush()
         os.fsync(file.fileno())
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tvm_tflite_ext.base.errors import PackageError, printable
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.boards import board_for
 from tvm_tflite_ext.runtime.emulator import emulator_command
@@ -25,7 +26,7 @@ class Launch(NamedTuple):
     """`command` runs in a folder with the `files`."""
 
     command: Sequence[str]
-    files: Mapping[str, bytes]
+    files: Mapping[str, Content]
     environment: Mapping[str, str] = {}
     # Whether the files may be links to this process's memory.
     follows_links: bool = True
@@ -35,10 +36,10 @@ class Launch(NamedTuple):
     counts_instructions: bool = False
 
 
-def launch_of(manifest: Manifest, files: Mapping[str, bytes], threads: int) -> Launch:
+def launch_of(manifest: Manifest, files: Mapping[str, Content], threads: int) -> Launch:
     triple = manifest.triple
     if names.NO_SERVER in files:
-        reason = "\n".join(map(printable, files[names.NO_SERVER].decode().splitlines()))
+        reason = "\n".join(map(printable, str(files[names.NO_SERVER], "utf-8").splitlines()))
         raise PackageError(f"this package for {triple} cannot be emulated: {reason}")
     if names.SERVER not in files:
         remedy = "it has no server for an emulator"
@@ -57,13 +58,14 @@ def launch_of(manifest: Manifest, files: Mapping[str, bytes], threads: int) -> L
         command = [_program("wine", "wine wine64", manifest), "server.exe", str(threads)]
         quiet = {"WINEDEBUG": os.environ.get("WINEDEBUG", "-all")}
         return Launch(command, members, quiet, follows_links=False)
-    qemu = emulator_command(manifest, server)
+    qemu = emulator_command(manifest, bytes(server))
     command = [*qemu, "-E", "LD_LIBRARY_PATH=.", f"./{names.SERVER}", str(threads)]
-    members = {name: files[name] for name in (names.SHARED_LIBRARY, names.SERVER)}
+    needed = (names.SHARED_LIBRARY, names.SERVER, names.WEIGHTS)
+    members = {name: content for name, content in files.items() if name in needed}
     return Launch(command, members, can_stop_loops=True)
 
 
-def _on_board(manifest: Manifest, server: bytes) -> Launch:
+def _on_board(manifest: Manifest, server: Content) -> Launch:
     board = board_for(manifest.triple)
     assert board is not None
     command = [_program("qemu-system-arm", "qemu-system-arm", manifest), "-M", board.machine]

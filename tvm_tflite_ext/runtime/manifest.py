@@ -18,6 +18,8 @@ MANIFEST = "manifest.json"
 HEADER = "model.h"
 SHARED_LIBRARY = "model.so"
 STATIC_LIBRARY = "model.a"
+# The weights, if they are too large for the library.
+WEIGHTS = "weights.bin"
 RUNNER = "runner"
 SERVER = "server"
 # In the server's place, why it could not be built.
@@ -124,6 +126,15 @@ class KernelInfo(TypedDict):
 
 
 @dataclass(frozen=True)
+class WeightsInfo:
+    """Where in a package the weights lie, so that an executor can use them in place."""
+
+    member: str
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
 class Manifest:
     module_name: str
     executor: str
@@ -159,6 +170,8 @@ class Manifest:
     can_be_stopped: bool = False
     # For bare metal only.
     stack_bytes: int = 0
+    # None if the library can only read the weights that are linked into it.
+    weights: WeightsInfo | None = None
     # One for each signature.
     origins: tuple[Origin, ...] = field(default=(), repr=False, hash=False)
 

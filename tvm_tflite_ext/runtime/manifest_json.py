@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.base.errors import PackageError, last_line
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.metadata import TensorMetadata
 from tvm_tflite_ext.base.sizes import Factor, Operation, Size, Symbol, Term, Varying
 from tvm_tflite_ext.runtime import manifest as names
@@ -26,7 +27,7 @@ _OPERATIONS = ("//", "min", "max")
 # Writing
 
 
-def with_manifest(manifest: Manifest, files: Mapping[str, bytes]) -> dict[str, bytes]:
+def with_manifest(manifest: Manifest, files: Mapping[str, Content]) -> dict[str, Content]:
     """All the members of a package."""
     fields: _JsonObject = {"format": FORMAT, "format_version": NEWEST_VERSION}
     fields |= _fields_of(manifest)
@@ -34,6 +35,7 @@ def with_manifest(manifest: Manifest, files: Mapping[str, bytes]) -> dict[str, b
     fields["states"] = list(map(_tensor_json, manifest.states))
     fields["origins"] = list(map(_origin_json, manifest.origins))
     fields["blames"] = {str(status): blame for status, blame in manifest.blames.items()}
+    fields["weights"] = manifest.weights and dataclasses.asdict(manifest.weights)
     fields["files"] = {name: _checksum(content) for name, content in files.items()}
     fields["checksum"] = _fields_checksum(fields)
     return {names.MANIFEST: json.dumps(fields).encode(), **files}
@@ -85,10 +87,10 @@ def _fields_of(record: Manifest | TensorInfo | Symbol) -> _JsonObject:
 # Reading
 
 
-def read_manifest(members: Mapping[str, bytes]) -> tuple[Manifest, dict[str, bytes]]:
+def read_manifest(members: Mapping[str, Content]) -> tuple[Manifest, dict[str, Content]]:
     """With the other members that it lists, each of which has passed its checksum."""
     with _naming_damage():
-        fields = json.loads(members[names.MANIFEST])
+        fields = json.loads(bytes(members[names.MANIFEST]))
         is_intact = fields.pop("checksum", None) == _fields_checksum(fields)
         version = fields.pop("format_version", None)
         _check_format(fields.pop("format"), version)
@@ -104,6 +106,7 @@ def _manifest(fields: _JsonObject) -> Manifest:
         "signatures": list(map(_signature, fields["signatures"])),
         "states": list(map(_tensor, fields["states"])),
         "origins": list(map(_origin, fields["origins"])),
+        "weights": fields["weights"] and names.WeightsInfo(**fields["weights"]),
         "blames": {int(status): blame for status, blame in fields["blames"].items()},
     }
     manifest = Manifest(**_with_tuples(fields | parts))
@@ -137,7 +140,9 @@ def _check_format(name: str, version: int) -> None:
         raise PackageError(f"its format version, {version}, is unknown")
 
 
-def _checked_files(members: Mapping[str, bytes], checksums: Mapping[str, str]) -> dict[str, bytes]:
+def _checked_files(
+    members: Mapping[str, Content], checksums: Mapping[str, str]
+) -> dict[str, Content]:
     for name, checksum in checksums.items():
         if name not in members:
             raise PackageError(f"it is damaged: {name!r} is missing")
@@ -207,7 +212,7 @@ def _with_tuples(fields: _JsonObject) -> _JsonObject:
     return {**fields, **tuples}
 
 
-def _checksum(content: bytes) -> str:
+def _checksum(content: Content) -> str:
     return hashlib.sha256(content).hexdigest()
 
 

@@ -1,6 +1,5 @@
 """A compiled model, in memory and as a tar file."""
 
-import io
 import os
 import re
 import tarfile
@@ -11,16 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import PackageError
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime import soname, wheel
+from tvm_tflite_ext.runtime.archive import archive_of, members_of
 from tvm_tflite_ext.runtime.executor import Executor
-from tvm_tflite_ext.runtime.files import write_atomically
+from tvm_tflite_ext.runtime.files import Pieces, write_atomically
 from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
 from tvm_tflite_ext.runtime.manifest_json import read_manifest, with_manifest
 
-_MOST_MEMBERS = 4096
 # The member that a file with each suffix is made from.
 LIBRARIES = {
     ".so": names.SHARED_LIBRARY,
@@ -30,10 +29,6 @@ LIBRARIES = {
     ".a": names.STATIC_LIBRARY,
 }
 WHEEL_SUFFIX = ".whl"
-_MODEL_IDENTIFIERS = {b"TFL3": ".tflite", b"CIR0": ".circle"}
-_LIBRARY_STARTS = (b"\x7fELF", b"MZx\0", b"\0asm", b"\xcf\xfa\xed\xfe", b"!<arch>")
-_TAR_MAGIC = slice(257, 262)
-_PROGRAMS = (names.RUNNER, names.SERVER)
 # How our headers and our lists of exports start. An empty file has nothing to lose.
 _OUR_COMPANIONS = re.compile(
     rb'/\* A model compiled by tvm-tflite-ext|LIBRARY ".*"\s+EXPORTS\s+\w+_init\s+\w+_run\s|\Z'
@@ -44,11 +39,19 @@ _MEMBERS_OF_ORIGINAL_TVMC = {"mod.so", "mod.tar", "mod.json", "lib.so", "lib.tar
 
 @dataclass(frozen=True, eq=False)
 class Package:
-    """`code` has what `compile(dump_code=...)` asked for, which is not saved."""
+    """A compiled model. Of its `files`, the large ones are read-only views of mapped memory.
+
+    `code` has what `compile(dump_code=...)` asked for, which is not saved.
+    """
 
     manifest: Manifest
-    files: Mapping[str, bytes] = field(repr=False)
+    files: Mapping[str, Content] = field(repr=False)
     code: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def __reduce__(self) -> tuple[type["Package"], tuple[object, ...]]:
+        """A mapping cannot be pickled, so another process is sent the bytes."""
+        files = {name: bytes(content) for name, content in self.files.items()}
+        return Package, (self.manifest, files, self.code)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -74,7 +77,7 @@ class Package:
         return Executor(self.manifest, self.files, threads)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """As a bare library with its header, as a wheel or else as a tar, by the suffix.
+        """Write a bare library with its header, a wheel or else a tar, as the suffix says.
 
         Returns the file's path, which for a wheel is the given one completed.
         """
@@ -82,25 +85,26 @@ class Package:
         write_atomically(contents)
         return next(iter(contents))
 
-    def contents_for(self, path: Path) -> dict[Path, bytes]:
+    def contents_for(self, path: Path) -> dict[Path, Content | Pieces]:
         suffix = path.suffix.lower()
         if suffix == WHEEL_SUFFIX:
-            return self._as_wheel(path)
+            return dict(self._as_wheel(path))
         if suffix not in LIBRARIES:
             return {path: self.archive()}
         member = LIBRARIES[suffix]
         self._check_has_library(member, suffix)
         check_companions(path)
-        contents = {path: self.files[member], path.with_suffix(".h"): self.files[names.HEADER]}
+        contents: dict[Path, Content | Pieces] = {path: self.files[member]}
+        contents[path.with_suffix(".h")] = self.files[names.HEADER]
         if member == names.SHARED_LIBRARY:
-            contents[path] = soname.renamed(contents[path], path.name)
+            contents[path] = soname.renamed(self.files[member], path.name)
         if member == names.WINDOWS_LIBRARY:
             # Microsoft's linker makes its import library from this.
             heading = b'LIBRARY "%s"\n' % os.fsencode(path.name.replace('"', ""))
             contents[path.with_suffix(".def")] = heading + self.files[names.WINDOWS_EXPORTS]
         return contents
 
-    def _as_wheel(self, path: Path) -> dict[Path, bytes]:
+    def _as_wheel(self, path: Path) -> dict[Path, Content]:
         if self.manifest.executor != "static":
             raise PackageError("this model needs TVM's VM, which a wheel lacks; save it as a .tar")
         if names.SHARED_LIBRARY not in self.files:
@@ -111,6 +115,9 @@ class Package:
         if self.manifest.executor != "static":
             problem = "this model needs TVM's VM, so it has no C interface"
             raise PackageError(f"{problem}; save it as a .tar")
+        if names.WEIGHTS in self.files:
+            problem = f"this model's weights are more than a {suffix} library can hold"
+            raise PackageError(f"{problem}; save it as a .tar")
         if member in self.files:
             return
         problem = f"this package has no {suffix} library"
@@ -119,16 +126,8 @@ class Package:
         own_suffix = next(each for each, name in LIBRARIES.items() if name in self.files)
         raise PackageError(f"{problem}; save it as a {own_suffix}")
 
-    def archive(self) -> bytes:
-        members = with_manifest(self.manifest, self.files)
-        stream = io.BytesIO()
-        with tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive:
-            for name, content in members.items():
-                member = tarfile.TarInfo(name)
-                member.size = len(content)
-                member.mode = 0o755 if name in _PROGRAMS else 0o644
-                archive.addfile(member, io.BytesIO(content))
-        return stream.getvalue()
+    def archive(self) -> Pieces:
+        return archive_of(with_manifest(self.manifest, self.files))
 
 
 def check_companions(library: Path) -> None:
@@ -144,11 +143,6 @@ def check_companions(library: Path) -> None:
         raise PackageError(f"{problem}; move it, or give the library another name")
 
 
-def is_archive(start: bytes) -> bool:
-    """Whether a file's first block is that of a package, and not of a model."""
-    return start[_TAR_MAGIC] == b"ustar" and start[4:8] not in _MODEL_IDENTIFIERS
-
-
 def load(path: str | os.PathLike[str]) -> Package:
     """Open a package. It holds native code, so trust it as you would any library."""
     if not isinstance(path, str | os.PathLike):
@@ -159,7 +153,7 @@ def load(path: str | os.PathLike[str]) -> Package:
 def read_package(open_file: Callable[[], BinaryIO], label: str) -> Package:
     try:
         with open_file() as file:
-            return _checked(_read_members(file))
+            return _checked(members_of(file))
     except PackageError as error:
         problem = str(error)
     except (tarfile.TarError, EOFError, zlib.error, ValueError):
@@ -171,30 +165,7 @@ def read_package(open_file: Callable[[], BinaryIO], label: str) -> Package:
     raise PackageError(f"cannot load {label}: {problem}")
 
 
-def _read_members(file: BinaryIO) -> dict[str, bytes]:
-    """Members are only ever read into memory, so their names cannot lead anywhere."""
-    start = file.read(8)
-    if start[4:] in _MODEL_IDENTIFIERS:
-        raise PackageError(f"it is a {_MODEL_IDENTIFIERS[start[4:]]} model; compile it first")
-    if start.startswith(_LIBRARY_STARTS):
-        raise PackageError("it is a bare library; compile to a .tar")
-    if start.startswith(b"PK\x03\x04"):
-        raise PackageError("it is a zip archive; a wheel is opened by pip install")
-    file.seek(0)
-    members, total_bytes = {}, 0
-    with tarfile.open(fileobj=file) as archive:
-        for count, member in enumerate(archive, start=1):
-            total_bytes += member.size
-            if count > _MOST_MEMBERS or total_bytes > limits.PACKAGE_BYTES:
-                limit = f"{_MOST_MEMBERS} files and {limits.PACKAGE_BYTES} bytes"
-                raise PackageError(f"it is above the limit of {limit}")
-            stream = archive.extractfile(member) if member.isfile() else None
-            if stream is not None:
-                members[member.name.removeprefix("./")] = stream.read()
-    return members
-
-
-def _checked(members: Mapping[str, bytes]) -> Package:
+def _checked(members: Mapping[str, Content]) -> Package:
     if names.MANIFEST not in members:
         if members.keys() & _MEMBERS_OF_ORIGINAL_TVMC:
             raise PackageError("it comes from TVM's original tvmc; compile the .tflite file again")

@@ -6,8 +6,12 @@ one as long as any file's, and the real one is later written over it.
 
 import mmap
 import os
+import re
 from pathlib import Path
+from typing import BinaryIO
 
+from tvm_tflite_ext.base.mapping import Content
+from tvm_tflite_ext.runtime.files import Pieces
 from tvm_tflite_ext.runtime.manifest import SHARED_LIBRARY
 
 _LONGEST_FILE_NAME = 255
@@ -17,16 +21,28 @@ PLACEHOLDER = _FILLER * _LONGEST_FILE_NAME
 
 
 def name_for_package(linked: Path) -> None:
-    """In place, since a library can be large."""
-    with linked.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
-        start = content.find(PLACEHOLDER.encode() + b"\0")
+    with linked.open("r+b") as file:
+        _overwrite(file, PLACEHOLDER.encode() + b"\0", SHARED_LIBRARY)
+
+
+def rename_in_place(file: BinaryIO, name: str) -> None:
+    _overwrite(file, _field(SHARED_LIBRARY), name)
+
+
+def _overwrite(file: BinaryIO, old_field: bytes, name: str) -> None:
+    with mmap.mmap(file.fileno(), 0) as content:
+        start = content.find(old_field)
         if start >= 0:
-            content[start : start + len(PLACEHOLDER) + 1] = _field(SHARED_LIBRARY)
+            content[start : start + len(old_field)] = _field(name)
 
 
-def renamed(library: bytes, name: str) -> bytes:
-    """A package's library under another name. One that was linked without a name stays so."""
-    return library.replace(_field(SHARED_LIBRARY), _field(name), 1)
+def renamed(library: Content, name: str) -> Pieces:
+    """Give a package's library another name. One that was linked without a name stays so."""
+    found = re.search(re.escape(_field(SHARED_LIBRARY)), library)
+    if found is None:
+        return Pieces([library])
+    whole = memoryview(library)
+    return Pieces([whole[: found.start()], _field(name), whole[found.end() :]])
 
 
 def _field(name: str) -> bytes:

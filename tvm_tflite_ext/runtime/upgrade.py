@@ -2,6 +2,7 @@
 
 Version 1 has one signature of fixed shapes, whose inputs and outputs stand in the manifest. Version
 2 has any signatures, in interface.json. Either may have details.json, with the origins.
+The libraries of version 3 cannot be told where their weights are.
 """
 
 import itertools
@@ -9,9 +10,10 @@ import json
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import manifest as names
 
-NEWEST_VERSION = 3
+NEWEST_VERSION = 4
 
 _JsonObject: TypeAlias = dict[str, Any]
 _INTERFACE, _DETAILS = "interface.json", "details.json"
@@ -19,34 +21,38 @@ _SIDES = ("inputs", "outputs")
 
 
 def upgraded(
-    version: int, old_fields: _JsonObject, old_files: Mapping[str, bytes]
-) -> tuple[_JsonObject, dict[str, bytes]]:
-    """A manifest's fields, and the package's other members."""
+    version: int, old_fields: _JsonObject, old_files: Mapping[str, Content]
+) -> tuple[_JsonObject, dict[str, Content]]:
+    """Return the manifest's fields and the package's other members in the newest version."""
     fields, files = dict(old_fields), dict(old_files)
-    if version == NEWEST_VERSION:
-        return fields, files
+    if version < 3:
+        _to_version_3(version, fields, files)
+    if version < 4:
+        fields["weights"] = None
+    return fields, files
 
+
+def _to_version_3(version: int, fields: _JsonObject, files: dict[str, Content]) -> None:
     only_signature = {"key": "", **{side: fields.pop(side) for side in _SIDES}}
     if version > 1 or _INTERFACE in files:
-        fields |= json.loads(files.pop(_INTERFACE))
+        fields |= json.loads(bytes(files.pop(_INTERFACE)))
     else:
         fields |= {"signatures": [only_signature], "states": []}
     has_details = _DETAILS in files
     if has_details:
-        fields |= json.loads(files.pop(_DETAILS))
+        fields |= json.loads(bytes(files.pop(_DETAILS)))
     else:
         fields["origins"] = list(map(_numbered_in_order, fields["signatures"]))
 
     # A header that does not mention state belongs to a model that may have some.
-    header = files.get(names.HEADER, b"")
+    header = bytes(files.get(names.HEADER, b""))
     fields["has_state"] = b"_HAS_STATE 0\n" not in header
     fields["has_unlisted_state"] = not has_details or fields["executor"] == "vm"
     fields["can_be_stopped"] = b"_pool_set_stop(" in header
     fields["blames"] = {}
     # Servers for older Arm cores were linked against Debian's C library, which needs ARMv7.
-    if b"/lib/ld-linux-armhf" in files.get(names.SERVER, b""):
+    if b"/lib/ld-linux-armhf" in bytes(files.get(names.SERVER, b"")):
         fields["cpu_flags"] = list(dict.fromkeys([*fields["cpu_flags"], "vfpv3"]))
-    return fields, files
 
 
 def _numbered_in_order(signature: _JsonObject) -> _JsonObject:

@@ -12,7 +12,9 @@ from pathlib import Path
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.errors import PackageError
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.version import VERSION
+from tvm_tflite_ext.runtime.files import Pieces
 from tvm_tflite_ext.runtime.manifest import DEFAULT_MODULE_NAME, Manifest
 
 _DEFAULT_VERSION = "0.1.0"
@@ -58,25 +60,26 @@ Tag: {tag}
 """
 
 
-def wheel_of(manifest: Manifest, library: bytes, archive: bytes, path: Path) -> dict[Path, bytes]:
-    """Under the name that pip requires, of which `path` gives the start."""
+def wheel_of(
+    manifest: Manifest, library: Content, archive: Pieces, path: Path
+) -> dict[Path, Content]:
+    """Make the wheel, under the name that pip requires, of which `path` gives the start."""
     module = importable_name(path, manifest.module_name)
     name, version = _name_and_version(path)
     tag = f"py3-none-{_platform_tag(manifest, library)}"
 
-    members = {
-        f"{module}/__init__.py": _MODULE.format(name=module).encode(),
-        f"{module}/model.tar": archive,
-        **_runtime_sources(module),
-    }
+    texts = {f"{module}/__init__.py": _MODULE.format(name=module).encode()}
+    texts |= _runtime_sources(module)
     metadata = _METADATA.format(name=name, version=version)
     if _needs_ml_dtypes(manifest):
         metadata += "Requires-Dist: ml_dtypes\n"
     info = f"{name}-{version}.dist-info"
-    members[f"{info}/METADATA"] = metadata.encode()
-    members[f"{info}/LICENSE"] = _LICENSE.read_bytes()
-    members[f"{info}/WHEEL"] = _WHEEL.format(version=VERSION, tag=tag).encode()
-    members[f"{info}/RECORD"] = _record(members, f"{info}/RECORD")
+    texts[f"{info}/METADATA"] = metadata.encode()
+    texts[f"{info}/LICENSE"] = _LICENSE.read_bytes()
+    texts[f"{info}/WHEEL"] = _WHEEL.format(version=VERSION, tag=tag).encode()
+    members = {f"{module}/model.tar": archive}
+    members |= {member: Pieces([text]) for member, text in texts.items()}
+    members[f"{info}/RECORD"] = Pieces([_record(members, f"{info}/RECORD")])
     return {path.with_name(f"{name}-{version}-{tag}.whl"): _zipped(members)}
 
 
@@ -99,7 +102,7 @@ def _name_and_version(path: Path) -> tuple[str, str]:
     return re.sub(r"[-_.]+", "_", match["name"]).lower(), match["version"] or _DEFAULT_VERSION
 
 
-def _platform_tag(manifest: Manifest, library: bytes) -> str:
+def _platform_tag(manifest: Manifest, library: Content) -> str:
     machine, environment = manifest.architecture, manifest.triple.rpartition("-")[2]
     if not environment.startswith(("gnu", "musl")):
         raise PackageError(f"a wheel needs a Linux target, which {manifest.triple} is not")
@@ -121,7 +124,7 @@ def _needs_ml_dtypes(manifest: Manifest) -> bool:
 
 
 def _runtime_sources(module: str) -> dict[str, bytes]:
-    """Inside the module, so that wheels of different releases can be installed side by side."""
+    """The runtime goes inside the module, so that wheels of different releases do not clash."""
     root, root_name = Path(__file__).parents[1], __name__.rsplit(".", 2)[0]
     sources = {
         f"{module}/_runtime/__init__.py": b"",
@@ -135,20 +138,23 @@ def _runtime_sources(module: str) -> dict[str, bytes]:
     return sources
 
 
-def _record(members: Mapping[str, bytes], own_name: str) -> bytes:
+def _record(members: Mapping[str, Pieces], own_name: str) -> bytes:
     lines = []
     for name, content in members.items():
-        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=")
+        hashed = hashlib.sha256()
+        for part in content.parts:
+            hashed.update(part)
+        digest = base64.urlsafe_b64encode(hashed.digest()).rstrip(b"=")
         lines.append(f"{name},sha256={digest.decode()},{len(content)}\n")
     return "".join([*lines, f"{own_name},,\n"]).encode()
 
 
-def _zipped(members: Mapping[str, bytes]) -> bytes:
-    """With no dates, so that the same package gives the same bytes."""
+def _zipped(members: Mapping[str, Pieces]) -> Content:
+    """The members have no dates, so that the same package gives the same bytes."""
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
         for name, content in members.items():
             member = zipfile.ZipInfo(name)
             member.external_attr = 0o100644 << 16
-            archive.writestr(member, content, zipfile.ZIP_DEFLATED, compresslevel=1)
-    return stream.getvalue()
+            archive.writestr(member, bytes(content), zipfile.ZIP_DEFLATED, compresslevel=1)
+    return stream.getbuffer()

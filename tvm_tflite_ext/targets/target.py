@@ -9,7 +9,6 @@ import tvm
 from tvm.target import codegen
 
 from tvm_tflite_ext.base.errors import TargetError, is_out_of_memory, last_line
-from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.machine import host_architecture
 from tvm_tflite_ext.targets import llvm, systems
 from tvm_tflite_ext.targets.arm32 import Arm32, settle
@@ -94,19 +93,18 @@ class Target:
 def resolve(target: object, overrides: Mapping[str, object] | None = None) -> Target:
     if isinstance(target, Target):
         return target
-    with no_fork():
-        options = options_of(target, overrides)
-        variants = variants_of(target)
-        if variants and (overrides or {}).keys() & {"mtriple", "mcpu", "mattr"}:
-            remedy = f"for one CPU, write 'llvm -mtriple={options['mtriple']} -mcpu=...'"
-            raise TargetError(f"{target} picks its own CPUs and features; {remedy}")
-        try:
-            newer = [{**options, "mcpu": cpu, "mattr": features} for cpu, features in variants]
-            return replace(_resolve(options), newer=tuple(map(_resolve, newer)))
-        except (ValueError, TypeError, RuntimeError) as error:
-            if is_out_of_memory(error):
-                raise
-            raise TargetError(f"TVM refuses the target: {last_line(error)}") from None
+    options = options_of(target, overrides)
+    variants = variants_of(target)
+    if variants and (overrides or {}).keys() & {"mtriple", "mcpu", "mattr"}:
+        remedy = f"for one CPU, write 'llvm -mtriple={options['mtriple']} -mcpu=...'"
+        raise TargetError(f"{target} picks its own CPUs and features; {remedy}")
+    try:
+        newer = [{**options, "mcpu": cpu, "mattr": features} for cpu, features in variants]
+        return replace(_resolve(options), newer=tuple(map(_resolve, newer)))
+    except (ValueError, TypeError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise TargetError(f"TVM refuses the target: {last_line(error)}") from None
 
 
 def _resolve(given: Options) -> Target:

@@ -10,14 +10,15 @@ import os
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from tvm_tflite_ext.base.cleanup import run_program
 from tvm_tflite_ext.base.errors import (
     OutOfMemoryError,
     TargetError,
@@ -94,7 +95,7 @@ def _run(command: Sequence[str], folder: Path) -> None:
     is_zig = tuple(command[: len(_ZIG)]) == _ZIG
     program = "zig" if is_zig else Path(command[0]).name
     try:
-        done = run_program(command, folder)
+        done = _run_to_end(command, folder)
     except OSError as error:
         if tells_of_no_memory(str(error.strerror)):
             raise OutOfMemoryError(f"there is not enough memory to start {program}") from None
@@ -110,6 +111,28 @@ def _run(command: Sequence[str], folder: Path) -> None:
     lines = done.stderr.strip().splitlines()[:_MOST_LINES_SHOWN]
     report = "\n".join(map(printable, lines))
     raise TargetError(f"{program} failed with status {done.returncode}:\n{report}")
+
+
+def _run_to_end(command: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
+    """If the wait is cut short, the program ends with all its children."""
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        # A compiler that is killed cannot remove its own temporary files.
+        env={**os.environ, "TMPDIR": os.path.abspath(folder)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            output, errors = process.communicate()
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
 
 def find_toolchain(

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass, field
 
 from tvm_tflite_ext.base.errors import Error
-from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.base.locks import using_tvm
 from tvm_tflite_ext.base.metadata import Metadata
 from tvm_tflite_ext.model.entry import tensor_names
 from tvm_tflite_ext.model.graph import Graph, Operator
@@ -59,7 +59,7 @@ def inspect(
     checked = read_model(model)
     entries = select(checked, input_shapes, signature, signatures, None, max_elements).entries
 
-    with no_fork():
+    with using_tvm():
         from tvm_tflite_ext import plugin
         from tvm_tflite_ext.bridge import summary
         from tvm_tflite_ext.bridge.views import views_of

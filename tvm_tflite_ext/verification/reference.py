@@ -10,16 +10,14 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.cleanup import owned
+from tvm_tflite_ext.base.cleanup import orderly_termination
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import Error, ExecutionError, last_line
-from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.bridge.carry import Links
 from tvm_tflite_ext.model.entry import Entry
@@ -43,7 +41,6 @@ class RefusedRunError(ExecutionError):
     """LiteRT has loaded the model, but gives no result for the inputs."""
 
 
-@no_fork()
 def require_litert() -> None:
     try:
         importlib.import_module("tvm_tflite_ext.verification.litert_file")
@@ -179,13 +176,10 @@ def reference_tensors(
         except ValueError as error:
             sender.send(ExecutionError(f"LiteRT failed: {last_line(error)}"))
 
-    def start() -> BaseProcess:
-        child = context.Process(target=work)
-        with sender:
-            child.start()
-        return child
-
-    with receiver, owned(start, _stop):
+    child = context.Process(target=work)
+    with sender:
+        child.start()
+    with orderly_termination(), receiver:
         try:
             result = receiver.recv()
         except EOFError:
@@ -194,6 +188,9 @@ def reference_tensors(
                 "They do that on an 8-bit SOFTMAX of over 512 almost equal logits, for one; "
                 "try other inputs"
             ) from None
+        finally:
+            child.kill()
+            child.join()
     if isinstance(result, Error):
         raise result
     return result
@@ -213,11 +210,6 @@ def _answer(reference: Reference, request: Request, carried: dict[str, Array]) -
         raise RefusedRunError(f"{error}{request.context}") from None
     carried.update({name: outputs[position] for name, position in request.links.writes.items()})
     return [reference.tensor(index, request.graph) for index in request.tensors]
-
-
-def _stop(child: BaseProcess) -> None:
-    child.kill()
-    child.join()
 
 
 @dataclass(frozen=True)

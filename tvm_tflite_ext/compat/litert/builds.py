@@ -12,7 +12,6 @@ from tvm_tflite_ext.base.errors import (
     InvalidModelError,
     UnsupportedModelError,
 )
-from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.compat.litert.ranges import Ranges, Shapes, ranges_for
 from tvm_tflite_ext.model.entry import tensor_names
@@ -161,8 +160,7 @@ class Compiled:
         return {key: shape for pair in pairs for key, shape in zip(*pair, strict=True)}
 
     def _compile(self, shapes: Ranges) -> Build:
-        with no_fork():
-            from tvm_tflite_ext import driver
+        from tvm_tflite_ext import driver
 
         has_grown = self._max_elements > limits.DEFAULT_MAX_ELEMENTS
         package = driver.compile(

@@ -4,14 +4,14 @@ import io
 import os
 from collections.abc import Sequence
 
-from tvm_tflite_ext.base.locks import no_fork
 from tvm_tflite_ext.compat.litert import description
 from tvm_tflite_ext.compat.litert.builds import Compiled, Saved
 from tvm_tflite_ext.compat.litert.description import Description
 from tvm_tflite_ext.compat.litert.subgraph import Group, Subgraph
 from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.variables import Variable, usage_of
-from tvm_tflite_ext.runtime.package import Package, is_archive, load, read_package
+from tvm_tflite_ext.runtime.archive import is_archive
+from tvm_tflite_ext.runtime.package import Package, load, read_package
 
 _BLOCK_BYTES = 512
 
@@ -26,9 +26,8 @@ def open_model(
         Group(subgraphs, Saved(package, threads))
         return described, subgraphs
 
-    with no_fork():
-        # A package opens without the libraries that this needs.
-        from tvm_tflite_ext.model.reader import read_model
+    # A package opens without the libraries that this needs.
+    from tvm_tflite_ext.model.reader import read_model
 
     model = read_model(source)
     described = description.of_model(model)

@@ -2,7 +2,7 @@
  *
  * None calls another, since the loader could bind that call to another library of the same name.
  */
-enum { WRONG_CPU = -1, WRONG_WORKSPACE = -2 };
+enum { WRONG_CPU = -1, WRONG_WORKSPACE = -2, NO_WEIGHTS = -6 };
 
 static const struct run alone = {0};
 
@@ -22,6 +22,9 @@ const char *model_instruction_set(void) { return variants[chosen_variant()].inst
 #endif
 
 int model_init(void *workspace) {
+#if !MODEL_HAS_WEIGHTS
+  if (!WEIGHTS) return NO_WEIGHTS;
+#endif
   if (missing_feature()) return WRONG_CPU;
   if (!is_aligned(workspace)) return WRONG_WORKSPACE;
   reset_state(workspace);
@@ -45,6 +48,7 @@ const char *model_error(int status) {
   if (status == WRONG_WORKSPACE) return "the workspace must be aligned to 64 bytes";
 #if MODEL_HAS_THREADS
   if (status == MODEL_STOPPED) return "the run was stopped";
+  if (status == NO_WEIGHTS) return "this library has no weights; give it those of weights.bin";
 #endif
 #if !MODEL_IS_MINIMAL
   if (status == MODEL_NO_SUCH_SIGNATURE) return "there is no such signature";

@@ -43,6 +43,7 @@ RENAME(write_state);
 RENAME(reset_state);
 #endif
 #if MODEL_HAS_THREADS
+RENAME(use_weights);
 RENAME(pool_create);
 RENAME(pool_destroy);
 RENAME(pool_set_stop);

@@ -10,7 +10,7 @@ struct packing {
 };
 
 struct repack {
-  int target, bytes, source;
+  size_t target, bytes, source;
   struct packing target_packing, source_packing;
 };
 

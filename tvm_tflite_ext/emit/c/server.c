@@ -83,8 +83,23 @@ static void exchange_state(int is_written) {
   }
 }
 
+#if !MODEL_HAS_WEIGHTS
+#include <fcntl.h>
+#include <sys/mman.h>
+
+static void map_weights(void) {
+  int file = open("weights.bin", O_RDONLY);
+  void *weights = mmap(NULL, lseek(file, 0, SEEK_END), PROT_READ, MAP_SHARED, file, 0);
+  if (weights == MAP_FAILED) fail("cannot start", "weights.bin cannot be mapped");
+  model_use_weights(weights);
+}
+#endif
+
 int main(int count, char **arguments) {
   start_serving();
+#if !MODEL_HAS_WEIGHTS
+  map_weights();
+#endif
   start_session();
 #if MODEL_HAS_THREADS
   start_threads(count > 1 ? atoi(arguments[1]) : 1);

@@ -19,8 +19,12 @@ static const struct variant variants[VARIANT_COUNT];
 #if VARIANT_COUNT > 1
 #include "repack.h"
 
-/* Only the pages that the chosen variant writes take memory. */
-static _Alignas(64) char repacked[REPACKED_BYTES + 1];
+/* Only the pages that the chosen variant writes take memory. An ELF linker puts a common symbol
+ * behind all other data, where its size takes nothing out of the code's reach. */
+#ifdef __ELF__
+HIDDEN __attribute__((common))
+#endif
+_Alignas(64) char repacked[REPACKED_BYTES + 1] __asm__(SYMBOL(repacked));
 #define REPACKED repacked
 #endif
 

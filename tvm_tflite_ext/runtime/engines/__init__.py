@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from tvm_tflite_ext.base.errors import PackageError
 from tvm_tflite_ext.base.machine import host_architecture
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.emulator import arm32_version, chosen_core
 from tvm_tflite_ext.runtime.engines.emulated import EmulatedEngine
@@ -14,13 +15,13 @@ from tvm_tflite_ext.runtime.engines.vm import VmEngine
 from tvm_tflite_ext.runtime.manifest import Manifest
 
 
-def start(manifest: Manifest, files: Mapping[str, bytes], threads: int) -> Engine:
+def start(manifest: Manifest, files: Mapping[str, Content], threads: int) -> Engine:
     engine = _fitting_engine(manifest, files, threads)
     follow_forks(engine)
     return engine
 
 
-def _fitting_engine(manifest: Manifest, files: Mapping[str, bytes], threads: int) -> Engine:
+def _fitting_engine(manifest: Manifest, files: Mapping[str, Content], threads: int) -> Engine:
     triple = manifest.triple
     has_architecture = host_architecture() == manifest.architecture
     is_host = has_architecture and platform.system() == "Linux" and names.SHARED_LIBRARY in files

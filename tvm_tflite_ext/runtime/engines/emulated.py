@@ -18,10 +18,11 @@ from typing import cast
 
 import numpy as np
 
-from tvm_tflite_ext.base.cleanup import on_termination
+from tvm_tflite_ext.base.cleanup import Terminated, orderly_termination
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError, is_out_of_memory, printable
-from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.base.locks import using_tvm
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime.buffers import Buffer, Buffers
 from tvm_tflite_ext.runtime.engines.engine import STOPPED, Calls, Engine, StateRecord
 from tvm_tflite_ext.runtime.engines.mapping import Mapped, mapped, written
@@ -61,7 +62,7 @@ class _Server:
         self._state = state
         self._owner = os.getpid()
         self.turn = threading.Lock()
-        with no_fork():
+        with using_tvm():  # Forks wait for it. One that copied these pipes would keep them open.
             self._process = subprocess.Popen(
                 launch.command,
                 env={**os.environ, **launch.environment},
@@ -92,13 +93,16 @@ class _Server:
         self._close_pipes()
 
     def ask(self, exchange: _Exchange) -> None:
-        try:
-            with on_termination(self._process.kill):
+        with orderly_termination():
+            try:
                 # `Thread.start` waits on a condition, which a signal's exception can leave broken.
                 _thread.start_new_thread(self._carry_out, (exchange,))
                 error = exchange.outcome.get()
-        finally:
-            exchange.is_abandoned = True
+            except Terminated:
+                self._process.kill()
+                raise
+            finally:
+                exchange.is_abandoned = True
         if error is not None:
             raise error
 
@@ -176,7 +180,7 @@ def _close_all(pipes: Sequence[io.FileIO]) -> None:
 class EmulatedEngine(Engine):
     is_emulated = True
 
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int) -> None:
+    def __init__(self, manifest: Manifest, files: Mapping[str, Content], threads: int) -> None:
         super().__init__(manifest)
         self._launch = launch_of(manifest, files, threads)
         self.counts_instructions = self._launch.counts_instructions

@@ -1,5 +1,6 @@
 """What the engines have in common."""
 
+import functools
 import os
 import threading
 import weakref
@@ -74,7 +75,13 @@ class Engine(ABC):
 
 
 def follow_forks(engine: Engine) -> None:
+    _register_fork_hook()
     _engines.add(engine)
+
+
+@functools.cache
+def _register_fork_hook() -> None:
+    os.register_at_fork(after_in_child=_after_fork_in_child)
 
 
 def _after_fork_in_child() -> None:
@@ -85,4 +92,3 @@ def _after_fork_in_child() -> None:
 
 
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from tvm_tflite_ext.base.cleanup import temporary_folder
 from tvm_tflite_ext.base.errors import ExecutionError, PackageError, is_out_of_memory, last_line
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.memory_files import memory_file, path_of
+from tvm_tflite_ext.runtime import soname
 from tvm_tflite_ext.runtime.files import write_atomically
 
 _UNIQUE_BITS = 64
@@ -22,20 +24,30 @@ class Mapped(NamedTuple):
 
 
 @contextmanager
-def loadable(library: bytes) -> Iterator[str]:
-    """A path from which this process can load a library, even if no folder is writable.
+def loadable(library: Content, unread: range = range(0)) -> Iterator[str]:
+    """Give a path from which this process can load a library, even if no folder is writable.
+
+    The bytes at the `unread` positions are left as a hole in the file, which takes no memory.
 
     The loader takes a path that it has seen before for the same library, and descriptors are
     reused. So the path is spelt in a way of its own, with random steps that lead nowhere.
     """
     steps = (secrets.choice(("/", "/.")) for _ in range(_UNIQUE_BITS))
-    with _naming_failures(), memory_file("model.so", library) as file:
+    whole = memoryview(library)
+    # Under its usual name, it would stand in for a model.so that the program loads later.
+    name = f"model-{secrets.token_hex(8)}.so"
+    with _naming_failures(), memory_file("model.so") as file:
+        file.write(whole[: unread.start])
+        file.seek(unread.stop)
+        file.write(whole[unread.stop :])
+        file.flush()
+        soname.rename_in_place(file, name)
         yield "".join(steps) + path_of(file)
 
 
 @contextmanager
-def mapped(members: Mapping[str, bytes]) -> Iterator[Mapped]:
-    """For another process. The files are gone afterwards; what has been started lives on.
+def mapped(members: Mapping[str, Content]) -> Iterator[Mapped]:
+    """Offer the members to another process. They are gone afterwards, unless it has opened them.
 
     The folder has only links to files in memory, since it may be mounted `noexec`.
     """
@@ -49,8 +61,8 @@ def mapped(members: Mapping[str, bytes]) -> Iterator[Mapped]:
 
 
 @contextmanager
-def written(members: Mapping[str, bytes]) -> Iterator[Mapped]:
-    """As plain files, for a program that has another process open them."""
+def written(members: Mapping[str, Content]) -> Iterator[Mapped]:
+    """Offer the members as plain files, for a program that has another process open them."""
     with _naming_failures(), temporary_folder() as folder:
         write_atomically({folder / name: content for name, content in members.items()})
         yield Mapped(folder, [])

@@ -2,49 +2,18 @@
 
 import ctypes
 import functools
-import secrets
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.base.errors import ExecutionError, PackageError, last_line
-from tvm_tflite_ext.base.memory_files import LIBC
-from tvm_tflite_ext.runtime import manifest as names
-from tvm_tflite_ext.runtime import soname
+from tvm_tflite_ext.base.errors import ExecutionError, PackageError
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime.arrays import aligned_zeros
 from tvm_tflite_ext.runtime.buffers import Buffers
 from tvm_tflite_ext.runtime.engines.engine import STOPPED, Calls, Engine, StateRecord
-from tvm_tflite_ext.runtime.engines.mapping import loadable
+from tvm_tflite_ext.runtime.engines.loaded import library_of
 from tvm_tflite_ext.runtime.manifest import Manifest
-
-
-class _Library:
-    """The functions of a header."""
-
-    def __init__(self, content: bytes, prefix: str) -> None:
-        # Under its usual name, it would stand in for a model.so that the program loads later.
-        content = soname.renamed(content, f"model-{secrets.token_hex(8)}.so")
-        with loadable(content) as path:
-            library = ctypes.CDLL(path)
-        self._library = library
-        self._prefix = prefix
-        self.init = self.function("init")
-        self.error = self.function("error")
-        self.pool_create = self.function("pool_create")
-        self.pool_destroy = self.function("pool_destroy")
-        self.error.restype = ctypes.c_char_p
-        self.pool_create.restype = ctypes.c_void_p
-
-    def function(self, name: str) -> "ctypes._NamedFuncPointer":
-        try:
-            return self._library[f"{self._prefix}_{name}"]
-        except AttributeError as error:
-            raise PackageError(f"cannot load the package's library: {last_line(error)}") from None
-
-    def unload(self, pool: ctypes.c_void_p) -> None:
-        self.pool_destroy(pool)
-        LIBC.dlclose(ctypes.c_void_p(self._library._handle))
 
 
 def _answers(caught: list[BaseException], state: StateRecord) -> Iterator[int]:
@@ -68,13 +37,13 @@ def _answers(caught: list[BaseException], state: StateRecord) -> Iterator[int]:
 
 
 class NativeEngine(Engine):
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes], threads: int) -> None:
+    def __init__(self, manifest: Manifest, files: Mapping[str, Content], threads: int) -> None:
         super().__init__(manifest)
         self._workspace = aligned_zeros((manifest.workspace_bytes,), "uint8")
-        self._library = _Library(files[names.SHARED_LIBRARY], manifest.module_name)
+        self._library = library_of(manifest, files)
         self._pool = ctypes.c_void_p()
         # At exit, a daemon thread may still be running in the library.
-        weakref.finalize(self, self._library.unload, self._pool).atexit = False
+        weakref.finalize(self, self._library.destroy_pool, self._pool).atexit = False
         self.reset()  # It checks the CPU, so it comes before any other call.
         self._pool.value = self._library.pool_create(threads)
         if not self._pool:

@@ -12,7 +12,8 @@ import numpy as np
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError, PackageError, is_out_of_memory, last_line
-from tvm_tflite_ext.base.locks import no_fork
+from tvm_tflite_ext.base.locks import lock_that_forks_wait_for, using_tvm
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.buffers import Buffer, Buffers
 from tvm_tflite_ext.runtime.engines.engine import Calls, Engine
@@ -23,11 +24,13 @@ from tvm_tflite_ext.runtime.manifest import Manifest
 class VmEngine(Engine):
     """The states are further arguments and results of the main function, so none is ever lost."""
 
-    def __init__(self, manifest: Manifest, files: Mapping[str, bytes]) -> None:
+    def __init__(self, manifest: Manifest, files: Mapping[str, Content]) -> None:
         super().__init__(manifest)
         _check_cpu(manifest)
+        # All of a process's VMs allocate under one lock, which a fork must not copy while held.
+        self._running = lock_that_forks_wait_for()
         try:
-            with no_fork():
+            with using_tvm():
                 self._load(files[names.SHARED_LIBRARY])
         except (ImportError, RuntimeError) as error:
             if is_out_of_memory(error):
@@ -38,7 +41,7 @@ class VmEngine(Engine):
         self._initial_states = [np.load(io.BytesIO(files[name])) for name in state_files]
         self.reset()
 
-    def _load(self, library: bytes) -> None:
+    def _load(self, library: Content) -> None:
         import tvm
         import tvm_ffi
         from tvm import relax
@@ -66,7 +69,7 @@ class VmEngine(Engine):
 
     def _run(self, buffers: Buffers) -> int:
         try:
-            with no_fork():  # All of a process's VMs allocate under one lock.
+            with self._running:
                 inputs = [self._tensor(_as_pairs(each.array)) for each in buffers.inputs]
                 results = list(self._main(*inputs, *self._states))
                 for index, output in enumerate(buffers.outputs):
