@@ -9,7 +9,7 @@ import tvm_tflite_ext
 
 ROOT = Path(tvm_tflite_ext.__file__).parent
 FRONT = {"model", "ir", "convert"}
-BACK = {"ir", "plan", "kernels", "targets", "runtime"}
+BACK = {"ir", "plan", "kernels", "schedule", "targets", "runtime"}
 # What each layer may import, besides itself and `base`.
 MAY_IMPORT = {
     "base": set(),
@@ -22,6 +22,7 @@ MAY_IMPORT = {
     "passes": {"ir"},
     "plan": {"ir"},
     "kernels": {"ir"},
+    "schedule": {"ir", "kernels"},
     "emit": BACK,
     "plugin": {"model", "bridge", "kernels"},
     "stages": {*FRONT, *BACK, "bridge", "passes", "emit", "plugin"},
@@ -46,7 +47,17 @@ MAY_IMPORT = {
     },
 }
 # These never import TVM at all. The next may, but only inside a function.
-WITHOUT_TVM = {"base", "model", "ir", "convert", "passes", "plan", "cache", "interpreter"}
+WITHOUT_TVM = {
+    "base",
+    "model",
+    "ir",
+    "convert",
+    "passes",
+    "schedule",
+    "plan",
+    "cache",
+    "interpreter",
+}
 TVM_ON_DEMAND = {"runtime", "plugin", "driver", "verification", "compat", "tvmc", "cli", "__init__"}
 
 

@@ -21,7 +21,7 @@ from tvm_tflite_ext.model.signatures import Carry, Signatures, select
 from tvm_tflite_ext.model.variables import shared_with_others
 from tvm_tflite_ext.runtime.package import Package
 
-DUMP_KINDS = ("relax", "relay", "program", "plan", "tir", "ll", "asm", "c")
+DUMP_KINDS = ("relax", "relay", "program", "schedule", "plan", "tir", "ll", "asm", "c")
 
 
 @naming_lack_of_memory()

@@ -1,7 +1,6 @@
 """The stages of a compilation, in order."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 
@@ -26,7 +25,7 @@ from tvm_tflite_ext.bridge.relax.signatures import StaticProgram, lower_signatur
 from tvm_tflite_ext.bridge.relax.state import expose_states
 from tvm_tflite_ext.bridge.tvm_types import Module, Pass
 from tvm_tflite_ext.bridge.views import ModelView, views_of
-from tvm_tflite_ext.emit.library import Interface, Library, Progress
+from tvm_tflite_ext.emit.library import Interface, Library, Progress, TargetSchedule
 from tvm_tflite_ext.emit.objects import compiling
 from tvm_tflite_ext.emit.relax_call import RelaxCall, relax_call
 from tvm_tflite_ext.emit.vm import link_for_vm
@@ -39,11 +38,14 @@ from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.model.signatures import Selection
 from tvm_tflite_ext.model.weights import weight_bytes
-from tvm_tflite_ext.passes.pipeline import Cpu, optimize, optimize_function
+from tvm_tflite_ext.passes.pipeline import optimize
 from tvm_tflite_ext.plan.printer import plan_text
+from tvm_tflite_ext.plan.tensors import ProgramTensors
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
 from tvm_tflite_ext.runtime.package import Package
+from tvm_tflite_ext.schedule.printer import schedule_text
+from tvm_tflite_ext.schedule.stage import schedule_steps
 from tvm_tflite_ext.targets import systems
 from tvm_tflite_ext.targets.target import Target, resolve
 from tvm_tflite_ext.targets.toolchain import Toolchain, find_toolchain
@@ -58,22 +60,18 @@ _MODULE_KINDS = ("relax", "relay")
 
 def instruction_set(target: Target, rounding: str = "exact") -> Isa:
     isa = instruction_sets.pick(target.architecture, target.features)
-    return dataclasses.replace(isa, rounds_in_float=rounding == "fast")
-
-
-def _cpu_for_passes(*isas: Isa) -> Cpu:
-    byte_dots = [isa.depthwise_dot() for isa in isas]
-    return Cpu(
-        lanes=max(isa.lanes for isa in isas),
-        is_microcontroller=all(isa.is_microcontroller for isa in isas),
-        multiplies_unsigned=any(dot and dot.input_type == "uint8" for dot in byte_dots),
-    )
+    l1_bytes, l2_bytes = (kibibytes << 10 for kibibytes in target.caches)
+    is_fast = rounding == "fast"
+    return dataclasses.replace(isa, l1_bytes=l1_bytes, l2_bytes=l2_bytes, rounds_in_float=is_fast)
 
 
 def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:
     """The stages of `Job.build` from the lowering to the kernels, inside a module for TVM's VM."""
     isa = instruction_set(target, rounding)
-    optimize_for_isa = functools.partial(optimize_function, cpu=_cpu_for_passes(isa))
+
+    def optimize_function(function: Function) -> Function:
+        optimize(Program([function]), isa)
+        return function
 
     @tvm.transform.module_pass(opt_level=0, name="TunedKernels")
     def run(module: Module, _: object) -> Module:
@@ -83,7 +81,7 @@ def relax_pipeline(target: Target, rounding: str = "exact") -> Pass:
             prefix = f"tflite_ext_{next(numbers)}"
             return relax_call(function, isa, target.tvm, prefix)
 
-        module = with_our_kernels(module, Compiler(optimize_for_isa, compile_function))
+        module = with_our_kernels(module, Compiler(optimize_function, compile_function))
         return relax.get_pipeline("default")(module)
 
     return run
@@ -145,12 +143,17 @@ class Job:
     ) -> Package:
         self.progress("Generating kernels", 0, 1)
         isas = self.isas
-        program = optimize(lowered.program, _cpu_for_passes(*isas.values()))
-        budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
+        # A library has one program, which suits its best CPU.
+        program = optimize(lowered.program, next(iter(isas.values())))
+        tensors = ProgramTensors(program)
+        rooms = tensors.rooms(budget=int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE))
+        schedules = [
+            TargetSchedule(target, isa, schedule_steps(rooms, isa)) for target, isa in isas.items()
+        ]
         interface = Interface(manifest.signatures, states)
         name, foreign = self.module_name, lowered.foreign
         with compiling(self.target, name) as objects:
-            library = Library.plan(name, isas, program, foreign, interface, budget, objects)
+            library = Library.of(name, tensors, schedules, foreign, interface, objects)
             files = library.link(objects, self.toolchain, self._wanted_files(), self.progress)
         manifest = dataclasses.replace(
             manifest,
@@ -159,13 +162,15 @@ class Job:
             stack_bytes=library.stack_bytes,
             weights=library.weights,
             kernels=library.kernel_descriptions(),
-            messages=library.schedule.messages,
-            blames=library.schedule.blames,
-            has_state=bool(library.schedule.resets),
+            messages=library.plan.messages,
+            blames=library.plan.blames,
+            has_state=bool(library.plan.resets),
             can_be_stopped=self.target.system.has_threads,
             states=tuple(states.values()),
         )
-        code = {kind: self._dump(kind, imported, program, library) for kind in self.dump_code}
+        code = {
+            kind: self._dump(kind, imported, program, schedules, library) for kind in self.dump_code
+        }
         return Package(manifest, files, code)
 
     def _announce_vm(self, cause: NeedsVmError, shares_state: bool) -> None:
@@ -240,12 +245,19 @@ class Job:
         return [name for name, is_wanted in wanted.items() if is_wanted]
 
     def _dump(
-        self, kind: str, imported: Sequence[Module], program: Program, library: Library
+        self,
+        kind: str,
+        imported: Sequence[Module],
+        program: Program,
+        schedules: Sequence[TargetSchedule],
+        library: Library,
     ) -> str:
         if kind in _MODULE_KINDS:
             return "\n\n".join(module.script() for module in imported)
         if kind == "program":
             return program_text(program)
+        if kind == "schedule":
+            return "\n".join(schedule_text(program, steps, isa) for _, isa, steps in schedules)
         if kind == "plan":
             return "\n".join(map(plan_text, library.wiring.plans))
         if kind == "c":

@@ -30,7 +30,7 @@ from tvm_tflite_ext.base.sizes import (
     symbol,
     symbols_in,
 )
-from tvm_tflite_ext.passes import patches
+from tvm_tflite_ext.passes import strips
 
 GRAPHS = int(os.environ.get("TFLITE_RANDOM_GRAPHS", "30"))
 OPERATORS = 12
@@ -218,9 +218,9 @@ def test_equals_litert_on_a_cortex_m(seed):
 
 @pytest.mark.parametrize("seed", range(GRAPHS // 5))
 def test_layers_that_share_memory_equal_litert_on_a_cortex_m(seed, monkeypatch):
-    """Results overlap their inputs, and patches pay at any size."""
-    monkeypatch.setattr(patches, "_LEAST_SAVED_BYTES", 1)
-    monkeypatch.setattr(patches, "_LEAST_GAIN", -1)
+    """Results overlap their inputs, and strips pay at any size."""
+    monkeypatch.setattr(strips, "_LEAST_SAVED_BYTES", 1)
+    monkeypatch.setattr(strips, "_LEAST_GAIN", -1)
     m = RandomModel(("chain", seed))
     shape = (1 + (seed % 7 == 5), *m.rng.integers((8, 2, 1), (40, 14, 14)).tolist())
     images = [Image(m.x(shape, (I8, I8, I8, U8)[seed % 4]), shape)]
@@ -260,7 +260,7 @@ def actual_shapes(rng, shape):
 
 @pytest.mark.parametrize("seed", range(GRAPHS // 3))
 def test_equals_litert_where_sizes_vary(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr("tvm_tflite_ext.plan.schedule._PARALLEL_CYCLES", 0)
+    monkeypatch.setattr("tvm_tflite_ext.plan.planner._PARALLEL_CYCLES", 0)
     m = RandomModel(seed)
     dtype, shape = (F32, I8, U8)[seed % 3], varying_shape(m.rng)
     x = m.input(list(map(highest, shape)), dtype, m.q(dtype), "x")

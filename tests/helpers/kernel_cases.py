@@ -78,6 +78,21 @@ def matmul(m, dtype):
     yield m.dense(m.x((3, 35)), 35, 18, stored=I8, asymmetric_quantize_inputs=dtype == U8)
 
 
+def computed(m, dtype):
+    """Filters that come at run time, and products of 16 bits."""
+    for size, channels, filters, taps, groups in (
+        ((1, 1), 70, 19, 1, 1),
+        ((5, 7), 9, 33, 3, 1),
+        ((4, 3), 10, 6, 2, 2),
+        ((6, 9), 19, 19, 3, None),
+    ):
+        x = m.x((2, *size, channels), dtype)
+        yield m.conv(x, channels, filters, (taps, taps), groups=groups, computed=True)
+    if dtype == I8:
+        for sizes in ((1, 3, 2), (7, 300, 11)):
+            yield _product(m, "int16", *sizes)
+
+
 def elementwise(m, dtype):
     for shape, other in (
         ((1,), (1,)),
@@ -134,7 +149,17 @@ def fused(m, dtype):
     yield m.op("ADD", [m.conv(inner, 20, 12), x], m.y(dtype), fused_activation_function=RELU)
 
 
-_FOR_EACH_TYPE = (pointwise, spatial, depthwise, matmul, elementwise, reductions, movement, fused)
+_FOR_EACH_TYPE = (
+    pointwise,
+    spatial,
+    depthwise,
+    matmul,
+    computed,
+    elementwise,
+    reductions,
+    movement,
+    fused,
+)
 FAMILIES = {f.__name__: f for f in (*_FOR_EACH_TYPE, few_filters, narrow_weights, attention)}
 
 
@@ -153,6 +178,7 @@ def sampler_model():
         m.output(m.conv(x, 19, filters, (2, 2)))
         m.output(m.conv(x, 19, 19, (3, 1), groups=None))
     m.output(m.op("HARD_SWISH", [m.x((333,), I8)], m.y(I8)))
+    m.output(m.conv(m.x((1, 2, 3, 7), I8), 7, 5, (2, 2), computed=True))
     return m.output(_product(m, I8, 5, 7, 9), *sampled_layers(m))
 
 

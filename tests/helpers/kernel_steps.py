@@ -6,6 +6,8 @@ from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.sizes import greatest
 from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, MatMul, Sweep
 from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
+from tvm_tflite_ext.kernels.write import write_kernel
+from tvm_tflite_ext.schedule.stage import schedule_steps
 
 _UNQUANTIZED = {"input_zero": 0, "weight_zero": 0, "rescaled": False, "rectified": False}
 
@@ -37,6 +39,14 @@ def step_of(primitive, dtype="float32", has_constant_weights=True):
     x = Buffer((primitive.y.size, primitive.x.size, primitive.channels), dtype)
     shape = (primitive.y.taps, primitive.x.taps, primitive.channels)
     if isinstance(primitive, Convolution):
-        shape = (primitive.filters // primitive.groups, *shape)
+        shape = (primitive.filters, *shape[:2], primitive.channels // primitive.groups)
     weights = Buffer(shape, dtype, np.ones(shape, dtype) if has_constant_weights else None)
     return Step(primitive, [x, weights, Buffer.constant(np.zeros(grid[-1], sum_type))], results)
+
+
+def scheduled(step, isa, room=1 << 30):
+    return schedule_steps({step: room}, isa)[step]
+
+
+def kernel_of(step, isa):
+    return write_kernel(*scheduled(step, isa))

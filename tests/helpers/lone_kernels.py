@@ -8,9 +8,9 @@ import weakref
 from pathlib import Path
 
 import numpy as np
+from kernel_steps import kernel_of
 
 from tvm_tflite_ext.base.sizes import evaluate
-from tvm_tflite_ext.kernels import select
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.targets.target import resolve
 from tvm_tflite_ext.targets.toolchain import find_toolchain
@@ -27,7 +27,7 @@ class LoneKernels:
 
     def __init__(self, steps, instruction_set, folder, target="native"):
         target = resolve(target)
-        self.kernels = {step: select.build(step, instruction_set) for step in steps}
+        self.kernels = {step: kernel_of(step, instruction_set) for step in steps}
         for_c = {f"kernel_{i}": functions.for_c(k) for i, k in enumerate(self.kernels.values())}
         functions.to_llvm(for_c, target.tvm).write_to_file(str(folder / "kernels.o"))
         names = ", ".join(for_c)
@@ -46,7 +46,7 @@ class LoneKernels:
     def results(self, step, operands, values):
         """Of two runs: with the guards after the buffers, and before them."""
         kernel, (result,) = self.kernels[step], step.results
-        arrays = {buffer: buffer.data for buffer in kernel.arguments}
+        arrays = {buffer: buffer.elements for buffer in kernel.arguments if buffer.is_constant}
         arrays.update(zip(step.operands, operands, strict=False))
         shape = [evaluate(size, values) for size in result.shape]
         tasks = evaluate(kernel.tasks, values)

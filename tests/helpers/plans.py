@@ -1,20 +1,22 @@
 """Runs a plan on bytes, with NumPy in place of kernels."""
 
+import io
+
 import numpy as np
 from programs import at_sizes, compute
 
 from tvm_tflite_ext.base.sizes import evaluate
-from tvm_tflite_ext.plan.kernel_maker import MadeKernel
+from tvm_tflite_ext.ir import machine
 from tvm_tflite_ext.plan.plan import Assign, Call, Copy, Fill, For, If, Region, Require
-from tvm_tflite_ext.plan.schedule import make_plan
+from tvm_tflite_ext.plan.planner import KernelCall, make_plan
+from tvm_tflite_ext.plan.tensors import ProgramTensors
+from tvm_tflite_ext.plan.weights import Weights
 
 _JUNK = 0xA5
 
 
 class NumpyKernels:
     """A kernel takes the step's reads, then its result. `rooms` notes what each was offered."""
-
-    lanes = 4
 
     def __init__(self, scratch_bytes=0, tasks=1, lead=None):
         self.steps, self.rooms = {}, []
@@ -27,7 +29,13 @@ class NumpyKernels:
         self.rooms.append(room)
         arguments = [*step.reads, *step.results]
         needs = self._scratch_bytes, self._tasks, step.symbols, self._lead
-        return MadeKernel(name, arguments, *needs)
+        return KernelCall(name, arguments, *needs)
+
+
+def plan_of(program, kernels, budget=0):
+    tensors = ProgramTensors(program)
+    calls = {step: kernels.make(step, room) for step, room in tensors.rooms(budget).items()}
+    return make_plan(tensors, calls, machine.Machine(), Weights(io.BytesIO()))
 
 
 class _EndedError(Exception):
@@ -38,7 +46,7 @@ class Machine:
     def __init__(self, program, scratch_bytes=0):
         self._program = program
         self.kernels = NumpyKernels(scratch_bytes)
-        self.plan = make_plan(program, self.kernels, budget=0)
+        self.plan = plan_of(program, self.kernels)
         self._workspace = np.full(self.plan.workspace_bytes, _JUNK, np.uint8)
         self._shared = {
             Region.WEIGHTS: [np.frombuffer(bytes(self.plan.weights), np.uint8)],

@@ -71,21 +71,22 @@ class RandomModel(ModelWriter):
     def dtype_of(self, tensor):
         return dtypes.type_name(self.graph.tensors[tensor].type)
 
-    def weights(self, x, shape, axis=0, stored=None, per_channel=True):
+    def weights(self, x, shape, axis=0, stored=None, per_channel=True, computed=False):
         """Weights and a bias that keep the sums near the input's size."""
+        make = self.x if computed else self.c
         dtype = self.dtype_of(x)
         filters = shape[axis]
         stored = stored or {F32: F32, U8: U8}.get(dtype, I8)
         largest = 1.5 / np.sqrt(np.prod(shape) / filters)
         if stored == F32:
-            return self.c(shape, bounds=(-largest, largest)), self.c([filters], bounds=(-1, 1))
+            return make(shape, bounds=(-largest, largest)), self.c([filters], bounds=(-1, 1))
         if stored == U8:
             scale = largest / 127 * self.rng.uniform(0.5, 1.5, 1)
-            weights = self.c(shape, U8, (scale, int(self.rng.integers(100, 156)), axis))
+            weights = make(shape, U8, (scale, int(self.rng.integers(100, 156)), axis))
         else:
             _, top = dtypes.finite_range(stored)
             scales = largest / top * self.rng.uniform(0.5, 1.5, filters if per_channel else 1)
-            weights = self.c(shape, stored, (scales, 0, axis), (-top, top))
+            weights = make(shape, stored, (scales, 0, axis), (-top, top))
         if dtype == F32:
             return weights, self.c([filters], bounds=(-1, 1))
         bias_scales = self.scale_of(weights) * self.scale_of(x)

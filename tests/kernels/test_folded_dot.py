@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from instruction_sets import ROWS, picked_for
-from kernel_steps import convolution, same
+from kernel_steps import convolution, same, step_of
 from model_writer import RELU6, VALID
 from support import RandomModel, litert, run
 
 import tvm_tflite_ext as ext
-from tvm_tflite_ext.kernels.families.convolution.tiling import folded_dot
+from tvm_tflite_ext.schedule.convolution import folded_dot
 
 ISAS = {row.isa.name: row.isa for row in ROWS}
 ISAS["Zen 4"] = picked_for("llvm -mtriple=x86_64-linux-gnu -mcpu=znver4")
@@ -33,7 +33,7 @@ ISAS["Zen 4"] = picked_for("llvm -mtriple=x86_64-linux-gnu -mcpu=znver4")
     ],
 )
 def test_which_layers_are_folded(isa, layer, lanes_and_depth):
-    dot = folded_dot(ISAS[isa], layer)
+    dot = folded_dot(step_of(layer), layer, ISAS[isa])
     assert (dot and (dot.lanes, dot.depth)) == lanes_and_depth
 
 

@@ -24,12 +24,12 @@ from tvm_tflite_ext.kernels.isa.neon import Neon
 
 EMULATED_ROWS = [row for row in ROWS if isinstance(row.isa, Neon)]
 # test_microcontrollers.py runs the rest.
-HOST_ROWS = [row for row in ROWS if row not in EMULATED_ROWS and not row.isa.is_microcontroller]
+HOST_ROWS = [row for row in ROWS if row not in EMULATED_ROWS and "mclass" not in row.features]
 # These run every family, and so does the first row, which has every feature. Between them they
 # have each width of vector and each dot product. Any other row runs the sampler.
 THOROUGH = ("portable", "scalar", "SSE2", "AVX2")
 # In the other families, NEON's extensions change nothing.
-WITH_BYTE_PRODUCTS = ("pointwise", "spatial", "depthwise", "matmul", "narrow_weights")
+WITH_BYTE_PRODUCTS = ("pointwise", "spatial", "depthwise", "matmul", "computed", "narrow_weights")
 # What each instruction set multiplies bytes with, and what it looks them up with.
 INSTRUCTIONS = {
     "AVX-512 VNNI": ("vpdpbusd.*zmm", "vpdpbusd.*ymm", "vpshufb.*zmm|vperm[it]2b"),
@@ -58,13 +58,13 @@ def host_cases():
 
 def emulated_cases():
     for row in EMULATED_ROWS:
-        for family in WITH_BYTE_PRODUCTS if row.isa.has_dot and not SWEEPS else FAMILIES:
+        for family in WITH_BYTE_PRODUCTS if "dotprod" in row.features and not SWEEPS else FAMILIES:
             yield pytest.param(row, family, id=f"{row_id(row)}-{family}")
 
 
 @pytest.mark.parametrize(("row", "family"), list(host_cases()))
 def test_on_the_host_between_guard_pages_and_on_threads(row, family, monkeypatch, tmp_path):
-    monkeypatch.setattr("tvm_tflite_ext.plan.schedule._PARALLEL_CYCLES", 0)
+    monkeypatch.setattr("tvm_tflite_ext.plan.planner._PARALLEL_CYCLES", 0)
     model = sampler_model() if family == "sampler" else kernel_model(family)
     package = ext.compile(model.content(), use_on_host(row, monkeypatch))
     assert package.manifest.instruction_set == row.isa.name

@@ -18,7 +18,6 @@ from tvm_tflite_ext.ir.primitives import (
     Expect,
     Gather,
     Map,
-    MatMul,
     Pad,
     Pool,
     Positions,
@@ -112,13 +111,6 @@ def reduction(kind, shape, dtype=F32, in_order=False):
     return case(Reduce(kind, *shape, in_order), [shape], shape[::2], reference, dtype)
 
 
-def product(batch, rows, depth, columns):
-    """In int64, which has only the plain kernel."""
-    shapes = [(batch, rows, depth), (batch, depth, columns)]
-    multiplying = MatMul(batch, rows, depth, columns, 0, 0)
-    return case(multiplying, shapes, (batch, rows, columns), np.matmul, "int64")
-
-
 def pooling(batch, width, channels):
     """Sums of three pixels, padded by one."""
 
@@ -160,7 +152,6 @@ CASES = {
     "sum in order": reduction("sum", (N, N, 1), in_order=True),
     "max of bytes": reduction("max", (M, N, 1), I8),
     "min of columns": reduction("min", (M, M, N)),
-    "product": product(M, 2, N, M),
     "pooled": pooling(M, N, 19),
     "positions": case(Positions(N), [], (N,), None, I32),
     "sizes": case(Sizes((N, 3, (N - 9) // 2)), [], (3,), None, I32),

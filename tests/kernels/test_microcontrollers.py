@@ -22,7 +22,7 @@ from support import (
 )
 
 import tvm_tflite_ext as ext
-from tvm_tflite_ext.kernels.blocks.storage import LARGE
+from tvm_tflite_ext.schedule.packing import LARGE
 
 EXTENDED = CORTEX_M_TARGETS[:2]
 FAMILIES = [

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from instruction_sets import ROWS, target_of, use_on_host
-from kernel_steps import convolution, depthwise, same
+from kernel_steps import convolution, depthwise, kernel_of, same, scheduled
 from lone_kernels import LoneKernels
 from model_writer import VALID
 from support import F32, I8, U8, RandomModel, assert_equal, litert, run
@@ -14,9 +14,9 @@ from support import F32, I8, U8, RandomModel, assert_equal, litert, run
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.base.sizes import evaluate, greatest, symbol
 from tvm_tflite_ext.ir.primitives import Convolution, MatMul, Sweep
+from tvm_tflite_ext.ir.product import POINT
 from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
-from tvm_tflite_ext.kernels import select
-from tvm_tflite_ext.kernels.blocks.geometry import POINT
+from tvm_tflite_ext.kernels.schedules import DepthwiseSchedule, Finish, PanelSource, RowSource
 
 FEW, SOME, LONG = symbol("few", 0, 3), symbol("some", 0, 70), symbol("long", 0, 2**20)
 # Every rest that a tile can leave, and the edges of vectors, bands and slabs.
@@ -59,7 +59,7 @@ def filter_step(layer, dtype=F32, weight_zero=0):
 def product_step(batch, rows, depth, columns, dtype=F32):
     zeros = (0, 0) if dtype == F32 else (3, -2)
     operands = [Buffer((batch, rows, depth), dtype), Buffer((batch, depth, columns), dtype)]
-    result = Buffer((batch, rows, columns), F32 if dtype == F32 else "int32")
+    result = Buffer((batch, rows, columns), {F32: F32, I8: "int32"}.get(dtype, "int64"))
     return Step(MatMul(batch, rows, depth, columns, *zeros), operands, [result])
 
 
@@ -81,6 +81,8 @@ STEPS = {
     "dilated depthwise": filter_step(batched(depthwise(same(LONG, 3, 1, 2), POINT, 4)), U8, 99),
     "scores": product_step(FEW, SOME, 3, SOME),
     "mixture of bytes": product_step(2, FEW, SOME, SOME, I8),
+    "shorts": product_step(1, FEW, SOME, FEW, "int16"),
+    "few rows": product_step(1, FEW, SOME, 32),
     "slabs": product_step(1, FEW, LONG, 5),
     "slabs of bytes": product_step(1, 2, LONG, 2, I8),
     "bands of bytes": product_step(1, LONG, 2, 2, I8),
@@ -137,9 +139,11 @@ def test_alone_between_guard_pages(isa_name, monkeypatch, tmp_path):
 
 
 def test_the_cases_reach_every_tuned_method():
-    methods = {name: select.choose_method(step, ROWS[0].isa) for name, step in STEPS.items()}
-    assert methods.pop("winograd") == select.Method.WINOGRAD
-    assert set(methods.values()) == {select.Method.TILED}
+    schedules = [scheduled(step, ROWS[0].isa).schedule for step in STEPS.values()]
+    products = [each for each in schedules if not isinstance(each, DepthwiseSchedule)]
+    assert {each.row_source for each in products} == set(RowSource)
+    assert {each.finish for each in products} == set(Finish) - {Finish.SCALED}
+    assert {PanelSource.IN_PLACE, PanelSource.BY_TERMS} < {each.panel_source for each in products}
 
 
 @pytest.mark.parametrize(
@@ -154,9 +158,9 @@ def test_the_cases_reach_every_tuned_method():
     ],
 )
 def test_a_loose_bound_costs_neither_scratch_memory_nor_constants(step):
-    kernel = select.build(step, ROWS[0].isa)
+    kernel = kernel_of(step, ROWS[0].isa)
     assert kernel.scratch_bytes < 2**19
-    assert sum(buffer.bytes for buffer in kernel.arguments if buffer.data is not None) < 2**19
+    assert sum(buffer.bytes for buffer in kernel.arguments if buffer.is_constant) < 2**19
 
 
 @pytest.mark.parametrize(("target", "dtypes"), [("native", (F32, I8)), ("raspberry-pi-5", (I8,))])

@@ -112,3 +112,31 @@ def test_queries_keys_and_batch_may_vary():
     for sizes in ((1, 1, 1), (3, 300, 200), (2, 33, 73), (1, 4, 145)):
         inputs = [m.values(shape, F32) for shape in shapes(*sizes).values()]
         assert_equal(run(executor, inputs), litert(content, shapes(*sizes)).run(inputs))
+
+
+def small_attention(m, beta=1, mask=None):
+    scores = m.op("BATCH_MATMUL", [m.x((2, 20, 8)), m.x((2, 8, 40))])
+    if mask is not None:
+        scores = m.op("ADD", [scores, m.constant(mask, F32)])
+    return m.op("BATCH_MATMUL", [m.op("SOFTMAX", [scores], beta=beta), m.x((2, 40, 6))])
+
+
+@pytest.mark.parametrize("beta", [0.003, 0.3, 7])
+def test_any_positive_beta_is_fused(beta):
+    mask = np.triu(np.full((20, 40), -1e4), 9)
+    m = RandomModel()
+    assert "attention" in kernels(assert_like_litert(m.output(small_attention(m, beta, mask))))
+
+
+@pytest.mark.parametrize(
+    ("decide", "is_fused"),
+    [
+        (lambda m, x: m.op("ARG_MAX", [x, m.constant(-1)], m.y(I32), output_type=2), True),
+        (lambda m, x: m.op("GREATER", [x, m.constant(0.1, F32)], m.y("bool")), True),
+        (lambda m, x: m.op("QUANTIZE", [x], m.y("int8")), False),
+    ],
+)
+def test_a_decision_at_the_end_leaves_it_fused_but_a_quantization_does_not(decide, is_fused):
+    m = RandomModel()
+    m.output(decide(m, small_attention(m)))
+    assert ("attention" in kernels(assert_like_litert(m))) == is_fused

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from programs import Sketch, constant, interpret
+from rewriting import run_passes
 from support import I8, I16, I32, U8, RandomModel, assert_like_litert
 
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
 from tvm_tflite_ext.ir.printer import program_text
 from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.passes.integer_rescaling import rescale_in_integers
-from tvm_tflite_ext.passes.pipeline import run_passes
 
 
 def rescaling(sums, scales, dtype, zero):

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from programs import Sketch, assert_prints, constant
+from rewriting import run_passes
 
 from tvm_tflite_ext.ir.primitives import Pad, Sweep
 from tvm_tflite_ext.passes.bias import fold_bias
 from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
 from tvm_tflite_ext.passes.padding import fold_padding
-from tvm_tflite_ext.passes.pipeline import run_passes
 from tvm_tflite_ext.passes.prologues import absorb_prologue, absorb_widening_prologue
 
 IMAGE = (1, 2, 2, 2)

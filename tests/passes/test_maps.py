@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from programs import Sketch, assert_prints, interpret
+from rewriting import run_passes
 
 from tvm_tflite_ext.ir.composite import rescale, saturate
 from tvm_tflite_ext.passes.maps import fuse_maps
-from tvm_tflite_ext.passes.pipeline import run_passes
 from tvm_tflite_ext.passes.tables import tabulate
 
 

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from programs import Sketch, interpret, random_array
+from rewriting import SCALAR, optimize_function, run_passes
 
 from tvm_tflite_ext.base.self_check import InvariantError
 from tvm_tflite_ext.ir.program import Program, State
-from tvm_tflite_ext.passes.pipeline import optimize, optimize_function, run_passes
+from tvm_tflite_ext.passes.pipeline import optimize
 
 
 def test_only_what_feeds_an_output_or_a_state_stays():
@@ -13,7 +14,7 @@ def test_only_what_feeds_an_output_or_a_state_stays():
     f.map(lambda a: a + 1, f.map(lambda a: a + 2, x, source="dead"), source="dead")
     kept = f.map(lambda a: a + 3, x, source="state")
     main = f.returns(f.map(lambda a: -a, kept, source="output"), a=kept)
-    optimize(Program([main], [State("a", np.zeros(4, np.float32))]))
+    optimize(Program([main], [State("a", np.zeros(4, np.float32))]), SCALAR)
     assert [step.sources for step in main.steps] == [("state",), ("output",)]
 
 

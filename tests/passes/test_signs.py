@@ -1,5 +1,6 @@
 """Activations that stay uint8 between the layers of an int8 model."""
 
+import dataclasses
 import re
 
 import pytest
@@ -11,12 +12,12 @@ from tvm_tflite_ext import stages
 
 @pytest.fixture(autouse=True)
 def unsigned_on_any_cpu(monkeypatch):
-    real = stages._cpu_for_passes
+    real = stages.instruction_set
 
-    def unsigned(*isas):
-        return real(*isas)._replace(multiplies_unsigned=True)
+    def unsigned(*arguments):
+        return dataclasses.replace(real(*arguments), multiplies_unsigned=True)
 
-    monkeypatch.setattr(stages, "_cpu_for_passes", unsigned)
+    monkeypatch.setattr(stages, "instruction_set", unsigned)
 
 
 def chain(m, x):

@@ -2,11 +2,11 @@
 
 import pytest
 from programs import Sketch, assert_prints, constant
+from rewriting import optimize_function
 from varying_programs import COUNT, M, N
 
 from tvm_tflite_ext.base.sizes import product
 from tvm_tflite_ext.ir.primitives import Gather, Pad
-from tvm_tflite_ext.passes.pipeline import optimize_function
 
 
 def add(a, b):

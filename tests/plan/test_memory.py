@@ -3,7 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tvm_tflite_ext.plan.memory import Block, Replaced, arrange, live_bytes
+from tvm_tflite_ext.ir.liveness import live_bytes
+from tvm_tflite_ext.plan.memory import Block, Replaced, arrange
 
 
 def test_live_bytes_count_both_ends_of_a_life():

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from plans import NumpyKernels
+from plans import NumpyKernels, plan_of
 from programs import Sketch, constant
 from varying_programs import growing_program
 
@@ -12,7 +12,6 @@ from tvm_tflite_ext.plan import frame
 from tvm_tflite_ext.plan.memory import Arena
 from tvm_tflite_ext.plan.plan import Place, Region
 from tvm_tflite_ext.plan.printer import plan_text
-from tvm_tflite_ext.plan.schedule import make_plan
 from tvm_tflite_ext.plan.verifier import verify_plan
 
 TEXT = """\
@@ -22,16 +21,16 @@ reset:
   state[0:16] = weights[64:80]
 
 routine is_small, arena 64 bytes:
-  kernel_1(input0[0:4], output0[0:1])
+  kernel_0(input0[0:4], output0[0:1])
       map tasks=1 scratch=arena[0:8]
 
 routine double, arena 64 bytes:
-  kernel_2(input0[0:16], input0[0:16])
+  kernel_1(input0[0:16], input0[0:16])
       map tasks=1 scratch=arena[0:8]
 
 entry main, arena 192 bytes:
   # MUL#0\\n
-  kernel_0(input0[0:16], weights[0:4], arena[128:144])
+  kernel_2(input0[0:16], weights[0:4], arena[128:144])
       map tasks=1 scratch=arena[0:8]
   while is_small(arena[128:144]) -> arena[64:65] in arena[0:64]:
     double(arena[128:144]) in arena[0:64]
@@ -57,22 +56,22 @@ messages:
 
 routine is_short, arena 0 bytes:
   length = input1[0:4], or fail with 2
-  kernel_2(input1[0:4], input2[0:4], output0[0:1])
+  kernel_0(input1[0:4], input2[0:4], output0[0:1])
       map tasks=1
 
 routine append, arena 64 bytes:
   length = input1[0:4], or fail with 2
-  kernel_3(input0[0:24], weights[64:68], arena[0:28], length)
+  kernel_1(input0[0:24], weights[64:68], arena[0:28], length)
       concatenate tasks=1
   require length <= 5, or fail with input3[0:4] or 3
-  kernel_4(input1[0:4], length)
+  kernel_2(input1[0:4], length)
       sizes tasks=1
   input0[0:24] = arena[0:28], 4*length + 4 bytes
 
 entry main, arena 320 bytes:
-  kernel_0(weights[0:4], input1[0:4], arena[128:132])
+  kernel_3(weights[0:4], input1[0:4], arena[128:132])
       map tasks=1
-  kernel_1(arena[192:196], n)
+  kernel_4(arena[192:196], n)
       sizes tasks=1
   output0[0:24] = input0[0:20], 4*n bytes
   arena[256:260] = input1[0:4]
@@ -94,7 +93,7 @@ def example():
     turned = f.view(f.state("a", (4,)), (4,), (-1,), 3)
     main = f.returns(f.map(lambda x: -x, grown), a=turned)
     program = Program([main], [State("a", np.ones(4, np.float32))])
-    return make_plan(program, NumpyKernels(scratch_bytes=8), budget=0)
+    return plan_of(program, NumpyKernels(scratch_bytes=8))
 
 
 def test_text():
@@ -102,7 +101,7 @@ def test_text():
 
 
 def varying_example():
-    return make_plan(growing_program(), NumpyKernels(), budget=0)
+    return plan_of(growing_program(), NumpyKernels())
 
 
 def test_text_where_sizes_vary():
@@ -188,7 +187,7 @@ def test_a_result_overlaps_its_operand_only_as_its_kernel_allows(damage, message
     x = f.input((1, 128, 128, 2))
     for _ in range(3):
         x = f.convolution(x)
-    plan = make_plan(Program([f.returns(x)]), NumpyKernels(tasks=4, lead=8), budget=0)
+    plan = plan_of(Program([f.returns(x)]), NumpyKernels(tasks=4, lead=8))
     (main,) = plan.routines
     first, second, third = main.actions
     assert "arena[0:131072])\n      convolution tasks=4 lead=8\n" in plan_text(plan)

@@ -2,21 +2,21 @@
 
 import numpy as np
 import pytest
-from plans import Machine, NumpyKernels
+from plans import Machine, NumpyKernels, plan_of
 from programs import Sketch, interpret, random_array
+from rewriting import SCALAR
 from varying_programs import GROWING_RUNS, SAMPLES, N, growing_program, random_varying_function
 
 from tvm_tflite_ext.base.sizes import Symbol, evaluate, size_of
 from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.ir.verifier import verify_program
 from tvm_tflite_ext.passes.pipeline import optimize
-from tvm_tflite_ext.plan.schedule import make_plan
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_passes_and_plans_keep_the_results_at_every_size(seed):
     original, function = (random_varying_function(np.random.default_rng(seed)) for _ in range(2))
-    machine = Machine(optimize(Program([function])), scratch_bytes=8)
+    machine = Machine(optimize(Program([function]), SCALAR), scratch_bytes=8)
     rng = np.random.default_rng(seed)
     for sizes in SAMPLES:
         count = rng.integers(evaluate(N, sizes) + 1)
@@ -30,7 +30,9 @@ def test_passes_and_plans_keep_the_results_at_every_size(seed):
     ("count", "message"), [(-1, "out of bounds"), (7, "out of bounds"), (2, "unexpected")]
 )
 def test_a_guard_ends_the_run(count, message):
-    machine = Machine(optimize(Program([random_varying_function(np.random.default_rng(0))])))
+    machine = Machine(
+        optimize(Program([random_varying_function(np.random.default_rng(0))]), SCALAR)
+    )
     assert machine.run(0, [np.zeros(4, np.float32), np.int32(count)], SAMPLES[0]) is None
     assert machine.plan.messages[machine.status - 1] == message
 
@@ -38,7 +40,7 @@ def test_a_guard_ends_the_run(count, message):
 def test_a_value_grows_in_a_loop():
     program = growing_program()
     verify_program(program)
-    machine = Machine(optimize(program))
+    machine = Machine(optimize(program, SCALAR))
     for inputs, wanted in GROWING_RUNS:
         outputs = machine.run(0, inputs, {program.symbols[0]: len(inputs[0])})
         found = outputs[0].tolist() if outputs else machine.plan.messages[machine.status - 1]
@@ -61,7 +63,7 @@ def test_a_call_is_shared_among_threads_at_the_sizes_where_a_fixed_one_is():
     def call_at(size):
         f = Sketch()
         program = Program([f.returns(f.map(lambda x: x + 1, f.input((size, 1000))))])
-        (call,) = make_plan(program, NumpyKernels(tasks=size), 0).calls()
+        (call,) = plan_of(program, NumpyKernels(tasks=size)).calls()
         return call
 
     rows = Symbol("rows", 2, 40)

@@ -3,10 +3,13 @@
 An error in a float's last bit is harmless until it reaches a step: an operator that quantizes,
 rounds or decides. There it can grow to a whole unit. So every float on which a step's operand
 depends is *faithful*, and its converter pays for the reference's order of operations.
+
+A ranking or a threshold after attention is the exception. A softmax never has all the reference's
+bits, and attention mixes its errors into every value. So the order would be paid for in vain.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.halves import HALVES
@@ -20,6 +23,9 @@ _FLOAT_STEPS = (
     "CEIL", "FAKE_QUANT", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND", "SIGN",
     "STABLEHLO_FLOOR", "STABLEHLO_REMAINDER", "STABLEHLO_ROUND_NEAREST_EVEN",
 )  # fmt: skip
+_RANKINGS = ("ARG_MAX", "ARG_MIN", "TOPK_V2")
+_THRESHOLDS = ("GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
+_PRODUCTS = ("BATCH_MATMUL", "STABLEHLO_DOT_GENERAL")
 _SHAPE_READERS = ("SHAPE", "RANK", "ZEROS_LIKE")
 _BRANCHES = ("IF", "STABLEHLO_CASE")
 _LOOPS = ("WHILE", "STABLEHLO_WHILE")
@@ -38,16 +44,20 @@ def faithful_tensors(
     """
     flow = _Flow(model)
     is_large = _narrow_weights(entry_graph) >= _LARGE_MODEL
-    roots: list[Tensor] = []
-    for graph in _reachable_graphs(model, entry_graph):
+    graphs = _reachable_graphs(model, entry_graph)
+    for graph in graphs:
         for operator in graph.operators:
             flow.add(graph, operator)
+    after_attention = _after_attention(flow, graphs)
+    roots: list[Tensor] = []
+    for graph in graphs:
         for step in _steps(graph, only_quantizers):
-            if not (is_large and _is_unsettled(graph, step)):
+            is_in_vain = step.name in (*_RANKINGS, *_THRESHOLDS) and step in after_attention
+            if not is_in_vain and not (is_large and _is_unsettled(graph, step)):
                 roots += _tensors(graph, step.inputs)
         if not only_quantizers:
             roots += _computed_halves(graph)
-    found = flow.upstream_of(filter(_is_inexact, roots))
+    found = flow.upstream_of(root for root in roots if _is_inexact(root))
     return {
         graph.index: {t.index for t in graph.tensors if t in found and _is_inexact(t)}
         for graph in model.graphs
@@ -63,6 +73,15 @@ def _reachable_graphs(model: Model, entry_graph: Graph) -> list[Graph]:
             seen |= new
             graphs += [model.graphs[index] for index in new]
     return graphs
+
+
+def _after_attention(flow: "_Flow", graphs: Sequence[Graph]) -> set[Hashable]:
+    """All that depends on a matrix product of something that came from a softmax."""
+    operators = [operator for graph in graphs for operator in graph.operators]
+    softmaxes = [operator for operator in operators if operator.name == "SOFTMAX"]
+    after_softmax = flow.downstream_of(softmaxes)
+    mixtures = [each for each in operators if each.name in _PRODUCTS and each in after_softmax]
+    return flow.downstream_of(mixtures)
 
 
 def _tensors(graph: Graph, indices: Sequence[int]) -> list[Tensor]:
@@ -180,16 +199,17 @@ class _Flow:
         elif operator.name not in _SHAPE_READERS:
             self._add_computation(operator, operands, results)
 
-    def upstream_of(self, tensors: Iterable[Tensor]) -> set[Hashable]:
-        found: set[Hashable] = set()
-        pending: list[Hashable] = list(tensors)
-        while pending:
-            node = pending.pop()
-            is_exact = isinstance(node, Tensor) and not (_is_inexact(node) or _is_handle(node))
-            if node not in found and not is_exact:
-                found.add(node)
-                pending += self._sources[node]
-        return found
+    def upstream_of(self, nodes: Iterable[Hashable]) -> set[Hashable]:
+        return _reached(nodes, self._sources)
+
+    def downstream_of(self, nodes: Sequence[Hashable]) -> set[Hashable]:
+        if not nodes:
+            return set()
+        users = defaultdict(list)
+        for node, sources in self._sources.items():
+            for source in sources:
+                users[source].append(node)
+        return _reached(nodes, users)
 
     def _add_computation(
         self, operator: Operator, operands: list[Tensor], results: list[Tensor]
@@ -224,6 +244,19 @@ class _Flow:
         """What is assigned through one name of a variable is read through the other."""
         self._sources[first].append(second)
         self._sources[second].append(first)
+
+
+def _reached(nodes: Iterable[Hashable], edges: Mapping[Hashable, list[Hashable]]) -> set[Hashable]:
+    """The nodes and all that their edges lead to. An exact tensor ends a path."""
+    found: set[Hashable] = set()
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        is_exact = isinstance(node, Tensor) and not (_is_inexact(node) or _is_handle(node))
+        if node not in found and not is_exact:
+            found.add(node)
+            pending += edges.get(node, [])
+    return found
 
 
 def _is_handle(tensor: Tensor) -> bool:

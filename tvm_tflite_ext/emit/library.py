@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import UnsupportedModelError
@@ -21,21 +22,31 @@ from tvm_tflite_ext.emit.linker import Linker
 from tvm_tflite_ext.emit.objects import Objects
 from tvm_tflite_ext.emit.source import source
 from tvm_tflite_ext.emit.weight_limit import check_weight_limit
-from tvm_tflite_ext.ir.program import Program
+from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.functions import PrimFunc
+from tvm_tflite_ext.kernels.schedules import Scheduled
 from tvm_tflite_ext.plan.plan import Plan
-from tvm_tflite_ext.plan.schedule import make_plans
+from tvm_tflite_ext.plan.planner import make_plan
+from tvm_tflite_ext.plan.tensors import ProgramTensors
 from tvm_tflite_ext.plan.weights import Weights
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import KernelInfo, WeightsInfo
 from tvm_tflite_ext.targets.target import Target
 from tvm_tflite_ext.targets.toolchain import Toolchain
 
-__all__ = ["Interface", "Library", "Progress"]
+__all__ = ["Interface", "Library", "Progress", "TargetSchedule"]
 
 # Is told a stage's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
+
+
+class TargetSchedule(NamedTuple):
+    """How a program's steps run on one CPU."""
+
+    target: Target
+    isa: Isa
+    steps: Mapping[Step, Scheduled]
 
 
 @dataclass
@@ -51,38 +62,38 @@ class Library:
     weights: WeightsInfo | None = None
 
     @staticmethod
-    def plan(
+    def of(
         name: str,
-        isas: Mapping[Target, Isa],
-        program: Program,
+        tensors: ProgramTensors,
+        schedules: Sequence[TargetSchedule],
         foreign: Mapping[str, PrimFunc],
         interface: Interface,
-        budget: int,
         objects: Objects,
     ) -> "Library":
-        """`isas` go from the best CPU down. `objects` compiles each kernel as it is written."""
+        """`schedules` go from the best CPU down. `objects` compiles each new kernel at once."""
         kernels: dict[Target, Mapping[str, PrimFunc]] = {}
-        hashes: list[Mapping[int, list[str]]] = []
-
-        def kernel_set(target: Target) -> KernelSet:
-            prefix = f"{name}_{len(kernels)}" if len(isas) > 1 else name
-            on_new = functools.partial(objects.add, target)
-            made = KernelSet(prefix, isas[target], target.tvm, foreign, on_new)
-            kernels[target] = made.functions
-            hashes.append(made.names_by_hash)
-            return made
-
+        variants: list[Variant] = []
+        kernel_keys: list[object] = []
         with (objects.folder / names.WEIGHTS).open("wb") as file:
-            plans = make_plans(program, map(kernel_set, isas), budget, Weights(file))
+            weights = Weights(file)
+            for number, (target, isa, steps) in enumerate(schedules):
+                prefix = f"{name}_{number}" if len(schedules) > 1 else name
+                on_new = functools.partial(objects.add, target)
+                kernel_set = KernelSet(prefix, target.tvm, foreign, on_new)
+                plan = make_plan(tensors, kernel_set.calls(steps), isa, weights)
+                variants.append(Variant(target, isa.name, plan))
+                kernels[target] = kernel_set.functions
+                kernel_keys += kernel_set.written
+            # All plans share the one block, which is complete only now.
+            block = weights.content()
         variants = [
-            Variant(target, isas[target].name, plan)
-            for target, plan in zip(isas, plans, strict=True)
+            each._replace(plan=dataclasses.replace(each.plan, weights=block)) for each in variants
         ]
-        wiring = Wiring.of(interface, program, variants)
+        wiring = Wiring.of(interface, tensors.program, variants)
         if wiring.workspace_bytes > limits.WORKSPACE_BYTES:
             need = f"the model needs {wiring.workspace_bytes} bytes of workspace"
             raise UnsupportedModelError(f"{need}; the limit is {limits.WORKSPACE_BYTES}")
-        facts = internal_header(wiring), source(wiring), hashes
+        facts = internal_header(wiring), source(wiring), kernel_keys
         wiring = dataclasses.replace(wiring, fingerprint=zlib.crc32(repr(facts).encode()))
         return Library(name, wiring, kernels, source(wiring))
 
@@ -91,7 +102,7 @@ class Library:
         return self.wiring.target
 
     @property
-    def schedule(self) -> Plan:
+    def plan(self) -> Plan:
         return self.wiring.plan
 
     @property
@@ -100,7 +111,7 @@ class Library:
 
     def kernel_descriptions(self) -> tuple[KernelInfo, ...]:
         """Describe the kernels for the manifest, in the order of a profile."""
-        origins = (call.origin for call in self.schedule.calls())
+        origins = (call.origin for call in self.plan.calls())
         return tuple(
             KernelInfo(kernel=primitive, operators=list(operators), macs=highest(macs))
             for primitive, operators, macs in origins
@@ -110,7 +121,7 @@ class Library:
         self, objects: Objects, toolchain: Toolchain, wanted: Collection[str], progress: Progress
     ) -> dict[str, Content]:
         """Make the header, any shared library, and the other files that are `wanted`."""
-        check_weight_limit(self.schedule.weights.size, self.target, wanted)
+        check_weight_limit(self.plan.weights.size, self.target, wanted)
         objects.flush()
         folder = objects.folder
         for c_file in FILES.iterdir():
@@ -128,7 +139,7 @@ class Library:
                 firmware.drop_stack_note(folder / file)
             self.flash_bytes = sum(loaded_bytes((folder / file).read_bytes()) for file in linked)
             largest_frame = max((file.stack_bytes for file in compiled), default=0)
-            self.stack_bytes = firmware.stack_bytes(self.schedule, largest_frame)
+            self.stack_bytes = firmware.stack_bytes(self.plan, largest_frame)
         public_header = header(self.name, self.wiring, self.stack_bytes)
         files: dict[str, Content] = {names.HEADER: public_header.encode()}
         if names.STATIC_LIBRARY in wanted:
@@ -141,14 +152,14 @@ class Library:
             files |= self._server(linker, kernels)
         if not self.wiring.links_weights:
             files[names.WEIGHTS] = linker.content(names.WEIGHTS)
-            self.weights = WeightsInfo(names.WEIGHTS, 0, self.schedule.weights.size)
+            self.weights = WeightsInfo(names.WEIGHTS, 0, self.plan.weights.size)
         elif names.SHARED_LIBRARY in files:
             self.weights = self._find_weights(linker)
         return files
 
     def _find_weights(self, linker: Linker) -> WeightsInfo:
         """In the library they are followed by their hash, which c/weights.h puts there."""
-        block = self.schedule.weights
+        block = self.plan.weights
         end = linker.last_position(names.SHARED_LIBRARY, block.digest.encode())
         return WeightsInfo(names.SHARED_LIBRARY, end - block.size, block.size)
 

@@ -1,5 +1,6 @@
 """A function of a program as one PrimFunc for `relax.call_tir`, which runs all of its kernels."""
 
+import io
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Symbol, symbols_in
 from tvm_tflite_ext.emit.kernel_set import KernelSet
 from tvm_tflite_ext.ir.program import Buffer, Function, Program
-from tvm_tflite_ext.kernels import select
 from tvm_tflite_ext.kernels.isa.base import SCALAR, Isa
 from tvm_tflite_ext.kernels.language import functions
 from tvm_tflite_ext.kernels.language.functions import (
@@ -24,8 +24,12 @@ from tvm_tflite_ext.kernels.language.functions import (
 )
 from tvm_tflite_ext.kernels.language.types import Expr, Index
 from tvm_tflite_ext.kernels.language.variables import computed_index
+from tvm_tflite_ext.kernels.write import write_kernel
 from tvm_tflite_ext.plan.plan import Call, Region
-from tvm_tflite_ext.plan.schedule import make_plan
+from tvm_tflite_ext.plan.planner import make_plan
+from tvm_tflite_ext.plan.tensors import ProgramTensors
+from tvm_tflite_ext.plan.weights import Weights
+from tvm_tflite_ext.schedule.stage import schedule_steps
 
 # From this size on, TVM takes memory from a pool that the thread keeps, on a cache line.
 # A smaller arena would lie on the stack, aligned to only 16 bytes.
@@ -54,8 +58,9 @@ def relax_call(
     If its sizes vary, it has one step. The kernels' names start with `prefix`, an identifier that
     no other call in the module may have.
     """
-    kernels = KernelSet(prefix, isa, target, foreign={})
-    plan = make_plan(Program([function]), kernels, budget)
+    kernels, buffers = KernelSet(prefix, target, foreign={}), ProgramTensors(Program([function]))
+    scheduled = schedule_steps(buffers.rooms(budget), isa)
+    plan = make_plan(buffers, kernels.calls(scheduled), isa, Weights(io.BytesIO()))
     dimensions = [size for buffer in function.arguments + function.results for size in buffer.shape]
     symbols = list(dict.fromkeys([*plan.symbols, *symbols_in(*dimensions)]))
     arena_bytes = plan.routines[-1].arena_bytes
@@ -88,8 +93,8 @@ def relax_call(
 def _with_scratch_as_needed(function: Function, symbols: list[Symbol]) -> RelaxCall:
     """The one step as a scalar kernel, which TVM builds."""
     (step,) = function.steps
-    kernel = select.build(step, SCALAR)
-    constants = {buffer: buffer.data for buffer in kernel.arguments if buffer.data is not None}
+    kernel = write_kernel(*schedule_steps({step: _LARGEST_SCRATCH}, SCALAR)[step])
+    constants = {buffer: buffer.elements for buffer in kernel.arguments if buffer.is_constant}
     parameters = functions.RelaxParameters([*function.inputs, *constants], symbols, step.results[0])
     return RelaxCall(functions.for_relax(kernel, parameters), list(constants.values()), symbols)
 

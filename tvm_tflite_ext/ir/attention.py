@@ -19,8 +19,8 @@ FEW_QUERIES = 4
 BATCH, HEAD = 0, 1
 # The masks hold the score of each key outside a row's reach at or below this.
 REMOVED = -(2.0**13)
-# Beside a score above this, such a key has a weight of zero in float32.
-OUTWEIGHS_REMOVED = REMOVED + 128
+# The power of a score that lies this far below the highest is zero in float32.
+_VANISHING_EXPONENT = 128
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Geometry(NamedTuple):
 
 @dataclass(frozen=True)
 class Attention(Primitive):
-    """softmax(scores(query @ key)) @ value, in float32 and in any order of rounding.
+    """softmax(beta * scores(query @ key)) @ value, in float32 and in any order of rounding.
 
     Each map has a batch and a head axis, and then those below. Heads that share keys and values
     read the same elements. The maps' operands follow each other in this order.
@@ -66,6 +66,12 @@ class Attention(Primitive):
     reach: Map | None
     # Where each of [batch, heads, queries, width] is stored.
     result: Access
+    beta: float = 1
+
+    @property
+    def outweighs_removed(self) -> float:
+        """Beside a score above this, a key outside the row's reach has a weight of zero."""
+        return REMOVED + _VANISHING_EXPONENT / self.beta
 
     @property
     def geometry(self) -> Geometry:

@@ -1,11 +1,13 @@
 """How a kernel's weights lie in memory, in enough detail to make one packing from another.
 
 A library for several CPUs stores each matrix once, and repacks it for the CPU that it meets.
-kernels/blocks/panels.py defines the order, and emit/c/repack.h follows it.
+schedule/packing.py defines the order, and emit/c/repack.h follows it.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
+
+from tvm_tflite_ext.base.dtypes import Array
 
 _INTEGERS = {"int8", "uint8", "int16"}
 
@@ -36,7 +38,8 @@ class Packing(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """`matrix` is equal for packings of the same weights."""
+    """Weights that are yet to be packed. `matrix` is equal for packings of the same weights."""
 
     matrix: Hashable
     packing: Packing
+    make: Callable[[], Array]

@@ -25,13 +25,14 @@ from tvm_tflite_ext.base.sizes import (
     symbols_in,
     total,
 )
+from tvm_tflite_ext.ir import functions
 from tvm_tflite_ext.ir.access import Access, dense_strides, regroup
 from tvm_tflite_ext.ir.evaluate import evaluate
-from tvm_tflite_ext.ir.formula import Formula
+from tvm_tflite_ext.ir.formula import Element, Formula
 
 
 class Primitive:
-    """`signatures` says what each kind takes and gives, and `kernels.select` what runs it."""
+    """`signatures` says what each kind takes and gives, and the schedule how it runs."""
 
     @property
     def label(self) -> str:
@@ -231,6 +232,11 @@ class Sweep(NamedTuple):
         return (outputs - 1) * self.stride + self.reach
 
     @property
+    def after(self) -> Size:
+        """The padding at the end. It is negative where the last inputs are left over."""
+        return self.span(self.output) - self.before - self.size
+
+    @property
     def is_padded(self) -> bool:
         """Whether it is in any run."""
         return highest(self.before) > 0 or not is_at_most(self.span(self.output), self.size)
@@ -369,16 +375,29 @@ class ScaledProduct(Primitive):
 
 @dataclass(frozen=True)
 class Softmax(Primitive):
-    """Along each of `rows` float32 rows, in any order of rounding."""
+    """The softmax of `beta` times each of `rows` float32 rows.
+
+    If it is `exact`, it rounds as LiteRT's reference does. Otherwise any order of rounding will do.
+    """
 
     rows: Size
     extent: Size
+    beta: float = 1
+    exact: bool = False
+
+    def power(self, logit: Element, top: Element) -> Element:
+        """The share of a logit before the division, where `top` is the largest in its row."""
+        exponent = logit - top if self.beta == 1 else (logit - top) * self.beta
+        if self.exact:
+            return functions.rounded_exp(exponent)
+        return functions.exp_of_negative(exponent) if self.beta >= 0 else functions.exp(exponent)
 
     def fold(self, arrays: Sequence[Array]) -> Array:
         logits = arrays[0].reshape(fixed(self.rows), fixed(self.extent))
+        tops = np.fmax.reduce(logits, 1, keepdims=True)
+        powers = evaluate(Formula.trace(self.power, ["float32"] * 2), logits, tops)
         with np.errstate(all="ignore"):
-            powers = np.exp(logits - logits.max(1, keepdims=True))
-            return powers / powers.sum(1, keepdims=True)
+            return powers / powers.cumsum(1)[:, -1:]
 
 
 @dataclass(frozen=True)

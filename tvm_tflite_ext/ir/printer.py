@@ -158,6 +158,8 @@ class _FunctionPrinter:
             if function := getattr(attention, name):
                 reads = self._reads(function, getattr(given, name))
                 yield from _map_lines(f"{name} over", function, reads)
+        if attention.beta != 1:
+            yield f"{_DETAIL}beta={attention.beta}"
         masks = self._reads(attention.scores, given.masks, first=1)
         yield from _map_lines("scores over", attention.scores, ["product", *masks])
         (result,), shape = step.results, attention.result_shape
@@ -199,7 +201,7 @@ def _geometry(primitive: Primitive) -> list[str]:
     for field in dataclasses.fields(primitive):
         value = getattr(primitive, field.name)
         names_a_body = isinstance(primitive, Control) and isinstance(value, str)
-        if value and not names_a_body:
+        if value and value != field.default and not names_a_body:
             words.append(field.name if value is True else f"{field.name}={_value(value)}")
     return words
 

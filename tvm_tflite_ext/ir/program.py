@@ -15,6 +15,7 @@ from tvm_tflite_ext.base import dtypes, limits
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.errors import UnsupportedModelError, operator_label
 from tvm_tflite_ext.base.sizes import Size, Symbol, capacity, product, symbols_in
+from tvm_tflite_ext.ir.constant_key import ConstantKey
 from tvm_tflite_ext.ir.packing import Packed
 from tvm_tflite_ext.ir.primitives import (
     Expect,
@@ -27,8 +28,6 @@ from tvm_tflite_ext.ir.primitives import (
     Window,
 )
 
-_COMPARED_BYTES = 4096
-
 
 @dataclass(eq=False)
 class Buffer:
@@ -37,12 +36,12 @@ class Buffer:
     shape: Shape
     dtype: str
     data: Array | None = field(default=None, repr=False)
-    # For a constant that a kernel has laid out as panels.
+    # In a scheduled step, weights have this in place of `data`, and are packed only when stored.
     packed: Packed | None = field(default=None, repr=False)
 
     @staticmethod
-    def constant(data: Array, packed: Packed | None = None) -> Buffer:
-        return Buffer(data.shape, data.dtype.name, data, packed)
+    def constant(data: Array) -> Buffer:
+        return Buffer(data.shape, data.dtype.name, data)
 
     @property
     def size(self) -> Size:
@@ -50,12 +49,20 @@ class Buffer:
 
     @property
     def identity(self) -> Hashable:
-        """Equal only for the same elements. Large constants must be in the same memory."""
-        if self.data is None:
-            return self
-        if self.data.nbytes <= _COMPARED_BYTES:
-            return self.dtype, self.data.tobytes()
-        return self.dtype, self.data.ctypes.data, self.data.shape, self.data.strides
+        """Equal for one buffer, and for constants that have the same elements."""
+        return self if self.data is None else ConstantKey(self.data)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None or self.packed is not None
+
+    @property
+    def elements(self) -> Array:
+        """Those of a constant, flat. Packed ones are made anew each time."""
+        if self.packed:
+            return self.packed.make()
+        assert self.data is not None
+        return self.data.reshape(-1)
 
     @property
     def capacity(self) -> int:
@@ -100,14 +107,15 @@ class Step:
     epilogue: Map | None = None
     extras: list[Buffer] = field(default_factory=list)
     bodies: list[Function] = field(default_factory=list)
-    # Where other entries use a convolution's weights too, the most pixels of each of those layers.
-    packed_for: tuple[int, ...] = ()
-    # For a gather whose table is also the weights of a product: that product.
-    tied_to: Step | None = None
 
     @property
     def reads(self) -> list[Buffer]:
         return self.operands + self.extras
+
+    @property
+    def has_constant_weights(self) -> bool:
+        """Whether all operands after the first are constants, as a layer's usually are."""
+        return all(operand.data is not None for operand in self.operands[1:])
 
     @property
     def computation(self) -> Hashable:
@@ -151,6 +159,8 @@ class Function:
     steps: list[Step]
     state_reads: dict[str, Buffer] = field(default_factory=dict)
     state_writes: dict[str, Buffer] = field(default_factory=dict)
+    # Why a pass did not fuse a step with those before it. Only `--dump-code schedule` reads this.
+    unfused: dict[Step, str] = field(default_factory=dict)
 
     @property
     def arguments(self) -> list[Buffer]:

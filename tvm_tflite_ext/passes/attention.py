@@ -8,14 +8,16 @@ import dataclasses
 from typing import NamedTuple
 
 from tvm_tflite_ext.base.dtypes import Shape
-from tvm_tflite_ext.base.sizes import Size, Varying, are_fixed, fixed, lowest, product
+from tvm_tflite_ext.base.sizes import Size, Varying, are_fixed, fixed, highest, lowest, product
 from tvm_tflite_ext.ir.access import Access, coalesce, dense_strides, regroup
 from tvm_tflite_ext.ir.attention import HEAD, Attention, Geometry
 from tvm_tflite_ext.ir.formula import Element, Formula
 from tvm_tflite_ext.ir.primitives import Map, MatMul, Softmax
 from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.passes import masks
-from tvm_tflite_ext.passes.graph import Uses, merged_sources
+from tvm_tflite_ext.passes.graph import NotFusedError, Uses, merged_sources
+from tvm_tflite_ext.passes.new_steps import NewSteps
+from tvm_tflite_ext.passes.softmax import LONG_ROW
 
 _QUERY_AXIS = 2
 # Keys and values are read anew for each band of queries, so only a short formula comes along.
@@ -38,27 +40,26 @@ class _Read(NamedTuple):
 
 def fuse_attention(uses: Uses, step: Step) -> None:
     chain = _chain_to(uses, step)
-    geometry = chain and _geometry(chain)
-    if chain is None or geometry is None:
+    if chain is None:
         return
+    softmax = chain.softmax.primitive
+    assert isinstance(softmax, Softmax)
+    geometry = _geometry(chain, softmax)
     scores = _scores(chain, geometry)
-    if scores is None:
-        return
     _, _, queries, keys, depth, width = geometry
     query = _through_map(uses, chain.product, 0, geometry.grid(queries, depth))
     key = _through_map(uses, chain.product, 1, geometry.grid(depth, keys))
     value = _through_map(uses, chain.mixture, 1, geometry.grid(keys, width))
-    sources = tuple(dict.fromkeys(name for each in chain if each for name in each.sources))
 
-    def add_step(new: Step) -> None:
-        uses.insert_before(step, dataclasses.replace(new, sources=sources))
-
-    reach, reach_operands = masks.reach_of(*scores, add_step)
-    function, mask_operands = masks.by_query(*scores, add_step)
-    in_order = Access(dense_strides(geometry.grid(queries, width)))
-    attention = Attention(query.function, key.function, value.function, function, reach, in_order)
+    steps = NewSteps(tuple(dict.fromkeys(name for each in chain if each for name in each.sources)))
+    reach, reach_operands = masks.reach_of(*scores, steps)
+    function, mask_operands = masks.by_query(*scores, steps)
+    shape = geometry.grid(queries, width)
+    maps = query.function, key.function, value.function, function, reach
+    attention = Attention(*maps, result=Access(dense_strides(shape)), beta=softmax.beta)
     operands = [*query.operands, *key.operands, *value.operands, *mask_operands, *reach_operands]
-    uses.replace(step, Step(attention, operands, step.results, sources))
+    steps.add(attention, operands, shape, "float32")
+    steps.replace(uses, step)
 
 
 def _only_source(uses: Uses, step: Step, buffer: Buffer) -> Step | None:
@@ -72,35 +73,45 @@ def _only_source(uses: Uses, step: Step, buffer: Buffer) -> Step | None:
 def _is_product(step: Step | None) -> bool:
     if step is None or not isinstance(step.primitive, MatMul) or step.epilogue:
         return False
-    return step.results[0].dtype == "float32" and not step.primitive.in_order
+    return step.results[0].dtype == "float32"
 
 
 def _chain_to(uses: Uses, mixture: Step) -> _Chain | None:
-    if not _is_product(mixture) or mixture.operands[0] is mixture.operands[1]:
+    """None unless the step multiplies the result of a softmax."""
+    if not _is_product(mixture):
         return None
-    softmax = _only_source(uses, mixture, mixture.operands[0])
+    shares, values = mixture.operands
+    softmax = uses.writer.get(shares)
     if softmax is None or not isinstance(softmax.primitive, Softmax):
         return None
+    if uses.only_reader(shares) is not mixture or shares is values:
+        raise NotFusedError("the result of its softmax is wanted elsewhere too")
     before = _only_source(uses, softmax, softmax.operands[0])
-    if before is None or not isinstance(before.primitive, Map):
-        return _Chain(before, None, softmax, mixture) if before and _is_product(before) else None
-    for operand in before.operands:
-        writer = _only_source(uses, before, operand)
-        if writer and _is_product(writer) and before.operands.count(operand) == 1:
-            return _Chain(writer, before, softmax, mixture)
-    return None
+    if before and _is_product(before):
+        return _Chain(before, None, softmax, mixture)
+    if before and isinstance(before.primitive, Map):
+        for operand in before.operands:
+            writer = _only_source(uses, before, operand)
+            if writer and _is_product(writer) and before.operands.count(operand) == 1:
+                return _Chain(writer, before, softmax, mixture)
+    raise NotFusedError("its scores are no matrix product that only the softmax reads")
 
 
-def _geometry(chain: _Chain) -> Geometry | None:
+def _geometry(chain: _Chain, softmax: Softmax) -> Geometry:
     first, second = chain.product.primitive, chain.mixture.primitive
-    softmax = chain.softmax.primitive
-    assert isinstance(first, MatMul) and isinstance(softmax, Softmax) and isinstance(second, MatMul)
+    assert isinstance(first, MatMul) and isinstance(second, MatMul)
     keys = first.columns
     fits = (first.batch, first.rows, keys) == (second.batch, second.rows, second.depth)
-    if not fits or softmax.extent != keys or lowest(keys) < 1:
-        return None
+    if softmax.exact or first.in_order or second.in_order:
+        raise NotFusedError("its result is quantized or rounded, so it keeps the reference's order")
+    if not fits or softmax.extent != keys:
+        raise NotFusedError("its two products and its softmax have different shapes")
+    if lowest(keys) < 1 or highest(keys) < LONG_ROW:
+        raise NotFusedError(f"it has fewer than {LONG_ROW} keys, or may have none")
     if not are_fixed([first.depth, second.columns]):
-        return None
+        raise NotFusedError("the size of its heads varies")
+    if not softmax.beta > 0:
+        raise NotFusedError("the beta of its softmax is not positive")
     heads = _fixed_factor(first.batch)
     depth, width = fixed(first.depth), fixed(second.columns)
     return Geometry(first.batch // heads, heads, first.rows, keys, depth, width)
@@ -112,7 +123,7 @@ def _fixed_factor(size: Size) -> int:
     return abs(size.terms[0].coefficient) if len(size.terms) == 1 else 1
 
 
-def _scores(chain: _Chain, geometry: Geometry) -> _Read | None:
+def _scores(chain: _Chain, geometry: Geometry) -> _Read:
     """With the product as the first input. The operands are those of the other inputs."""
     grid = geometry.grid(geometry.queries, geometry.keys)
     plain = Map.copy(grid, "float32")
@@ -125,7 +136,7 @@ def _scores(chain: _Chain, geometry: Geometry) -> _Read | None:
     on_grid = function.regrouped(grid, tabled=(HEAD, _QUERY_AXIS))
     reads_in_order = function.accesses[position].is_identity(function.shape, products.size)
     if on_grid is None or not reads_in_order:
-        return None
+        raise NotFusedError("its scores are rearranged on their way to the softmax")
     others = [*operands[:position], *operands[position + 1 :]]
     accesses = (*plain.accesses, *on_grid.accesses[:position], *on_grid.accesses[position + 1 :])
 

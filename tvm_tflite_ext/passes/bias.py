@@ -9,6 +9,7 @@ from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.sizes import are_fixed, fixed
 from tvm_tflite_ext.ir.access import regroup
 from tvm_tflite_ext.ir.formula import Element, Instruction
+from tvm_tflite_ext.ir.patterns import Match, Pattern, matches
 from tvm_tflite_ext.ir.primitives import Filter, Map
 from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
 from tvm_tflite_ext.passes.graph import Uses, merged_sources
@@ -29,11 +30,8 @@ def fold_bias(uses: Uses, step: Step) -> None:
     finish = _finish_of(uses, step)
     if finish is None or not _lacks_bias(finish.layer):
         return
-    position = _only_use(finish, "add")
-    if position is None:
-        return
-    addends = [arg for arg in _instruction(finish, position).args if arg != finish.sums]
-    bias = _per_channel(finish, addends[0]) if addends else None
+    position, found = _only_use(finish, ("add", "sums", "bias"))
+    bias = _per_channel(finish, found["bias"]) if found else None
     if bias is not None:
         x, weights, _ = finish.layer.operands
         operands = [x, weights, Buffer.constant(bias)]
@@ -43,11 +41,13 @@ def fold_bias(uses: Uses, step: Step) -> None:
 def fold_rescaling(uses: Uses, step: Step) -> None:
     """A filter's kernel knows the range of each sum, and so has shorter forms than a formula."""
     finish = _finish_of(uses, step)
-    position = finish and _only_use(finish, "rescale_sum")
-    if finish is None or position is None:
+    if finish is None:
+        return
+    position, found = _only_use(finish, ("rescale_sum", "sums", "multiplier", "shift"))
+    if not found:
         return
     rescaling = _instruction(finish, position)
-    factors = [_per_channel(finish, arg) for arg in rescaling.args[1:]]
+    factors = [_per_channel(finish, found[name]) for name in ("multiplier", "shift")]
     constants = [Buffer.constant(factor) for factor in factors if factor is not None]
     if len(constants) == len(factors):
         layer = finish.layer.primitive
@@ -59,7 +59,7 @@ def fold_rescaling(uses: Uses, step: Step) -> None:
 
 def _finish_of(uses: Uses, step: Step) -> _Finish | None:
     function = step.primitive
-    if not isinstance(function, Map):
+    if not isinstance(function, Map) or function.formula.is_copy:
         return None
     for position, instruction in enumerate(function.formula.instructions):
         if instruction.op != "input":
@@ -87,11 +87,14 @@ def _instruction(finish: _Finish, position: int) -> Instruction:
     return finish.function.formula.instructions[position]
 
 
-def _only_use(finish: _Finish, op: str) -> int | None:
-    """The position of the one instruction that reads the sums, if it is of this kind."""
-    instructions = enumerate(finish.function.formula.instructions)
-    users = [position for position, each in instructions if finish.sums in each.args]
-    return users[0] if len(users) == 1 and _instruction(finish, users[0]).op == op else None
+def _only_use(finish: _Finish, pattern: Pattern) -> tuple[int, Match | None]:
+    """The position of the first instruction that reads the sums, and its match if no other does."""
+    formula = finish.function.formula
+    first, *others = (
+        at for at, each in enumerate(formula.instructions) if finish.sums in each.args
+    )
+    fitting = (found for found in matches(formula, pattern, first) if found["sums"] == finish.sums)
+    return first, None if others else next(fitting, None)
 
 
 def _per_channel(finish: _Finish, position: int) -> Array | None:

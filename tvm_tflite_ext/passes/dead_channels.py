@@ -20,15 +20,16 @@ from tvm_tflite_ext.passes.graph import Uses
 _FEWEST_CHANNELS = 4
 
 
-def drop_dead_channels(uses: Uses, step: Step, lanes: int) -> None:
-    """Also from the layers that compute them. What stays fills whole vectors of `lanes`."""
+def drop_dead_channels(uses: Uses, step: Step) -> None:
+    """The layers that compute them lose them too. The channels that stay fill whole vectors."""
     layer = step.primitive
-    if not isinstance(layer, Convolution) or layer.groups > 1 or not _has_constants(step):
+    if not isinstance(layer, Convolution) or layer.groups > 1 or not step.has_constant_weights:
         return
-    weights = _constant(step, 1).reshape(-1, layer.channels)
+    weights = step.operands[1].elements.reshape(-1, layer.channels)
     if weights.dtype.name not in dtypes.BYTES:
         return
-    kept = _kept_channels((weights != layer.weight_zero).any(0), max(lanes, _FEWEST_CHANNELS))
+    is_alive = (weights != layer.weight_zero).any(0)
+    kept = _kept_channels(is_alive, max(uses.machine.lanes, _FEWEST_CHANNELS))
     sources = _sources(uses, step) if len(kept) < layer.channels else []
     if not sources:
         return
@@ -40,16 +41,6 @@ def drop_dead_channels(uses: Uses, step: Step, lanes: int) -> None:
     operands = [x, Buffer.constant(weights[:, kept]), *step.operands[2:]]
     narrow_layer = dataclasses.replace(layer, channels=len(kept))
     uses.replace(step, dataclasses.replace(step, primitive=narrow_layer, operands=operands))
-
-
-def _has_constants(step: Step) -> bool:
-    return all(operand.data is not None for operand in step.operands[1:])
-
-
-def _constant(step: Step, position: int) -> Array:
-    data = step.operands[position].data
-    assert data is not None
-    return data
 
 
 def _kept_channels(is_alive: Array, multiple: int) -> Array:
@@ -66,7 +57,7 @@ def _sources(uses: Uses, step: Step) -> list[Step]:
         if source is None or uses.only_reader(x) is not step or x in step.extras or source.extras:
             break
         layer = source.primitive
-        if not isinstance(layer, Filter) or not _has_constants(source):
+        if not isinstance(layer, Filter) or not source.has_constant_weights:
             break
         if layer.output_channels != reader.channels:
             break
@@ -81,13 +72,13 @@ def _with_outputs(step: Step, x: Buffer, kept: Array) -> Step:
     """The layer on `x`, with only some of its output channels."""
     layer = step.primitive
     if isinstance(layer, Depthwise):
-        weights = _constant(step, 1).reshape(-1, layer.channels)[:, kept]
+        weights = step.operands[1].elements.reshape(-1, layer.channels)[:, kept]
         layer = dataclasses.replace(layer, channels=len(kept))
     else:
         assert isinstance(layer, Convolution)
-        weights = _constant(step, 1).reshape(layer.filters, -1)[kept]
+        weights = step.operands[1].elements.reshape(layer.filters, -1)[kept]
         layer = dataclasses.replace(layer, filters=len(kept))
-    vectors = (_constant(step, position).reshape(-1) for position in range(2, len(step.operands)))
+    vectors = (operand.elements for operand in step.operands[2:])
     constants = [weights, *(each if each.size == 1 else each[kept] for each in vectors)]
     grid = result_grid(layer)
     assert grid is not None

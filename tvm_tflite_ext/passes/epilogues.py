@@ -2,10 +2,11 @@
 
 import dataclasses
 
+from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.ir.formula import Element, Formula
 from tvm_tflite_ext.ir.primitives import Map
 from tvm_tflite_ext.ir.program import Step, result_grid
-from tvm_tflite_ext.passes.graph import Uses, merged_sources
+from tvm_tflite_ext.passes.graph import NotFusedError, Uses, merged_sources
 
 # An epilogue is emitted once for each vector of each kind of tile.
 _MOST_INSTRUCTIONS = 96
@@ -23,29 +24,31 @@ def absorb_own_epilogue(uses: Uses, step: Step) -> None:
 def _absorb(uses: Uses, step: Step, from_any_operator: bool) -> None:
     if not isinstance(step.primitive, Map):
         return
+    reasons = []
     for operand in reversed(step.operands):
         producer = uses.writer.get(operand)
-        if producer is None or uses.only_reader(operand) is not step:
-            continue
-        if from_any_operator or producer.sources == step.sources:
-            fused = _with_epilogue(producer, step, step.primitive)
-            if fused is not None:
-                uses.replace(step, fused)
-                return
+        grid = producer and result_grid(producer.primitive)
+        if producer and grid and (from_any_operator or producer.sources == step.sources):
+            try:
+                return uses.replace(step, _with_epilogue(uses, producer, grid, step))
+            except NotFusedError as reason:
+                reasons.append(f"the result of the {producer.primitive.label} before it {reason}")
+    if reasons:
+        raise NotFusedError(reasons[0])
 
 
-def _with_epilogue(producer: Step, consumer: Step, function: Map) -> Step | None:
+def _with_epilogue(uses: Uses, producer: Step, grid: Shape, consumer: Step) -> Step:
     """The producer, with the consumer's map after the epilogue that it has already."""
-    grid = result_grid(producer.primitive)
-    if grid is None:
-        return None
-    middle = producer.results[0]
+    function, middle = consumer.primitive, producer.results[0]
+    assert isinstance(function, Map)
+    if uses.only_reader(middle) is not consumer:
+        raise NotFusedError("is wanted elsewhere too")
     for operand, access in zip(consumer.operands, function.accesses, strict=True):
         if operand is middle and not access.is_identity(function.shape, middle.size):
-            return None
+            raise NotFusedError("is sliced, broadcast or transposed here")
     on_grid = function.regrouped(grid)
     if on_grid is None or not all(access.has_plain_rows for access in on_grid.accesses):
-        return None
+        raise NotFusedError("meets an operand that lies in another order")
 
     earlier = producer.epilogue or Map.copy(grid, middle.dtype)
     extras, accesses = list(producer.extras), list(earlier.accesses)
@@ -63,7 +66,7 @@ def _with_epilogue(producer: Step, consumer: Step, function: Map) -> Step | None
     own_type = earlier.formula.input_types.get(0, middle.dtype)
     formula = Formula.trace(chained, [own_type, *(extra.dtype for extra in extras)])
     if len(formula.instructions) > _MOST_INSTRUCTIONS or 0 not in formula.input_types:
-        return None
+        raise NotFusedError(f"would have an epilogue of over {_MOST_INSTRUCTIONS} instructions")
     return dataclasses.replace(
         producer,
         epilogue=Map(grid, formula, tuple(accesses)),

@@ -31,14 +31,14 @@ def equalize_layers(program: Program) -> None:
 
 
 def _is_quantized(step: Step) -> bool:
-    source, *others = step.operands
-    return source.dtype in dtypes.BYTES and all(each.data is not None for each in others)
+    return step.operands[0].dtype in dtypes.BYTES and step.has_constant_weights
 
 
 def _without_numbers(step: Step, layer: Convolution) -> Hashable:
     """Equal for steps that can be made equal."""
     is_padded = layer.y.is_padded or layer.x.is_padded
     if not is_padded:
+        # The schedule then folds the zero point into the bias.
         layer = dataclasses.replace(layer, input_zero=0)
     epilogue = step.epilogue
     if epilogue and layer.terms >= _FEWEST_TERMS:
@@ -59,26 +59,11 @@ def _blanked(instruction: Instruction) -> Instruction:
 
 
 def _equalize(steps: Sequence[Step]) -> None:
-    if len({step.primitive for step in steps}) > 1:
-        for step in steps:
-            _fold_input_zero(step)
     codes = [step.epilogue.formula.instructions for step in steps if step.epilogue]
     differs = [len(set(alike)) > 1 and _has_numbers(alike[0]) for alike in zip(*codes, strict=True)]
     if any(differs):
         for step in steps:
             _load_numbers(step, differs)
-
-
-def _fold_input_zero(step: Step) -> None:
-    """Without padding, the zero point adds the same to every sum of a channel."""
-    layer = step.primitive
-    source, weights, bias, *rescaling = step.operands
-    assert isinstance(layer, Convolution) and weights.data is not None and bias.data is not None
-    stored_sums = weights.data.reshape(layer.filters, -1).sum(1, np.int64)
-    weight_sums = stored_sums - layer.weight_zero * layer.terms
-    folded = (bias.data.reshape(-1) - layer.input_zero * weight_sums).astype(bias.dtype)
-    step.operands = [source, weights, Buffer.constant(folded), *rescaling]
-    step.primitive = dataclasses.replace(layer, input_zero=0)
 
 
 def _load_numbers(step: Step, differs: Sequence[bool]) -> None:

@@ -3,12 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 
+from tvm_tflite_ext.ir.machine import Machine
 from tvm_tflite_ext.ir.program import Buffer, Function, Step
 
 
+class NotFusedError(Exception):
+    """A pass raises this to leave a step as it is. The message says why, for the user."""
+
+
 class Uses:
-    def __init__(self, function: Function) -> None:
+    """A pass that is shown one step at a time finds the `machine` here too."""
+
+    def __init__(self, function: Function, machine: Machine) -> None:
         self._function = function
+        self.machine = machine
         self.writer = {result: step for step in function.steps for result in step.results}
         # The function's caller counts as the reader None.
         self._readers: dict[Buffer, Counter[Step | None]] = defaultdict(Counter)
@@ -34,6 +42,7 @@ class Uses:
         self._count(step, new.reads, 1)
         self._count(step, read_before, -1)
         vars(step).update(vars(new))
+        self._function.unfused.pop(step, None)
         self.release(read_before)
 
     def insert_before(self, step: Step, new: Step) -> None:
@@ -69,7 +78,6 @@ class Uses:
 
     def sweep(self) -> None:
         """Put the inserted steps into the function, and take the dead ones out."""
-        self.seen.clear()
         steps = []
         for step in self._function.steps:
             steps += [*self._inserted.pop(step, []), step]

@@ -17,6 +17,7 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.composite import saturate
 from tvm_tflite_ext.ir.evaluate import evaluate
 from tvm_tflite_ext.ir.formula import Element, Formula, literal
+from tvm_tflite_ext.ir.patterns import matches
 from tvm_tflite_ext.ir.primitives import Map
 from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.passes.graph import Uses
@@ -25,10 +26,10 @@ _WORD_BITS = 32
 _DOUBLE_BITS = 53
 # Up to here, a float64 quotient is well within one of the sum at which the output steps.
 _LARGEST_SUM = 1 << 46
-# What the formula computes, without its inputs and literals.
-_OPERATIONS = (
-    ["cast", "mul", "round_to_int", "saturate"],
-    ["cast", "mul", "clamp", "round_to_int", "saturate"],
+_PRODUCT = ("mul", ("cast", "total"), "scale")
+_RESCALINGS = (
+    ("saturate", ("round_to_int", _PRODUCT)),
+    ("saturate", ("round_to_int", ("clamp", _PRODUCT))),
 )
 
 
@@ -87,16 +88,12 @@ def rescale_in_integers(uses: Uses, step: Step) -> None:
 
 def _scales_of(step: Step, formula: Formula) -> Array | None:
     """Those of a map that scales its first operand in float64, rounds it and saturates."""
-    instructions = formula.instructions
-    operations = [each for each in instructions if each.op not in ("input", "literal")]
-    if [each.op for each in operations] not in _OPERATIONS:
+    found = next((each for pattern in _RESCALINGS for each in matches(formula, pattern)), None)
+    if found is None or formula.dtype not in dtypes.QUANTIZED:
         return None
-    cast, product = operations[:2]
-    total, (scaled, scale) = instructions[cast.args[0]], (instructions[i] for i in product.args)
+    total, scale = formula.instructions[found["total"]], formula.instructions[found["scale"]]
     is_sum = total.op == "input" and total.params == (0,) and total.dtype in dtypes.INDICES
-    if not is_sum or scaled != cast or cast.dtype != "float64":
-        return None
-    if formula.dtype not in dtypes.QUANTIZED:
+    if not is_sum or scale.dtype != "float64":
         return None
     scales: Array | None = None
     if scale.op == "literal" and len(step.operands) == 1:

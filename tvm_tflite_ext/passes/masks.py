@@ -1,7 +1,7 @@
 """Steps that prepare an attention's masks. Layers that share a mask come to share these too."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,9 @@ from tvm_tflite_ext.base.sizes import highest, product
 from tvm_tflite_ext.ir.access import Access, broadcast_access
 from tvm_tflite_ext.ir.attention import FEW_QUERIES, HEAD, REMOVED
 from tvm_tflite_ext.ir.formula import Element, Formula, Instruction, literal, where
-from tvm_tflite_ext.ir.primitives import Concatenate, Map, Positions, Primitive, Reduce
-from tvm_tflite_ext.ir.program import Buffer, Step
-
-AddStep: TypeAlias = Callable[[Step], None]
+from tvm_tflite_ext.ir.primitives import Concatenate, Map, Positions, Reduce
+from tvm_tflite_ext.ir.program import Buffer
+from tvm_tflite_ext.passes.new_steps import NewSteps
 
 # No score that a product gives without overflowing is larger.
 _LARGEST_SCORE = float(np.nextafter(np.finfo(np.float32).max, 0, dtype=np.float32))
@@ -27,7 +26,7 @@ class _Bounds(NamedTuple):
 
 
 def reach_of(
-    scores: Map, masks: Sequence[Buffer], add_step: AddStep
+    scores: Map, masks: Sequence[Buffer], steps: NewSteps
 ) -> tuple[Map | None, list[Buffer]]:
     """An attention's `reach` and its operands, if the masks may remove keys.
 
@@ -39,31 +38,23 @@ def reach_of(
     if formula is None or not any(access.strides[-1] for access in accesses):
         return None, []
 
-    def emit(primitive: Primitive, operands: Sequence[Buffer], shape: Shape, dtype: str) -> Buffer:
-        result = Buffer(shape, dtype)
-        add_step(Step(primitive, list(operands), [result]))
-        return result
-
     shape = _varied_shape(scores.shape, accesses)
     row_shape, keys = (*shape[:-1], 1), shape[-1]
     rows = product(row_shape)
-    ceilings = emit(Map(shape, formula, accesses), masks, shape, "float32")
-    tops = emit(Reduce("max", rows, keys, 1), [ceilings], row_shape, "float32")
-    positions = emit(Positions(keys), [], (keys,), "int32")
+    ceilings = steps.add(Map(shape, formula, accesses), masks, shape, "float32")
+    tops = steps.add(Reduce("max", rows, keys, 1), [ceilings], row_shape, "float32")
+    positions = steps.add(Positions(keys), [], (keys,), "int32")
 
     def of_kept(kind: str, added: int, otherwise: int) -> Buffer:
         def position_if_kept(ceiling: Element, top: Element, position: Element) -> Element:
             is_removed = (ceiling <= REMOVED) & (top > REMOVED)
             return where(is_removed, otherwise, position + added)
 
-        operands = [ceilings, tops, positions]
-        formula = Formula.trace(position_if_kept, [each.dtype for each in operands])
-        reads = tuple(broadcast_access(each.shape, shape) for each in operands)
-        kept = emit(Map(shape, formula, reads), operands, shape, "int32")
-        return emit(Reduce(kind, rows, keys, 1), [kept], row_shape, "int32")
+        kept = steps.map(position_if_kept, shape, ceilings, tops, positions)
+        return steps.add(Reduce(kind, rows, keys, 1), [kept], row_shape, "int32")
 
     ends = [of_kept("min", 0, highest(keys)), of_kept("max", 1, 0)]
-    pairs = emit(Concatenate(rows, (1, 1)), ends, (*shape[:-1], 2), "int32")
+    pairs = steps.add(Concatenate(rows, (1, 1)), ends, (*shape[:-1], 2), "int32")
     grid = (*scores.shape[:-1], 2)
     copy = Map.copy(grid, "int32").formula
     return Map(grid, copy, (broadcast_access(pairs.shape, grid),)), [pairs]
@@ -128,7 +119,7 @@ def _bounds_of(instruction: Instruction, args: Sequence[Element | _Bounds]) -> _
     raise _UnboundedError
 
 
-def by_query(scores: Map, masks: Sequence[Buffer], add_step: AddStep) -> tuple[Map, list[Buffer]]:
+def by_query(scores: Map, masks: Sequence[Buffer], steps: NewSteps) -> tuple[Map, list[Buffer]]:
     """The same scores, where a mask that all heads read has its queries next to each other.
 
     That is how a kernel reads it unless the queries are few.
@@ -143,10 +134,9 @@ def by_query(scores: Map, masks: Sequence[Buffer], add_step: AddStep) -> tuple[M
             swapped = Access((of_batch, of_head, of_key, of_query), access.offset)
             shape = _varied_shape((batch, heads, keys, queries), [swapped])
             transpose = Map(shape, Map.copy(shape, mask.dtype).formula, (swapped,))
-            transposed = Buffer(shape, mask.dtype)
-            add_step(Step(transpose, [mask], [transposed]))
+            mask = steps.add(transpose, [mask], shape, mask.dtype)
             of_batch, of_head, of_key, of_query = broadcast_access(shape, shape).strides
-            mask, access = transposed, Access((of_batch, of_head, of_query, of_key))
+            access = Access((of_batch, of_head, of_query, of_key))
         accesses.append(access)
         operands.append(mask)
     return Map(scores.shape, scores.formula, tuple(accesses)), operands

@@ -4,7 +4,7 @@ import dataclasses
 
 from tvm_tflite_ext.ir.primitives import Map, Reduce
 from tvm_tflite_ext.ir.program import Step
-from tvm_tflite_ext.passes.graph import Uses, merged_sources
+from tvm_tflite_ext.passes.graph import NotFusedError, Uses, merged_sources
 
 
 def absorb_prologue(uses: Uses, step: Step) -> None:
@@ -16,12 +16,13 @@ def absorb_prologue(uses: Uses, step: Step) -> None:
     if producer is None or not isinstance(producer.primitive, Map):
         return
     if uses.only_reader(terms) is not step or terms in step.extras:
-        return
+        raise NotFusedError("the result of the map before it is wanted elsewhere too")
     prologue = producer.primitive.regrouped(reduction.shape)
-    if prologue is not None:
-        fused = dataclasses.replace(step, prologue=prologue, operands=producer.operands)
-        fused.sources = merged_sources(producer, step)
-        uses.replace(step, fused)
+    if prologue is None:
+        raise NotFusedError("the map before it reads its operands in another order")
+    fused = dataclasses.replace(step, prologue=prologue, operands=producer.operands)
+    fused.sources = merged_sources(producer, step)
+    uses.replace(step, fused)
 
 
 def absorb_widening_prologue(uses: Uses, step: Step) -> None:

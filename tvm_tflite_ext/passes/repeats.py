@@ -1,6 +1,6 @@
 """Computing once what several steps compute alike, such as a quantized input of several layers."""
 
-from tvm_tflite_ext.ir.primitives import Map, ReadState, WriteState
+from tvm_tflite_ext.ir.primitives import Map
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.passes.graph import Uses
 
@@ -10,8 +10,7 @@ _MOST_KEPT_BYTES = 1 << 20
 
 def merge_repeats(uses: Uses, step: Step) -> None:
     """This follows the fusions, which a second reader would prevent."""
-    has_effects = step.is_guard or isinstance(step.primitive, ReadState | WriteState)
-    if has_effects or step.bodies or _is_large_copy(step):
+    if step.is_guard or step.bodies or _is_large_copy(step):
         return
     reads = tuple(buffer.identity for buffer in step.reads)
     results = tuple((buffer.size, buffer.dtype) for buffer in step.results)

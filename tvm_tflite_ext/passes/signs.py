@@ -48,10 +48,8 @@ def _writing_unsigned(formula: Formula) -> Formula | None:
 
 def _is_filtered(buffer: Buffer, reader: Step) -> bool:
     """Whether the buffer is the input of a filter with constant weights."""
-    if not isinstance(reader.primitive, Filter):
-        return False
-    source, *others = reader.operands
-    return source is buffer and all(each.data is not None for each in others)
+    is_layer = isinstance(reader.primitive, Filter) and reader.has_constant_weights
+    return is_layer and reader.operands[0] is buffer
 
 
 def _can_read_unsigned(reader: Step, buffer: Buffer) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tvm_tflite_ext.base.sizes import are_fixed, fixed
 from tvm_tflite_ext.ir.control import Loop, Scan
+from tvm_tflite_ext.ir.liveness import Liveness
 from tvm_tflite_ext.ir.primitives import Concatenate, Map, Scatter
 from tvm_tflite_ext.ir.program import Buffer, Step
 
@@ -113,34 +114,28 @@ class Aliases:
         A Scatter also takes that of a value which is `replaced` in the end, since it then costs
         only its updates. Another step would gain nothing, and might be in the new value's way.
         """
-        last_reader = {self.root(buffer): step for step in self.steps for buffer in step.reads}
-        for step in self.steps:
+        last_read = Liveness(self.steps, self.root).last_read
+        for time, step in enumerate(self.steps):
             for result in step.results:
                 if result in self._claimed:
                     continue
                 for root in self._overwritable_roots(step, result):
                     is_spare = root in self._written and root not in kept
-                    is_patched = root in replaced and isinstance(step.primitive, Scatter)
-                    if last_reader[root] is step and (is_spare or is_patched):
+                    is_updated = root in replaced and isinstance(step.primitive, Scatter)
+                    if last_read[root] == time and (is_spare or is_updated):
                         self._parents[result] = Within(root, 0)
-                        last_reader[root] = last_reader.get(result, step)
+                        last_read[root] = last_read.get(result, time)
                         break
 
     def _update_in_place(self, updates: Sequence[Update]) -> list[Update]:
         """Put each new value where the old one is, if that is dead by then. Returns the others."""
-        last_read: dict[Buffer, int] = {}
-        first_write: dict[Buffer, int] = {}
-        for time, step in enumerate(self.steps):
-            for buffer in step.reads:
-                last_read[self.root(buffer)] = time
-            for buffer in step.results:
-                first_write.setdefault(self.root(buffer), time)
+        liveness = Liveness(self.steps, self.root)
 
         def is_safe(before: Buffer, after: Buffer) -> bool:
             # That a value which grows still fits may be checked only after it is made.
             if after.bytes > before.bytes:
                 return False
-            read, written = last_read.get(before, -1), first_write[after]
+            read, written = liveness.last_read.get(before, -1), liveness.first_write[after]
             if read != written:
                 return read < written
             step = self.steps[written]

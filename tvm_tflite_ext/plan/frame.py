@@ -1,59 +1,36 @@
 """Where the buffers of one function live."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 
 from tvm_tflite_ext.ir.program import Buffer, Step
-from tvm_tflite_ext.plan.aliases import Aliases
-from tvm_tflite_ext.plan.memory import Arena, Block, Replaced, arrange, live_bytes
+from tvm_tflite_ext.plan.memory import Arena, Block, Replaced, arrange
 from tvm_tflite_ext.plan.plan import Allocation, Overlap, Place, Region
+from tvm_tflite_ext.plan.tensors import Tensors
 from tvm_tflite_ext.plan.weights import Weights
 
 
 class Frame:
     """First each step may `reserve` memory of its own. After `settle`, everything has a place.
 
-    Inputs, outputs, constants and the buffers that `homes` names live outside the arena. Time is
-    the number of an action: the steps come first, then the copies of the late updates.
+    Inputs, outputs, constants and the buffers that `homes` names live outside the arena.
     """
 
-    def __init__(
-        self,
-        aliases: Aliases,
-        inputs: Sequence[Buffer],
-        homes: Mapping[Buffer, Place],
-        weights: Weights,
-    ) -> None:
-        self._aliases = aliases
+    def __init__(self, tensors: Tensors, homes: Mapping[Buffer, Place], weights: Weights) -> None:
+        self._aliases = aliases = tensors.aliases
         self._weights = weights
         self._homes = dict(homes)
-        for region, buffers in ((Region.OUTPUT, aliases.outputs), (Region.INPUT, inputs)):
+        ends = (Region.OUTPUT, aliases.outputs), (Region.INPUT, tensors.function.inputs)
+        for region, buffers in ends:
             for index, buffer in enumerate(buffers):
                 self._homes[buffer] = Place(region, 0, buffer.bytes, index)
         self._times = {step: time for time, step in enumerate(aliases.steps)}
         self._duration = len(aliases.steps) + len(aliases.late_updates)
-        self._blocks: dict[Hashable, Block] = {}
+        lifetimes = tensors.lifetimes.items()
+        self._blocks: dict[Hashable, Block] = {
+            root: Block(**vars(life)) for root, life in lifetimes
+        }
         self._leads: dict[Step, int] = {}
         self._arena = Arena({}, 0)
-        for step, time in self._times.items():
-            for buffer in (*step.reads, *step.results):
-                self._keep_until(buffer, time)
-        for time, update in enumerate(aliases.late_updates, len(aliases.steps)):
-            self._keep_until(update.after, time)
-
-    def _keep_until(self, buffer: Buffer, time: int) -> None:
-        root = self._aliases.root(buffer)
-        if root.data is None and root not in self._homes:
-            self._blocks.setdefault(root, Block(root.bytes, time, time)).last = time
-
-    def rooms(self, budget: int) -> list[int]:
-        """For each step, the bytes that tensors leave of the budget, or of their own peak.
-
-        The second copy of a state does not count, so that it never costs a kernel its speed.
-        """
-        doubles = {update.after for update in self._aliases.late_updates}
-        tensors = [block for key, block in self._blocks.items() if key not in doubles]
-        live = live_bytes(tensors, len(self._times))
-        return (max(budget, live.max(initial=0)) - live).tolist()
 
     def reserve(self, step: Step, size: int) -> None:
         if size:
@@ -80,9 +57,6 @@ class Frame:
     def arena_bytes(self) -> int:
         return self._arena.size
 
-    def reserved(self, step: Step) -> Place:
-        return self._in_arena(step) if step in self._blocks else Place(Region.ARENA, 0, 0)
-
     def overlap(self, step: Step) -> Overlap | None:
         """If the step's result did come to lie on the memory of its operand."""
         if step not in self._leads:
@@ -95,12 +69,12 @@ class Frame:
 
     def place(self, buffer: Buffer) -> Place:
         root, offset = self._aliases.locate(buffer)
-        if root.data is not None:
-            whole = self._weights.add(root.data, root.packed)
+        if root.is_constant:
+            whole = self._weights.add(root)
         elif root in self._homes:
             whole = self._homes[root]
         else:
-            whole = self._in_arena(root)
+            whole = self.in_arena(root)
         return whole.part(offset, buffer.bytes)
 
     def places(self, buffers: Iterable[Buffer]) -> tuple[Place, ...]:
@@ -108,9 +82,12 @@ class Frame:
 
     def allocations(self) -> tuple[Allocation, ...]:
         return tuple(
-            Allocation(self._in_arena(key), block.first, block.last)
+            Allocation(self.in_arena(key), block.first, block.last)
             for key, block in self._blocks.items()
         )
 
-    def _in_arena(self, key: Hashable) -> Place:
+    def in_arena(self, key: Hashable) -> Place:
+        """The place of a buffer, or of what a step has reserved. It is empty if they need none."""
+        if key not in self._blocks:
+            return Place(Region.ARENA, 0, 0)
         return Place(Region.ARENA, self._arena.offsets[key], self._blocks[key].size)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_tflite_ext.base.arithmetic import aligned
-from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.ir.liveness import Lifetime, live_bytes
 
 # Orders are tried from this many of the busiest times on.
 _MOST_STARTS = 24
@@ -22,12 +22,7 @@ class Replaced(NamedTuple):
 
 
 @dataclass
-class Block:
-    """Bytes that are needed from time `first` to time `last`."""
-
-    size: int
-    first: int
-    last: int
+class Block(Lifetime):
     replaces: Replaced | None = None
 
     @property
@@ -45,15 +40,6 @@ class _Taken(NamedTuple):
     stop: int
     # The block's position in the order.
     number: int
-
-
-def live_bytes(blocks: Iterable[Block], times: int) -> Array:
-    """How many bytes are needed at each time."""
-    changes = np.zeros(times + 1, np.int64)
-    for block in blocks:
-        changes[block.first] += block.size
-        changes[block.last + 1] -= block.size
-    return changes.cumsum()[:-1]
 
 
 def arrange(blocks: Mapping[Hashable, Block], times: int) -> Arena:

@@ -1,78 +1,67 @@
 """How constants are stored: in one file, which holds each distinct content once."""
 
-import copy
 import hashlib
 from collections.abc import Hashable
 from typing import BinaryIO
 
-import numpy as np
-
 from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.ir.constant_key import bytes_of
 from tvm_tflite_ext.ir.packing import Packed, Packing
+from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.plan.plan import Place, Region, Repack, WeightBlock
 
 
 class Weights:
-    """The constants of one plan. Each is written to `file` when it is added, and is not kept."""
+    """The constants of a library's plans. Packed weights go to `file`, and are not kept."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._file_hash = hashlib.sha256()
-        # Where each content lies, by its digest.
-        self._stored: dict[bytes, Place] = {}
-        # Where each matrix is stored, by this plan or an earlier one, and by earlier ones alone.
+        self._stored: dict[Hashable, Place] = {}
+        # The first packing of each matrix that is stored, and those that earlier plans stored.
         self._matrices: dict[Hashable, tuple[Place, Packing]] = {}
         self._earlier_matrices: dict[Hashable, tuple[Place, Packing]] = {}
-        self._repacks: dict[bytes, Repack] = {}
+        self._repacks: dict[Hashable, Repack] = {}
         self._repacked_size = 0
 
-    def for_next_plan(self) -> "Weights":
-        """Go on in the same file. The next plan repacks the matrices that are stored so far."""
-        following = Weights(self._file)
-        following._file_hash = self._file_hash
-        following._stored = self._stored
-        following._matrices = copy.copy(self._matrices)
-        following._earlier_matrices = self._matrices
-        return following
+    def add(self, constant: Buffer) -> Place:
+        if constant.packed:
+            return self._add_packed(constant.packed, constant.bytes)
+        key = constant.identity
+        if key not in self._stored:
+            self._stored[key] = self._append(constant.elements)
+        return self._stored[key]
 
-    def add(self, data: Array, packed: Packed | None = None) -> Place:
-        content = np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
-        digest = hashlib.sha256(content).digest()
-        if digest not in self._stored:
-            if packed and self._can_repack(packed):
-                return self._repack(digest, len(content), packed)
-            self._stored[digest] = self._append(content)
-        place = self._stored[digest]
-        if packed:
-            self._matrices.setdefault(packed.matrix, (place, packed.packing))
+    def _add_packed(self, packed: Packed, size: int) -> Place:
+        key = packed.matrix, packed.packing
+        if key in self._stored:
+            return self._stored[key]
+        source, source_packing = self._earlier_matrices.get(packed.matrix, (None, None))
+        if source and source_packing and packed.packing.can_be_made_from(source_packing):
+            if key not in self._repacks:
+                target = Place(Region.REPACKED, self._repacked_size, size)
+                self._repacks[key] = Repack(target, packed.packing, source, source_packing)
+                self._repacked_size += aligned(size)
+            return self._repacks[key].target
+        place = self._stored[key] = self._append(packed.make())
+        self._matrices.setdefault(packed.matrix, (place, packed.packing))
         return place
 
-    def _append(self, content: memoryview) -> Place:
-        place = Place(Region.WEIGHTS, self._file.tell(), len(content))
+    def _append(self, array: Array) -> Place:
+        place = Place(Region.WEIGHTS, self._file.tell(), array.nbytes)
         padding = bytes(aligned(place.size) - place.size)
-        for piece in (content, padding):
+        for piece in (bytes_of(array).data, padding):
             self._file.write(piece)
             self._file_hash.update(piece)
         return place
 
-    def _can_repack(self, packed: Packed) -> bool:
-        if packed.matrix not in self._earlier_matrices:
-            return False
-        _, stored_packing = self._earlier_matrices[packed.matrix]
-        return packed.packing.can_be_made_from(stored_packing)
-
-    def _repack(self, digest: bytes, size: int, packed: Packed) -> Place:
-        if digest not in self._repacks:
-            target = Place(Region.REPACKED, self._repacked_size, size)
-            source, source_packing = self._earlier_matrices[packed.matrix]
-            self._repacks[digest] = Repack(target, packed.packing, source, source_packing)
-            self._repacked_size += aligned(size)
-        return self._repacks[digest].target
-
-    @property
-    def repacks(self) -> tuple[Repack, ...]:
-        return tuple(self._repacks.values())
+    def end_plan(self) -> tuple[Repack, ...]:
+        """Gives what the plan repacks. The next plan may repack all that is stored so far."""
+        repacks = tuple(self._repacks.values())
+        self._repacks, self._repacked_size = {}, 0
+        self._earlier_matrices = dict(self._matrices)
+        return repacks
 
     def content(self) -> WeightBlock:
         return WeightBlock(self._file, self._file.tell(), self._file_hash.hexdigest())

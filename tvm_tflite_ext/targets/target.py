@@ -10,8 +10,9 @@ from tvm.target import codegen
 
 from tvm_tflite_ext.base.errors import TargetError, is_out_of_memory, last_line
 from tvm_tflite_ext.base.machine import host_architecture
-from tvm_tflite_ext.targets import llvm, systems
+from tvm_tflite_ext.targets import caches, llvm, systems
 from tvm_tflite_ext.targets.arm32 import Arm32, settle
+from tvm_tflite_ext.targets.caches import Caches
 from tvm_tflite_ext.targets.features import CHECKED, Feature, unreported
 from tvm_tflite_ext.targets.native import native_cpu
 from tvm_tflite_ext.targets.parse import NATIVE, Options, options_of, suggestion, variants_of
@@ -51,6 +52,7 @@ class Target:
     tvm: TvmTarget
     arm32: Arm32 | None
     is_for_this_machine: bool
+    caches: Caches
     newer: tuple["Target", ...] = ()
 
     @property
@@ -111,7 +113,8 @@ def _resolve(given: Options) -> Target:
     triple = parse_triple(given.get("mtriple") or f"{platform.machine()}-linux-gnu")
     cpu = given.get("mcpu") or triple.baseline_cpu
     attributes = _signed(given.get("mattr", ()))
-    if cpu == NATIVE:
+    is_native = cpu == NATIVE
+    if is_native:
         cpu, differences = native_cpu(triple)
         attributes = differences + attributes
     _check_cpu(str(triple), cpu)
@@ -132,16 +135,19 @@ def _resolve(given: Options) -> Target:
         options.setdefault("vector-width", llvm.DEFAULT_VECTOR_BITS)
     options.update(mtriple=str(triple), mcpu=cpu, mattr=attributes)
     tvm_target = TvmTarget(options)
+    features = frozenset(map(str, codegen.llvm_get_cpu_features(tvm_target)))
+    sizes = caches.native_caches(cpu) if is_native else caches.caches_of(cpu)
     return Target(
         architecture=triple.architecture,
         system=triple.system,
         triple=str(triple),
         cpu=cpu,
-        features=frozenset(map(str, codegen.llvm_get_cpu_features(tvm_target))),
+        features=features,
         options=options,
         tvm=tvm_target,
         arm32=arm32,
         is_for_this_machine=not given.get("mtriple"),
+        caches=caches.NONE if "mclass" in features else sizes,
     )
 
 

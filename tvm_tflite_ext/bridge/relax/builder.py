@@ -121,7 +121,7 @@ class RelaxBuilder(Backend):
             return value.expr
         if not exprs.is_large(data):
             return exprs.constant_expr(data)
-        key = Buffer.constant(data).identity
+        key = Buffer.constant(data).identity, data.shape
         if key not in self._shared.constants:
             self._shared.constants[key] = data, exprs.constant_expr(data)
         return self._shared.constants[key][1]

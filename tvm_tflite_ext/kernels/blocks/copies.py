@@ -28,7 +28,7 @@ def copy(
     target_start = code.let(target.start)
     source_start = code.let(source.start)
     dtype = target.memory.dtype
-    if _moves_words(isa) and convert is None:
+    if isa.copies_by_words and convert is None:
         for offset, size in _stretches(code, count, dtype):
             address = target.memory.address(target_start + offset)
             code.inline(byte_copy(address, source.memory.address(source_start + offset), size))
@@ -42,17 +42,12 @@ def fill(code: Code, isa: Isa, target: Place, count: Extent, value: float) -> No
     start = code.let(target.start)
     dtype = target.memory.dtype
     number = float(value) if dtypes.is_float(dtype) else int(value)
-    if _moves_words(isa) and dtype in dtypes.BYTES:
+    if isa.copies_by_words and dtype in dtypes.BYTES:
         for offset, size in _stretches(code, count, dtype):
             code.inline(byte_fill(target.memory.address(start + offset), int(value), size))
         return
     for offset, lanes in _cover(code, isa, count, dtype):
         code.store(target.memory, start + offset, v.const(number, dtype, lanes))
-
-
-def _moves_words(isa: Isa) -> bool:
-    """Whether bytes go faster as words than as its vectors, which have one lane."""
-    return isa.is_microcontroller and not isa.has_vectors
 
 
 def _stretches(code: Code, count: Extent, dtype: str) -> Iterator[tuple[Index, int]]:

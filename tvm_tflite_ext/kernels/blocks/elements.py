@@ -239,9 +239,12 @@ class Writer(Reader):
 
 
 def epilogue_of(step: Step) -> Map:
+    """The step's own, or else one that copies."""
+    if step.epilogue:
+        return step.epilogue
     grid = result_grid(step.primitive)
     assert grid is not None
-    return step.epilogue or Map.copy(grid, step.results[0].dtype)
+    return Map.copy(grid, step.results[0].dtype)
 
 
 def epilogue_writer(code: Code, isa: Isa, step: Step) -> Writer:

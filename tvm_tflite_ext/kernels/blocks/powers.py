@@ -2,8 +2,8 @@
 
 import functools
 
-from tvm_tflite_ext.ir import functions
 from tvm_tflite_ext.ir.formula import Formula
+from tvm_tflite_ext.ir.primitives import Softmax
 from tvm_tflite_ext.kernels.blocks.formulas import lower
 from tvm_tflite_ext.kernels.blocks.totals import Totals, across_lanes, combine, first_lanes
 from tvm_tflite_ext.kernels.isa.base import Isa
@@ -14,13 +14,17 @@ from tvm_tflite_ext.kernels.language.memory import Place
 from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Extent
 
-_POWER = Formula.trace(lambda x, top: functions.exp_of_negative(x - top), ["float32"] * 2)
 _MAXIMA_AT_ONCE = 4
 
 
-def powers(code: Code, isa: Isa, logits: Bundle, tops: Bundle) -> Bundle:
-    """e ** (logit - top)."""
-    return lower(code, isa, _POWER, [logits, tops], len(logits), v.lanes_of(logits[0]))
+@functools.cache
+def _power(beta: float) -> Formula:
+    return Formula.trace(Softmax(1, 1, beta).power, ["float32"] * 2)
+
+
+def powers(code: Code, isa: Isa, logits: Bundle, tops: Bundle, beta: float) -> Bundle:
+    """e ** (beta * (logit - top))."""
+    return lower(code, isa, _power(beta), [logits, tops], len(logits), v.lanes_of(logits[0]))
 
 
 def largest(code: Code, isa: Isa, row: Place, count: Extent) -> Expr:
@@ -36,14 +40,16 @@ def _larger(a: Expr, b: Expr) -> Expr:
     return combine("max", a, b)
 
 
-def store_powers(code: Code, isa: Isa, target: Place, row: Place, count: Extent, top: Expr) -> Expr:
-    """Gives their sum."""
+def store_powers(
+    code: Code, isa: Isa, target: Place, row: Place, count: Extent, top: Expr, beta: float
+) -> Expr:
+    """Stores the powers of a row, and gives their sum."""
     lanes = isa.lanes
     tops = [code.let(v.splat(top, lanes))]
     total = Totals(code, "sum", "float32", 1, lanes)
     for start, length in chunks(code, count, lanes):
         logits = code.load(row.memory, row.start + start, length, lanes)
-        (power,) = powers(code, isa, [logits], tops)
+        (power,) = powers(code, isa, [logits], tops, beta)
         code.store(target.memory, target.start + start, v.part(power, 0, length))
         total.add([first_lanes(power, length, total.neutral)])
     return across_lanes(code, "sum", total.values()[0])

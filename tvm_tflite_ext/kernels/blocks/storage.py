@@ -8,20 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Vector
 
 BYTE_BITS = 8
-# From this many weights on, a tensor is never stored wider than it has to be.
-LARGE = 1 << 17
-
-
-def bits_for(weights: Array) -> int:
-    """The fewest of 2, 4 and 8 that hold these bytes."""
-    reach = max(int(weights.max()) + 1, -int(weights.min()))
-    return next((bits for bits in (2, 4) if reach <= 1 << (bits - 1)), BYTE_BITS)
 
 
 @dataclass(frozen=True)
@@ -29,28 +22,26 @@ class Storage:
     dtype: str
     # How many weights share an element.
     per_item: int = 1
-    # What is added to each, so that none is negative.
+    # What is added to each so that none is negative, and comes off again in `decode`.
     offset: int = 0
-    # Whether `decode` leaves the offset in. The kernel then takes it off its sums.
-    keeps_offset: bool = False
 
     @staticmethod
-    def of_integers(bits: int, vector_size: int, keeps_offset: bool = False) -> "Storage":
+    def of_integers(bits: int, vector_size: int) -> "Storage":
         """As narrow as whole bytes for a vector allow."""
         while vector_size * bits % BYTE_BITS:
             bits *= 2
         if bits == BYTE_BITS:
             return Storage("int8")
-        return Storage("uint8", BYTE_BITS // bits, 1 << (bits - 1), keeps_offset)
+        return Storage("uint8", BYTE_BITS // bits, 1 << (bits - 1))
 
     @property
-    def remaining_offset(self) -> int:
-        return self.offset if self.keeps_offset else 0
+    def bits(self) -> int:
+        return dtypes.item_size(self.dtype) * BYTE_BITS // self.per_item
 
     @property
     def _shifts(self) -> range:
         """Of each slice."""
-        return range(0, BYTE_BITS, BYTE_BITS // self.per_item)
+        return range(0, BYTE_BITS, self.bits)
 
     def encode(self, weights: Array, vector_size: int) -> Array:
         """Flat weights, as one vector after another."""
@@ -75,7 +66,18 @@ class Storage:
         shifts = np.repeat(self._shifts, v.lanes_of(words)).astype(word)
         shifted = tirx.RShift(v.repeat_to(words, len(shifts)), v.const_vector(shifts))
         fields = v.bits(shifted, "int8")
-        fields = tirx.BitwiseAnd(fields, v.like(fields, 2 * self.offset - 1))
-        if not self.keeps_offset:
+        fields = tirx.BitwiseAnd(fields, v.like(fields, (1 << self.bits) - 1))
+        if self.offset:
             fields = tirx.Sub(fields, v.like(fields, self.offset))
         return v.cast(fields, dtype)
+
+
+def converted(vector: Vector, dtype: str, offset: int) -> Vector:
+    """The numbers plus `offset`, in a wider type or the other type of byte, if not yet in it."""
+    if v.element_of(vector) == dtype:
+        return vector
+    if dtype in dtypes.BYTES:
+        unsigned = v.bits(vector, "uint8")
+        return v.bits(tirx.BitwiseXor(unsigned, v.like(unsigned, abs(offset))), dtype)
+    wide = v.cast(vector, dtype)
+    return tirx.Add(wide, v.like(wide, offset)) if offset else wide

@@ -8,13 +8,13 @@ for each unit of the sum:
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
-from tvm_tflite_ext.kernels.blocks.tile_shape import computed_rows
 from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
 from tvm_tflite_ext.kernels.isa.folded_dot import FoldedDot
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
+from tvm_tflite_ext.kernels.language.indices import ceil_quotient
 from tvm_tflite_ext.kernels.language.loops import KnownPiece, chunks
 from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Extent, Index, Vector
@@ -23,6 +23,10 @@ _MOST_COPIES = 4
 # A loop's own instructions stay a small share if its body has this many products.
 _PRODUCTS_PER_ITERATION = 24
 _MOST_LOADS_PER_ITERATION = 4
+
+
+# Is told the first unit of each iteration, and how many it has.
+LookAhead: TypeAlias = Callable[[Index, int], None]
 
 
 class LoadInputs(Protocol):
@@ -36,7 +40,7 @@ class LoadWeights(Protocol):
 
 
 def zero_sums(dot: Dot, rows: int, columns: int) -> Sums:
-    zero = v.const(0, dot.sum_type, dot.lanes * dot.sum_parts)
+    zero = v.const(0, dot.part_type, dot.lanes * dot.sum_parts)
     return [[zero] * columns for _ in range(rows)]
 
 
@@ -50,7 +54,7 @@ class Tile:
         self._code = code
         self._dot = dot
         self._rows = len(initial)
-        self._computed_rows = computed_rows(dot, self._rows)
+        self._computed_rows = dot.computed_rows(self._rows)
         self._columns = len(initial[0])
         # Rows that only fill up an instruction repeat the last.
         padded = [initial[min(row, self._rows - 1)] for row in range(self._computed_rows)]
@@ -80,9 +84,9 @@ class Tile:
         units: Extent,
         load_inputs: LoadInputs,
         load_weights: LoadWeights,
-        look_ahead: Callable[[Index, int], None] | None = None,
+        look_ahead: LookAhead | None = None,
     ) -> None:
-        """Add a run of units. `look_ahead` is told the start and length of each iteration."""
+        """Add a run of units."""
         code, dot = self._code, self._dot
         per_iteration = self._units_per_iteration()
         for start, length in chunks(code, units, per_iteration):
@@ -104,13 +108,19 @@ class Tile:
                     copies[turn] = dot.step(code, copies[turn], inputs, unit, weights)
             self._set_values(copies)
 
-    def multiply_run(self, length: int, load_inputs: LoadInputs, load_weights: LoadWeights) -> None:
+    def multiply_run(
+        self,
+        length: Extent,
+        load_inputs: LoadInputs,
+        load_weights: LoadWeights,
+        look_ahead: LookAhead | None = None,
+    ) -> None:
         """Add a run of elements. Its last unit may read past it, and has zero weights there."""
         dot = self._dot
-        whole_units, rest = divmod(length, dot.depth)
-        if not rest or not isinstance(dot, FoldedDot):
-            self.multiply(dot.units_for(length), load_inputs, load_weights)
+        if not (isinstance(dot, FoldedDot) and isinstance(length, int) and length % dot.depth):
+            self.multiply(ceil_quotient(length, dot.depth), load_inputs, load_weights, look_ahead)
             return
+        whole_units, rest = divmod(length, dot.depth)
 
         def load_last_inputs(row: int, unit: Index, count: int) -> Vector:
             return dot.cut_off(load_inputs(row, whole_units, count), rest)

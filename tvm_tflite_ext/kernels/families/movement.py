@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tvm_tflite_ext.base.sizes import Size, product, total
-from tvm_tflite_ext.ir.primitives import Concatenate, Gather, Pad, Primitive, Scatter
+from tvm_tflite_ext.ir.primitives import Concatenate, Gather, Pad, Scatter
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.copies import copy, fill
 from tvm_tflite_ext.kernels.blocks.totals import combine
@@ -23,12 +23,6 @@ def _shared_rows(code: Code, grid: Sequence[Size], width: Size) -> Iterator[Posi
     with code.tasks([bands.count]) as (band,):
         rows = (row for row, _ in bands.chunks(code, band))
         yield from code.walk(rows, band * bands.per_band, grid)
-
-
-def copy_whole(code: Code, isa: Isa, step: Step, _: Primitive) -> None:
-    target = code.argument(step.results[0])
-    source = code.argument(step.operands[0])
-    copy(code, isa, Place(target), Place(source), step.operands[0].size)
 
 
 def concatenate(code: Code, isa: Isa, step: Step, joining: Concatenate) -> None:

@@ -1,7 +1,7 @@
-"""Filters and matrix products as plain loops, one output at a time. Their `isa` is a scalar one.
+"""Filters and matrix products as plain loops, one output at a time.
 
-They are the portable bodies of an imported module, and serve where no tiled kernel does: 64-bit
-sums, and weights that are computed at run time.
+They are the portable bodies of an imported module, and serve the few layers that no tiled kernel
+takes, such as one whose scales are computed at run time.
 """
 
 from typing import NamedTuple
@@ -60,7 +60,7 @@ def _weight_layout(layer: Filter) -> Layout:
 
 def plain_filter(code: Code, isa: Isa, step: Step, layer: Filter) -> None:
     source, weights, bias, *rescaling = map(code.argument, step.operands)
-    writer = epilogue_writer(code, isa, step)
+    writer = epilogue_writer(code, isa.for_scalars, step)
     layout = _weight_layout(layer)
     filters, group_channels = layer.output_channels, fixed(layout.sizes["element"])
     groups = layer.channels // group_channels
@@ -93,7 +93,7 @@ def plain_filter(code: Code, isa: Isa, step: Step, layer: Filter) -> None:
 
 
 def plain_matmul(code: Code, isa: Isa, step: Step, product: MatMul) -> None:
-    writer = epilogue_writer(code, isa, step)
+    writer = epilogue_writer(code, isa.for_scalars, step)
     left, right = map(code.argument, step.operands)
     rows, depth, columns = map(as_index, (product.rows, product.depth, product.columns))
     with code.outputs([product.batch, product.rows, product.columns]) as (matrix, row, column):
@@ -108,7 +108,7 @@ def plain_matmul(code: Code, isa: Isa, step: Step, product: MatMul) -> None:
 
 
 def plain_scaled_product(code: Code, isa: Isa, step: Step, product: ScaledProduct) -> None:
-    writer = epilogue_writer(code, isa, step)
+    writer = epilogue_writer(code, isa.for_scalars, step)
     x, weights, scales, *zeros = map(code.argument, step.operands)
     sum_type = "int64" if weights.dtype == "int16" else _SUM_TYPES[x.dtype]
 

@@ -19,5 +19,5 @@ def softmax(code: Code, isa: Isa, step: Step, primitive: Softmax) -> None:
             start = code.let(row * as_index(extent))
             source, target = Place(logits, start), Place(shares, start)
             top = largest(code, isa, source, extent)
-            total = store_powers(code, isa, target, source, extent, top)
+            total = store_powers(code, isa, target, source, extent, top, primitive.beta)
             scale_row(code, isa, target, target, extent, inverse(total))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
+from tvm_tflite_ext.ir.machine import Machine
 from tvm_tflite_ext.kernels.isa.bundles import each
-from tvm_tflite_ext.kernels.isa.dot import Dot
+from tvm_tflite_ext.kernels.isa.dot import FLOATS, SHORTS, WORDS, Dot
 from tvm_tflite_ext.kernels.isa.window_dot import WindowDot
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
@@ -35,42 +35,50 @@ class Factors(NamedTuple):
     sum_ranges: Array | None = None
 
 
+class RescalingForm(NamedTuple):
+    """Which instructions rescale sums, and how many tables they read."""
+
+    name: str
+    tables: int
+    # Whether negative halves may round either way.
+    rectified: bool = False
+    # Whether all channels shift to the right, and whether some shift to the left.
+    all_shrink: bool = False
+    some_grow: bool = False
+
+
 class Rescaling(NamedTuple):
     """A way to rescale int32 sums, each channel by its own factor."""
 
-    # Tables of int32, with one element for each channel.
-    rows: list[Array]
-    # Takes a vector of sums, and its channels' vector from each row.
-    apply: Callable[[Code, Vector, Bundle], Vector]
+    form: RescalingForm
+    # Of int32, with one element for each channel.
+    tables: list[Array]
     # What has to come off each channel's sums first. Only `sum_ranges` allow any.
     offsets: Array | int = 0
 
 
 @dataclass(frozen=True)
-class Isa:
-    """Vectors of `lanes` 32-bit elements, using only what LLVM can lower for any CPU.
+class Isa(Machine):
+    """A machine with its instructions. These are the ones that LLVM can lower for any CPU.
 
     Kernels ask for the property that they depend on. They never compare instruction sets, since
     options such as `rounds_in_float` make copies that are not equal to the table's.
     """
 
-    name: str = "portable"
-    lanes: int = 4
-    registers: int = 16
+    # The fastest first. The last for each type of sum takes any operands.
+    dots: tuple[Dot, ...] = (FLOATS, SHORTS, WORDS)
     # Cycles for a load, beside `Dot.cost`.
     load_cost: float = 0.5
     # Whether one instruction widens a vector of float16.
     converts_halves: bool = False
     # `--rounding fast`: rescale in float32, as XNNPACK does.
     rounds_in_float: bool = False
-    # Whether it has one thread, no cache to block for, and little memory.
-    is_microcontroller: ClassVar[bool] = False
     # Whether loads widen and stores narrow, so that narrow vectors need not share a register.
-    converts_in_memory: ClassVar[bool] = False
-
-    @property
-    def has_vectors(self) -> bool:
-        return self.lanes > 1
+    converts_in_memory: bool = False
+    # Whether runs of bytes are best copied as words, by inline assembly.
+    copies_by_words: bool = False
+    # Whether moving lanes within and between vectors is about as cheap as adding them.
+    shuffles_lanes: bool = True
 
     @property
     def for_scalars(self) -> Isa:
@@ -90,41 +98,27 @@ class Isa:
         """A form with shorter vectors, where they suit so few channels better."""
         return self
 
-    def float_dot(self) -> Dot:
-        return Dot(self.lanes, "float32", "float32", "float32", temporaries=1)
+    def dots_for(self, sum_type: str) -> list[Dot]:
+        """The rows of the table that give such sums, as wide as this machine's vectors."""
+        lanes = self.lanes_for(dtypes.item_size(sum_type))
+        return [replace(dot, lanes=lanes) for dot in self.dots if dot.sum_type == sum_type]
 
-    def real_dot(self, in_order: bool) -> Dot:
-        """`float_dot`, or its form that rounds each product, which takes a register for it."""
-        if in_order:
-            return replace(self.float_dot(), in_order=True, temporaries=1)
-        return self.float_dot()
-
-    def short_dot(self) -> Dot:
-        """For 16-bit inputs and weights."""
-        return Dot(self.lanes, "int16", "int16", "int32", temporaries=2)
-
-    def byte_dot(self, weights: Array) -> Dot | None:
-        """For 8-bit inputs and these int8 weights, whose last axis is summed over."""
-        return None
-
-    def block_dot(self, weights: Array, bits: int, run: int) -> Dot | None:
-        """For int8 inputs, and sums that may end after any multiple of `run` weights.
-
-        Weights below 8 bits count up from zero, and so do any that it takes as uint8.
-        """
-        return self.byte_dot(weights)
-
-    def depthwise_dot(self) -> Dot | None:
-        """A `byte_dot` whose `add` takes a different unit in each lane."""
-        return None
+    def float_dot(self, in_order: bool = False) -> Dot:
+        """The form that is `in_order` rounds each product, and takes a register for it."""
+        dot = self.dots_for("float32")[0]
+        return replace(dot, in_order=True, temporaries=1) if in_order else dot
 
     def window_dots(self, input_type: str, pixels: int) -> list[WindowDot]:
         """For weights of one byte, and up to that many pixels. The last needs the least memory."""
         return []
 
     def rescaling(self, factors: Factors) -> Rescaling | None:
-        """A short form of `composite.rescale`."""
+        """A short form of `composite.rescale`, if there is one for these factors."""
         return None
+
+    def rescale(self, code: Code, form: RescalingForm, sums: Vector, tables: Bundle) -> Vector:
+        """Writes a form that `rescaling` gave. It takes the channels' vector from each table."""
+        raise TypeError(f"{self.name} cannot rescale {form.name}")
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         """A short form of a formula's instruction, or None to use its meaning."""
@@ -133,7 +127,7 @@ class Isa:
         if instruction.op == "clamp" and instruction.dtype == "int32":
             return [code.let(v.within(vector, *instruction.params)) for vector in args[0]]
         if instruction.op == "rescale" and v.lanes_of(args[0][0]) == self.lanes:
-            return self._rescale(code, args[0], *instruction.params)
+            return self._rescale_alike(code, args[0], *instruction.params)
         return None
 
     def add_product(self, total: Vector, a: Vector, b: Vector, in_order: bool) -> Vector:
@@ -143,14 +137,16 @@ class Isa:
         """A kernel's statements, in a form that LLVM compiles correctly for this CPU."""
         return body
 
-    def _rescale(self, code: Code, bundle: Bundle, multiplier: int, shift: int) -> Bundle | None:
+    def _rescale_alike(
+        self, code: Code, bundle: Bundle, multiplier: int, shift: int
+    ) -> Bundle | None:
         multipliers = np.full(self.lanes, multiplier, np.int32)
         shifts = np.full(self.lanes, shift, np.int32)
         rescaling = self.rescaling(Factors(multipliers, shifts))
         if rescaling is None:
             return None
-        rows = code.let_all(v.const_vector(row) for row in rescaling.rows)
-        return [code.let(rescaling.apply(code, sums, rows)) for sums in bundle]
+        tables = code.let_all(map(v.const_vector, rescaling.tables))
+        return [code.let(self.rescale(code, rescaling.form, sums, tables)) for sums in bundle]
 
 
 PORTABLE = Isa()

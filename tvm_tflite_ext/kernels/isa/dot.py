@@ -5,6 +5,7 @@ from typing import ClassVar, TypeAlias
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.tir import tirx
@@ -16,13 +17,18 @@ Sums: TypeAlias = list[Bundle]
 
 @dataclass(frozen=True)
 class Dot:
-    """Adds one unit to each lane of a sum. A unit is `depth` inputs times as many weights."""
+    """Adds one unit to each lane of a sum. A unit is `depth` inputs times as many weights.
 
-    lanes: int
+    Each is a row in the table `Isa.dots`. A subclass writes an instruction that LLVM would miss.
+    """
+
+    name: str
     input_type: str
     weight_type: str
     sum_type: str
     depth: int = 1
+    # `Isa.dots_for` sets this to what a register holds.
+    lanes: int = 1
     # How many units of input one load brings, for instructions that take an operand from a lane.
     units_per_load: int = 1
     # Registers needed beside sums, inputs and weights.
@@ -42,6 +48,17 @@ class Dot:
     weight_parts: ClassVar[int] = 1
     # How many units a sum holds, if that is limited.
     most_units: ClassVar[int | None] = None
+    # Whether `add` works, which lets each lane have inputs of its own. Otherwise only `step` does.
+    is_lanewise: ClassVar[bool] = True
+
+    def takes(self, weights: Array | None, run: int) -> bool:
+        """Whether it suits sums of `run` of these stored weights, which are None if computed."""
+        return True
+
+    @property
+    def part_type(self) -> str:
+        """The type in which each part of a sum is kept."""
+        return self.sum_type
 
     @property
     def is_wide(self) -> bool:
@@ -63,6 +80,10 @@ class Dot:
 
     def units_for(self, elements: int) -> int:
         return ceil_div(elements, self.depth)
+
+    def computed_rows(self, rows: int) -> int:
+        """A tile's rows, with those that only fill up an instruction."""
+        return ceil_div(rows, self.row_multiple) * self.row_multiple
 
     def spread(self, inputs: Vector, unit: int) -> Vector:
         """One unit of `inputs` in every lane."""
@@ -101,3 +122,8 @@ class Dot:
     def exchange(self, code: Code, sums: Sums) -> Sums:
         """Between a tile's rows and the arrangement that `step` keeps. It is its own inverse."""
         return sums
+
+
+FLOATS = Dot("multiply and add", "float32", "float32", "float32", temporaries=1)
+SHORTS = Dot("multiply and add", "int16", "int16", "int32", temporaries=2)
+WORDS = Dot("multiply and add", "int32", "int32", "int64", temporaries=2, cost=1, latency=1)

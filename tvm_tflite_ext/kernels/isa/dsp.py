@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_tflite_ext.ir.formula import Instruction
-from tvm_tflite_ext.kernels.isa.base import Factors, Rescaling
+from tvm_tflite_ext.kernels.isa.base import Factors, Rescaling, RescalingForm
 from tvm_tflite_ext.kernels.isa.bundles import each
 from tvm_tflite_ext.kernels.isa.dsp_dots import DirectDot, StagedDot
 from tvm_tflite_ext.kernels.isa.microcontroller import Microcontroller
@@ -33,30 +33,30 @@ class Dsp(Microcontroller):
         is_zero = multipliers == 0
         if (multipliers[~is_zero] < _HALF).any():
             return None
-        all_shrink = shifts.max() < 0
-
-        def apply(code: Code, sums: Expr, rows: Bundle) -> Expr:
-            fraction, first_shift = rows[:2]
-            last_shift = v.like(sums, 1)
-            if not all_shrink:
-                last_shift = code.let(rows[2])
-                sums = tirx.LShift(sums, rows[3])
-            sums = code.let(sums)
-            product = thumb.instruction(code, "smmlar", sums, fraction, sums)
-            if not rectified:
-                # The shift rounds halves up, so negative numbers first lose one.
-                sign = tirx.RShift(product, v.like(product, _SIGN_BIT))
-                product = tirx.Sub(product, tirx.BitwiseAnd(sign, last_shift))
-            return tirx.RShift(tirx.Add(tirx.RShift(product, first_shift), last_shift), last_shift)
-
         # SMMLAR gives x + x * fraction / 2**32, so the fraction is the multiplier less one.
         fractions = 2 * np.maximum(multipliers, _HALF).astype(np.int64) - (1 << 32)
         # A shift by 32 in all leaves zero.
         first_shifts = np.where(is_zero, _SIGN_BIT, np.maximum(-shifts - 1, 0))
-        rows = [fractions, first_shifts]
+        tables = [fractions, first_shifts]
+        all_shrink = bool(shifts.max() < 0)
         if not all_shrink:
-            rows += [shifts < 0, np.maximum(shifts, 0)]
-        return Rescaling([row.astype(np.int32) for row in rows], apply)
+            tables += [shifts < 0, np.maximum(shifts, 0)]
+        form = RescalingForm("by smmlar", len(tables), rectified, all_shrink)
+        return Rescaling(form, [table.astype(np.int32) for table in tables])
+
+    def rescale(self, code: Code, form: RescalingForm, sums: Expr, tables: Bundle) -> Expr:
+        fraction, first_shift = tables[:2]
+        last_shift = v.like(sums, 1)
+        if not form.all_shrink:
+            last_shift = code.let(tables[2])
+            sums = tirx.LShift(sums, tables[3])
+        sums = code.let(sums)
+        product = thumb.instruction(code, "smmlar", sums, fraction, sums)
+        if not form.rectified:
+            # The shift rounds halves up, so negative numbers first lose one.
+            sign = tirx.RShift(product, v.like(product, _SIGN_BIT))
+            product = tirx.Sub(product, tirx.BitwiseAnd(sign, last_shift))
+        return tirx.RShift(tirx.Add(tirx.RShift(product, first_shift), last_shift), last_shift)
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         is_word = v.type_of(args[0][0]) == "int32"

@@ -30,6 +30,7 @@ _INPUTS, _WEIGHTS, _COUNTER = "r5", "r6", "r7"
 
 @dataclass(frozen=True)
 class _PairDot(WindowDot):
+    name: ClassVar[str] = "smlad"
     unit: int = _UNIT
 
     @property

@@ -1,19 +1,18 @@
 """Helium, the vector extension of the Cortex-M55 and M85."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.ir.formula import Instruction
-from tvm_tflite_ext.kernels.isa.arm_rescaling import rounding_rescaling
-from tvm_tflite_ext.kernels.isa.base import Factors, Rescaling
+from tvm_tflite_ext.kernels.isa.arm_rescaling import RoundingIsa
 from tvm_tflite_ext.kernels.isa.bundles import each, is_byte_table
-from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
+from tvm_tflite_ext.kernels.isa.dot import FLOATS, SHORTS, WORDS, Dot, Sums
 from tvm_tflite_ext.kernels.isa.helium_floats import with_fences
-from tvm_tflite_ext.kernels.isa.microcontroller import Microcontroller
+from tvm_tflite_ext.kernels.isa.microcontroller import BYTE_WEIGHTS, Microcontroller
 from tvm_tflite_ext.kernels.isa.window_dot import WindowDot, Windows
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
@@ -33,11 +32,12 @@ _GATHERED_TYPES = {4: "uint32", 8: "uint16", 16: "uint8"}
 
 
 @dataclass(frozen=True)
-class Helium(Microcontroller):
-    converts_in_memory: ClassVar[bool] = True
-
-    def depthwise_dot(self) -> Dot | None:
-        return Dot(self.lanes, "int16", "int8", "int32")
+class Helium(Microcontroller, RoundingIsa):
+    lanes: int = 4
+    registers: int = 8
+    converts_in_memory: bool = True
+    copies_by_words: bool = False
+    dots: tuple[Dot, ...] = (FLOATS, replace(BYTE_WEIGHTS, temporaries=0), SHORTS, WORDS)
 
     def window_dots(self, input_type: str, pixels: int) -> list[WindowDot]:
         rows = min(pixels, len(_ROWS))
@@ -45,13 +45,18 @@ class Helium(Microcontroller):
         unit = _VECTOR_BYTES // dtypes.item_size(input_type)
         return [AcrossDot(input_type, rows, columns, self.lanes, unit)]
 
-    def rescaling(self, factors: Factors) -> Rescaling | None:
-        return rounding_rescaling(factors, _multiply_high, _rounding_shift)
+    def multiply_high(self, a: Vector, b: Vector) -> Vector:
+        return v.lanewise("llvm.arm.mve.vqrdmulh", a, b)
+
+    def rounding_shift(self, x: Vector, left_shifts: Vector) -> Vector:
+        saturates, rounds, is_unsigned = (v.const(flag, "int32") for flag in (0, 1, 0))
+        shift = "llvm.arm.mve.vshl.vector"
+        return v.lanewise(shift, x, left_shifts, saturates, rounds, is_unsigned)
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         lanes = v.lanes_of(args[0][0])
         if instruction.op == "multiply_high" and lanes == self.lanes:
-            return each(code, _multiply_high, args)
+            return each(code, self.multiply_high, args)
         if is_byte_table(instruction, args[0][0]) and lanes in _GATHERED_TYPES:
             table = code.constant(np.array(instruction.params, instruction.dtype))
             return each(code, functools.partial(_look_up, table), args)
@@ -74,18 +79,11 @@ def _look_up(table: Memory, indices: Vector) -> Vector:
     return v.cast(found, table.dtype)
 
 
-def _multiply_high(a: Vector, b: Vector) -> Vector:
-    return v.lanewise("llvm.arm.mve.vqrdmulh", a, b)
-
-
-def _rounding_shift(x: Vector, left_shifts: Vector) -> Vector:
-    saturates, rounds, is_unsigned = (v.const(flag, "int32") for flag in (0, 1, 0))
-    return v.lanewise("llvm.arm.mve.vshl.vector", x, left_shifts, saturates, rounds, is_unsigned)
-
-
 @dataclass(frozen=True)
 class AcrossDot(WindowDot):
     """VMLADAV adds the products of all lanes to one scalar, so a unit fills a register."""
+
+    name: ClassVar[str] = "vmladav"
 
     def multiply(self, code: Code, biases: Bundle, windows: Windows, weights: Place) -> Sums:
         filters = len(biases) * self.lanes

@@ -7,11 +7,8 @@ import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
-from tvm_tflite_ext.kernels.isa.arm_rescaling import rounding_rescaling
-from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling
+from tvm_tflite_ext.kernels.isa.arm_rescaling import RoundingIsa
 from tvm_tflite_ext.kernels.isa.bundles import by_register, each, is_byte_table, narrows_to_bytes
-from tvm_tflite_ext.kernels.isa.dot import Dot
-from tvm_tflite_ext.kernels.isa.neon_dots import MatrixDot, SignedDot, WideningDot
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.layout import Layout
@@ -25,60 +22,14 @@ _ARMV7_NAMES = {
     "sqxtn": "vqmovns",
     "sqxtun": "vqmovnsu",
 }
-# The types of a dot product's inputs, weights and sums.
-_FLOATS = ("float32", "float32", "float32")
-_SHORTS = ("int16", "int16", "int32")
-_BYTES = ("int8", "int8", "int32")
 # A table of 256 bytes, as `tbl` takes it.
 _TABLE = Layout(quarter=4, register=4, entry=16)
 _QUARTER_ENTRIES = 64
 
 
 @dataclass(frozen=True)
-class Neon(Isa):
+class Neon(RoundingIsa):
     is_64_bit: bool = True
-    has_dot: bool = False
-    has_i8mm: bool = False
-
-    @property
-    def _words_per_load(self) -> int:
-        """ARMv7 takes an operand from the lanes of half a register only."""
-        return 4 if self.is_64_bit else 2
-
-    def float_dot(self) -> Dot:
-        side_by_side = 2 if self.is_64_bit else 1
-        units = self._words_per_load
-        return Dot(self.lanes, *_FLOATS, units_per_load=units, side_by_side=side_by_side)
-
-    def short_dot(self) -> Dot:
-        return Dot(self.lanes, *_SHORTS, units_per_load=4, cost=1, side_by_side=2)
-
-    def byte_dot(self, weights: Array) -> Dot | None:
-        if self.has_i8mm and weights.shape[-1] >= 16:
-            return MatrixDot(self.lanes, *_BYTES, depth=8, units_per_load=2, temporaries=4)
-        if self.has_dot:
-            return self.depthwise_dot()
-        # The products that are added in 16 bits lie two weights apart.
-        is_lowest = weights == -128
-        can_overflow = (is_lowest[..., 2:] & is_lowest[..., :-2]).any()
-        return WideningDot(
-            self.lanes,
-            *_BYTES,
-            depth=4,
-            units_per_load=self._words_per_load,
-            temporaries=4 if self.is_64_bit else 2,
-            cost=2,
-            is_64_bit=self.is_64_bit,
-            products_fit=not can_overflow,
-        )
-
-    def depthwise_dot(self) -> Dot | None:
-        if not self.has_dot:
-            return None
-        return SignedDot(self.lanes, *_BYTES, depth=4, units_per_load=4, side_by_side=2)
-
-    def rescaling(self, factors: Factors) -> Rescaling | None:
-        return rounding_rescaling(factors, self._multiply_high, self._rounding_shift)
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         op, bundle = instruction.op, args[0]
@@ -95,7 +46,7 @@ class Neon(Isa):
         if is_byte_table(instruction, bundle[0]) and self.is_64_bit:
             return by_register(code, bundle, self.lanes_for(1) // lanes, look_up)
         if op == "multiply_high" and lanes == self.lanes:
-            return each(code, self._multiply_high, args)
+            return each(code, self.multiply_high, args)
         if op == "clamp" and instruction.dtype == "float32":
             return each(code, functools.partial(_clamp, *instruction.params), args)
         if op == "round_to_int" and self.is_64_bit:
@@ -107,10 +58,10 @@ class Neon(Isa):
         intrinsic = f"aarch64.neon.{name}" if self.is_64_bit else f"arm.neon.{_ARMV7_NAMES[name]}"
         return v.intrinsic(f"llvm.{intrinsic}", dtype, v.lanes_of(args[0]), *args)
 
-    def _multiply_high(self, a: Vector, b: Vector) -> Vector:
+    def multiply_high(self, a: Vector, b: Vector) -> Vector:
         return self._instruction("sqrdmulh", "int32", a, b)
 
-    def _rounding_shift(self, x: Vector, left_shifts: Vector) -> Vector:
+    def rounding_shift(self, x: Vector, left_shifts: Vector) -> Vector:
         return self._instruction("srshl", "int32", x, left_shifts)
 
     def _saturate(self, group: Bundle, dtype: str, zero: int, low: int, high: int) -> Vector:

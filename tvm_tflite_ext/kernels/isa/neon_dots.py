@@ -1,8 +1,9 @@
-"""NEON's three ways to multiply bytes."""
+"""NEON's dot products."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.kernels.isa.bundles import each
 from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
 from tvm_tflite_ext.kernels.language import vectors as v
@@ -22,6 +23,14 @@ class WideningDot(Dot):
     # Two products fit in 16 bits together unless both are -128 * -128.
     products_fit: bool = True
     weight_parts: ClassVar[int] = 2
+    is_lanewise: ClassVar[bool] = False
+
+    def takes(self, weights: Array | None, run: int) -> bool:
+        if not self.products_fit or weights is None:
+            return not self.products_fit
+        # The products that are added in 16 bits lie two weights apart.
+        is_lowest = weights == -128
+        return not (is_lowest[..., 2:] & is_lowest[..., :-2]).any()
 
     def step(self, code: Code, sums: Sums, inputs: Bundle, unit: int, weights: Bundle) -> Sums:
         wide_weights = [self._widened(code, v.split(column, 8)) for column in weights]
@@ -64,6 +73,10 @@ class MatrixDot(Dot):
     """
 
     row_multiple: ClassVar[int] = 2
+    is_lanewise: ClassVar[bool] = False
+
+    def takes(self, weights: Array | None, run: int) -> bool:
+        return run >= 2 * self.depth
 
     def step(self, code: Code, sums: Sums, inputs: Bundle, unit: int, weights: Bundle) -> Sums:
         updated = []
@@ -94,3 +107,16 @@ def _low_halves(a: Vector, b: Vector) -> Vector:
 
 def _high_halves(a: Vector, b: Vector) -> Vector:
     return v.shuffle([a, b], (2, 3, 6, 7))
+
+
+_BYTES = ("int8", "int8", "int32")
+FMLA = Dot("fmla", "float32", "float32", "float32", units_per_load=4, side_by_side=2)
+SMLAL = Dot("smlal", "int16", "int16", "int32", units_per_load=4, cost=1, side_by_side=2)
+SDOT = SignedDot("sdot", *_BYTES, depth=4, units_per_load=4, side_by_side=2)
+SMMLA = MatrixDot("smmla", *_BYTES, depth=8, units_per_load=2, temporaries=4)
+SADALP = WideningDot("smlal and sadalp", *_BYTES, depth=4, units_per_load=4, temporaries=4, cost=2)
+SADALP_APART = replace(SADALP, name="smull and sadalp", products_fit=False)
+# ARMv7 takes an operand from the lanes of half a register only.
+VMLA = Dot("vmla", "float32", "float32", "float32", units_per_load=2)
+VPADAL = replace(SADALP, name="vmlal and vpadal", units_per_load=2, temporaries=2, is_64_bit=False)
+VPADAL_APART = replace(VPADAL, name="vmull and vpadal", products_fit=False)

@@ -4,7 +4,10 @@ from collections.abc import Set
 from dataclasses import replace
 from typing import NamedTuple
 
+from tvm_tflite_ext.kernels.isa import neon_dots as arm
+from tvm_tflite_ext.kernels.isa import x86
 from tvm_tflite_ext.kernels.isa.base import PORTABLE, SCALAR, Isa
+from tvm_tflite_ext.kernels.isa.dot import FLOATS, WORDS
 from tvm_tflite_ext.kernels.isa.dsp import Dsp
 from tvm_tflite_ext.kernels.isa.helium import Helium
 from tvm_tflite_ext.kernels.isa.microcontroller import Microcontroller
@@ -19,22 +22,26 @@ class Row(NamedTuple):
     isa: Isa
 
 
-_SSE2 = X86("SSE2", lanes=4, registers=16)
-_AVX2 = X86("AVX2", lanes=8, registers=16, converts_halves=True, has_fma=True)
-_AVX_VNNI = replace(_AVX2, name="AVX-VNNI", has_vnni=True)
+_VNNI_DOTS = (x86.FMA, x86.VPDPBUSD, x86.VPDPBUSD_SWAPPED, x86.PMADDWD, WORDS)
+_SSE2 = X86("SSE2", lanes=4, registers=16, dots=(FLOATS, x86.PMADDWD, WORDS))
+_AVX2_DOTS = (x86.FMA, x86.PMADDUBSW, x86.PMADDWD, WORDS)
+_AVX2 = X86("AVX2", lanes=8, registers=16, dots=_AVX2_DOTS, converts_halves=True)
+_AVX_VNNI = replace(_AVX2, name="AVX-VNNI", dots=_VNNI_DOTS, multiplies_unsigned=True)
 _AVX512 = replace(_AVX2, name="AVX-512", lanes=16, registers=32)
-_AVX512_VNNI = replace(_AVX512, name="AVX-512 VNNI", has_vnni=True)
+_AVX512_VNNI = replace(_AVX_VNNI, name="AVX-512 VNNI", lanes=16, registers=32)
 _AVX512_VBMI = replace(_AVX512_VNNI, has_vbmi=True)
 _ZEN4 = replace(_AVX512_VBMI, splits_vectors=True)
 
-_ARMV7 = Neon("ARMv7 NEON", lanes=4, registers=16, is_64_bit=False)
-_NEON = Neon("NEON", lanes=4, registers=32, converts_halves=True)
-_NEON_DOT = replace(_NEON, name="NEON dot product", has_dot=True)
-_NEON_I8MM = replace(_NEON_DOT, name="NEON i8mm", has_i8mm=True)
+_ARMV7_DOTS = (arm.VMLA, arm.VPADAL, arm.VPADAL_APART, arm.SMLAL, WORDS)
+_ARMV7 = Neon("ARMv7 NEON", lanes=4, registers=16, dots=_ARMV7_DOTS, is_64_bit=False)
+_NEON_DOTS = (arm.FMLA, arm.SADALP, arm.SADALP_APART, arm.SMLAL, WORDS)
+_NEON = Neon("NEON", lanes=4, registers=32, dots=_NEON_DOTS, converts_halves=True)
+_NEON_DOT = replace(_NEON, name="NEON dot product", dots=(arm.SDOT, *_NEON.dots))
+_NEON_I8MM = replace(_NEON, name="NEON i8mm", dots=(arm.SMMLA, *_NEON_DOT.dots))
 
-_CORTEX_M = Microcontroller("Cortex-M", lanes=1, registers=10)
-_DSP = Dsp("DSP", lanes=1, registers=10)
-_HELIUM = Helium("Helium", lanes=4, registers=8)
+_CORTEX_M = Microcontroller("Cortex-M")
+_DSP = Dsp("DSP")
+_HELIUM = Helium("Helium")
 
 _AVX2_FEATURES = {"avx2", "fma", "f16c"}
 _AVX512_FEATURES = _AVX2_FEATURES | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}

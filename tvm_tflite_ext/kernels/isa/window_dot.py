@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
+from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.kernels.isa.dot import Sums
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
+from tvm_tflite_ext.kernels.language.layout import zero_padded
 from tvm_tflite_ext.kernels.language.loops import chunks
 from tvm_tflite_ext.kernels.language.memory import Memory, Place
 from tvm_tflite_ext.kernels.language.tir import tirx
@@ -36,6 +40,7 @@ class WindowDot:
     int8, or uint8 where the inputs are.
     """
 
+    name: ClassVar[str] = "multiply and add"
     input_type: str
     rows: int
     columns: int
@@ -52,6 +57,18 @@ class WindowDot:
     def filters(self) -> int:
         """In a whole tile."""
         return self.columns * self.lanes
+
+    def units_for(self, elements: int) -> int:
+        return ceil_div(elements, self.unit)
+
+    def packed_panel(self, weights: Array, length: int) -> Array:
+        """From [filter, term] weights, for windows of `length` elements."""
+        filters, units = self.stored_filters(len(weights)), self.units_for(length)
+        weights = zero_padded(weights, (filters, length))
+        last_start = (units - 1) * self.unit
+        read_twice = np.zeros((filters, -length % self.unit), weights.dtype)
+        parts = [weights[:, :last_start], read_twice, weights[:, last_start:]]
+        return self.pack(np.concatenate(parts, axis=1).reshape(filters, units, -1)).reshape(-1)
 
     def stored_filters(self, filters: int) -> int:
         """With those that only fill up an instruction."""

@@ -8,7 +8,7 @@ import numpy as np
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
 from tvm_tflite_ext.kernels.isa import x86_rescaling
-from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling
+from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling, RescalingForm
 from tvm_tflite_ext.kernels.isa.bundles import by_register, is_byte_table, narrows_to_bytes
 from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language import vectors as v
@@ -60,6 +60,13 @@ class _NibbleDot(Dot):
 
     most_units: ClassVar[int | None] = 8
 
+    def takes(self, weights: Array | None, run: int) -> bool:
+        return weights is not None and run % 32 == 0 and -8 <= weights.min() <= weights.max() < 8
+
+    @property
+    def part_type(self) -> str:
+        return "int16"
+
     def add(self, total: Vector, inputs: Vector, weights: Vector) -> Vector:
         return tirx.Add(total, instruction("pmaddubsw", "int16", weights, inputs))
 
@@ -67,10 +74,17 @@ class _NibbleDot(Dot):
         return instruction("pmaddwd", "int32", total, v.like(total, 1))
 
 
+FMA = Dot("vfmadd", "float32", "float32", "float32")
+PMADDWD = _ShortDot("pmaddwd", "int16", "int16", "int32", depth=2, temporaries=1, latency=1)
+VPDPBUSD = _VnniDot("vpdpbusd", "uint8", "int8", "int32", depth=4)
+VPDPBUSD_SWAPPED = _UnsignedWeightsDot("vpdpbusd", "int8", "uint8", "int32", depth=4)
+PMADDUBSW = _NibbleDot(
+    "pmaddubsw", "int8", "uint8", "int32", depth=4, temporaries=2, latency=1, sum_parts=2
+)
+
+
 @dataclass(frozen=True)
 class X86(Isa):
-    has_vnni: bool = False
-    has_fma: bool = False
     has_vbmi: bool = False
     # Zen 4 runs a 512-bit instruction as two halves, so half-empty vectors cost it their full time.
     splits_vectors: bool = False
@@ -86,30 +100,12 @@ class X86(Isa):
             return replace(self, lanes=8)
         return self
 
-    def float_dot(self) -> Dot:
-        temporaries = 0 if self.has_fma else 1
-        return Dot(self.lanes, "float32", "float32", "float32", temporaries=temporaries)
-
-    def short_dot(self) -> Dot:
-        return _ShortDot(self.lanes, "int16", "int16", "int32", depth=2, temporaries=1, latency=1)
-
-    def byte_dot(self, weights: Array) -> Dot | None:
-        return self.depthwise_dot()
-
-    def block_dot(self, weights: Array, bits: int, run: int) -> Dot | None:
-        if self.has_vnni:
-            return _UnsignedWeightsDot(self.lanes, "int8", "uint8", "int32", depth=4)
-        if bits > 4 or run % 32 or self.lanes < 8:
-            return None
-        types = "int8", "uint8", "int16"
-        return _NibbleDot(self.lanes, *types, depth=4, temporaries=2, latency=1, sum_parts=2)
-
-    def depthwise_dot(self) -> Dot | None:
-        return _VnniDot(self.lanes, "uint8", "int8", "int32", depth=4) if self.has_vnni else None
-
     def rescaling(self, factors: Factors) -> Rescaling | None:
         short_form = x86_rescaling.in_floats(factors) if self.lanes == 16 else None
         return short_form or x86_rescaling.in_wide_integers(factors)
+
+    def rescale(self, code: Code, form: RescalingForm, sums: Vector, tables: Bundle) -> Vector:
+        return x86_rescaling.WRITERS[form.name](code, sums, tables)
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         first = args[0][0]

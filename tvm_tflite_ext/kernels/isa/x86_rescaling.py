@@ -6,7 +6,7 @@ above a half for a positive sum, and as much below it for a negative one.
 
 import numpy as np
 
-from tvm_tflite_ext.kernels.isa.base import Factors, Rescaling
+from tvm_tflite_ext.kernels.isa.base import Factors, Rescaling, RescalingForm
 from tvm_tflite_ext.kernels.isa.staircase import as_staircase
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
@@ -49,7 +49,7 @@ def in_floats(factors: Factors) -> Rescaling | None:
         offsets[channel] = stairs.origin
         stored[:2, channel] = stairs.slope, 0
         stored[2:, channel] = stairs.height
-    return Rescaling(list(stored.view(np.int32)), _rescale_in_floats, offsets)
+    return Rescaling(RescalingForm("in floats", len(stored)), list(stored.view(np.int32)), offsets)
 
 
 def _rescale_in_floats(code: Code, sums: Vector, rows: Bundle) -> Vector:
@@ -88,7 +88,7 @@ def in_wide_integers(factors: Factors) -> Rescaling | None:
     # Each becomes two rows of int32: that of its even channels, and that of its odd ones.
     rows = [row[parity::2].copy().view(np.int32) for row in wide_rows for parity in (0, 1)]
     rows.append((-shifts - 1).astype(np.int32))
-    return Rescaling(rows, _rescale_in_wide_integers)
+    return Rescaling(RescalingForm("in wide integers", len(rows)), rows)
 
 
 def _rescale_in_wide_integers(code: Code, sums: Vector, rows: Bundle) -> Vector:
@@ -111,3 +111,6 @@ def _rounded_product(code: Code, sums: Vector, wide_rows: Bundle) -> Vector:
 def _low_half(wide: Vector) -> Vector:
     """Extended by its sign. LLVM turns a product of two of these into `pmuldq`."""
     return tirx.RShift(tirx.LShift(wide, v.like(wide, 32)), v.like(wide, 32))
+
+
+WRITERS = {"in floats": _rescale_in_floats, "in wide integers": _rescale_in_wide_integers}

@@ -5,19 +5,17 @@ generator that opens one and yields its variable once. A size that varies serves
 in every function of the language; only Python's operators need `as_index` first.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar, overload
 
-import numpy as np
 from tvm import ir
 
 from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Size, Symbol, Varying, are_fixed, highest, product, symbols_in
-from tvm_tflite_ext.ir.packing import Packed
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.assembly import Imported, memory_barrier, rolled_loop_marker
@@ -51,8 +49,6 @@ class Kernel:
     tasks: Size
     # Those whose variables the body reads.
     sizes: list[Varying]
-    # As in `MadeKernel`.
-    lead: int | None
 
     @property
     def symbols(self) -> list[Symbol]:
@@ -73,7 +69,7 @@ class Code:
         # The statements of each block that is still open, from the outermost.
         self._blocks: list[list[tirx.Stmt]] = [[]]
         self._arguments: dict[Buffer, Memory] = {}
-        self._constants: dict[tuple[str, bytes], Buffer] = {}
+        self._constants: dict[Hashable, Buffer] = {}
         # The results of `let`, which never change, by their id.
         self._settled: dict[int, Expr] = {}
         # Of the functions in LLVM IR, by their source.
@@ -84,10 +80,7 @@ class Code:
         self._first: Expr = tirx.Var("first", "int32")
         self._last: Expr = tirx.Var("last", "int32")
         self._last_condition: Condition = True
-        self._task: Index = 0
         self._task_count: Size = 1
-        # A kernel that sets this must `finish_reading` between its tiles.
-        self.lead: int | None = None
 
     def finish(self) -> Kernel:
         self._blocks[-1][:0] = [*self._definitions.values(), *self.slots.allocations]
@@ -102,7 +95,6 @@ class Code:
             last=self._last,
             tasks=self._task_count,
             sizes=list(dict.fromkeys(sizes_in(body) + scratch_sizes)),
-            lead=self.lead,
         )
 
     # Memory
@@ -112,18 +104,10 @@ class Code:
             self._arguments[buffer] = Memory(buffer.capacity, buffer.dtype)
         return self._arguments[buffer]
 
-    def constant(self, array: Array, packed: Packed | None = None) -> Memory:
+    def constant(self, array: Array) -> Memory:
         """An argument that holds `array`. Equal arrays share one."""
-        content = array.tobytes()
-        key = (array.dtype.name, content)
-        if key not in self._constants:
-            self._constants[key] = Buffer.constant(np.frombuffer(content, array.dtype), packed)
-        return self.argument(self._constants[key])
-
-    def set_constants_apart(self) -> list[Buffer]:
-        """Those made so far. No later constant shares an argument with them."""
-        constants, self._constants = list(self._constants.values()), {}
-        return constants
+        buffer = Buffer.constant(array.reshape(-1))
+        return self.argument(self._constants.setdefault(buffer.identity, buffer))
 
     def scratch(self, size: Size, dtype: str) -> Memory:
         """A plan has room for the size's bound. A portable body allocates its actual size."""
@@ -294,13 +278,17 @@ class Code:
 
     # Threads
 
+    def share(self, grid: Sequence[Size]) -> tuple[Expr, Expr]:
+        """Makes the grid the kernel's tasks. Gives a thread's first, and the one past its last."""
+        self._task_count = product(grid)
+        return self._first, self._last
+
     @contextmanager
     def tasks(self, grid: Sequence[Size]) -> Iterator[list[Index]]:
         """The loop that threads share. Yields the task's coordinates."""
-        self._task_count = product(grid)
-        numbers = [0] if self._task_count == 1 else self.each(self._first, self._last)
-        for number, coordinates in self.walk(numbers, self._first, grid):
-            self._task = number
+        first, stop = self.share(grid)
+        numbers = [0] if self._task_count == 1 else self.each(first, stop)
+        for _, coordinates in self.walk(numbers, first, grid):
             yield [self.let(coordinate) for coordinate in coordinates]
 
     @contextmanager
@@ -308,15 +296,6 @@ class Code:
         """Loops over results that are independent. A task has a row of them."""
         with self.tasks(grid[:-1]) as row, self.loop(grid[-1]) as column:
             yield [*row, column]
-
-    def enters_band(self, position: Index, band_tasks: Size) -> Condition:
-        """Whether this thread has yet to fill the scratch memory that a run of tasks shares.
-
-        `position` is zero in the first of the `band_tasks`, but a thread may start at any of them.
-        """
-        if band_tasks == 1:
-            return True
-        return tirx.Or(tirx.EQ(self._task, self._first), tirx.EQ(position, _ZERO))
 
 
 def _pointer_into(memory: Memory, address: Expr) -> Expr:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from tvm_tflite_ext.base import sizes
+from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.tir import tirx
@@ -54,6 +55,13 @@ def quotient(index: Extent, divisor: Extent) -> Index:
     if isinstance(divisor, int) and divisor == 1:
         return as_index(index)
     return v.cast(tirx.Div(_unsigned(index), _unsigned(divisor)), "int32")
+
+
+def ceil_quotient(index: Extent, divisor: int) -> Extent:
+    """A size stays one, so that a loop over the result knows its bounds."""
+    if isinstance(index, Size):
+        return ceil_div(index, divisor)
+    return quotient(index + (divisor - 1), divisor)
 
 
 def remainder(index: Extent, divisor: Extent) -> Index:

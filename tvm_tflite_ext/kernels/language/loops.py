@@ -85,11 +85,6 @@ def chunk_pieces(code: Code, chunk: Index, total: Size, size: int) -> Iterator[P
             yield from leftover(code, start, rest, size)
 
 
-def chunk_lengths(code: Code, chunk: Index, total: int, size: int) -> Iterator[int]:
-    """Of an extent that is fixed, so that the chunk is one piece."""
-    return (piece.length for piece in chunk_pieces(code, chunk, total, size))
-
-
 @dataclass(frozen=True)
 class Bands:
     """The `chunks` of an extent, dealt out to tasks `per_band` at a time."""

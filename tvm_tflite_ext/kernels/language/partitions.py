@@ -71,7 +71,7 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class VaryingPartition:
+class StepPartition:
     """`total` cut into `count` parts of `step`, of which the last may be shorter."""
 
     total: Size
@@ -92,19 +92,23 @@ class VaryingPartition:
         whole = self.total // step
         for part in code.each(first, least(stop, whole)):
             yield Piece(code.let(part * step), step)
-        with code.when(is_less(whole, stop)):
-            yield from leftover(code, whole * step, self.total % step, step)
+        if rest := self.total % step:
+            with code.when(is_less(whole, stop)):
+                yield from leftover(code, whole * step, rest, step)
 
 
-Parts: TypeAlias = Partition | VaryingPartition
+Parts: TypeAlias = Partition | StepPartition
+
+
+def into_chunks(total: Size, step: int) -> StepPartition:
+    return StepPartition(total, ceil_div(total, step), step)
 
 
 def into_tiles(total: Size, most: int) -> Parts:
     """Parts of at most `most`, whose lengths are known at compile time."""
     if isinstance(total, int):
         return Partition.at_most(total, most)
-    step = min(most, highest(total))
-    return VaryingPartition(total, ceil_div(total, step), step)
+    return into_chunks(total, min(most, highest(total)))
 
 
 def into_bands(total: Size, most: int) -> Parts:
@@ -113,5 +117,5 @@ def into_bands(total: Size, most: int) -> Parts:
         return Partition.at_most(total, most)
     count = ceil_div(total, most)
     if highest(count) == 1:
-        return VaryingPartition(total, count, total)
-    return VaryingPartition(total, count, sizes.least(ceil_div(total, count), most))
+        return StepPartition(total, count, total)
+    return StepPartition(total, count, sizes.least(ceil_div(total, count), most))

@@ -155,6 +155,24 @@ def interleave(vectors: Sequence[Vector]) -> Vector:
     return shuffle(vectors, picks)
 
 
+def transposed(rows: Sequence[Vector], swapped: Callable[[Vector], Vector]) -> Bundle:
+    """A square matrix of groups of lanes, whose side is a power of two, about its diagonal.
+
+    Each round swaps the blocks off the diagonals, from the smallest up, and passes its results
+    through `swapped`. Most CPUs have an instruction for each of these shuffles.
+    """
+    result, lanes = list(rows), lanes_of(rows[0])
+    group = lanes // len(rows)
+    for step in (1 << power for power in range(len(rows).bit_length() - 1)):
+        width = step * group
+        upper = [lane + lanes - width if lane // width % 2 else lane for lane in range(lanes)]
+        lower = [pick + width for pick in upper]
+        for top in (row for row in range(len(rows)) if not row & step):
+            pair = result[top], result[top + step]
+            result[top], result[top + step] = (swapped(shuffle(pair, at)) for at in (upper, lower))
+    return result
+
+
 @functools.cache
 def _parts_of_call(name: str, result_type: str) -> tuple[tir.Node, Expr, Type]:
     """Looking up an intrinsic takes longer than calling it."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.layout import Strides
+from tvm_tflite_ext.kernels.language.layout import Layout, Strides
 from tvm_tflite_ext.kernels.language.memory import Memory, Place
 from tvm_tflite_ext.kernels.language.types import Extent, Index, Vector
 
@@ -18,6 +18,11 @@ class View:
     memory: Memory
     axes: Strides
     start: Index = 0
+
+    @staticmethod
+    def scratch(code: Code, layout: Layout, dtype: str = "float32") -> View:
+        """Of new scratch memory."""
+        return View(code, code.scratch(layout.size, dtype), layout)
 
     def index(self, **coordinates: Extent) -> Index:
         return self.axes.index(self.start, **coordinates)

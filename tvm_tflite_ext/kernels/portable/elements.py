@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tvm_tflite_ext.base.sizes import Size
-from tvm_tflite_ext.ir import functions, primitives
+from tvm_tflite_ext.ir import primitives
 from tvm_tflite_ext.ir.access import coalesce
 from tvm_tflite_ext.ir.formula import Formula, minimum, where
 from tvm_tflite_ext.ir.primitives import neutral_value
@@ -161,10 +161,7 @@ def _softmax(code: Code, _: Isa, step: Step, softmax: primitives.Softmax) -> Non
         top, total = _Total(code, "max", "float32"), _Total(code, "sum", "float32")
 
         def power(place: Index) -> Expr:
-            logit = code.load(logits, place, 1)
-            return _computed(
-                code, lambda x, top: functions.exp_of_negative(x - top), logit, top.get()
-            )
+            return _computed(code, softmax.power, code.load(logits, place, 1), top.get())
 
         stop = start + as_index(softmax.extent)
         for place in code.each(start, stop):

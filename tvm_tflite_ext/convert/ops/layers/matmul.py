@@ -15,8 +15,6 @@ from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.ir.primitives import MatMul
 
 _SUM_TYPES = {"float32": "float32", "int8": "int32", "int16": "int64"}
-# Dot-product instructions take this many bytes at a time.
-_DOT_BYTES = 4
 
 
 @builtin("BATCH_MATMUL", inputs=2, types=tuple(_SUM_TYPES))
@@ -93,11 +91,7 @@ def _product(builder: Builder, left: Centred, right: Centred, dtype: str) -> Val
     else:
         raise DeclinedError(f"no kernel sums several matrices of {a.dtype} in {dtype}")
     zeros = (left.zero, right.zero)
-    extra = -depth % _DOT_BYTES if a.dtype == "int8" else 0
-    if extra:
-        a = blocks.extended(builder, a, -1, extra, left.zero)
-        b = blocks.extended(builder, b, -2, extra, right.zero)
-    primitive = MatMul(matrices, rows, depth + extra, columns, *zeros, builder.keeps_order(a))
+    primitive = MatMul(matrices, rows, depth, columns, *zeros, builder.keeps_order(a))
     return builder.emit(primitive, [a, b], shape, dtype)
 
 

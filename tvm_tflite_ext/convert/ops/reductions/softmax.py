@@ -31,8 +31,6 @@ from tvm_tflite_ext.ir.primitives import Softmax
 _DIFFERENCE_BITS, _SUM_BITS = 5, 12
 # The int16 table of the exponential reaches this far below zero.
 _EXPONENT_RANGE = 10
-# Shorter rows are faster side by side, which maps and reductions can do.
-_LONG_ROW = 16
 
 
 def _last_axis(builder: Builder, kind: str, x: Value) -> Value:
@@ -52,31 +50,23 @@ def softmax(builder: Builder, node: Node) -> Value:
         return _half_softmax(builder, x, beta)
     if beta == 1:
         return _plain_softmax(builder, x, axis=-1)
-    return _float_softmax(builder, x, -1, beta)
+    return _float_softmax(builder, x, float(beta))
 
 
 @standard("nn.softmax")
 def _plain_softmax(builder: Builder, x: Value, *, axis: int) -> Value:
-    extent = x.shape[checked_axis(axis, x.rank)]
-    is_last = axis in (-1, x.rank - 1)
-    if is_last and highest(extent) >= _LONG_ROW and not builder.is_faithful:
-        return builder.emit(Softmax(product(x.shape[:-1]), extent), [x], x.shape, x.dtype)
-    return _float_softmax(builder, x, axis, np.float32(1))
+    # Swapping the axis with the last one is its own inverse.
+    order, axis = list(range(x.rank)), checked_axis(axis, x.rank)
+    if axis == order[-1]:
+        return _float_softmax(builder, x, beta=1)
+    order[axis], order[-1] = order[-1], axis
+    return builder.transpose(_float_softmax(builder, builder.transpose(x, order), beta=1), order)
 
 
-def _float_softmax(builder: Builder, x: Value, axis: int, beta: np.float32) -> Value:
-    def power(e: Element, top: Element) -> Element:
-        exponent = e - top if beta == 1 else (e - top) * beta
-        if builder.is_faithful:
-            return functions.rounded_exp(exponent)
-        return functions.exp_of_negative(exponent) if beta >= 0 else functions.exp(exponent)
-
-    axes = [checked_axis(axis, x.rank)]
-    powers = builder.map(power, x, builder.reduce("max", x, axes))
-    total = builder.reduce("sum", powers, axes)
-    if builder.is_faithful:
-        return builder.map(operator.truediv, powers, total)
-    return builder.map(operator.mul, powers, builder.map(lambda e: 1 / e, total))
+def _float_softmax(builder: Builder, x: Value, beta: float) -> Value:
+    extent = x.shape[checked_axis(-1, x.rank)]
+    primitive = Softmax(product(x.shape[:-1]), extent, beta, exact=builder.is_faithful)
+    return builder.emit(primitive, [x], x.shape, x.dtype)
 
 
 def _half_softmax(builder: Builder, x: Value, beta: np.float32) -> Value:

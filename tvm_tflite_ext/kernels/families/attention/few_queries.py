@@ -14,11 +14,8 @@ import itertools
 from collections.abc import Iterator
 from typing import TypeAlias
 
-import numpy as np
-
-from tvm_tflite_ext.base.sizes import fixed, highest
-from tvm_tflite_ext.ir.access import axis_offsets
-from tvm_tflite_ext.ir.attention import FEW_QUERIES, HEAD, Attention
+from tvm_tflite_ext.base.sizes import fixed
+from tvm_tflite_ext.ir.attention import Attention
 from tvm_tflite_ext.ir.primitives import neutral_value
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.copies import fill
@@ -31,11 +28,9 @@ from tvm_tflite_ext.kernels.families.attention.operands import (
     ROW,
     Matrix,
     Operands,
-    scratch,
     vector_axis,
 )
 from tvm_tflite_ext.kernels.families.attention.reach import Attempt, Reach
-from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
 from tvm_tflite_ext.kernels.language.layout import Layout
@@ -44,49 +39,36 @@ from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Index
 from tvm_tflite_ext.kernels.language.variables import as_index
 from tvm_tflite_ext.kernels.language.view import View
+from tvm_tflite_ext.kernels.schedules import FewQueriesSchedule
 
-_BLOCK_KEYS = 256
 _MOST_VECTORS = 8
 
 # A batch entry, a head and a query.
 _Origin: TypeAlias = tuple[Index, Index, Index]
 
 
-def few_queries(code: Code, isa: Isa, step: Step, attention: Attention) -> None:
-    _FewQueries(code, isa, step, attention).emit()
-
-
-def heads_per_group(attention: Attention) -> int:
-    """How many neighbours read the same keys and values, as far as their rows stay few."""
-    geometry = attention.geometry
-    accesses = (*attention.key.accesses, *attention.value.accesses)
-    strides = [access.strides[HEAD] for access in accesses]
-    if not all(isinstance(stride, int | tuple) for stride in strides):
-        return 1
-    offsets = np.array([axis_offsets(stride, geometry.heads) for stride in strides])
-    for size in range(FEW_QUERIES // fixed(geometry.queries), 1, -1):
-        if geometry.heads % size == 0:
-            by_group = offsets.reshape(len(strides), geometry.heads // size, size)
-            if (by_group == by_group[..., :1]).all():
-                return size
-    return 1
+def few_queries(code: Code, step: Step, attention: Attention, schedule: FewQueriesSchedule) -> None:
+    _FewQueries(code, step, attention, schedule).emit()
 
 
 class _FewQueries:
-    def __init__(self, code: Code, isa: Isa, step: Step, attention: Attention) -> None:
+    def __init__(
+        self, code: Code, step: Step, attention: Attention, schedule: FewQueriesSchedule
+    ) -> None:
         self.code = code
-        self.isa = isa
+        self.isa = isa = schedule.isa
+        self.beta = attention.beta
         self.geometry = geometry = attention.geometry
         self.operands = Operands(code, isa, step, attention)
-        self.group = heads_per_group(attention)
+        self.group = schedule.group
         self.queries_per_head = fixed(geometry.queries)
         self.rows = self.group * self.queries_per_head
-        self.block = min(_BLOCK_KEYS, highest(geometry.keys))
-        self.queries = scratch(code, Layout(row=self.rows, column=geometry.depth))
-        self.scores = scratch(code, Layout(row=self.rows, column=self.block))
-        self.mixed = scratch(code, Layout(row=self.rows, column=geometry.width))
-        self.tops = scratch(code, Layout(row=self.rows))
-        self.totals = scratch(code, Layout(row=self.rows))
+        self.block = schedule.block
+        self.queries = View.scratch(code, Layout(row=self.rows, column=geometry.depth))
+        self.scores = View.scratch(code, Layout(row=self.rows, column=self.block))
+        self.mixed = View.scratch(code, Layout(row=self.rows, column=geometry.width))
+        self.tops = View.scratch(code, Layout(row=self.rows))
+        self.totals = View.scratch(code, Layout(row=self.rows))
 
     def emit(self) -> None:
         code, geometry, operands = self.code, self.geometry, self.operands
@@ -151,8 +133,8 @@ class _FewQueries:
         scores, mixed = self.scores.at(row=row).place(), self.mixed.at(row=row).place()
         before = self.tops.read(1, row=row)
         top = code.let(combine("max", before, largest(code, isa, scores, count)))
-        (shrinkage,) = powers(code, isa, [before], [top])
-        added = store_powers(code, isa, scores, scores, count, top)
+        (shrinkage,) = powers(code, isa, [before], [top], self.beta)
+        added = store_powers(code, isa, scores, scores, count, top, self.beta)
         total = v.add_product(added, self.totals.read(1, row=row), shrinkage, in_order=False)
         self.tops.store(top, row=row)
         self.totals.store(total, row=row)

@@ -11,12 +11,9 @@ for each head and band of queries:                    (shared among threads)
     divide, transpose and store
 """
 
-import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tvm_tflite_ext.base.arithmetic import ceil_div
-from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.attention import Attention
 from tvm_tflite_ext.ir.primitives import Map, neutral_value
 from tvm_tflite_ext.ir.program import Step
@@ -24,7 +21,6 @@ from tvm_tflite_ext.kernels.blocks.copies import fill
 from tvm_tflite_ext.kernels.blocks.elements import spans_along
 from tvm_tflite_ext.kernels.blocks.powers import inverse, powers
 from tvm_tflite_ext.kernels.blocks.tile import Tile, zero_sums
-from tvm_tflite_ext.kernels.blocks.tile_shape import registers_needed
 from tvm_tflite_ext.kernels.blocks.totals import Totals
 from tvm_tflite_ext.kernels.families.attention.operands import (
     COLUMN,
@@ -32,44 +28,27 @@ from tvm_tflite_ext.kernels.families.attention.operands import (
     ROW,
     Matrix,
     Operands,
-    scratch,
     vector_axis,
 )
 from tvm_tflite_ext.kernels.families.attention.reach import Attempt, Reach
-from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.indices import is_less, least, quotient
 from tvm_tflite_ext.kernels.language.layout import Layout
 from tvm_tflite_ext.kernels.language.loops import chunk_pieces, chunks, unrolled
-from tvm_tflite_ext.kernels.language.partitions import Partition, into_bands
+from tvm_tflite_ext.kernels.language.partitions import Partition
 from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Bundle, Index, Vector
 from tvm_tflite_ext.kernels.language.variables import as_index
 from tvm_tflite_ext.kernels.language.view import View
-
-# Each band copies all keys and values, which this many queries pay for.
-_BAND_QUERIES = 256
-# A block's keys, its values and one panel's scores should stay near the first cache.
-_BLOCK_KEYS = 72
-_PANEL_QUERIES = 16
-_MOST_ROWS = 12
+from tvm_tflite_ext.kernels.schedules import ManyQueriesSchedule
 
 
-def many_queries(code: Code, isa: Isa, step: Step, attention: Attention) -> None:
-    _ManyQueries(code, isa, step, attention).emit()
-
-
-def panel_columns(isa: Isa, queries: int) -> int:
-    """The vectors of queries in a panel."""
-    wanted = max(_PANEL_QUERIES // isa.lanes, 2) if isa.registers > 16 else 2
-    return min(wanted, ceil_div(queries, isa.lanes))
-
-
-def tile_rows(isa: Isa, dot: Dot, columns: int) -> int:
-    counts = range(1, _MOST_ROWS + 1)
-    return max(rows for rows in counts if registers_needed(dot, rows, columns) <= isa.registers)
+def many_queries(
+    code: Code, step: Step, attention: Attention, schedule: ManyQueriesSchedule
+) -> None:
+    _ManyQueries(code, step, attention, schedule).emit()
 
 
 class _Panel(NamedTuple):
@@ -82,34 +61,25 @@ class _Panel(NamedTuple):
 
 
 class _ManyQueries:
-    def __init__(self, code: Code, isa: Isa, step: Step, attention: Attention) -> None:
-        self.code = code
-        self.isa = isa
+    def __init__(
+        self, code: Code, step: Step, attention: Attention, schedule: ManyQueriesSchedule
+    ) -> None:
+        self.code, self.schedule, self.isa = code, schedule, schedule.isa
+        self.columns, self.bands, self.block = schedule.columns, schedule.bands, schedule.block
         self.geometry = geometry = attention.geometry
-        self.operands = Operands(code, isa, step, attention)
-        self.columns = panel_columns(isa, highest(geometry.queries))
-        self.panel_size = size = self.columns * isa.lanes
-        self.bands = into_bands(ceil_div(geometry.queries, size), max(_BAND_QUERIES // size, 1))
-
-        self.key_dot = self._dot(terms_are_neighbours=vector_axis(attention.key) == ROW)
-        self.value_dot = self._dot(terms_are_neighbours=vector_axis(attention.value) == ROW)
-        self.key_rows = tile_rows(isa, self.key_dot, self.columns)
-        key_tiles = ceil_div(min(_BLOCK_KEYS, highest(geometry.keys)), self.key_rows)
-        self.block = key_tiles * self.key_rows
+        self.beta = attention.beta
+        self.operands = Operands(code, self.isa, step, attention)
+        self.panel_size = size = self.columns * self.isa.lanes
 
         slots = self.bands.size
-        self.queries = scratch(code, Layout(slot=slots, term=geometry.depth, query=size))
-        self.mixed = scratch(code, Layout(slot=slots, row=geometry.width, query=size))
-        self.tops = scratch(code, Layout(slot=slots, query=size))
-        self.totals = scratch(code, Layout(slot=slots, query=size))
-        self.stops = scratch(code, Layout(slot=slots), "int32")
-        self.scores = scratch(code, Layout(term=self.block, query=size))
+        self.queries = View.scratch(code, Layout(slot=slots, term=geometry.depth, query=size))
+        self.mixed = View.scratch(code, Layout(slot=slots, row=geometry.width, query=size))
+        self.tops = View.scratch(code, Layout(slot=slots, query=size))
+        self.totals = View.scratch(code, Layout(slot=slots, query=size))
+        self.stops = View.scratch(code, Layout(slot=slots), "int32")
+        self.scores = View.scratch(code, Layout(term=self.block, query=size))
         self.keys = self._stage(attention.key, geometry.depth, self.block)
         self.values = self._stage(attention.value, self.block, geometry.width)
-
-    def _dot(self, terms_are_neighbours: bool) -> Dot:
-        dot = self.isa.float_dot()
-        return dot if terms_are_neighbours else dataclasses.replace(dot, units_per_load=1)
 
     def _stage(self, function: Map, terms: int, rows: int) -> View:
         """For a block of keys or of values, in the order that they come in.
@@ -117,8 +87,8 @@ class _ManyQueries:
         The rows of the map are the terms of a tile's sums, and its columns are the tile's rows.
         """
         if vector_axis(function) == ROW:
-            return scratch(self.code, Layout(row=rows, term=terms))
-        return scratch(self.code, Layout(term=terms, row=rows))
+            return View.scratch(self.code, Layout(row=rows, term=terms))
+        return View.scratch(self.code, Layout(term=terms, row=rows))
 
     def emit(self) -> None:
         code, geometry = self.code, self.geometry
@@ -217,7 +187,7 @@ class _ManyQueries:
         return tile.sums()
 
     def _score(self, panel: _Panel, count: Index) -> None:
-        dot, rows = self.key_dot, self.key_rows
+        dot, rows = self.schedule.key_dot, self.schedule.key_rows
         queries = self.queries.at(slot=panel.slot)
         for tile in self.code.each(0, quotient(count + (rows - 1), rows)):
             keys, target = self.keys.at(row=tile * rows), self.scores.at(term=tile * rows)
@@ -252,11 +222,11 @@ class _ManyQueries:
         tops = highest_scores.values()
         self._store(self.tops, tops, slot=panel.slot)
 
-        shrinkage = powers(code, isa, before, tops)
+        shrinkage = powers(code, isa, before, tops, self.beta)
         totals = Totals(code, "sum", "float32", self.columns, isa.lanes)
         totals.add(list(map(tirx.Mul, self._vectors(self.totals, slot=panel.slot), shrinkage)))
         for term in code.each(0, count):
-            weights = powers(code, isa, self._vectors(self.scores, term=term), tops)
+            weights = powers(code, isa, self._vectors(self.scores, term=term), tops, self.beta)
             self._store(self.scores, weights, term=term)
             totals.add(weights)
         self._store(self.totals, totals.values(), slot=panel.slot)
@@ -264,8 +234,8 @@ class _ManyQueries:
 
     def _mix(self, panel: _Panel, count: Index, shrinkage: Bundle) -> None:
         """Each block is summed from zero, since a long running sum loses its small terms."""
-        dot = self.value_dot
-        tiles = Partition.at_most(self.geometry.width, tile_rows(self.isa, dot, self.columns))
+        dot = self.schedule.value_dot
+        tiles = Partition.at_most(self.geometry.width, self.schedule.value_rows)
         for first, rows in tiles.parts(self.code, 0, tiles.count):
             mixed = self.mixed.at(slot=panel.slot, row=first)
             zeros = zero_sums(dot, rows, self.columns)

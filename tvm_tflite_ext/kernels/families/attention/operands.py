@@ -10,11 +10,9 @@ from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.elements import Reader, spans_along
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.layout import Layout
 from tvm_tflite_ext.kernels.language.memory import Place
 from tvm_tflite_ext.kernels.language.types import Bundle, Index
 from tvm_tflite_ext.kernels.language.variables import as_index
-from tvm_tflite_ext.kernels.language.view import View
 
 RANK = 4
 # The axes of each map after the batch and the head.
@@ -25,10 +23,6 @@ def vector_axis(function: Map) -> int:
     """The axis along which the elements of a matrix are read fastest."""
     has_plain_rows = all(access.has_plain_rows for access in function.accesses)
     return COLUMN if has_plain_rows else ROW
-
-
-def scratch(code: Code, layout: Layout, dtype: str = "float32") -> View:
-    return View(code, code.scratch(layout.size, dtype), layout)
 
 
 class Matrix(NamedTuple):
@@ -55,12 +49,12 @@ class Operands:
         self.scores = Reader(code, isa, attention.scores, [None, *given.masks])
         self.reach = attention.reach and Reader(code, isa, attention.reach, given.reach)
         self._code = code
-        self._attention = attention
+        self.attention = attention
         self._result = code.argument(step.results[0])
 
     def result_row(self, batch: Index, head: Index, query: Index) -> Place:
         start: Index = 0
-        strides = self._attention.result.strides[:-1]
+        strides = self.attention.result.strides[:-1]
         for position, stride in zip((batch, head, query), strides, strict=True):
             if isinstance(stride, tuple):
                 start += self._code.constant(np.array(stride, np.int32)).load(position)

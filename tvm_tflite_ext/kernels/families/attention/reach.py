@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from tvm_tflite_ext.ir.attention import OUTWEIGHS_REMOVED
 from tvm_tflite_ext.kernels.blocks.elements import span
 from tvm_tflite_ext.kernels.families.attention.operands import Operands
 from tvm_tflite_ext.kernels.language import vectors as v
@@ -23,6 +22,7 @@ class Attempt:
         self.code = code
         self.keys = keys
         self.reader = operands.reach
+        self._safe_top = operands.attention.outweighs_removed
         self._has_failed = Register(code, 0)
         self._is_second: Expr = tirx.const(False)
 
@@ -48,7 +48,7 @@ class Attempt:
         """`top` is the row's highest score."""
         if not self.reader:
             return
-        with self.code.when(top <= v.like(top, OUTWEIGHS_REMOVED)):
+        with self.code.when(top <= v.like(top, self._safe_top)):
             first, stop = self.ends(batch, head, query)
             with self.code.when(is_less(stop - first, self.keys)):
                 self._has_failed.set(1)

@@ -1,1 +1,0 @@
-"""Dense and grouped convolution with constant weights, which includes fully connected layers."""

@@ -1,0 +1,115 @@
+"""The rows of a tiled product: its bands and tiles, and their products in vector registers."""
+
+import itertools
+from collections.abc import Iterator
+
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.arithmetic import ALIGNMENT, ceil_div
+from tvm_tflite_ext.kernels.blocks.geometry import Pixel
+from tvm_tflite_ext.kernels.blocks.storage import converted
+from tvm_tflite_ext.kernels.blocks.tile import Tile
+from tvm_tflite_ext.kernels.families.product.nest import Rows, Slab
+from tvm_tflite_ext.kernels.families.product.parts import Band, Job, Panel, TileRows
+from tvm_tflite_ext.kernels.families.product.row_sums import RowSums
+from tvm_tflite_ext.kernels.families.product.sources import Source
+from tvm_tflite_ext.kernels.isa.dot import Sums
+from tvm_tflite_ext.kernels.language.indices import ceil_quotient, least, quotient
+from tvm_tflite_ext.kernels.language.tasks import Tasks
+from tvm_tflite_ext.kernels.language.tir import tirx
+from tvm_tflite_ext.kernels.language.types import Index, Vector
+from tvm_tflite_ext.kernels.language.variables import as_index
+from tvm_tflite_ext.kernels.language.view import View
+
+
+class BandRows(Rows[Band, TileRows]):
+    def __init__(self, job: Job, source: Source) -> None:
+        self._code, _, self._product, self._schedule = job
+        self._source = source
+        self._tiling = job.schedule.tiling
+        self.row_sums = RowSums(job, source.runs)
+
+    def bands(self) -> Iterator[tuple[Band, Tasks]]:
+        schedule, tiling, product = self._schedule, self._tiling, self._product
+        bands = tiling.images, tiling.down.count, tiling.across.count
+        panels = ceil_div(product.group_filters, schedule.panel_filters)
+        grid = (*bands, product.groups, panels, schedule.shares)
+        for tasks in Tasks.of_thread(self._code, grid, is_shared=schedule.isa.has_threads):
+            for coordinates, groups in tasks.each(len(bands)):
+                band = self._band(*coordinates)
+                if not self._source.is_filled_by_slab:
+                    self._fill(band, Slab(0, self._source.runs.length))
+                for (group,), within in groups.each():
+                    yield band._replace(group=group), within
+
+    def _band(self, image: Index, down: Index, across: Index) -> Band:
+        code, tiling = self._code, self._tiling
+        height = as_index(tiling.band_height)
+        top = code.let(down * height)
+        if tiling.down.total % tiling.down.step:
+            height = least(as_index(tiling.down.total * tiling.tile.height) - top, height)
+        first_tile, stop_tile = (code.let(tiling.across.start(across + end)) for end in (0, 1))
+        left, right = (code.let(tiling.tile.widths.start(end)) for end in (first_tile, stop_tile))
+        return Band(Pixel(image, top, left), height, right - left, first_tile, stop_tile)
+
+    def _fill(self, band: Band, slab: Slab) -> None:
+        self._source.fill(band, slab)
+        self.row_sums.fill(band, self._source.windows(band, slab), slab)
+
+    def slabs(self, band: Band) -> Iterator[Slab]:
+        code, terms, size = self._code, self._source.runs.length, self._schedule.slab
+        if not size:
+            yield Slab(0, terms)
+            return
+        for number in code.each(0, ceil_div(terms, size)):
+            start = code.let(number * size)
+            length = code.let(least(as_index(terms) - start, size)) if terms % size else size
+            if self._source.is_filled_by_slab:
+                self._fill(band, Slab(start, length))
+            yield Slab(start, length)
+
+    def tiles(self, band: Band, shares: Tasks) -> Iterator[TileRows]:
+        code, tile = self._code, self._tiling.tile
+        count = band.stop_tile - band.first_tile
+        ends = (quotient(count * end, self._schedule.shares) for end in shares.outer())
+        first, stop = (code.let(band.first_tile + end) for end in ends)
+        for down in code.each(0, quotient(band.height, tile.height)):
+            for x, width in tile.widths.parts(code, first, stop):
+                offsets = list(itertools.product(range(tile.height), range(width)))
+                yield TileRows(band, down * tile.height, x - band.corner.x, offsets)
+
+    def multiply(self, tile: TileRows, panel: Panel, initial: Sums, block: Index = 0) -> Sums:
+        """Adds the products of the panel's slab, or of one block of it."""
+        code, schedule, dot = self._code, self._schedule, self._schedule.dot
+        runs, length = self._source.runs, schedule.block or panel.slab.length
+        units = as_index(ceil_quotient(length, dot.depth))
+        windows = self._source.windows(tile.band, panel.slab)
+        windows = windows.at(y=tile.y, x=tile.x, element=block * schedule.block)
+        if panel.starts:
+            initial = [list(map(tirx.Add, row, panel.starts)) for row in initial]
+        sums = Tile(code, dot, self.row_sums.added_to(initial, tile, block))
+        with code.loop(runs.rows) as window_row, code.loop(runs.per_row) as run:
+            inputs = windows.at(window_row=window_row, run=run)
+            weights = panel.weights.at(unit=(window_row * runs.per_row + run + block) * units)
+
+            def load_inputs(row: int, unit: Index, count: int) -> Vector:
+                down, across = tile.offsets[row]
+                loaded = inputs.load(count * dot.depth, element=unit * dot.depth, y=down, x=across)
+                return converted(loaded, dot.input_type, schedule.input_offset)
+
+            def load_weights(column: int, unit: Index) -> Vector:
+                return panel.form.load(weights, column, unit)
+
+            def look_ahead(unit: Index, count: int) -> None:
+                if schedule.prefetches:
+                    self._prefetch(panel, weights, unit, count)
+
+            sums.multiply_run(length, load_inputs, load_weights, look_ahead)
+        return sums.sums()
+
+    def _prefetch(self, panel: Panel, weights: View, unit: Index, count: int) -> None:
+        """Asks for the same units of the next tile's columns."""
+        line = ALIGNMENT // dtypes.item_size(weights.memory.dtype)
+        for column in range(panel.columns):
+            start = weights.index(column=self._tiling.tile.columns + column, unit=unit)
+            for item in range(0, count * panel.form.vector_items, line):
+                self._code.prefetch(weights.memory, start + item)

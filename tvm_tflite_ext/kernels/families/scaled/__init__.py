@@ -1,1 +1,0 @@
-"""Rows times constant, quantized weights with scales: the dense layers of a language model."""

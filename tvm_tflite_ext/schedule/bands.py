@@ -1,0 +1,43 @@
+"""Cutting a product's tiles into bands, which stay in the cache while the panels pass by."""
+
+from tvm_tflite_ext.base.sizes import highest, least
+from tvm_tflite_ext.ir.product import Product
+from tvm_tflite_ext.kernels.language.partitions import into_bands
+from tvm_tflite_ext.kernels.schedules import TileShape, Tiling
+
+# A row that varies is one band up to this many pixels.
+_WIDEST_ROW = 256
+
+
+def in_bands(
+    product: Product, tile: TileShape, wanted_pixels: int, most_inputs: int | None = None
+) -> Tiling:
+    """A band is whole rows, or a part of one that is too long. It has at least one tile.
+
+    If there is a limit, its windows should cover at most `most_inputs` pixels.
+    """
+    widths = tile.widths
+
+    def fits(height: int, width: int) -> bool:
+        inputs = product.y.span(height) * product.x.span(width)
+        return most_inputs is None or inputs <= most_inputs
+
+    if product.y.output == 1:
+        tiles_across = max(min(wanted_pixels // widths.size, highest(widths.count)), 1)
+        while tiles_across > 1 and not fits(1, tiles_across * widths.size):
+            tiles_across -= 1
+    elif isinstance(widths.count, int):
+        tiles_across = widths.count
+    else:
+        # Whole rows would take scratch memory for the width's bound, however loose that is.
+        tiles_across = min(max(wanted_pixels, _WIDEST_ROW) // widths.size, highest(widths.count))
+    across = into_bands(widths.count, tiles_across)
+
+    width = highest(least(across.step * widths.size, widths.total))
+    # Rows that two bands share are staged twice, so a band is at least as high as those.
+    wanted_height = max(wanted_pixels // width, product.y.reach - 1)
+    tiles_down = max(wanted_height // tile.height, 1)
+    while tiles_down > 1 and not fits(tiles_down * tile.height, width):
+        tiles_down -= 1
+    down = into_bands(product.y.output // tile.height, tiles_down)
+    return Tiling(product.batch, tile, down, across)

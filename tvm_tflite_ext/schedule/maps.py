@@ -1,0 +1,74 @@
+"""How a map walks over its elements."""
+
+import dataclasses
+import math
+
+from tvm_tflite_ext.base.sizes import highest
+from tvm_tflite_ext.ir.access import Access, coalesce
+from tvm_tflite_ext.ir.primitives import IndexedMap, Map
+from tvm_tflite_ext.ir.program import Step
+from tvm_tflite_ext.kernels.blocks.elements import bundle_size, natural_lanes
+from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.schedules import MapSchedule, Scheduled, Walk
+
+# Short formulas are unrolled, up to this many times and this many instructions.
+_MOST_UNROLLED = 4
+_UNROLLED_INSTRUCTIONS = 32
+# Short rows are joined if a whole number of them fill at most this many vectors.
+_MOST_BLOCK_VECTORS = 12
+# A vector whose elements are not neighbours is put together piece by piece, so it stays short.
+_MOST_GATHERED_LANES = 16
+# In a row shorter than this many vectors, a partial one is a large share.
+_FEW_VECTORS = 4
+
+
+def schedule_map(step: Step, primitive: Map | IndexedMap, isa: Isa) -> Scheduled:
+    if isinstance(primitive, IndexedMap):
+        function = _as_rows(primitive.function)
+        primitive = IndexedMap(function, primitive.jumps)
+    else:
+        primitive = function = _as_rows(primitive)
+    return Scheduled(dataclasses.replace(step, primitive=primitive), _choose_walk(isa, function))
+
+
+def _as_rows(function: Map) -> Map:
+    """The same map with as few axes as possible, but at least two."""
+    shape, accesses = coalesce(function.shape, function.accesses)
+    while len(shape) < 2:
+        shape = (1, *shape)
+        accesses = [Access((0, *access.strides), access.offset) for access in accesses]
+    return Map(shape, function.formula, tuple(accesses))
+
+
+def _transposes(isa: Isa, function: Map) -> bool:
+    """Whether neighbouring rows read the same cache lines of an operand, a line for each column."""
+    if not isa.l1_bytes:
+        return False
+    last_strides = (access.strides[-2:] for access in function.accesses)
+    return any(down == 1 and across not in (0, 1) for down, across in last_strides)
+
+
+def _choose_walk(isa: Isa, function: Map) -> MapSchedule:
+    height, width = function.shape[-2:]
+    lanes = _choose_lanes(isa, function)
+    bundle = bundle_size(isa, function.formula, lanes)
+    if isinstance(width, int):
+        rows_in_whole_bundles = math.lcm(width, lanes * bundle) // width
+        rows = min(rows_in_whole_bundles, highest(height))
+        if rows > 1 and rows * width <= _MOST_BLOCK_VECTORS * lanes:
+            return MapSchedule(isa=isa, walk=Walk.SHORT_ROWS, rows=rows, columns=width, lanes=lanes)
+    walk = Walk.COLUMNS if _transposes(isa, function) else Walk.LONG_ROWS
+    unrolled = _MOST_UNROLLED if isa.has_vectors and walk is Walk.LONG_ROWS else 1
+    while unrolled * len(function.formula.instructions) > _UNROLLED_INSTRUCTIONS:
+        unrolled //= 2
+    return MapSchedule(isa=isa, walk=walk, columns=lanes * max(bundle, unrolled), lanes=lanes)
+
+
+def _choose_lanes(isa: Isa, function: Map) -> int:
+    width = function.shape[-1]
+    lanes = natural_lanes(isa, function.formula)
+    if any(access.strides[-1] not in (0, 1) for access in function.accesses):
+        lanes = min(lanes, max(isa.lanes, _MOST_GATHERED_LANES))
+    while lanes > isa.lanes and width % lanes and highest(width) < _FEW_VECTORS * lanes:
+        lanes //= 2
+    return lanes
