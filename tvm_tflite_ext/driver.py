@@ -19,6 +19,7 @@ from tvm_tflite_ext.model.outputs import Outputs
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.model.signatures import Carry, Signatures, select
 from tvm_tflite_ext.model.variables import shared_with_others
+from tvm_tflite_ext.model.weights import release_weights
 from tvm_tflite_ext.runtime.package import Package
 
 DUMP_KINDS = ("relax", "relay", "program", "plan", "tir", "ll", "asm", "c")
@@ -91,7 +92,11 @@ def compile(
         "files": (static_library, runner, server),
     }
     key = key_of(selection, options)
-    return cached(key, selection.entries[0].model.name, build) if key else build()
+    checked_model = selection.entries[0].model
+    package = cached(key, checked_model.name, build) if key else build()
+    # An Interpreter keeps the model, but reads it again only to compile for other shapes.
+    release_weights(checked_model)
+    return package
 
 
 @using_tvm()

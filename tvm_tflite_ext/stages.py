@@ -37,8 +37,9 @@ from tvm_tflite_ext.ir.program import Function, Program, State
 from tvm_tflite_ext.kernels.isa import table as instruction_sets
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import functions
+from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.signatures import Selection
-from tvm_tflite_ext.model.weights import weight_bytes
+from tvm_tflite_ext.model.weights import release_weights, weight_bytes
 from tvm_tflite_ext.passes.pipeline import Cpu, optimize, optimize_function
 from tvm_tflite_ext.plan.printer import plan_text
 from tvm_tflite_ext.runtime import manifest as names
@@ -134,10 +135,12 @@ class Job:
             offered = summary.state_infos(views, carried.states, states)
             origins = origins_of(views, carried.signatures, offered)
             manifest = dataclasses.replace(manifest, origins=origins)
-            return self._for_static_executor(imported, lowered, offered, manifest)
+            model = selection.entries[0].model
+            return self._for_static_executor(model, imported, lowered, offered, manifest)
 
     def _for_static_executor(
         self,
+        model: Model,
         imported: Sequence[Module],
         lowered: StaticProgram,
         states: Mapping[str, TensorInfo],
@@ -149,8 +152,11 @@ class Job:
         budget = int(manifest.live_tensor_bytes * _WORKSPACE_ALLOWANCE)
         interface = Interface(manifest.signatures, states)
         name, foreign = self.module_name, lowered.foreign
+        release = functools.partial(release_weights, model)
         with compiling(self.target, name) as objects:
-            library = Library.plan(name, isas, program, foreign, interface, budget, objects)
+            library = Library.plan(
+                name, isas, program, foreign, interface, budget, objects, release
+            )
             files = library.link(objects, self.toolchain, self._wanted_files(), self.progress)
         manifest = dataclasses.replace(
             manifest,

@@ -115,11 +115,7 @@ def test_subgraphs_in_a_cycle():
         ext.compile(m.content())
 
 
-def test_limits(tmp_path):
-    with (tmp_path / "huge.tflite").open("wb") as file:
-        file.truncate(2**32)
-    with pytest.raises(ext.UnsupportedModelError, match="limit"):
-        ext.compile(tmp_path / "huge.tflite")
+def test_limits():
     m = RandomModel()
     filled = m.op("FILL", [m.constant([2**14, 2**15], I32), m.x(())], m.y(F32))
     with pytest.raises(ext.UnsupportedModelError, match="workspace; the limit"):

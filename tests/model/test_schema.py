@@ -181,7 +181,6 @@ def test_an_unknown_field_is_refused_with_an_operator(name, find, named):
         (lambda g: g.operators[0], "customOptionsFormat", 1, f"{FIRST}unknown CustomOptions"),
         (lambda g: g.operators[1].builtinOptions, "fusedActivationFunction", 6, SECOND),
         (lambda g: g.tensors[0], "type", 23, f"{FIRST}unknown TensorType 23"),
-        (lambda g: g.tensors[1], "externalBuffer", 1, f"{BLOCKWISE}another file"),
         (lambda g: g.tensors[1].quantization, "detailsType", 4, f"{BLOCKWISE}QuantizationDetails"),
         (lambda g: g.tensors[4].sparsity.dimMetadata[0], "format", 2, f"{SPARSE}DimensionType"),
         (lambda g: g.tensors[4].sparsity.dimMetadata[1], "arrayIndicesType", 4, SPARSE),
@@ -233,8 +232,8 @@ def test_weights_compressed_for_micro_are_unsupported():
 
 def test_an_output_without_an_operator_is_refused_too():
     m = RandomModel()
-    m.graph.tensors[m.output(m.c((2,), F32)).graph.outputs[0]].externalBuffer = 1
-    with pytest.raises(ext.UnsupportedModelError, match=r"'t0'.*another file"):
+    m.graph.tensors[m.output(m.c((2,), F32)).graph.outputs[0]].type = 23
+    with pytest.raises(ext.UnsupportedModelError, match=r"'t0'.*unknown TensorType"):
         read_model(m.content())
 
 

@@ -47,6 +47,18 @@ def map_guarded(file: BinaryIO) -> Content:
     return content
 
 
+def map_at(address: int | None, length: int, file: BinaryIO) -> int:
+    """Map a file in place of the memory at `address`, or else anywhere. Returns the address."""
+    call = LIBC["mmap"]
+    call.restype = ctypes.c_void_p
+    flags = mmap.MAP_SHARED | (_MAP_FIXED if address else 0)
+    place = ctypes.c_void_p(address), ctypes.c_size_t(length)
+    mapped = call(*place, mmap.PROT_READ, flags, file.fileno(), ctypes.c_long(0))
+    if mapped == ctypes.c_void_p(-1).value:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return mapped
+
+
 def _guard(mapping: mmap.mmap, file: BinaryIO) -> None:
     # A lease belongs to one opening of a file, so each process needs an opening of its own.
     lease = open(path_of(file), "rb", buffering=0)  # noqa: SIM115
@@ -73,10 +85,8 @@ def _await_writer(reference: weakref.ref[mmap.mmap], lease: BinaryIO) -> None:
 
 def _move_to_copy(mapping: mmap.mmap) -> None:
     """The kernel replaces the pages at once, so a model may be running on them."""
-    address = ctypes.c_void_p(np.frombuffer(mapping, np.uint8).ctypes.data)
-    length, flags = ctypes.c_size_t(len(mapping)), mmap.MAP_SHARED | _MAP_FIXED
     with memory_file("copy", memoryview(mapping)) as copy:
-        LIBC.mmap(address, length, mmap.PROT_READ, flags, copy.fileno(), ctypes.c_long(0))
+        map_at(np.frombuffer(mapping, np.uint8).ctypes.data, len(mapping), copy)
 
 
 @functools.cache

@@ -161,7 +161,7 @@ class GraphView:
         value = self.values.get(index)
         if value is not None and index not in self.shapeless:
             told = tuple(size if isinstance(size, int) else _VARIES for size in value.file_shape)
-            tensor = replace(tensor, shape=told, type=value.type, data=value.data)
+            tensor = replace(tensor, shape=told, type=value.type, stored=value.data)
         return _TensorView(self._table.Tensors(index), tensor)
 
 

@@ -39,7 +39,10 @@ def key_of(selection: Selection, options: Mapping[str, object]) -> str | None:
     files = list(map(_file_identity, programs))
     facts = entries, selection.carry, written, files, _installation(), _machine()
 
-    digest = hashlib.sha256(selection.entries[0].model.content)
+    model = selection.entries[0].model
+    digest = hashlib.sha256(model.content)
+    for weights in model.weight_files.values():
+        digest.update(hashlib.sha256(weights).digest())
     digest.update(ascii(facts).encode())
     if os.path.isfile(written["target"].strip()):
         digest.update(Path(written["target"].strip()).read_bytes())

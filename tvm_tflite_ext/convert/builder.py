@@ -27,6 +27,7 @@ from tvm_tflite_ext.ir.formula import Element, Formula, literal
 from tvm_tflite_ext.ir.primitives import Expect, Map, MatMul, Primitive, SetSize
 from tvm_tflite_ext.model.check import check_shape
 from tvm_tflite_ext.model.graph import Tensor
+from tvm_tflite_ext.model.spilling import spilled
 
 Body: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
 TensorSpec: TypeAlias = tuple[Shape, str]
@@ -361,7 +362,10 @@ def _folded(primitive: Primitive, operands: Sequence[Value], size: Size) -> Arra
     if len(arrays) < len(operands) or primitive.symbols:
         return None
     most = max(_FOLD_ELEMENTS, _FOLD_GROWTH * sum(array.size for array in arrays))
-    return primitive.fold(arrays) if sizes.is_at_most(size, most) else None
+    folded = primitive.fold(arrays) if sizes.is_at_most(size, most) else None
+    if folded is None or any(np.may_share_memory(folded, array) for array in arrays):
+        return folded
+    return spilled(folded)
 
 
 def _literal_of(value: Value) -> Element | None:

@@ -59,6 +59,7 @@ class Library:
         interface: Interface,
         budget: int,
         objects: Objects,
+        release_sources: Callable[[], None] = lambda: None,
     ) -> "Library":
         """`isas` go from the best CPU down. `objects` compiles each kernel as it is written."""
         kernels: dict[Target, Mapping[str, PrimFunc]] = {}
@@ -73,7 +74,8 @@ class Library:
             return made
 
         with (objects.folder / names.WEIGHTS).open("wb") as file:
-            plans = make_plans(program, map(kernel_set, isas), budget, Weights(file))
+            weights = Weights(file, release_sources)
+            plans = make_plans(program, map(kernel_set, isas), budget, weights)
         variants = [
             Variant(target, isas[target].name, plan)
             for target, plan in zip(isas, plans, strict=True)

@@ -6,6 +6,8 @@ from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.model.table import Table
 
+_MOST_WEIGHTS_PER_BYTE = 4
+
 
 class OverBudgetError(UnsupportedModelError):
     """Ends the reading at once, where other problems are collected."""
@@ -22,6 +24,10 @@ class Budget:
             "operands": 8 * limits.TENSORS,
             "decoded bytes": limits.DECODED_BYTES,
         }
+
+    def allow_for_file(self, file_bytes: int) -> None:
+        """A large file may rightly hold more narrow weights, each of which unpacks to a byte."""
+        self._limits["decoded bytes"] += _MOST_WEIGHTS_PER_BYTE * file_bytes
 
     def spend(self, amount: int, what: str) -> None:
         self._spent[what] += amount

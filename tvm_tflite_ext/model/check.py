@@ -43,7 +43,7 @@ def _first_stray(indices: Sequence[int], count: int) -> int | None:
 
 
 def _needs_no_writer(tensor: Tensor) -> bool:
-    may_be_constant = tensor.data is not None or tensor.unsupported is not None
+    may_be_constant = tensor.is_constant or tensor.unsupported is not None
     return may_be_constant or tensor.is_variable or 0 in tensor.shape
 
 

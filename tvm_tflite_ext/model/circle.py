@@ -1,6 +1,7 @@
 """Circle, the format of Samsung's ONE. It is TFLite's, with additions at negative codes."""
 
 from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model.table import Table
 
 ROOT_TABLE = "CircleModel"
@@ -27,7 +28,7 @@ _REFUSED_TYPES = {
 }
 
 
-def is_circle(content: bytes) -> bool:
+def is_circle(content: Content) -> bool:
     return content[4:8] == b"CIR0"
 
 

@@ -8,8 +8,11 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes, limits
 from tvm_tflite_ext.base.arithmetic import ceil_div
-from tvm_tflite_ext.base.dtypes import Array, FixedShape, aligned_bytes
+from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import InvalidModelError
+from tvm_tflite_ext.base.mapping import Content
+from tvm_tflite_ext.model.narrow import NarrowData, unpack
+from tvm_tflite_ext.model.spilling import spilled
 from tvm_tflite_ext.model.table import Table
 
 _DENSE = 0
@@ -21,35 +24,42 @@ class _Axis(NamedTuple):
     stride: int
 
 
-def decode(raw: Array, type_name: str, shape: FixedShape, sparsity: Table | None) -> Array:
-    if sparsity is None:
-        return _elements(raw, type_name, math.prod(shape)).reshape(shape)
+def decode_dense(
+    file: Content, raw: Array, type_name: str, shape: FixedShape
+) -> Array | NarrowData:
+    """`raw` is a part of `file`. Elements of whole bytes stay a view of it."""
+    count = math.prod(shape)
+    if type_name in dtypes.SUB_BYTE_BITS:
+        return NarrowData(file, _first_bytes(raw, type_name, count), type_name, shape)
+    return _elements(raw, type_name, count).reshape(shape)
+
+
+def decode_sparse(raw: Array, type_name: str, shape: FixedShape, sparsity: Table) -> Array:
     positions = _sparse_positions(sparsity, shape)
     values = _elements(raw, type_name, positions.size)
     dense = np.zeros(math.prod(shape), values.dtype)
     dense[positions] = values
-    return dense.reshape(shape)
+    return spilled(dense.reshape(shape))
 
 
 def _elements(raw: Array, type_name: str, count: int) -> Array:
+    raw = _first_bytes(raw, type_name, count)
+    if type_name == "bool":
+        return raw != 0
+    if type_name in dtypes.SUB_BYTE_BITS:
+        return unpack(raw, type_name, count)
+    return raw.view(dtypes.numpy_type(type_name))
+
+
+def _first_bytes(raw: Array, type_name: str, count: int) -> Array:
+    """Cut a buffer to the bytes that hold `count` elements."""
     bits = dtypes.SUB_BYTE_BITS.get(type_name) or 8 * dtypes.item_size(type_name)
     needed = ceil_div(count * bits, 8)
     if raw.size < needed:
         raise InvalidModelError(
             f"its buffer holds {raw.size} bytes, but {count} {type_name} values need {needed}"
         )
-    raw = raw[:needed]
-    if type_name == "bool":
-        return raw != 0
-    if bits >= 8:
-        return raw.view(dtypes.numpy_type(type_name))
-    per_byte, spare_bits = 8 // bits, 8 - bits
-    fields = aligned_bytes(needed * per_byte).view(dtypes.held_as(type_name))
-    for number in range(per_byte):
-        # Move each field to the top of its byte, so that shifting back extends the sign.
-        raised = raw << (spare_bits - number * bits)
-        fields[number::per_byte] = raised.view(fields.dtype) >> spare_bits
-    return fields[:count]
+    return raw[:needed]
 
 
 def _sparse_positions(sparsity: Table, shape: FixedShape) -> Array:

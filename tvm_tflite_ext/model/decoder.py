@@ -8,16 +8,20 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import Error, InvalidModelError, UnsupportedModelError, raise_all
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model import circle, constants, options, quantization, schema
 from tvm_tflite_ext.model.budget import Budget, OverBudgetError
 from tvm_tflite_ext.model.check import check_shape
+from tvm_tflite_ext.model.external import ExternalBuffers, WeightFileError
 from tvm_tflite_ext.model.graph import Graph, Model, Operator, Signature, Tensor
+from tvm_tflite_ext.model.narrow import NarrowData
 from tvm_tflite_ext.model.table import OUT_OF_BOUNDS, Table
 
 # The one kind of metadata that changes what a model means.
@@ -26,14 +30,17 @@ _DESCRIPTION_METADATA = "TFLITE_METADATA"
 
 
 class Decoder:
-    def __init__(self, content: bytes, root: Table) -> None:
+    def __init__(self, content: Content, root: Table, folder: Path | None) -> None:
+        """`folder` is where the model lies, if it came from a file."""
         self._content = content
         self._root = root
         self._is_circle = circle.is_circle(content)
         self._budget = Budget()
+        self._budget.allow_for_file(len(content))
+        self._external = ExternalBuffers(root, folder, self._budget)
         self._problems: list[Error] = []
-        # By buffer, type and shape, since each signature has tensors of its own for all weights.
-        self._decoded: dict[tuple[int, str, FixedShape], Array] = {}
+        # By address, size, type and shape, since each signature has its own tensors for a weight.
+        self._decoded: dict[tuple[int, int, str, FixedShape], Array | NarrowData] = {}
 
     def model(self) -> Model:
         compressed = self._compressed_tensors()
@@ -43,7 +50,13 @@ class Decoder:
         ]
         signatures = map(self._signature, self._budget.tables(self._root, "signature_defs"))
         raise_all(self._problems)
-        return Model(self._content, tuple(graphs), tuple(signatures), self._description())
+        return Model(
+            self._content,
+            tuple(graphs),
+            tuple(signatures),
+            self._description(),
+            weight_files=self._external.files,
+        )
 
     def _description(self) -> bytes:
         """It changes no result, so a model whose description is out of reach still runs."""
@@ -92,11 +105,7 @@ class Decoder:
             table.refuse_unknown()
             if self._is_circle:
                 circle.check_tensor(table)
-            elif table.integer("external_buffer"):
-                raise UnsupportedModelError(
-                    "its data is in another file; convert the model with its weights inside"
-                )
-            return replace(tensor, data=self._data(tensor, table))
+            return replace(tensor, stored=self._data(tensor, table))
 
         def with_quantization(tensor: Tensor, table: Table) -> Tensor:
             parameters = table.table("quantization")
@@ -114,7 +123,7 @@ class Decoder:
     ) -> Tensor:
         try:
             return step(tensor, table)
-        except OverBudgetError:
+        except (OverBudgetError, WeightFileError):
             raise
         except UnsupportedModelError as error:
             return replace(tensor, unsupported=str(error))
@@ -139,8 +148,12 @@ class Decoder:
         open_axes = tuple(axis for axis, size in enumerate(declared) if size < 0)
         return replace(tensor, open_axes=open_axes)
 
-    def _data(self, tensor: Tensor, table: Table) -> Array | None:
-        raw = self._buffer(table.integer("buffer"))
+    def _data(self, tensor: Tensor, table: Table) -> Array | NarrowData | None:
+        external_id = 0 if self._is_circle else table.integer("external_buffer")
+        if external_id:
+            file, raw = self._external.part(external_id)
+        else:
+            file, raw = self._content, self._buffer(table.integer("buffer"))
         sparsity = table.table("sparsity")
         if not raw.size and sparsity is None:
             return None
@@ -150,12 +163,12 @@ class Decoder:
         if sparsity is not None:
             # A sparse tensor is decoded through 64-bit positions.
             self._budget.spend(8 * math.prod(tensor.shape), "decoded bytes")
-            return constants.decode(raw, tensor.type, tensor.shape, sparsity)
-        key = table.integer("buffer"), tensor.type, tensor.shape
+            return constants.decode_sparse(raw, tensor.type, tensor.shape, sparsity)
+        key = raw.ctypes.data, raw.size, tensor.type, tensor.shape
         if key not in self._decoded:
             if tensor.type in ("bool", *dtypes.SUB_BYTE_BITS):
                 self._budget.spend(math.prod(tensor.shape), "decoded bytes")
-            self._decoded[key] = constants.decode(raw, tensor.type, tensor.shape, None)
+            self._decoded[key] = constants.decode_dense(file, raw, tensor.type, tensor.shape)
         return self._decoded[key]
 
     def _buffer(self, index: int) -> Array:

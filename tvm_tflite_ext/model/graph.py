@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
+from tvm_tflite_ext.base.mapping import Content
+from tvm_tflite_ext.model.narrow import NarrowData
 
 # In place of a tensor's index, for an optional input that an operator lacks.
 OMITTED = -1
@@ -42,13 +44,22 @@ class Tensor:
     type: str
     shape: FixedShape
     quantization: Quantization | None = None
-    data: Array | None = None
+    stored: Array | NarrowData | None = None
     is_variable: bool = False
     # How the file stores it. `data` is always dense.
     is_sparse: bool = False
     # The axes whose size the file leaves open. `shape` has a default for them.
     open_axes: tuple[int, ...] = ()
     unsupported: str | None = None
+
+    @property
+    def is_constant(self) -> bool:
+        return self.stored is not None
+
+    @property
+    def data(self) -> Array | None:
+        """A constant's elements, each in a byte or more."""
+        return self.stored.unpacked if isinstance(self.stored, NarrowData) else self.stored
 
     @property
     def label(self) -> str:
@@ -118,10 +129,12 @@ class Signature:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    content: bytes = field(repr=False)
+    content: Content = field(repr=False)
     graphs: tuple[Graph, ...]
     signatures: tuple[Signature, ...]
     # The flatbuffer that `metadata.py` reads, if the file has one.
     metadata: bytes = field(default=b"", repr=False)
-    # That of its file, if it came from one.
+    # The name of its file, if it came from one.
     name: str = ""
+    # The files beside it that hold weights, by the names that the model gives them.
+    weight_files: Mapping[str, Content] = field(default_factory=dict, repr=False)

@@ -1,9 +1,10 @@
 """Tell the user what a file is, when it is no TFLite model."""
 
-import io
 import zipfile
 
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model.circle import is_circle
+from tvm_tflite_ext.model.stream import ContentStream
 
 _FOREIGN_STARTS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
@@ -21,42 +22,43 @@ _PAGE_STARTS = (b"<!doctype", b"<html", b"<?xml", b"<head")
 _BYTE_ORDER_MARK_AND_SPACES = b"\xef\xbb\xbf \t\r\n"
 
 
-def has_identifier(content: bytes) -> bool:
+def has_identifier(content: Content) -> bool:
     return content[4:8] == b"TFL3" or is_circle(content)
 
 
-def foreign_kind(content: bytes) -> str | None:
+def foreign_kind(content: Content) -> str | None:
     """What the file is, if it is recognisably something else."""
     if has_identifier(content):
         return None
     if not content:
         return "empty"
+    head = bytes(content[:512])
     for start, kind in _FOREIGN_STARTS.items():
-        if content.startswith(start):
+        if head.startswith(start):
             return kind
-    opening = content[:512].lstrip(_BYTE_ORDER_MARK_AND_SPACES).lower()
+    opening = head.lstrip(_BYTE_ORDER_MARK_AND_SPACES).lower()
     if opening.startswith(_PAGE_STARTS):
         return "an HTML or XML page; download the raw file instead"
-    if b"PK\x03\x04" in content[:8]:
+    if b"PK\x03\x04" in head[:8]:
         return _archive_kind(content)
-    if content[257:262] == b"ustar":
+    if head[257:262] == b"ustar":
         return "a tar archive; if it is a compiled package, open it with `run` or `load`"
-    if _is_onnx(content):
+    if _is_onnx(head):
         return "an ONNX model; convert it to TFLite, or use TVM's ONNX frontend"
-    return _FOREIGN_IDENTIFIERS.get(content[4:8])
+    return _FOREIGN_IDENTIFIERS.get(head[4:8])
 
 
-def _is_onnx(content: bytes) -> bool:
+def _is_onnx(head: bytes) -> bool:
     """Its protobuf opens with the IR version, then a producer, domain, model version or graph."""
-    if len(content) < 3:
+    if len(head) < 3:
         return False
-    first_tag, version, second_tag = content[:3]
+    first_tag, version, second_tag = head[:3]
     return first_tag == 0x08 and 0 < version < 32 and second_tag in b"\x12\x1a\x22\x28\x3a"
 
 
-def _archive_kind(content: bytes) -> str:
+def _archive_kind(content: Content) -> str:
     try:
-        names = zipfile.ZipFile(io.BytesIO(content)).namelist()
+        names = zipfile.ZipFile(ContentStream(content)).namelist()
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         return "a damaged zip archive"
     if models := [name for name in names if name.lower().endswith(".tflite")]:

@@ -1,6 +1,5 @@
 """Read a model's metadata: a flatbuffer in one of its buffers, and a zip archive behind it."""
 
-import io
 import zipfile
 import zlib
 
@@ -9,6 +8,7 @@ from tvm_tflite_ext.base.metadata import TEXT_FIELDS, Metadata, TensorMetadata
 from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.model.budget import Budget
 from tvm_tflite_ext.model.graph import Model
+from tvm_tflite_ext.model.stream import ContentStream
 from tvm_tflite_ext.model.table import OUT_OF_BOUNDS, Table
 
 _NORMALIZATION = 1
@@ -36,7 +36,7 @@ class _Reader:
         self._graph = Table.root(model.content, "Model").element("subgraphs", 0)
         self._budget = Budget()
         self._label_bytes = 0
-        stream = io.BytesIO(model.content)
+        stream = ContentStream(model.content)
         self._archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
         self._files = tuple(self._archive.namelist()) if self._archive else ()
 

@@ -74,7 +74,7 @@ def _ending_in(graph: Graph, outputs: tuple[int, ...]) -> Graph:
             needed.update(operator.inputs)
     given = {*graph.inputs, *(index for operator in kept for index in operator.outputs)}
     for tensor in (graph.tensors[index] for index in outputs):
-        if tensor.index not in given and tensor.data is None and not tensor.is_variable:
+        if tensor.index not in given and not tensor.is_constant and not tensor.is_variable:
             raise InvalidModelError(f"outputs names {tensor.label}, which nothing writes")
     return replace(graph, operators=tuple(reversed(kept)), outputs=outputs)
 

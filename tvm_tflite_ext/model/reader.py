@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import tflite
 
-from tvm_tflite_ext.base import limits
-from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError, raise_all
+from tvm_tflite_ext.base.errors import InvalidModelError, raise_all
+from tvm_tflite_ext.base.mapping import Content, map_guarded
 from tvm_tflite_ext.model import circle
 from tvm_tflite_ext.model.check import structural_problems
 from tvm_tflite_ext.model.decoder import Decoder
@@ -28,17 +28,17 @@ def read_model(source: ModelSource) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
-        model = _parse(_read_file(Path(source)), repr(os.fspath(source)))
+        model = _parse(_read_file(Path(source)), repr(os.fspath(source)), Path(source).parent)
         return dataclasses.replace(model, name=Path(source).name)
     if isinstance(source, tflite.Model):
         source = source._tab.Bytes
     if not isinstance(source, bytes | bytearray | memoryview):
         found = type(source).__name__
         raise InvalidModelError(f"a model is a path, bytes or a tflite.Model, not {found}")
-    return _parse(bytes(source), "the model")
+    return _parse(bytes(source), "the model", folder=None)
 
 
-def _read_file(path: Path) -> bytes:
+def _read_file(path: Path) -> Content:
     label = repr(str(path))
     try:
         status = path.stat()
@@ -48,22 +48,14 @@ def _read_file(path: Path) -> bytes:
             raise InvalidModelError(f"{label} is a folder; {hint}")
         if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
             raise InvalidModelError(f"{label} is a device; name a .tflite file")
-        _check_file_size(status.st_size)
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return map_guarded(file)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise InvalidModelError(f"cannot read {label}: {cause}") from None
 
 
-def _check_file_size(size: int) -> None:
-    if size > limits.DECODED_BYTES:
-        raise UnsupportedModelError(
-            f"the model has {size} bytes; the limit is {limits.DECODED_BYTES}"
-        )
-
-
-def _parse(content: bytes, label: str) -> Model:
-    _check_file_size(len(content))
+def _parse(content: Content, label: str, folder: Path | None) -> Model:
     if kind := foreign_kind(content):
         raise InvalidModelError(f"{label} is not a TFLite model: it is {kind}")
 
@@ -79,7 +71,7 @@ def _parse(content: bytes, label: str) -> Model:
         version = root.integer("version")
         if version not in (circle.SCHEMA_VERSIONS if is_circle else [_SCHEMA_VERSION]):
             raise unreadable(f"has schema version {version}, not {_SCHEMA_VERSION}")
-        model = Decoder(content, root).model()
+        model = Decoder(content, root, folder).model()
     except OUT_OF_BOUNDS:
         raise unreadable("is cut short or damaged: an offset points outside the file") from None
     raise_all(structural_problems(model))

@@ -61,6 +61,8 @@ _STRUCTURE = {
     "Model": """version:uint32 operator_codes:[OperatorCode] subgraphs:[SubGraph] description:string
         buffers:[Buffer] metadata_buffer:[int32] metadata:[Metadata] signature_defs:[SignatureDef]
         external_buffer_groups:[ExternalBufferGroup] external_buffers:[ExternalBuffer]""",
+    "ExternalBufferGroup": "name:string",
+    "ExternalBuffer": "id:uint32 group:uint32 offset:uint64 length:uint64 packing:string",
     "Metadata": "name:string buffer:uint32",
     "SignatureDef": """inputs:[TensorMap] outputs:[TensorMap] signature_key:string tag:retired
         subgraph_index:uint32""",

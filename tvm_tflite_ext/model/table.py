@@ -11,6 +11,7 @@ import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model import schema
 
 OUT_OF_BOUNDS = (struct.error, IndexError, ValueError, OverflowError)
@@ -32,7 +33,7 @@ _VTABLE_HEADER_BYTES = 4
 _MOST_SLOTS = 512
 
 
-def _follow(content: bytes, position: int) -> int:
+def _follow(content: Content, position: int) -> int:
     """Where the offset at a position points."""
     return position + struct.unpack_from("<I", content, position)[0]
 
@@ -40,7 +41,7 @@ def _follow(content: bytes, position: int) -> int:
 class Table:
     """One table of the kind `name`. An absent field reads as its default, or as empty."""
 
-    def __init__(self, content: bytes, position: int, name: str) -> None:
+    def __init__(self, content: Content, position: int, name: str) -> None:
         self.name = name
         self.fields = schema.fields(name)
         self._content = content
@@ -55,7 +56,7 @@ class Table:
         self._offsets = struct.unpack_from(f"<{slots}H", content, vtable + _VTABLE_HEADER_BYTES)
 
     @staticmethod
-    def root(content: bytes, name: str) -> Table:
+    def root(content: Content, name: str) -> Table:
         return Table(content, _follow(content, 0), name)
 
     def refuse_unknown(self) -> None:

@@ -1,10 +1,11 @@
-"""Which constants a part of a model reads, and how large they are."""
+"""Which constants a part of a model reads, how large they are, and letting go of them."""
 
 from collections.abc import Iterable, Iterator
 
-from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.graph import Graph, Model, Tensor
+from tvm_tflite_ext.model.narrow import NarrowData
+from tvm_tflite_ext.model.spilling import release_pages, release_spilled_pages
 
 
 def weight_bytes(entries: Iterable[Entry]) -> int:
@@ -15,13 +16,20 @@ def weight_bytes(entries: Iterable[Entry]) -> int:
     return sum(sizes.values())
 
 
+def release_weights(model: Model) -> None:
+    """Take the weights that have been read out of resident memory. They can be read again."""
+    for content in (model.content, *model.weight_files.values()):
+        release_pages(content)
+    release_spilled_pages()
+
+
 def weights_of(model: Model, graph: Graph) -> dict[int, int]:
     """Map the address of each constant that a subgraph reads to its bytes at the stored width."""
     sizes = {}
     for tensor in _operands(model, graph, visited=set()):
-        if tensor.data is not None:
-            bits = dtypes.SUB_BYTE_BITS.get(tensor.type, 8 * tensor.data.itemsize)
-            sizes[tensor.data.ctypes.data] = tensor.data.size * bits // 8
+        stored = tensor.stored.raw if isinstance(tensor.stored, NarrowData) else tensor.stored
+        if stored is not None:
+            sizes[stored.ctypes.data] = stored.nbytes
     return sizes
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import BinaryIO
 
 import numpy as np
@@ -12,12 +12,19 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.packing import Packed, Packing
 from tvm_tflite_ext.plan.plan import Place, Region, Repack, WeightBlock
 
+_BYTES_PER_RELEASE = 8 << 20
+
 
 class Weights:
-    """The constants of one plan. Each is written to `file` when it is added, and is not kept."""
+    """The constants of one plan. Each is written to `file` when it is added, and is not kept.
 
-    def __init__(self, file: BinaryIO) -> None:
+    `release_sources` is called now and then, to drop the pages that they were packed from.
+    """
+
+    def __init__(self, file: BinaryIO, release_sources: Callable[[], None] = lambda: None) -> None:
         self._file = file
+        self._release_sources = release_sources
+        self._bytes_since_release = 0
         self._file_hash = hashlib.sha256()
         # Where each content lies, by its digest.
         self._stored: dict[bytes, Place] = {}
@@ -29,7 +36,7 @@ class Weights:
 
     def for_next_plan(self) -> "Weights":
         """Go on in the same file. The next plan repacks the matrices that are stored so far."""
-        following = Weights(self._file)
+        following = Weights(self._file, self._release_sources)
         following._file_hash = self._file_hash
         following._stored = self._stored
         following._matrices = copy.copy(self._matrices)
@@ -39,6 +46,7 @@ class Weights:
     def add(self, data: Array, packed: Packed | None = None) -> Place:
         content = np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
         digest = hashlib.sha256(content).digest()
+        self._note_added(len(content))
         if digest not in self._stored:
             if packed and self._can_repack(packed):
                 return self._repack(digest, len(content), packed)
@@ -47,6 +55,12 @@ class Weights:
         if packed:
             self._matrices.setdefault(packed.matrix, (place, packed.packing))
         return place
+
+    def _note_added(self, size: int) -> None:
+        self._bytes_since_release += size
+        if self._bytes_since_release >= _BYTES_PER_RELEASE:
+            self._release_sources()
+            self._bytes_since_release = 0
 
     def _append(self, content: memoryview) -> Place:
         place = Place(Region.WEIGHTS, self._file.tell(), len(content))

@@ -3,14 +3,17 @@
 The file is read with LiteRT's own schema, since these are facts about LiteRT.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import mmap
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO, NamedTuple
 
 import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import OpResolverType
 
+from tvm_tflite_ext.base.arithmetic import aligned
 from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model import circle
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.graph import Model
@@ -20,6 +23,7 @@ OPTIMIZED = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 XNNPACK = OpResolverType.AUTO
 
 _SCHEMA_VERSION = 3
+_FLATBUFFER_LIMIT = 1 << 31
 _IDENTIFIER = slice(4, 8)
 _QUANTIZED_DIMENSION = 16  # The field's offset in its table's vtable.
 
@@ -47,7 +51,7 @@ def reference_resolvers(entry: Entry) -> list[OpResolverType]:
     return [REFERENCE, OPTIMIZED, XNNPACK]
 
 
-def _blocks_without_shape(content: bytes) -> Iterator[_Blocks]:
+def _blocks_without_shape(content: Content) -> Iterator[_Blocks]:
     for graph, tensor in _tensors(content):
         details = _blockwise_details(tensor)
         if details and not details.BlockShapeLength():
@@ -55,7 +59,7 @@ def _blocks_without_shape(content: bytes) -> Iterator[_Blocks]:
             yield _Blocks(details.ZeroPoints() >= 0, scale_type == schema.TensorType.FLOAT16)
 
 
-def _tensors(content: bytes) -> Iterator[tuple[schema.SubGraph, schema.Tensor]]:
+def _tensors(content: Content | mmap.mmap) -> Iterator[tuple[schema.SubGraph, schema.Tensor]]:
     model = schema.Model.GetRootAs(content)
     for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
         for tensor in map(graph.Tensors, range(graph.TensorsLength())):
@@ -95,30 +99,65 @@ def check_has_reference(model: Model) -> None:
         )
 
 
-def _circle_as_tflite(content: bytes) -> bytes:
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
-    model.version = _SCHEMA_VERSION
+def write_for_litert(model: Model, file: BinaryIO) -> None:
+    """Write the model in a form that LiteRT's Interpreter takes, to an empty file."""
+    if circle.is_circle(model.content) or model.weight_files:
+        _write_as_one_tflite(model, file)
+    else:
+        file.write(model.content)
+    file.flush()
+    with mmap.mmap(file.fileno(), 0) as content:
+        _mend(content)
+
+
+def _write_as_one_tflite(model: Model, file: BinaryIO) -> None:
+    """Write a new flatbuffer, and behind it the original and the files of weights."""
+    tables = schema.ModelT.InitFromPackedBuf(model.content, 0)
+    tables.version = _SCHEMA_VERSION
+    for buffer in tables.buffers or ():
+        if buffer.offset > 1:
+            buffer.offset += _FLATBUFFER_LIMIT
+    # The gap before this is a hole in the file, which takes no room.
+    file.seek(_FLATBUFFER_LIMIT)
+    file.write(model.content)
+    starts = {}
+    for name, content in model.weight_files.items():
+        starts[name] = file.seek(aligned(file.tell()))
+        file.write(content)
+    if starts:
+        _replace_external_buffers(tables, starts)
     builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
+    builder.Finish(tables.Pack(builder), b"TFL3")
+    file.seek(0)
+    file.write(builder.Output())
 
 
-def mended(entry: Entry) -> bytes:
-    """The file without two habits of old converters that today's LiteRT refuses."""
-    original = entry.model.content
-    if circle.is_circle(original):
-        original = _circle_as_tflite(original)
-    content = bytearray(original)
+def _replace_external_buffers(tables: schema.ModelT, starts: Mapping[str, int]) -> None:
+    """`starts` tells where each weight file now lies in the model's own."""
+    externals = {external.id: external for external in tables.externalBuffers}
+    for graph in tables.subgraphs:
+        for tensor in graph.tensors:
+            if not tensor.externalBuffer:
+                continue
+            external = externals[tensor.externalBuffer]
+            name = tables.externalBufferGroups[external.group].name.decode(errors="replace")
+            buffer = schema.BufferT()
+            buffer.offset, buffer.size = starts[name] + external.offset, external.length
+            tensor.buffer, tensor.externalBuffer = len(tables.buffers), 0
+            tables.buffers.append(buffer)
+    tables.externalBuffers = tables.externalBufferGroups = None
 
+
+def _mend(content: mmap.mmap) -> None:
+    """Undo two habits of old converters that today's LiteRT refuses."""
     root_offset = int.from_bytes(content[: _IDENTIFIER.start], "little")
     if root_offset >= _IDENTIFIER.stop and not any(content[_IDENTIFIER]):
         content[_IDENTIFIER] = b"TFL3"
 
     # A bias was given the quantized axis of its weights.
-    for _, tensor in _tensors(original):
+    for _, tensor in _tensors(content):
         quantization = tensor.Quantization()
         if tensor.ShapeLength() == 1 and quantization and quantization.QuantizedDimension():
             table = quantization._tab
             position = table.Pos + table.Offset(_QUANTIZED_DIMENSION)
             content[position : position + 4] = bytes(4)
-    return bytes(content)

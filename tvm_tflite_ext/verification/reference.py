@@ -7,8 +7,10 @@ import faulthandler
 import importlib
 import multiprocessing
 import os
+import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
@@ -17,7 +19,8 @@ import numpy as np
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.cleanup import orderly_termination
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
-from tvm_tflite_ext.base.errors import Error, ExecutionError, last_line
+from tvm_tflite_ext.base.errors import Error, ExecutionError, PackageError, last_line
+from tvm_tflite_ext.base.memory_files import path_of
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.bridge.carry import Links
 from tvm_tflite_ext.model.entry import Entry
@@ -57,6 +60,19 @@ def require_reference(model: Model) -> None:
     litert_file.check_has_reference(model)
 
 
+@contextmanager
+def _file_for_litert(model: Model) -> Iterator[str]:
+    """LiteRT maps a file, so a large model takes no memory twice."""
+    from tvm_tflite_ext.verification import litert_file
+
+    try:
+        with tempfile.TemporaryFile() as file:
+            litert_file.write_for_litert(model, file)
+            yield path_of(file)
+    except OSError as error:
+        raise PackageError(f"cannot write temporary files: {error.strerror}") from None
+
+
 class Reference:
     """The "default" kernels are XNNPACK's. Others stand in for missing "reference" ones.
 
@@ -81,25 +97,25 @@ class Reference:
             resolvers = litert_file.reference_resolvers(entry)
         else:
             resolvers = [litert_file.XNNPACK]
-        content = litert_file.mended(entry)
         failures = []
-        for resolver in resolvers:
-            try:
-                self._load(content, resolver, threads, keep_tensors)
-                return
-            except (ValueError, RuntimeError) as error:
-                failures.append(error)
+        with _file_for_litert(entry.model) as path:
+            for resolver in resolvers:
+                try:
+                    self._load(path, resolver, threads, keep_tensors)
+                    return
+                except (ValueError, RuntimeError) as error:
+                    failures.append(error)
         raise ExecutionError(f"LiteRT cannot load the model: {last_line(failures[0])}")
 
     def _load(
-        self, content: bytes, resolver: "OpResolverType", threads: int, keep_tensors: bool
+        self, path: str, resolver: "OpResolverType", threads: int, keep_tensors: bool
     ) -> None:
         from ai_edge_litert.interpreter import Interpreter
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.interpreter = Interpreter(
-                model_content=content,
+                model_path=path,
                 experimental_op_resolver_type=resolver,
                 num_threads=threads,
                 experimental_preserve_all_tensors=keep_tensors,

@@ -123,7 +123,9 @@ class RelaxBuilder(Backend):
             return exprs.constant_expr(data)
         key = Buffer.constant(data).identity
         if key not in self._shared.constants:
-            self._shared.constants[key] = data, exprs.constant_expr(data)
+            is_run_by_tvm = self.model is None or self.model.needs_bodies
+            wrap = exprs.constant_expr if is_run_by_tvm else exprs.borrowed_constant_expr
+            self._shared.constants[key] = data, wrap(data)
         return self._shared.constants[key][1]
 
     def bind(self, expr: Expr) -> Expr:

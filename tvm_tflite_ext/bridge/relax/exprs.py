@@ -3,9 +3,11 @@
 import functools
 import math
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm import ir, relax, tirx
 
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT
@@ -13,6 +15,7 @@ from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.bridge.tvm_types import Binding, Expr, Function, Module, TensorType
 from tvm_tflite_ext.ir import serial
 from tvm_tflite_ext.ir.primitives import Primitive
+from tvm_tflite_ext.model.spilling import spilled
 
 # The attribute in which a function of ours carries the primitive that it stands for.
 PRIMITIVE = "tflite_ext.primitive"
@@ -20,7 +23,7 @@ PRIMITIVE = "tflite_ext.primitive"
 OPERANDS = "tflite_ext.operands"
 
 _LARGE = 1 << 12
-_SHARED_TYPES = ("int8", "uint8", "int16", "float16", "float32")
+_SHARED_TYPES = ("int8", "uint8", "int16", "int32", "float16", "float32")
 
 _load_primitive = functools.lru_cache(maxsize=512)(serial.loads)
 _TAGGED_NAME = re.compile(r"(\w+)_op(\d+)_\d*")
@@ -33,6 +36,16 @@ def constant_expr(data: Array) -> Expr:
     if is_shareable and is_large(dense):
         return relax.const(tvm.runtime.from_dlpack(dense), data.dtype.name)
     return relax.const(tvm.runtime.tensor(dense), data.dtype.name)
+
+
+def borrowed_constant_expr(data: Array) -> Expr:
+    """Wrap a large array without a copy. It may be unaligned, so TVM must never run on it."""
+    if not (data.flags.c_contiguous and data.flags.aligned):
+        data = spilled(np.array(data, order="C"))
+    # DLPack refuses an array that is marked as read-only. Nothing writes to a constant.
+    interface = {**data.__array_interface__, "data": (data.ctypes.data, False)}
+    unmarked = np.asarray(SimpleNamespace(__array_interface__=interface, owner=data))
+    return relax.const(tvm_ffi.from_dlpack(unmarked), data.dtype.name)
 
 
 def is_large(data: Array) -> bool:

@@ -61,7 +61,7 @@ class Subgraph:
         tensor = self.tensor(index)
         if is_strict:
             _check_strict_resize(tensor, self.shape(index), shape)
-        if tensor.data is not None:
+        if tensor.is_constant:
             raise RuntimeError(f"Attempting to resize a fixed-size tensor: {tensor.label}")
         if min(shape, default=0) < 0:
             raise RuntimeError(f"{tensor.label} cannot have the negative size {min(shape)}")
