@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -30,8 +31,8 @@ MAY_IMPORT = {
     "verification": {"model", "runtime", "bridge", "plugin", "driver"},
     "compat": {"model", "runtime", "driver"},
     "interpreter": {"compat"},
-    "tvmc": {"model", "runtime", "plugin", "driver"},
-    "cli": {"model", "runtime", "targets", "cache", "plugin", "driver", "verification"},
+    "tvmc": {"model", "runtime", "compat", "plugin", "driver"},
+    "cli": {"model", "runtime", "targets", "cache", "plugin", "driver", "verification", "compat"},
     "__main__": {"cli"},
     "__init__": {
         "ir",
@@ -74,6 +75,19 @@ def test_imports(layer):
             assert not others & {"tvm", "tvm_ffi"}, path
         if layer in TVM_ON_DEMAND:
             assert "tvm" not in {parts[0] for parts in imported(tree.body)}, path
+
+
+def test_the_converters_modules_import_each_other_in_no_circle():
+    """An import that is only for types counts too."""
+    paths = ROOT.glob("convert/**/*.py")
+    modules = {path.relative_to(ROOT.parent).with_suffix("").parts: path for path in paths}
+    needs = {}
+    for module, path in modules.items():
+        names = list(map(tuple, imported(ast.walk(ast.parse(path.read_text())))))
+        needs[module] = modules.keys() & {*names, *(name[:-1] for name in names)}
+    order = list(graphlib.TopologicalSorter(needs).static_order())  # It raises on a circle.
+    builder, folding = (("tvm_tflite_ext", "convert", name) for name in ("builder", "folding"))
+    assert order.index(builder) < order.index(folding)
 
 
 def test_every_layer_is_listed_after_those_that_it_imports():

@@ -8,7 +8,6 @@ from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.errors import TargetError, naming_lack_of_memory
 from tvm_tflite_ext.base.garbage import collected_rarely
 from tvm_tflite_ext.base.locks import using_tvm
-from tvm_tflite_ext.base.route import check_rounding
 from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.cache.key import key_of
 from tvm_tflite_ext.cache.store import cached
@@ -17,6 +16,7 @@ from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.outputs import Outputs
 from tvm_tflite_ext.model.reader import ModelSource, read_model
+from tvm_tflite_ext.model.route import check_rounding
 from tvm_tflite_ext.model.signatures import Carry, Signatures, select
 from tvm_tflite_ext.model.variables import shared_with_others
 from tvm_tflite_ext.model.weights import release_weights

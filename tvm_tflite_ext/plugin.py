@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import naming_lack_of_memory
-from tvm_tflite_ext.base.route import EXPLICIT, Route
 from tvm_tflite_ext.bridge import hook
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.tvm_types import Host, Module
@@ -13,6 +12,7 @@ from tvm_tflite_ext.bridge.views import ModelView
 from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
+from tvm_tflite_ext.model.route import EXPLICIT, Route
 from tvm_tflite_ext.model.variables import running_order
 
 

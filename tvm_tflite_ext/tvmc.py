@@ -18,7 +18,13 @@ from tvm_tflite_ext.base.errors import (
     TargetError,
     printable,
 )
-from tvm_tflite_ext.base.retired import MIXED_PRECISION, REMOTE, TUNING, require_cpu, require_tflite
+from tvm_tflite_ext.compat.retired import (
+    MIXED_PRECISION,
+    REMOTE,
+    TUNING,
+    require_cpu,
+    require_tflite,
+)
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.model.signatures import ALL, Carry, Signatures, select

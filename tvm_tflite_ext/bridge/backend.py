@@ -11,11 +11,10 @@ import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
-from tvm_tflite_ext.base.route import FRESH
 from tvm_tflite_ext.bridge.frontend_forms import has_frontends_form
 from tvm_tflite_ext.bridge.tvm_types import Expr, ExprTable, Host, Module
 from tvm_tflite_ext.convert import varying
-from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.folding import FoldingBuilder
 from tvm_tflite_ext.convert.function_builder import Rehearsal
 from tvm_tflite_ext.convert.registry import Converter
 from tvm_tflite_ext.convert.standard.elementwise import astype
@@ -25,6 +24,7 @@ from tvm_tflite_ext.ir.formula import Element, where
 from tvm_tflite_ext.ir.primitives import SEED, STATUS
 from tvm_tflite_ext.model.entry import unique_names
 from tvm_tflite_ext.model.graph import Operator
+from tvm_tflite_ext.model.route import FRESH
 from tvm_tflite_ext.model.variables import constant_variables
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Adopted(NamedTuple):
     has_shape: bool = True
 
 
-class Backend(Builder):
+class Backend(FoldingBuilder):
     """Without a host, it only answers questions."""
 
     # The operator being converted, as a short tag for profiles and as messages name it.

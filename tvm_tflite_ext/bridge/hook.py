@@ -12,13 +12,13 @@ import tflite
 from tvm_tflite_ext.base import dtypes, generation
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.locks import using_tvm
-from tvm_tflite_ext.base.route import Route
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.conversion import Conversion
 from tvm_tflite_ext.bridge.tvm_types import Expr, Host, Module
 from tvm_tflite_ext.bridge.views import GraphView, ModelView, OperatorView
 from tvm_tflite_ext.model.entry import choose_entry, unique_names
 from tvm_tflite_ext.model.reader import read_model
+from tvm_tflite_ext.model.route import Route
 
 NewBuilder: TypeAlias = Callable[[Host | None], Backend]
 

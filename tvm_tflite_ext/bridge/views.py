@@ -12,7 +12,6 @@ import tflite
 
 from tvm_tflite_ext.base import dtypes, generation
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.base.route import Route
 from tvm_tflite_ext.base.sizes import Symbol, symbols_in
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.tvm_types import Expr, Host
@@ -20,6 +19,7 @@ from tvm_tflite_ext.convert.faithful import faithful_tensors
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.entry import Entry, tensor_names
 from tvm_tflite_ext.model.graph import Graph, Operator, Quantization, Tensor
+from tvm_tflite_ext.model.route import Route
 
 # What TVM's converters are told for a size that varies. One that builds on it fails loudly.
 _VARIES = 1 << 30

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Sequence
 from typing import TypedDict
 
-from tvm_tflite_ext.base.route import ROUNDINGS
 from tvm_tflite_ext.cli.values import input_shapes, positive
 from tvm_tflite_ext.model.graph import Model
+from tvm_tflite_ext.model.route import ROUNDINGS
 from tvm_tflite_ext.model.signatures import ALL, AUTO, Carry, Signatures
 
 _SHOWN_LLVM_OPTIONS = ("mtriple", "mcpu", "mattr", "mfloat-abi", "mabi")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tvm_tflite_ext import driver
 from tvm_tflite_ext.base.errors import PackageError, TargetError
-from tvm_tflite_ext.base.retired import require_tflite
 from tvm_tflite_ext.cli import arguments, interface, output
 from tvm_tflite_ext.cli.retired import add_retired
+from tvm_tflite_ext.compat.retired import require_tflite
 from tvm_tflite_ext.model.reader import read_model
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime import wheel

@@ -15,9 +15,9 @@ from types import ModuleType
 from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.errors import Error, TargetError
 from tvm_tflite_ext.base.garbage import OBJECTS_PER_COLLECTION
-from tvm_tflite_ext.base.retired import TUNING
 from tvm_tflite_ext.base.version import VERSION
 from tvm_tflite_ext.cli import output
+from tvm_tflite_ext.compat.retired import TUNING
 
 # The original tvmc's exit codes. argparse gives 2 for bad usage.
 NO_COMMAND = 1

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 
-from tvm_tflite_ext.base.route import ROUNDINGS, STATES
+from tvm_tflite_ext.model.route import ROUNDINGS, STATES
 from tvm_tflite_ext.plugin import register
 
 _STATE_HELP = "for a model with state: make it further inputs and outputs, or start each call anew"

@@ -4,8 +4,8 @@ import argparse
 from typing import NamedTuple
 
 from tvm_tflite_ext.base.errors import TargetError
-from tvm_tflite_ext.base.retired import MIXED_PRECISION, REMOTE
 from tvm_tflite_ext.cli import output
+from tvm_tflite_ext.compat.retired import MIXED_PRECISION, REMOTE
 
 
 class _Flags(NamedTuple):

@@ -12,10 +12,10 @@ import numpy as np
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import ExecutionError
 from tvm_tflite_ext.base.metadata import TensorMetadata
-from tvm_tflite_ext.base.retired import require_cpu
 from tvm_tflite_ext.cli import output
 from tvm_tflite_ext.cli.retired import add_retired
 from tvm_tflite_ext.cli.values import fixed_shapes, positive, reals
+from tvm_tflite_ext.compat.retired import require_cpu
 from tvm_tflite_ext.runtime import images, npz
 from tvm_tflite_ext.runtime.executor import Executor, Key
 from tvm_tflite_ext.runtime.manifest import SignatureInfo

@@ -1,10 +1,9 @@
-"""What a converter builds with. Operations on constants fold here; a subclass emits the rest."""
+"""What a converter builds with. `folding.py` implements the abstract methods."""
 
-import dataclasses
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -14,36 +13,45 @@ from tvm_tflite_ext.base import dtypes, limits, sizes
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.errors import Blame, InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.base.sizes import Size, Symbol
-from tvm_tflite_ext.convert import known, varying
 from tvm_tflite_ext.convert.node import DeclinedError, require
-from tvm_tflite_ext.convert.quant import reals
 from tvm_tflite_ext.convert.quant.requantization import Requantization
 from tvm_tflite_ext.convert.spans import Span, span_of
-from tvm_tflite_ext.convert.standard import movement, reductions
-from tvm_tflite_ext.convert.standard.table import ANY_NUMBER, TABLE, Standard
 from tvm_tflite_ext.convert.value import Handle, Value
-from tvm_tflite_ext.ir.access import Access, broadcast_access, dense_strides, table_access
+from tvm_tflite_ext.ir.access import Access, dense_strides, table_access
 from tvm_tflite_ext.ir.formula import Element, Formula, literal
-from tvm_tflite_ext.ir.primitives import Expect, Map, MatMul, Primitive, SetSize
-from tvm_tflite_ext.model.check import check_shape
+from tvm_tflite_ext.ir.primitives import Expect, Map, Primitive, SetSize
 from tvm_tflite_ext.model.graph import Tensor
-from tvm_tflite_ext.model.spilling import spilled
+
+ANY_NUMBER = ("bool", *dtypes.INTEGERS, *dtypes.FLOATS)
 
 Body: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
 TensorSpec: TypeAlias = tuple[Shape, str]
 
-# A folded result may be this large, or this many times its operands. Beyond that, computing it
-# is cheaper than storing it.
-_FOLD_ELEMENTS, _FOLD_GROWTH = 1 << 18, 16
-_SUM_TYPES = {"int8": "int32", "uint8": "int32", "int16": "int64"}
-
 
 def positions(count: int) -> Array:
-    """0 to count - 1, for building the table of an axis."""
+    """Count from 0 to count - 1, to build the table of an axis."""
     limit = limits.TABLE_ENTRIES
     if count > limit:
         raise UnsupportedModelError(f"an axis of {count} is above this operator's limit of {limit}")
     return np.arange(count, dtype=np.int32)
+
+
+@dataclass(frozen=True)
+class Standard:
+    """An operator that Relax has too, under `relax.op.NAME`. On its `types`, Relax's is exact.
+
+    `expand` takes a builder, then Relax's arguments, then Relax's attributes as keywords. It raises
+    `DeclinedError` for a form that it does not know. If the operator `rounds`, TVM may differ
+    from LiteRT in the last bit.
+    """
+
+    name: str
+    expand: Callable[..., Value]
+    types: Collection[str]
+    rounds: bool
+
+    def __call__(self, builder: "Builder", *arguments: object, **attributes: object) -> Value:
+        return builder.apply(self, arguments, attributes)
 
 
 class Builder(ABC):
@@ -68,47 +76,23 @@ class Builder(ABC):
         least = [max(sizes.lowest(size), 0) for size in shape]
         return Value(shape, dtype, np.zeros(least, dtypes.numpy_type(dtype)))
 
+    @abstractmethod
     def emit(
         self, primitive: Primitive, operands: Sequence[Value], shape: Shape, dtype: str
     ) -> Value:
-        """The result of a primitive, which has the given shape and type."""
-        check_shape(shape, _most_elements(operands, is_product=isinstance(primitive, MatMul)))
-        size = sizes.product(shape)
-        if not size:
-            return self.empty(shape, dtype)
-        folded = _folded(primitive, operands, size)
-        if folded is not None:
-            return self.constant(folded.reshape(tuple(map(sizes.fixed, shape))))
-        if not all(operand.size for operand in operands):
-            raise UnsupportedModelError("an operand is empty, although the result is not")
-        derived = known.derive(primitive, operands, Value(shape, dtype))
-        constant = known.as_constant(derived, dtype)
-        if constant is not None:
-            return self.constant(constant)
-        self._expect_room(shape)
-        result = self._emit(primitive, operands, shape, dtype)
-        return result if derived is None else dataclasses.replace(result, known=derived)
-
-    def _expect_room(self, shape: Shape) -> None:
-        size = sizes.product(shape)
-        room = sizes.capacity(size)
-        if room < sizes.highest(size):
-            message = f"its result would have more than {room} elements; {varying.RAISE_LIMIT}"
-            varying.expect_elements(self, shape, room, message)
+        """Add a primitive, whose result has the given shape and type."""
 
     def apply(
         self, operator: Standard, arguments: Sequence[object], attributes: Mapping[str, object]
     ) -> Value:
-        """The result of a standard operator."""
+        """Add a standard operator, by default as the primitives that it expands to."""
         return operator.expand(self, *arguments, **attributes)
 
     # Elementwise arithmetic
 
+    @abstractmethod
     def map(self, function: Callable[..., Element], *values: Value) -> Value:
         """Apply a function of single elements, with NumPy's broadcasting."""
-        shape = varying.broadcast_shape(self, *(value.shape for value in values))
-        reads = [(value, broadcast_access(value.shape, shape)) for value in values]
-        return self.sample(function, shape, *reads)
 
     def sample(
         self, function: Callable[..., Element], shape: Shape, *reads: tuple[Value, Access]
@@ -138,49 +122,32 @@ class Builder(ABC):
     def view(self, value: Value, shape: Shape, access: Access) -> Value:
         return self.sample(lambda x: x, shape, (value, access))
 
+    @abstractmethod
     def reshape(self, value: Value, shape: Sequence[Size]) -> Value:
-        """One size may be -1."""
-        shape = varying.reshaped(self, value.shape, shape)
-        check_shape(shape, _most_elements([value], is_product=False))
-        if not value.size:
-            return self.empty(shape, value.dtype)
-        # A count that is only expected to be the same has other bounds, and so other memory.
-        if sizes.product(shape) != value.size:
-            return self.emit(Map.copy(shape, value.dtype), [value], shape, value.dtype)
-        if value.data is not None:
-            return self.constant(value.data.reshape(tuple(map(sizes.fixed, shape))))
-        handle = value.expr if shape == value.shape else self._reshape(value, shape)
-        result = Value(shape, value.dtype, expr=handle)
-        if value.known is None or not result.is_fixed:
-            return result
-        return dataclasses.replace(result, known=value.known.reshape(result.fixed_shape))
+        """Give a value another shape, in which one size may be -1."""
 
+    @abstractmethod
     def broadcast_to(self, value: Value, shape: Shape) -> Value:
-        return movement.broadcast_to(self, value, tuple(shape))
+        """Repeat a value to fill a shape, by NumPy's rules."""
 
+    @abstractmethod
     def transpose(self, value: Value, axes: Sequence[int]) -> Value:
-        return movement.permute_dims(self, value, axes=tuple(axes))
+        """Put the axes in the given order."""
 
     def slice(self, value: Value, *slices: slice) -> Value:
-        """Python slices of the leading axes. Their starts and stops may be sizes that vary."""
+        """Take Python slices of the leading axes. Their starts and stops may be sizes that vary."""
         return self.cut(value, *map(span_of, slices, value.shape))
 
+    @abstractmethod
     def cut(self, value: Value, *spans: Span) -> Value:
-        """Spans of the leading axes. The caller has made sure that they lie inside."""
-        return movement.cut(self, value, spans)
+        """Take spans of the leading axes. The caller has made sure that they lie inside."""
 
+    @abstractmethod
     def split(self, value: Value, axis: int, lengths: Sequence[Size]) -> list[Value]:
-        message = f"sizes {list(lengths)} do not fit axis {axis} of {list(value.shape)}"
-        for length in lengths:
-            varying.expect_at_most(self, 0, length, message)
-        varying.expect_at_most(self, sizes.total(lengths), value.shape[axis], message)
-        lengths = [sizes.greatest(length, 0) for length in lengths]
-        whole_axes = [Span(0, size) for size in value.shape[:axis]]
-        starts = itertools.accumulate(lengths, initial=0)
-        return [self.cut(value, *whole_axes, span) for span in map(Span, starts, lengths)]
+        """Cut an axis into consecutive parts of these lengths."""
 
     def pick(self, value: Value, *indices: Array) -> Value:
-        """For each of the leading axes, the positions to keep."""
+        """Keep the given positions along each of the leading axes."""
         if not value.is_fixed:
             for axis, index in enumerate(indices):
                 value = self.gather(value, self.constant(index, "int32"), axis)
@@ -191,40 +158,35 @@ class Builder(ABC):
         shape = (*map(len, indices), *value.shape[count:])
         return self.view(value, shape, Access((*leading.strides, *strides[count:]), leading.offset))
 
+    @abstractmethod
     def concatenate(self, values: Sequence[Value], axis: int) -> Value:
-        return movement.concat(self, tuple(values), axis=axis)
+        """Join values along an axis that they already have."""
 
     def stack(self, values: Sequence[Value], axis: int) -> Value:
         parts = [self.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in values]
         return self.concatenate(parts, axis)
 
+    @abstractmethod
     def pad(
         self, value: Value, before: Sequence[Size], after: Sequence[Size], fill: float = 0
     ) -> Value:
-        margins = tuple(itertools.chain.from_iterable(zip(before, after, strict=True)))
-        return movement.pad(self, value, pad_width=margins, pad_value=fill)
+        """Surround a value with `fill`. `before` and `after` have a width for each axis."""
 
+    @abstractmethod
     def gather(self, value: Value, indices: Value, axis: int = 0) -> Value:
-        """Indices are clamped into the axis; use `check` to report those that were outside."""
-        if indices.dtype != "int32":
-            highest = min(sizes.highest(value.shape[axis]), dtypes.finite_range(indices.dtype)[1])
-            indices = self.map(lambda i: i.clamp(0, highest).astype("int32"), indices)
-        return movement.take(self, value, indices, axis=axis, mode="clip")
+        """Take slices at clamped indices. Use `check` to report those that were outside."""
 
+    @abstractmethod
     def reduce(self, kind: str, value: Value, axes: Sequence[int], keep_dims: bool = True) -> Value:
-        """`kind` is sum, prod, max or min."""
-        require(value.rank or not axes, "a scalar has no axis to reduce")
-        distinct = tuple(sorted({axis % value.rank for axis in axes}))
-        return reductions.BY_KIND[kind](self, value, axis=distinct, keepdims=bool(keep_dims))
+        """Combine the elements along axes. `kind` is sum, prod, max or min."""
 
     # Layers
 
+    @abstractmethod
     def matmul(self, a: Value, b: Value) -> Value:
-        """[..., rows, depth] times [..., depth, columns]. Bytes are summed in int32."""
-        fits = min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2]
-        require(fits, f"shapes {list(a.shape)} and {list(b.shape)} do not multiply")
-        return TABLE["matmul"](self, a, b, out_dtype=_SUM_TYPES.get(a.dtype))
+        """Multiply [..., rows, depth] by [..., depth, columns]. Bytes are summed in int32."""
 
+    @abstractmethod
     def conv2d(
         self,
         x: Value,
@@ -234,26 +196,19 @@ class Builder(ABC):
         dilation: Sequence[int] = (1, 1),
         groups: int = 1,
     ) -> Value:
-        """Of an NHWC image and OHWI weights. `padding` is at the top, left, bottom and right."""
-        fits = x.rank == weights.rank == 4 and x.shape[3] == weights.shape[3] * groups
-        message = f"weights {list(weights.shape)} in {groups} groups do not fit {list(x.shape)}"
-        require(fits and weights.shape[0] % groups == 0, message)
-        window = {"strides": tuple(strides), "padding": tuple(padding), "dilation": tuple(dilation)}
-        layouts = {"data_layout": "NHWC", "kernel_layout": "OHWI"}
-        attributes = {"groups": groups, "out_dtype": _SUM_TYPES.get(x.dtype), **layouts, **window}
-        return TABLE["nn.conv2d"](self, x, weights, **attributes)
+        """Convolve an NHWC image with OHWI weights. `padding` is top, left, bottom and right."""
 
+    @abstractmethod
     def dequantize(self, value: Value) -> Value:
-        """The float32 numbers of one of a node's quantized inputs, as DEQUANTIZE gives them."""
-        return reals.dequantized(self, value)
+        """Give the float32 numbers of a node's quantized input, as DEQUANTIZE does."""
 
+    @abstractmethod
     def quantize(self, value: Value, like: Value | Tensor) -> Value:
-        """Floats in the type and quantization of a node's input or output, as by QUANTIZE."""
-        return reals.quantized(self, value, like)
+        """Store floats in the type and quantization of a node's tensor, as QUANTIZE does."""
 
+    @abstractmethod
     def requantize(self, sums: Value, scaling: Requantization) -> Value:
-        """For the package's own converters. Relay has an operator for it that backends know."""
-        return scaling.by_formula(self, sums)
+        """Rescale a layer's sums to its output. Relay has an operator for it that backends know."""
 
     # Sizes that vary. Converters use these through `varying`.
 
@@ -270,11 +225,11 @@ class Builder(ABC):
     def set_size(
         self, symbol: Symbol, number: Value, message: str, blame: Blame = "inputs"
     ) -> None:
-        """`number` is an int32 scalar. Outside the symbol's bounds, the run ends."""
+        """Give a symbol the value of an int32 scalar. Outside its bounds, the run ends."""
         self.guard(SetSize(symbol, message, blame), [number])
 
     def new_name(self) -> str:
-        """For a symbol."""
+        """Give a name that no symbol has yet."""
         raise self._needs_relax("a shape that depends on data")
 
     # Checks, state, custom kernels and control flow
@@ -332,14 +287,6 @@ class Builder(ABC):
 
     # What a subclass supplies
 
-    @abstractmethod
-    def _emit(
-        self, primitive: Primitive, operands: Sequence[Value], shape: Shape, dtype: str
-    ) -> Value: ...
-
-    @abstractmethod
-    def _reshape(self, value: Value, shape: Shape) -> Handle: ...
-
     def guard(self, primitive: Expect | SetSize, operands: Sequence[Value]) -> None:
         """Add a primitive that has no result, and that may end the run before all that follows."""
         raise self._needs_relax("sizes that vary")
@@ -347,25 +294,6 @@ class Builder(ABC):
     def _check(self, holds: Value, message: str) -> None:
         """Only an import has checks and states. The expansions of standard operators need none."""
         raise NotImplementedError
-
-
-def _most_elements(operands: Sequence[Value], is_product: bool) -> int:
-    """Attention's scores, and what is made of them, are held to the limit only after fusion."""
-    is_made_of_scores = any(sizes.capacity(x.size) > limits.TENSOR_ELEMENTS for x in operands)
-    is_computed = any(x.data is None for x in operands)
-    may_be_scores = is_made_of_scores or (is_product and is_computed)
-    return limits.UNFUSED_ELEMENTS if may_be_scores else limits.TENSOR_ELEMENTS
-
-
-def _folded(primitive: Primitive, operands: Sequence[Value], size: Size) -> Array | None:
-    arrays = [operand.data for operand in operands if operand.data is not None]
-    if len(arrays) < len(operands) or primitive.symbols:
-        return None
-    most = max(_FOLD_ELEMENTS, _FOLD_GROWTH * sum(array.size for array in arrays))
-    folded = primitive.fold(arrays) if sizes.is_at_most(size, most) else None
-    if folded is None or any(np.may_share_memory(folded, array) for array in arrays):
-        return folded
-    return spilled(folded)
 
 
 def _literal_of(value: Value) -> Element | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.sizes import Size, highest
-from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.folding import FoldingBuilder
 from tvm_tflite_ext.convert.value import Handle, Value
 from tvm_tflite_ext.ir.primitives import Expect, Primitive, SetSize
 from tvm_tflite_ext.ir.program import Buffer, Step
@@ -15,7 +15,7 @@ def buffer_of(value: Value) -> Buffer:
     return value.expr if value.data is None else Buffer.constant(value.data)
 
 
-class FunctionBuilder(Builder):
+class FunctionBuilder(FoldingBuilder):
     def __init__(self) -> None:
         self.steps: list[Step] = []
         # The file's operators that the next steps come from.
@@ -45,7 +45,7 @@ class FunctionBuilder(Builder):
         self.steps.append(Step(primitive, list(map(buffer_of, operands)), [], self.sources))
 
 
-class Rehearsal(Builder):
+class Rehearsal(FoldingBuilder):
     """Checks, folds and finds the type of a result, but emits nothing."""
 
     # Whether it met anything that only a run can check.

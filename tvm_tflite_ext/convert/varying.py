@@ -3,23 +3,18 @@
 Each function does its work at compile time where it can, so fixed shapes take the same way.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tvm_tflite_ext.base import dtypes, limits, sizes
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.errors import Blame, InvalidModelError
 from tvm_tflite_ext.base.sizes import Size, Symbol
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.known import known_sizes
 from tvm_tflite_ext.convert.node import require
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.primitives import Sizes
-
-if TYPE_CHECKING:
-    from tvm_tflite_ext.convert.builder import Builder
 
 RAISE_LIMIT = "raise max_elements"
 # What is gathered by a selection is often some times as large as the selection.

@@ -18,6 +18,7 @@ from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.sizes import Size, Symbol, Varying
+from tvm_tflite_ext.bridge import serial
 from tvm_tflite_ext.bridge.backend import Adopted, Backend
 from tvm_tflite_ext.bridge.relax import exprs, fallback, symbols
 from tvm_tflite_ext.bridge.relax.state import expose_states
@@ -35,7 +36,6 @@ from tvm_tflite_ext.convert.builder import TensorSpec
 from tvm_tflite_ext.convert.node import require
 from tvm_tflite_ext.convert.standard.table import Standard, tensors_in
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.ir import serial
 from tvm_tflite_ext.ir.primitives import (
     STATUS,
     Expect,

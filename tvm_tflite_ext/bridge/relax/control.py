@@ -16,6 +16,7 @@ from tvm import relax
 
 from tvm_tflite_ext.base import sizes
 from tvm_tflite_ext.base.sizes import Symbol
+from tvm_tflite_ext.bridge import serial
 from tvm_tflite_ext.bridge.relax import crossing, exprs, recursion
 from tvm_tflite_ext.bridge.relax.builder import RelaxBuilder, Scope, parameter
 from tvm_tflite_ext.bridge.relax.crossing import OpenAxis, Spec
@@ -24,7 +25,6 @@ from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Body
 from tvm_tflite_ext.convert.scan import scan_by_loop
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.ir import serial
 from tvm_tflite_ext.ir.control import Branch, Control, Loop, Scan
 
 _OUT_OF_BOUNDS = "a size is outside its bounds"

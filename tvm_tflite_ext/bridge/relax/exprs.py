@@ -12,8 +12,8 @@ from tvm import ir, relax, tirx
 
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.dtypes import Array, Shape
+from tvm_tflite_ext.bridge import serial
 from tvm_tflite_ext.bridge.tvm_types import Binding, Expr, Function, Module, TensorType
-from tvm_tflite_ext.ir import serial
 from tvm_tflite_ext.ir.primitives import Primitive
 from tvm_tflite_ext.model.spilling import spilled
 

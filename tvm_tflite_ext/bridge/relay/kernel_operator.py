@@ -12,8 +12,8 @@ import tvm
 from tvm import relay, te
 
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.bridge import serial
 from tvm_tflite_ext.bridge.tvm_types import Expr
-from tvm_tflite_ext.ir import serial
 from tvm_tflite_ext.ir.primitives import Primitive
 from tvm_tflite_ext.ir.program import Buffer, Step
 

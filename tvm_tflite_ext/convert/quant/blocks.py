@@ -1,9 +1,5 @@
 """Tensors that are quantized in blocks."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
@@ -11,14 +7,12 @@ from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.sizes import Size, highest
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import widened
 from tvm_tflite_ext.convert.node import require
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.model.graph import Quantization
-
-if TYPE_CHECKING:
-    from tvm_tflite_ext.convert.builder import Builder
 
 _STORED_TYPES = (*dtypes.QUANTIZED, *dtypes.SUB_BYTE_BITS)
 _MANY_SCALES = 1 << 12

@@ -1,19 +1,13 @@
 """From quantized tensors to real numbers, and back."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import widened
 from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import round_to_int, saturate
 from tvm_tflite_ext.ir.formula import Element, where
 from tvm_tflite_ext.model.graph import Tensor
-
-if TYPE_CHECKING:
-    from tvm_tflite_ext.convert.builder import Builder
 
 _MOST_STEPS = 2.0**30
 

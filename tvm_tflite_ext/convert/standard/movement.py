@@ -1,15 +1,13 @@
 """Standard operators that only move elements. The builder's methods of like names call them."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.sizes import Size, are_fixed, fixed, greatest, highest, product, total
 from tvm_tflite_ext.convert import varying
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, checked_axis, require
 from tvm_tflite_ext.convert.spans import Span, span_of
 from tvm_tflite_ext.convert.standard.table import ANY_NUMBER, standard
@@ -17,9 +15,6 @@ from tvm_tflite_ext.convert.value import Centred, Value
 from tvm_tflite_ext.ir.access import Access, broadcast_access, dense_strides
 from tvm_tflite_ext.ir.primitives import Concatenate, Gather, Pad
 from tvm_tflite_ext.model.check import check_shape
-
-if TYPE_CHECKING:
-    from tvm_tflite_ext.convert.builder import Builder
 
 # Relax holds a padding value as a float64, which must not lose any of its bits.
 _PADDED_TYPES = ("float32", "float64", *dtypes.QUANTIZED, "int32")

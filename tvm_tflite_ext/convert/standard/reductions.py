@@ -1,22 +1,17 @@
 """Standard operators that combine the elements along some axes."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.sizes import product
 from tvm_tflite_ext.convert import varying
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.standard.table import FLOAT32, standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import broadcast_access, coalesce
 from tvm_tflite_ext.ir.primitives import Reduce
-
-if TYPE_CHECKING:
-    from tvm_tflite_ext.convert.builder import Builder
 
 
 def _reduced_axes(x: Value, axis: Sequence[int] | None) -> set[int]:

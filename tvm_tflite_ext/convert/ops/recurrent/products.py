@@ -12,7 +12,7 @@ from tvm_tflite_ext.convert.node import Node, require, require_type
 from tvm_tflite_ext.convert.ops.layers import floats, hybrid
 from tvm_tflite_ext.convert.ops.layers.layer import Layer, Zeros
 from tvm_tflite_ext.convert.quant import scales
-from tvm_tflite_ext.convert.quant.requantization import rescaling
+from tvm_tflite_ext.convert.quant.rescaling import rescaling
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.composite import rescale_sum
 
