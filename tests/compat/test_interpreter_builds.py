@@ -9,6 +9,7 @@ from ai_edge_litert import interpreter as litert
 from control_cases import handle
 from support import F32, I32, RandomModel, assert_equal
 
+import tvm_tflite_ext as ext
 from tvm_tflite_ext import driver
 from tvm_tflite_ext.interpreter import Interpreter
 from tvm_tflite_ext.model.graph import Model
@@ -119,3 +120,53 @@ def test_memory_and_threads_go_with_the_last_reference():
         assert alive() == before
     finally:
         gc.enable()
+
+
+def sharing_weights(finish_second=lambda m, y: y):
+    """Two signatures, of one row and of two, that multiply by the same megabyte."""
+    first = RandomModel()
+    second = RandomModel(model=first.model)
+    for m, key, rows in ((first, "one", 1), (second, "two", 2)):
+        x, weights = m.x((rows, 512)), m.c((512, 512), F32)
+        m.graph.tensors[weights].buffer = first.graph.tensors[weights].buffer
+        y = m.op("FULLY_CONNECTED", [x, weights, -1])
+        y = finish_second(m, y) if m is second else y
+        m.output(y).signature(key, {"x": x}, {"y": y})
+    return first.content()
+
+
+def assert_signature_like_litert(interpreter, content, key, rows):
+    x = RandomModel(rows).values((rows, 512), F32)
+    wanted = litert.Interpreter(model_content=content).get_signature_runner(key)(x=x)
+    assert_equal([interpreter.get_signature_runner(key)(x=x)["y"]], [wanted["y"]])
+
+
+def test_signatures_keep_one_copy_of_the_weights_that_they_share(monkeypatch, tmp_path):
+    monkeypatch.setenv("TVM_TFLITE_CACHE", str(tmp_path))
+    content = sharing_weights()
+    interpreter = Interpreter(model_content=content)
+    assert_signature_like_litert(interpreter, content, "one", rows=1)
+    assert_signature_like_litert(interpreter, content, "two", rows=2)
+    (cached,) = ext.cache.entries()
+    assert cached.bytes < 1.3 * (1 << 20)
+
+    # A new build for one signature leaves the other's results, and needs no range yet.
+    interpreter = Interpreter(model_content=content)
+    (before,) = invoked(interpreter, np.ones((1, 512), F32))
+    assert_signature_like_litert(interpreter, content, "two", rows=3)
+    after = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+    np.testing.assert_array_equal(after, before)
+    assert not any(each.varies for each in ext.load(ext.cache.entries()[0].path).signatures)
+
+
+def test_a_signature_that_cannot_be_compiled_does_not_hold_up_the_others():
+    content = sharing_weights(lambda m, y: m.op("Unknown", [y], custom=b""))
+    interpreter = Interpreter(model_content=content)
+    interpreter.allocate_tensors()
+    with pytest.raises(RuntimeError, match="Unknown"):
+        interpreter.get_signature_runner("two")(x=np.ones((2, 512), F32))
+    (found,) = invoked(interpreter, np.ones((1, 512), F32))
+    assert_equal(
+        [found],
+        invoked(litert.Interpreter(model_content=sharing_weights()), np.ones((1, 512), F32)),
+    )

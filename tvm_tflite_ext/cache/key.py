@@ -7,10 +7,12 @@ import os
 import platform
 import shutil
 import sys
+import threading
 from collections.abc import Mapping
 from dataclasses import astuple
 from pathlib import Path
 
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.sizes import symbols_in
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.signatures import Selection
@@ -23,11 +25,12 @@ _CPU_FIELDS = {
     *("vendor_id", "cpu family", "model", "stepping", "flags"),
     *("CPU implementer", "CPU variant", "CPU part", "Features"),
 }
+_PART_BYTES = 1 << 28
 _REGISTRY = "tvm_tflite_ext.convert.registry"
 
 
 def key_of(selection: Selection, options: Mapping[str, object]) -> str | None:
-    """`options` are the other arguments of `compile`. None if a user's own code has a say."""
+    """Digest a selection and `compile`'s other `options`. None if a user's own code has a say."""
     # Nobody has added a converter unless the registry is loaded, and loading it takes time.
     has_converters = _REGISTRY in sys.modules and sys.modules[_REGISTRY].has_users_converters()
     if has_converters or callable(options["cross_compiler"]):
@@ -40,17 +43,33 @@ def key_of(selection: Selection, options: Mapping[str, object]) -> str | None:
     facts = entries, selection.carry, written, files, _installation(), _machine()
 
     model = selection.entries[0].model
-    digest = hashlib.sha256(model.content)
-    for weights in model.weight_files.values():
-        digest.update(hashlib.sha256(weights).digest())
+    digest = hashlib.sha256()
+    for content in (model.content, *model.weight_files.values()):
+        digest.update(_digest_of(content))
     digest.update(ascii(facts).encode())
     if os.path.isfile(written["target"].strip()):
         digest.update(Path(written["target"].strip()).read_bytes())
     return digest.hexdigest()
 
 
+def _digest_of(content: Content) -> bytes:
+    """Hash each part of a large file on a thread of its own, since every start waits for this."""
+    whole = memoryview(content)
+    parts = [whole[start : start + _PART_BYTES] for start in range(0, len(whole), _PART_BYTES)]
+    hashes = [hashlib.sha256() for _ in parts]
+    threads = [
+        threading.Thread(target=each.update, args=[part])
+        for each, part in zip(hashes, parts, strict=True)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return b"".join(each.digest() for each in hashes)
+
+
 def _choices(entry: Entry) -> tuple[object, ...]:
-    """What `compile`'s arguments have made of a signature."""
+    """List what `compile`'s arguments have made of a signature."""
     # A size prints as its symbol's name, without the bounds.
     symbols = [astuple(symbol) for shape in entry.input_shapes for symbol in symbols_in(*shape)]
     graph = entry.graph

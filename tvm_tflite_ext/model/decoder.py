@@ -155,7 +155,7 @@ class Decoder:
         else:
             file, raw = self._content, self._buffer(table.integer("buffer"))
         sparsity = table.table("sparsity")
-        if not raw.size and sparsity is None:
+        if not raw.size and sparsity is None and not external_id:
             return None
         if tensor.type in dtypes.NON_NUMERIC:
             return raw

@@ -1,7 +1,7 @@
 """Where an interpreter's executors come from: a saved package, or compilations for its shapes."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from tvm_tflite_ext.base import dtypes, limits
@@ -57,18 +57,18 @@ def _takes(signature: SignatureInfo, shapes: Sequence[FixedShape]) -> bool:
 
 
 class Builds(Protocol):
-    def fitting(self, wanted: Wanted, has_run: bool) -> Build:
-        """`has_run` tells whether any earlier one was used."""
+    def fitting(self, wanted: Wanted, have_run: Collection[int]) -> Build:
+        """Give a build for these shapes. `have_run` has the positions of the signatures in use."""
 
     def remedy(self, wanted: Wanted, failed: Build, blame: Blame) -> Build | None:
-        """One in which a run may succeed that failed in another, if there can be such a one."""
+        """Give a build in which the run that `failed` may succeed, if there can be one."""
 
 
 class Saved:
     def __init__(self, package: Package, threads: int) -> None:
         self._build = Build.of(package, threads)
 
-    def fitting(self, wanted: Wanted, has_run: bool) -> Build:
+    def fitting(self, wanted: Wanted, have_run: Collection[int]) -> Build:
         for signature, shapes in zip(self._build.manifest.signatures, wanted, strict=True):
             for info, shape in zip(signature.inputs, shapes, strict=True):
                 if not input_shapes.fits(shape, info):
@@ -81,7 +81,7 @@ class Saved:
 
 
 class Compiled:
-    """For the signatures with these `keys`. The first subgraph may have none."""
+    """Compiles the signatures with these `keys`. The first subgraph may have no key."""
 
     def __init__(
         self,
@@ -104,22 +104,35 @@ class Compiled:
         )
         self._history: list[Shapes] = []
         self._recent: collections.deque[Build] = collections.deque(maxlen=_KEPT_BUILDS)
+        # The positions of the signatures that have had more than one set of shapes.
+        self._resized: set[int] = set()
         self._can_vary = True
         self._max_elements = limits.DEFAULT_MAX_ELEMENTS
 
-    def fitting(self, wanted: Wanted, has_run: bool) -> Build:
+    def fitting(self, wanted: Wanted, have_run: Collection[int]) -> Build:
         for build in self._recent:
             if build.fits(wanted):
                 return build
-        # Many scripts allocate once for the file's shapes, only to resize for good.
-        if not has_run and len(self._recent) == 1:
-            self._history.clear()
-        self._history.append(self._named(wanted))
+        shapes = self._named(wanted)
+        self._forget_unused_shapes(shapes, have_run)
+        self._history.append(shapes)
         try:
             return self._ranged() if self._can_vary else self._compile(self._history[-1])
         except BaseException:
             self._history.pop()
             raise
+
+    def _forget_unused_shapes(self, shapes: Shapes, have_run: Collection[int]) -> None:
+        """Many scripts allocate for the file's shapes, only to resize for good before any run."""
+        for position, keys in enumerate(self._input_keys):
+            own = {key: shapes[key] for key in keys}
+            is_resized = any(not own.items() <= earlier.items() for earlier in self._history)
+            if not is_resized or position in self._resized:
+                continue
+            self._resized.add(position)
+            if position not in have_run:
+                self._history = [{**earlier, **own} for earlier in self._history]
+                self._recent.clear()
 
     def remedy(self, wanted: Wanted, failed: Build, blame: Blame) -> Build | None:
         # A build for ranges cannot stretch a size of 1 in a broadcast, for one.

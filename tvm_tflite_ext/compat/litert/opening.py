@@ -1,15 +1,15 @@
 """From the constructor's arguments to a description, and to subgraphs that can be allocated."""
 
 import io
+import itertools
 import os
 from collections.abc import Sequence
 
 from tvm_tflite_ext.compat.litert import description
 from tvm_tflite_ext.compat.litert.builds import Compiled, Saved
 from tvm_tflite_ext.compat.litert.description import Description
-from tvm_tflite_ext.compat.litert.subgraph import Group, Subgraph
-from tvm_tflite_ext.model.graph import Model
-from tvm_tflite_ext.model.variables import Variable, usage_of
+from tvm_tflite_ext.compat.litert.grouping import compiled_together
+from tvm_tflite_ext.compat.litert.subgraph import Group, Part, Subgraph
 from tvm_tflite_ext.runtime.archive import is_archive
 from tvm_tflite_ext.runtime.package import Package, load, read_package
 
@@ -33,12 +33,19 @@ def open_model(
     described = description.of_model(model)
     subgraphs = list(map(Subgraph, described.graphs))
     keys = {signature.graph: signature.key for signature in reversed(model.signatures)}
-    groups = _sharing_variables(model, sorted(keys))
-    for indices in groups if 0 in keys else [[0], *groups]:
+
+    def builds_for(indices: Sequence[int]) -> Compiled:
         graphs = [model.graphs[index] for index in indices]
         own_keys = [keys[index] for index in indices if index in keys]
-        builds = Compiled(model, graphs, own_keys, threads, keeps_all)
-        Group([subgraphs[index] for index in indices], builds)
+        return Compiled(model, graphs, own_keys, threads, keeps_all)
+
+    if 0 not in keys:
+        Group(subgraphs[:1], builds_for([0]))
+    for parts in compiled_together(model, sorted(keys)):
+        indices = sorted(itertools.chain(*parts))
+        apart = [Part(list(map(indices.index, part)), builds_for(part)) for part in parts]
+        members = [subgraphs[index] for index in indices]
+        Group(members, builds_for(indices), apart if len(parts) > 1 else ())
     return described, subgraphs
 
 
@@ -51,16 +58,3 @@ def _as_package(source: str | bytes) -> Package | None:
             if is_archive(file.read(_BLOCK_BYTES)):
                 return load(source)
     return None
-
-
-def _sharing_variables(model: Model, indices: Sequence[int]) -> list[list[int]]:
-    """The subgraphs, in groups that have no variable in common. Each is compiled at first use."""
-    groups: list[tuple[list[int], set[Variable]]] = []
-    for index in indices:
-        members, variables = [index], set(usage_of(model, model.graphs[index]).named)
-        for group in [group for group in groups if group[1] & variables]:
-            groups.remove(group)
-            members += group[0]
-            variables |= group[1]
-        groups.append((sorted(members), variables))
-    return [members for members, _ in groups]

@@ -2,13 +2,18 @@
 
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.base.dtypes import Array, FixedShape, Shape
-from tvm_tflite_ext.base.errors import Error, ExecutionError
+from tvm_tflite_ext.base.errors import (
+    Error,
+    ExecutionError,
+    InvalidModelError,
+    UnsupportedModelError,
+)
 from tvm_tflite_ext.compat.litert.builds import Build, Builds, Wanted
 from tvm_tflite_ext.compat.litert.description import GraphDescription, shape_signature
 from tvm_tflite_ext.model.graph import Tensor
@@ -18,7 +23,7 @@ from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 
 
 class Subgraph:
-    """One that no signature names has no `group`, and can only be described."""
+    """A subgraph that no signature names has no `group`, and can only be described."""
 
     def __init__(self, description: GraphDescription) -> None:
         self.description = description
@@ -33,6 +38,8 @@ class Subgraph:
         # Such a package can only be reset whole.
         self._has_unlisted_state = False
         self._initial_values: dict[str, Array] = {}
+        # The outputs of the last run, if another member has since moved the group to a new build.
+        self._earlier_outputs: dict[int, Array] = {}
         self._shapes = {index: tensor.shape for index, tensor in description.tensors.items()}
         self.has_run = False
         # Whether a run may fail for want of another build, after it has changed the state.
@@ -49,6 +56,8 @@ class Subgraph:
         raise ValueError(f"Invalid tensor index {index} exceeds max tensor index {len(tensors)}")
 
     def shape(self, index: int) -> FixedShape:
+        if index in self._earlier_outputs:
+            return self._earlier_outputs[index].shape
         if self.executor and self.has_run and index in self._varying_outputs:
             return self.executor.get_output(self._varying_outputs[index]).shape
         return self._shapes[index]
@@ -67,7 +76,7 @@ class Subgraph:
             raise RuntimeError(f"{tensor.label} cannot have the negative size {min(shape)}")
         if shape != self.shape(index):
             self._shapes[index] = shape
-            self.executor, self.arrays = None, {}
+            self.executor, self.arrays, self._earlier_outputs = None, {}, {}
 
     def allocate(self) -> None:
         if self.executor:
@@ -81,6 +90,9 @@ class Subgraph:
 
     def attach(self, build: Build, position: int) -> None:
         """Take the buffers of one of the build's signatures. Allocated inputs keep their values."""
+        if self.executor and self.has_run:
+            outputs = set(self.description.outputs).difference(self.description.inputs)
+            self._earlier_outputs = {index: self.read(index) for index in outputs}
         executor = build.executor.signature(position)
         origin = build.manifest.origins[position]
         arrays = self._take_inputs(executor)
@@ -122,7 +134,7 @@ class Subgraph:
             self._shapes[index] = tuple(max(sizes.evaluate(size, known), 0) for size in shape)
 
     def reset_variables(self) -> None:
-        """As in LiteRT, only variable tensors. Resource variables keep their values."""
+        """Reset the variable tensors. As in LiteRT, resource variables keep their values."""
         if self.executor is None:
             return
         if self._has_unlisted_state:
@@ -144,10 +156,12 @@ class Subgraph:
                 raise RuntimeError(str(error)) from None
         if self.needs_backup:
             self.group.note_success(self)
-        self.has_run = True
+        self.has_run, self._earlier_outputs = True, {}
 
     def read(self, index: int) -> Array:
-        """The live buffer wherever there is one."""
+        """Give a tensor's values, as the live buffer wherever there is one."""
+        if index in self._earlier_outputs:
+            return self._earlier_outputs[index]
         if index in self.arrays:
             return self.arrays[index]
         tensor = self.tensor(index)
@@ -181,28 +195,61 @@ class Subgraph:
             _refuse_value(f"{tensor.label} is compiled in; only inputs and variables can be set")
 
 
-class Group:
-    """The subgraphs that share variables, and so a build. They are its signatures, in order."""
+class Part(NamedTuple):
+    """Some of a group's members, by their positions, with builds for them alone."""
 
-    def __init__(self, members: Sequence[Subgraph], builds: Builds) -> None:
+    positions: Sequence[int]
+    builds: Builds
+
+
+class Group:
+    """The subgraphs that share variables or weights, and so a build. They are its signatures.
+
+    If they cannot be compiled together, the group falls into its `parts`.
+    """
+
+    def __init__(
+        self, members: Sequence[Subgraph], builds: Builds, parts: Sequence[Part] = ()
+    ) -> None:
         # The members own their group. A cycle would keep memory and threads until a collection.
-        self._members: list[Subgraph] = list(map(weakref.proxy, members))
+        self._references = list(map(weakref.ref, members))
+        self._parts = parts
         self._builds = builds
         self._build: Build | None = None
-        self._has_run = False
+        # The positions of the members that have run in any build.
+        self._have_run: set[int] = set()
         # The shapes at which a member, by its subgraph's index, has run in this build.
         self._proven: set[tuple[int, tuple[FixedShape, ...]]] = set()
         for member in members:
             member.group = self
 
     @property
+    def _members(self) -> list[Subgraph]:
+        return [member for reference in self._references if (member := reference())]
+
+    @property
     def _wanted(self) -> Wanted:
         return [each.input_shapes for each in self._members]
 
     def allocate(self, member: Subgraph) -> None:
-        self._has_run |= any(each.has_run for each in self._members)
-        self._switch_to(self._builds.fitting(self._wanted, self._has_run))
+        self._have_run |= {position for position, each in enumerate(self._members) if each.has_run}
+        try:
+            build = self._builds.fitting(self._wanted, self._have_run)
+        except (InvalidModelError, UnsupportedModelError):
+            if not self._parts:
+                raise
+            return self._split(member).allocate(member)
+        self._switch_to(build)
         self._attach(member)
+
+    def _split(self, member: Subgraph) -> "Group":
+        """Give each part a group, which starts from the present state. Returns the member's."""
+        members = self._members
+        for part in self._parts:
+            group = Group([members[position] for position in part.positions], part.builds)
+            group._build = self._build
+        assert member.group is not None
+        return member.group
 
     def states(self) -> dict[TensorInfo, Array]:
         if self._build is None:
@@ -213,7 +260,7 @@ class Group:
     def run_again(
         self, member: Subgraph, failure: ExecutionError, backup: Mapping[TensorInfo, Array] | None
     ) -> None:
-        """In other builds, as long as the build is to blame. `backup` is from before the run."""
+        """Retry in other builds while the build is to blame. `backup` is from before the run."""
         message, blame = str(failure), failure.blame
         while self._build and (backup is not None or not self._build.manifest.states):
             self._restore(backup or {})
