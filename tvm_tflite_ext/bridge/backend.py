@@ -171,11 +171,11 @@ class Backend(FoldingBuilder):
 
     @abstractmethod
     def pack(self, exprs: Sequence[Expr]) -> Expr:
-        """Several results, as an entry of TVM's table returns them."""
+        """Several results, as a handler in TVM's table returns them."""
 
     @abstractmethod
     def adopt(self, result: Expr, count: int) -> list[Adopted]:
-        """The `count` tensors in what an entry of TVM's table returned."""
+        """The `count` tensors in what a handler in TVM's table returned."""
 
     @abstractmethod
     def finish(self, inputs: Sequence[Expr], outputs: Sequence[Value]) -> list[Expr]:
@@ -187,7 +187,7 @@ class Backend(FoldingBuilder):
 
     @abstractmethod
     def run_loop(self, host: Host) -> None:
-        """Have TVM call the host's table entry for each operator."""
+        """Have TVM call the host's handler for each operator."""
 
     @abstractmethod
     def written_shapes(self, shapes: Sequence[Shape]) -> list[Sequence[object]]:
@@ -199,15 +199,15 @@ class Backend(FoldingBuilder):
 
     @abstractmethod
     def trusts_tvm(self, operator: Operator, view: "GraphView") -> bool:
-        """Whether TVM's entry may convert an operator that ours declined."""
+        """Whether TVM's handler may convert an operator that ours declined."""
 
     def with_type(self, result: Expr, dtype: str) -> Expr:
-        """The one tensor that an entry of TVM's table returned, cast if need be."""
+        """The one tensor that a handler in TVM's table returned, cast if need be."""
         ((value, _),) = self.adopt(result, 1)
         return result if value.dtype == dtype else self.expr(astype(self, value, dtype=dtype))
 
     def prefers_tvm(self, converter: Converter, operator: Operator, view: "GraphView") -> bool:
-        """Whether TVM's entry goes before ours."""
+        """Whether TVM's handler goes before ours."""
         is_asked_for = bool(self.route and self.route.keeps_frontends_forms)
         return is_asked_for and converter.is_ours and has_frontends_form(operator, view.graph)
 

@@ -1,7 +1,7 @@
-"""Our entries in the converter table of one subgraph. TVM's own loop calls them.
+"""Our handlers in the converter table of one subgraph. TVM's own loop calls them.
 
-Every entry, ours or not, runs under `_Supervised`. That records a failure and marks the outputs
-unknown, so that the loop goes on and the last entry can report all problems at once.
+Every handler, ours or not, runs under `_Supervised`. That records a failure and marks the outputs
+unknown, so that the loop goes on and the last handler can report all problems at once.
 """
 
 import copy
@@ -23,7 +23,7 @@ from tvm_tflite_ext.bridge import refusals
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.frontend_forms import POSITIONS
 from tvm_tflite_ext.bridge.tensors import ReadsUnknown, Tensors
-from tvm_tflite_ext.bridge.tvm_types import Entry, Expr, Host
+from tvm_tflite_ext.bridge.tvm_types import Expr, Handler, Host
 from tvm_tflite_ext.bridge.views import GraphView, ModelView, OperatorView, Outcome
 from tvm_tflite_ext.convert import registry
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require
@@ -40,10 +40,10 @@ _TVM_NAMES = {"TFLite_Detection_PostProcess": "DETECTION_POSTPROCESS"}
 @dataclass(frozen=True)
 class _Supervised:
     conversion: "Conversion"
-    entry: Entry
+    handler: Handler
 
     def __call__(self, op: OperatorView) -> Expr:
-        return self.conversion.run_entry(self.entry, op)
+        return self.conversion.run_handler(self.handler, op)
 
 
 class Conversion:
@@ -65,7 +65,7 @@ class Conversion:
         self._positions = {each: place for place, each in enumerate(self._graph.operators)}
         self._parameters = [host.exp_tab.exprs.get(self._view.names[i]) for i in self._graph.inputs]
 
-        self._tvms_entries = dict(host.convert_map)
+        self._tvms_handlers = dict(host.convert_map)
         names = {*registry.all_converters(), *(op.name for op in self._graph.operators)}
         ours = {name for name in names if not _is_overridden(host.convert_map.get(name))}
         host.convert_map.update(dict.fromkeys(ours, _Supervised(self, self._convert)))
@@ -74,24 +74,24 @@ class Conversion:
 
     def start(self) -> None:
         """Called just before TVM's loop, when a subclass has made its changes to the table."""
-        for name, entry in self._host.convert_map.items():
-            if not isinstance(entry, _Supervised):
-                foreign = functools.partial(self._convert_by_entry, entry, is_tvms=False)
+        for name, handler in self._host.convert_map.items():
+            if not isinstance(handler, _Supervised):
+                foreign = functools.partial(self._convert_by_handler, handler, is_tvms=False)
                 self._host.convert_map[name] = _Supervised(self, foreign)
         if not self._graph.operators:
             self._catch_up(0)
             self._finish()
 
-    def run_entry(self, entry: Entry, op: OperatorView) -> Expr:
+    def run_handler(self, handler: Handler, op: OperatorView) -> Expr:
         operator = op.operator
-        if operator is self._current:  # A user's entry wraps one of ours.
-            entry(op)
+        if operator is self._current:  # A user's handler wraps one of ours.
+            handler(op)
             return self._tensors.as_result(operator.outputs)
         try:
             if operator is self._graph.operators[0] and self._view is self._model.main:
                 self._borrow_initial_values()
             self._catch_up(self._positions[operator])
-            result = self._attempt(entry, op)
+            result = self._attempt(handler, op)
             if operator is self._graph.operators[-1]:
                 self._finish()
         except BaseException:
@@ -113,8 +113,8 @@ class Conversion:
         self._tensors.take_from_table(self._unread)
         self._unread, self._next_position = [], position
 
-    def _attempt(self, entry: Entry, op: OperatorView) -> Expr:
-        """Run an entry and record the outcome. A problem is kept for `_finish` to report."""
+    def _attempt(self, handler: Handler, op: OperatorView) -> Expr:
+        """Run a handler and record the outcome. A problem is kept for `_finish` to report."""
         operator = op.operator
         label = self._graph.describe(operator)
         faithful = self._model.faithful[self._graph.index]
@@ -126,7 +126,7 @@ class Conversion:
         try:
             if operator.unsupported:
                 raise UnsupportedModelError(operator.unsupported)
-            entry(op)
+            handler(op)
             result = self._tensors.as_result(operator.outputs)
             outcome = Outcome(self._graph, operator, self._converted_by)
         except ReadsUnknown:
@@ -160,7 +160,7 @@ class Conversion:
     # Who converts an operator
 
     def _convert(self, op: OperatorView) -> None:
-        """Our entry, for every operator."""
+        """Our handler, for every operator."""
         operator = op.operator
         if operator in self._splices:  # Several operators that are converted as one.
             self._converted_by = "plugin"
@@ -169,11 +169,11 @@ class Conversion:
                 self._convert_by(SPLICE, whole)
             return
 
-        converter, tvms = registry.find(operator), self._tvms_entry(operator)
+        converter, tvms = registry.find(operator), self._tvms_handler(operator)
         if converter is None:
             if tvms is None:
                 raise refusals.missing_converter(operator)
-            self._convert_by_entry(tvms, op)
+            self._convert_by_handler(tvms, op)
             return
 
         converter.check_counts(operator)
@@ -184,7 +184,7 @@ class Conversion:
             self._convert_by_ours_first(converter, tvms, op)
 
     def _convert_by_ours_first(
-        self, converter: registry.Converter, tvms: Entry | None, op: OperatorView
+        self, converter: registry.Converter, tvms: Handler | None, op: OperatorView
     ) -> None:
         try:
             self._convert_by(converter, op.operator)
@@ -192,24 +192,24 @@ class Conversion:
             if tvms is None or not self.builder.trusts_tvm(op.operator, self._view):
                 raise
             try:
-                self._convert_by_entry(tvms, op)
+                self._convert_by_handler(tvms, op)
             except (InvalidModelError, UnsupportedModelError) as error:
                 raise refusals.after_fallback(declined, error) from error
 
     def _convert_by_tvm_first(
-        self, tvms: Entry, converter: registry.Converter, op: OperatorView
+        self, tvms: Handler, converter: registry.Converter, op: OperatorView
     ) -> None:
         try:
-            self._convert_by_entry(tvms, op)
+            self._convert_by_handler(tvms, op)
         except UnsupportedModelError as refusal:
             try:
                 self._convert_by(converter, op.operator)
             except DeclinedError as declined:
                 raise UnsupportedModelError(f"{refusal}, and for ours {declined}") from refusal
 
-    def _tvms_entry(self, operator: Operator) -> Entry | None:
+    def _tvms_handler(self, operator: Operator) -> Handler | None:
         name = _TVM_NAMES.get(operator.name) if operator.is_custom else operator.name
-        return self._tvms_entries.get(name or "")
+        return self._tvms_handlers.get(name or "")
 
     def _convert_by(self, converter: registry.Converter, operator: Operator) -> None:
         declared = self._graph.tensors
@@ -248,15 +248,15 @@ class Conversion:
             update=lambda position, value: tensors.update(operator.inputs[position], value),
         )
 
-    def _convert_by_entry(self, entry: Entry, op: OperatorView, is_tvms: bool = True) -> None:
-        """By TVM's own entry, or by one that a user put in its table."""
+    def _convert_by_handler(self, handler: Handler, op: OperatorView, is_tvms: bool = True) -> None:
+        """By TVM's own handler, or by one that a user put in its table."""
         operator = op.operator
         if is_tvms:
             self._converted_by = "tvm"
             refusals.check_for_tvm(operator, self._view)
         self._tensors.put_in_table(operator.inputs)
         try:
-            result = entry(op) if generation.is_relay() else entry(op=op)
+            result = handler(op) if generation.is_relay() else handler(op=op)
             if is_tvms and operator.name in POSITIONS:  # TVM ignores the file's type for these.
                 result = self.builder.with_type(result, self._graph.tensors[op.Outputs(0)].type)
             if result is not None:
@@ -264,7 +264,7 @@ class Conversion:
         except Exception as error:
             if isinstance(error, Error | Warning) or is_out_of_memory(error):
                 raise
-            raise refusals.entry_failed(error, operator, self._view, is_tvms) from error
+            raise refusals.handler_failed(error, operator, self._view, is_tvms) from error
 
     def _call_graph(self, index: int, arguments: Sequence[Value]) -> list[Value]:
         """Convert a subgraph in place, again through TVM's loop."""
@@ -294,7 +294,7 @@ class Conversion:
         return [tensors.value(tensor) for tensor in view.graph.outputs]
 
 
-def _is_overridden(entry: Entry | None) -> bool:
-    """Whether a user's subclass of TVM's converter has a method of its own for this entry."""
-    method = entry.func if isinstance(entry, functools.partial) else entry
+def _is_overridden(handler: Handler | None) -> bool:
+    """Whether a user's subclass of TVM's converter has a method of its own for this handler."""
+    method = handler.func if isinstance(handler, functools.partial) else handler
     return hasattr(method, "__self__") and not method.__module__.startswith("tvm.")

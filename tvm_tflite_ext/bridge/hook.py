@@ -32,9 +32,9 @@ class Patch(NamedTuple):
 def _patches(frontend: types.ModuleType, new_builder: NewBuilder) -> list[Patch]:
     host = frontend.OperatorConverter
     return [
-        # Gives TVM the normalised view of the file, and fills its table with our entries.
+        # Gives TVM the normalised view of the file, and fills its table with our handlers.
         Patch(host, "__init__", _constructor(host.__init__, new_builder)),
-        # TVM's check stops at the first kind of problem. Our entries report all of them together.
+        # TVM's check stops at the first kind of problem. Our handlers report them all together.
         Patch(host, "check_unsupported_ops", lambda self: self.conversion.start()),
         # TVM raises for a custom or a new operator before it looks in its table.
         Patch(host, "get_op_code_str", _operator_name),

@@ -49,7 +49,7 @@ def after_fallback(declined: DeclinedError, error: Error) -> Error:
     return UnsupportedModelError(str(declined))
 
 
-def entry_failed(error: Exception, operator: Operator, view: GraphView, is_tvms: bool) -> Error:
+def handler_failed(error: Exception, operator: Operator, view: GraphView, is_tvms: bool) -> Error:
     if not is_tvms:
         return UnsupportedModelError(f"its entry in TVM's table failed: {last_line(error)}")
     if type(error).__name__ in _TVMS_REFUSALS:

@@ -81,7 +81,7 @@ class Tensors:
     # To and from TVM
 
     def as_result(self, indices: Sequence[int]) -> Expr:
-        """What a table entry returns for these tensors. None tells TVM's loop to store nothing."""
+        """What a handler returns for these tensors. None tells TVM's loop to store nothing."""
         values = [self._view.values.get(index) for index in indices]
         numeric = [value for value in values if value and value.dtype not in dtypes.NON_NUMERIC]
         if not indices or len(numeric) < len(indices):
@@ -91,11 +91,11 @@ class Tensors:
         return exprs[0] if len(exprs) == 1 else self._builder.pack(exprs)
 
     def adopt(self, indices: Sequence[int], result: Expr) -> None:
-        """Define tensors by what a table entry returned."""
+        """Define tensors by what a handler returned."""
         parts = self._builder.adopt(result, len(indices))
         for index, (value, has_shape) in zip(indices, parts, strict=True):
             if _is_same(self._view.values.get(index), value):
-                continue  # An entry has handed on our result, of which we know more than TVM.
+                continue  # A handler has passed on our result, of which we know more than TVM.
             check_shape(value.shape)
             if not value.size:
                 value = self._builder.empty(value.shape, value.dtype)

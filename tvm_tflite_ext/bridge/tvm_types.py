@@ -11,8 +11,8 @@ Function: TypeAlias = Any  # A Relax function or a PrimFunc.
 Module: TypeAlias = Any
 Blocks: TypeAlias = Any  # A relax.BlockBuilder.
 Pass: TypeAlias = Any
-# An entry of the converter table. It takes `op`, and gives an expression, several or None.
-Entry: TypeAlias = Callable[..., Expr]
+# A function in TVM's converter table. It takes `op`, and gives an expression, several or None.
+Handler: TypeAlias = Callable[..., Expr]
 
 
 class ExprTable(Protocol):
@@ -28,7 +28,7 @@ class Host(Protocol):
     model: Any
     subgraph: Any
     exp_tab: ExprTable
-    convert_map: dict[str, Entry]
+    convert_map: dict[str, Handler]
     conversion: Any  # Ours, which the hook adds.
 
     def check_unsupported_ops(self) -> None: ...

@@ -166,7 +166,7 @@ class GraphView:
 
 
 class OperatorView(tflite.Operator):
-    """What TVM's loop hands to an entry, with the `operator` that we decoded from it."""
+    """What TVM's loop hands to a handler, with the `operator` that we decoded from it."""
 
     def __init__(self, table: tflite.Operator, operator: Operator) -> None:
         self.Init(table._tab.Bytes, table._tab.Pos)

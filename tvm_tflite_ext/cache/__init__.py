@@ -1,5 +1,5 @@
 """Compiled packages, kept on disk by all that decides them. It loads no compiler."""
 
-from tvm_tflite_ext.cache.store import Entry, clear, entries, folder
+from tvm_tflite_ext.cache.store import CachedPackage, clear, entries, folder
 
-__all__ = ["Entry", "clear", "entries", "folder"]
+__all__ = ["CachedPackage", "clear", "entries", "folder"]

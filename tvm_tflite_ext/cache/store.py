@@ -33,7 +33,7 @@ _OPEN_TO_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
 
 @dataclass(frozen=True)
-class Entry:
+class CachedPackage:
     """`model` is its file's name, if it had one. `target` is None if the entry is damaged."""
 
     path: Path
@@ -158,7 +158,7 @@ def _files(pattern: re.Pattern[str]) -> Iterator[_File]:
                 yield _File(status.st_mtime, status.st_size, path)
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CachedPackage]:
     """The most recently used comes first."""
     found = []
     for last_used, size, path in sorted(_files(_ENTRY_NAME), reverse=True):
@@ -166,7 +166,7 @@ def entries() -> list[Entry]:
         with suppress(Error):
             package, model = _read(path)
             target = package.manifest.target
-        found.append(Entry(path, size, last_used, model, target))
+        found.append(CachedPackage(path, size, last_used, model, target))
     return found
 
 

@@ -29,6 +29,6 @@ def execute(options: argparse.Namespace) -> None:
     output.table(rows)
 
 
-def _row(entry: store.Entry) -> output.Row:
+def _row(entry: store.CachedPackage) -> output.Row:
     last_used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used))
     return entry.model or "-", f"{entry.bytes:,}", last_used, entry.target or "(damaged)"

@@ -34,6 +34,8 @@ def tensor_names(graph: Graph) -> list[str]:
 
 @dataclass(frozen=True)
 class Entry:
+    """A subgraph that a user runs, as opposed to the body of a loop or a branch."""
+
     model: Model
     graph: Graph
     signature: Signature | None

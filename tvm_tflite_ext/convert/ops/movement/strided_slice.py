@@ -25,7 +25,7 @@ _BEGIN, _END, _STRIDES = 1, 2, 3
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Subscript:
     """One of the comma-separated parts of a subscript, with what it takes of an axis of `x`."""
 
     builder: Builder
@@ -84,52 +84,54 @@ def strided_slice(builder: Builder, node: Node) -> Value:
     steps = known_sizes(strides)
     fits = begin.size == end.size == len(steps) and 0 not in steps
     require(fits, "begin, end and non-zero strides must match in length")
-    entries = [_Entry(builder, node, position) for position in range(len(steps))]
-    sliced = sum(not entry.has("ellipsis") and not entry.has("new_axis") for entry in entries)
+    subscripts = [_Subscript(builder, node, position) for position in range(len(steps))]
+    sliced = sum(
+        not subscript.has("ellipsis") and not subscript.has("new_axis") for subscript in subscripts
+    )
     require(sliced <= x.rank, f"it slices {sliced} axes of shape {list(x.shape)}")
     spare = x.rank - sliced
     spans: list[Span] = []
     shape: list[Size] = []
-    for entry in entries:
+    for subscript in subscripts:
         axis = len(spans)
-        if entry.has("ellipsis"):
+        if subscript.has("ellipsis"):
             spans += [Span(0, size) for size in x.shape[axis : axis + spare]]
             shape += x.shape[axis : axis + spare]
             spare = 0
-        elif entry.has("new_axis"):
+        elif subscript.has("new_axis"):
             shape.append(1)
         else:
-            x, span = _prepared(builder, x, axis, entry)
+            x, span = _prepared(builder, x, axis, subscript)
             spans.append(span)
-            if not entry.has("shrink_axis"):
+            if not subscript.has("shrink_axis"):
                 shape.append(span.length)
     return builder.reshape(builder.cut(x, *spans), (*shape, *x.shape[len(spans) :]))
 
 
-def _prepared(builder: Builder, x: Value, axis: int, entry: _Entry) -> tuple[Value, Span]:
+def _prepared(builder: Builder, x: Value, axis: int, subscript: _Subscript) -> tuple[Value, Span]:
     """The span to keep of an axis. Some forms are gathered at once, and then keep all."""
     extent = x.shape[axis]
-    begin = 0 if entry.has("begin") else entry.known(_BEGIN)
-    step = 1 if entry.has("shrink_axis") else entry.known(_STRIDES)
+    begin = 0 if subscript.has("begin") else subscript.known(_BEGIN)
+    step = 1 if subscript.has("shrink_axis") else subscript.known(_STRIDES)
     if not isinstance(step, int):
-        x = _by_computed_step(builder, x, axis, entry)
+        x = _by_computed_step(builder, x, axis, subscript)
         return x, Span(0, x.shape[axis])
 
-    if entry.has("shrink_axis"):
+    if subscript.has("shrink_axis"):
         count: Size = 1
-    elif entry.end_is_distance:
-        count = _count_by_distance(builder, entry, extent, step)
+    elif subscript.end_is_distance:
+        count = _count_by_distance(builder, subscript, extent, step)
     else:
-        first, stop = (entry.bound(operand, extent, step) for operand in (_BEGIN, _END))
+        first, stop = (subscript.bound(operand, extent, step) for operand in (_BEGIN, _END))
         return x, span_of(slice(first, stop, step), extent)
 
     if begin is None:
-        return _from_computed_start(builder, x, axis, entry, count, step), Span(0, count)
-    if entry.has("shrink_axis"):
+        return _from_computed_start(builder, x, axis, subscript, count, step), Span(0, count)
+    if subscript.has("shrink_axis"):
         span = Span(wrapped(begin, extent), 1)
         message = f"index {begin} leaves axis {axis} of {list(x.shape)}"
     else:
-        start = span_of(slice(entry.bound(_BEGIN, extent, step), None, step), extent).start
+        start = span_of(slice(subscript.bound(_BEGIN, extent, step), None, step), extent).start
         span = Span(start, count, step)
         message = f"{count} elements from {start} leave axis {axis} of {list(x.shape)}"
     # LiteRT would leave the surplus of its output unwritten.
@@ -139,27 +141,27 @@ def _prepared(builder: Builder, x: Value, axis: int, entry: _Entry) -> tuple[Val
     return x, span
 
 
-def _count_by_distance(builder: Builder, entry: _Entry, extent: Size, step: int) -> Size:
-    distance = entry.known(_END)
+def _count_by_distance(builder: Builder, subscript: _Subscript, extent: Size, step: int) -> Size:
+    distance = subscript.known(_END)
     if distance is not None:
         return count_steps(distance, step)
-    forward = builder.map(lambda e: maximum(e if step > 0 else -e, 0), entry.number(_END))
+    forward = builder.map(lambda e: maximum(e if step > 0 else -e, 0), subscript.number(_END))
     message = "its end is further from its begin than the axis is long"
     return ceil_div(new_size(builder, forward, 0, extent + abs(step), message), abs(step))
 
 
 def _from_computed_start(
-    builder: Builder, x: Value, axis: int, entry: _Entry, count: Size, step: int
+    builder: Builder, x: Value, axis: int, subscript: _Subscript, count: Size, step: int
 ) -> Value:
-    begin, extent = entry.node.input(_BEGIN), x.shape[axis]
+    begin, extent = subscript.node.input(_BEGIN), x.shape[axis]
 
     def resolved(index: Element, size: Element) -> Element:
         index = _wrapped(index, size)
-        if entry.has("shrink_axis"):
+        if subscript.has("shrink_axis"):
             return index
         return index.clamp(0, None) if step > 0 else minimum(index, size - 1)
 
-    start = builder.map(resolved, entry.number(_BEGIN), from_size(builder, extent, begin.dtype))
+    start = builder.map(resolved, subscript.number(_BEGIN), from_size(builder, extent, begin.dtype))
     if count:
         reach = greatest(count - 1, 0) * abs(step)
         message = f"{count} elements leave axis {axis} of {list(x.shape)}"
@@ -173,18 +175,18 @@ def _from_computed_start(
     return slice_from(builder, x, axis, start, count, step)
 
 
-def _by_computed_step(builder: Builder, x: Value, axis: int, entry: _Entry) -> Value:
+def _by_computed_step(builder: Builder, x: Value, axis: int, subscript: _Subscript) -> Value:
     """The direction is not known either, so all is worked out in the run."""
     extent = x.shape[axis]
     begin, end, step = (
-        retyped(builder, entry.number(operand), "int64") for operand in (_BEGIN, _END, _STRIDES)
+        retyped(builder, subscript.number(operand), "int64") for operand in (_BEGIN, _END, _STRIDES)
     )
     size = from_size(builder, extent, "int64")
     builder.check(builder.map(lambda e: ~e.equals(0), step), "a stride is zero")
 
     def position(index: Element, stride: Element, length: Element, mask: str) -> Element:
         low, high = where(stride > 0, 0, -1).astype("int64"), where(stride > 0, length, length - 1)
-        if entry.has(mask):
+        if subscript.has(mask):
             return where(stride > 0, low, high) if mask == "begin" else where(stride > 0, high, low)
         return minimum(maximum(_wrapped(index, length), low), high)
 
@@ -194,12 +196,12 @@ def _by_computed_step(builder: Builder, x: Value, axis: int, entry: _Entry) -> V
 
     start = builder.map(functools.partial(position, mask="begin"), begin, step, size)
     distance = end
-    if not entry.end_is_distance:
+    if not subscript.end_is_distance:
         stop = builder.map(functools.partial(position, mask="end"), end, step, size)
         distance = builder.map(operator.sub, stop, start)
     message = f"its slice leaves axis {axis} of {list(x.shape)}"
     count = new_size(builder, builder.map(steps_in, distance, step), 0, extent, message)
     turns = retyped(builder, count_up(builder, count), "int64")
     indices = builder.map(lambda i, first, stride: first + i * stride, turns, start, step)
-    check_indices(builder, indices, extent, entry.node.input(_END).name)
+    check_indices(builder, indices, extent, subscript.node.input(_END).name)
     return builder.gather(x, indices, axis)
