@@ -58,7 +58,7 @@ def initial_state(
 
 
 def import_views(views: Sequence[ModelView]) -> list[Module]:
-    """Those of one package, of which one may assign the variable that another reads."""
+    """Import the signatures in order, since one may assign a variable that another reads."""
     order = running_order([view.entry for view in views])
     modules = {position: import_view(views[position]) for position in order}
     return [modules[position] for position in range(len(views))]

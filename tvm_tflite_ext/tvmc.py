@@ -158,7 +158,7 @@ def compile(
     carry: Carry | None = None,
     **ignored: object,
 ) -> TVMCPackage:
-    """With `output_format="tar"`, the package also holds the objects, as a static library."""
+    """Compile a model. With `output_format="tar"`, the package also holds a static library."""
     if unknown := sorted(ignored.keys() - _IGNORED):
         raise TargetError(f"compile has no keyword {unknown[0]!r}")
     if mixed_precision:

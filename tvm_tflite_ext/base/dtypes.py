@@ -65,7 +65,7 @@ def needs_ml_dtypes(name: str) -> bool:
 
 
 def _ml_dtypes(wanted: str) -> ModuleType:
-    """On demand, so that a package with NumPy's own types needs nothing else."""
+    """Import it on demand, so that a package with NumPy's own types needs nothing else."""
     try:
         import ml_dtypes
     except ImportError:

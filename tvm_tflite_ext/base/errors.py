@@ -63,7 +63,7 @@ class InternalError(Error):
 
 
 def raise_internal(error: Exception, place: str) -> NoReturn:
-    """For an exception that our own code did not expect. The tests see it as it is."""
+    """Report an exception that our own code did not expect. The tests see it as it is."""
     if self_check.is_on():
         raise error
     cause = f"internal error in {place} ({last_line(error)})"

@@ -27,7 +27,7 @@ def is_relay() -> bool:
 
 @functools.cache
 def _version() -> str:
-    """Empty for a build that pip does not know, which is taken on trust."""
+    """The version is empty for a build that pip does not know, which is taken on trust."""
     try:
         return importlib.metadata.version("apache-tvm")
     except importlib.metadata.PackageNotFoundError:

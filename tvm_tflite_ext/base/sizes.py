@@ -255,7 +255,7 @@ def _ordered(factors: Iterable[Factor]) -> Product:
 
 
 def _sum(terms: Iterable[Term]) -> Size:
-    """With the terms of the most factors first, as division needs them."""
+    """Add up terms. Those with the most factors come first, as division needs them."""
     coefficients: Counter[Product] = Counter()
     for factors, coefficient in terms:
         coefficients[factors] += coefficient

@@ -39,7 +39,7 @@ class Adopted(NamedTuple):
 
 
 class Backend(FoldingBuilder):
-    """Without a host, it only answers questions."""
+    """The builder for one generation of TVM. Without a host, it only answers questions."""
 
     # The operator being converted, as a short tag for profiles and as messages name it.
     tag = ""
@@ -60,7 +60,7 @@ class Backend(FoldingBuilder):
     def apply(
         self, standard: Standard, arguments: Sequence[object], attributes: Mapping[str, object]
     ) -> Value:
-        """As TVM's own operator, wherever that says the same."""
+        """Emit TVM's own operator wherever it says the same, and otherwise our primitives."""
         if self._means_the_same(standard, list(tensors_in(arguments))):
             rehearsal = Rehearsal()
             result = standard.expand(rehearsal, *arguments, **attributes)
@@ -90,7 +90,7 @@ class Backend(FoldingBuilder):
         attributes: Mapping[str, object],
         result: Value,
     ) -> Expr | None:
-        """None if this generation of TVM lacks the form."""
+        """Call TVM's own operator, or return None if this generation of TVM lacks the form."""
 
     # Checks and state
 
@@ -101,7 +101,7 @@ class Backend(FoldingBuilder):
 
     @abstractmethod
     def _first_value(self, key: str, initial: Value) -> Value:
-        """That of a state when the function being built starts."""
+        """Give the value that a state has when the function being built starts."""
 
     def is_carried(self, key: str) -> bool:
         """Whether a state's value comes from the call before. Otherwise it is a constant."""
@@ -157,7 +157,7 @@ class Backend(FoldingBuilder):
             self._is_initializing = False
 
     def state_names(self, count: int) -> list[str]:
-        """For the further inputs. None is that of one of the model's own."""
+        """Name the inputs that carry states, so that none has the name of a model's input."""
         assert self.model is not None
         taken = [self.model.main.names[index] for index in self.model.entry.graph.inputs]
         wanted = [f"state_{number}" for number in range(count)]
@@ -171,7 +171,7 @@ class Backend(FoldingBuilder):
 
     @abstractmethod
     def pack(self, exprs: Sequence[Expr]) -> Expr:
-        """Several results, as a handler in TVM's table returns them."""
+        """Bundle several results, as a handler in TVM's table returns them."""
 
     @abstractmethod
     def adopt(self, result: Expr, count: int) -> list[Adopted]:

@@ -11,7 +11,7 @@ from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 
 
 class Links(NamedTuple):
-    """By a state's name, its position among all of a signature's inputs, and among its outputs."""
+    """The position of each carried state among a signature's inputs and among its outputs."""
 
     reads: dict[str, int]
     writes: dict[str, int]
@@ -42,7 +42,7 @@ def with_carry(signatures: Sequence[SignatureInfo], carry: Carry) -> Carried:
 
 
 def _position(infos: Sequence[TensorInfo], name: str) -> int | None:
-    """As in an executor, a tensor's name wins over one in the signature."""
+    """Find a tensor by name. As in an executor, its own name wins over one in the signature."""
     by_name = (position for position, info in enumerate(infos) if info.name == name)
     by_alias = (position for position, info in enumerate(infos) if name in info.aliases)
     return next(by_name, next(by_alias, None))

@@ -143,7 +143,7 @@ class Conversion:
         return result
 
     def _finish(self) -> None:
-        """After the last operator: report all problems, or else hand TVM the outputs."""
+        """Report all problems after the last operator, or else hand TVM the outputs."""
         raise_all(self._problems)
         if self._view.callers_builder is not None:
             return
@@ -249,7 +249,7 @@ class Conversion:
         )
 
     def _convert_by_handler(self, handler: Handler, op: OperatorView, is_tvms: bool = True) -> None:
-        """By TVM's own handler, or by one that a user put in its table."""
+        """Convert an operator with TVM's own handler, or with one that a user put in its table."""
         operator = op.operator
         if is_tvms:
             self._converted_by = "tvm"

@@ -64,7 +64,7 @@ def _quantized_like(info: TensorInfo, tensor: Tensor | None) -> TensorInfo:
 def state_infos(
     views: Sequence[ModelView], carried: Sequence[TensorInfo], own: Sequence[State]
 ) -> dict[str, TensorInfo]:
-    """By key, the carried states and then the model's `own`, each with a name of its own."""
+    """Describe the carried states and then the model's `own`, each under a distinct name."""
     infos = {carried_key(info.name): info for info in carried}
     origins = _state_origins(views)
     for state in own:
@@ -111,7 +111,7 @@ def live_tensor_bytes(view: ModelView) -> int:
 
 
 def _lifetimes(graph: Graph) -> dict[int, range]:
-    """For each input and computed tensor, the operators from its writer to its last reader."""
+    """Map each input and computed tensor to the operators from its writer to its last reader."""
     first = dict.fromkeys(graph.inputs, 0)
     for position, operator in enumerate(graph.operators):
         first.update(dict.fromkeys(operator.outputs, position))

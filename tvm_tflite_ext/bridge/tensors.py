@@ -151,7 +151,7 @@ def _initial_data(tensor: Tensor) -> Array:
 
 
 def _described(value: Value, tensor: Tensor) -> Value:
-    """With the file's name and quantization. The computed type wins over the declared one."""
+    """Add the file's name and quantization. The computed type wins over the declared one."""
     is_held = tensor.type != value.dtype and dtypes.held_as(tensor.type) == value.dtype
     if tensor.type.startswith("complex"):
         is_held = is_held and value.shape[-1:] == (2,)

@@ -48,7 +48,7 @@ class SharedStates:
     constants: dict[Hashable, tuple[Array, Expr]] = field(default_factory=dict)
 
     def new_name(self, stem: str) -> str:
-        """For a symbol."""
+        """Give a name that no symbol has yet."""
         numbered = (f"{stem}_{number}" for number in itertools.count(2))
         names = itertools.chain([stem], numbered)
         name = next(name for name in names if name not in self.symbol_names)
@@ -121,7 +121,7 @@ class ModelView(tflite.Model):
 def views_of(
     entries: Sequence[Entry], strict: bool, rounding: str = "exact", needs_bodies: bool = True
 ) -> list[ModelView]:
-    """For one package."""
+    """Make the views of one package's signatures, which share their states and constants."""
     shared = SharedStates()
     return [ModelView(entry, strict, rounding, shared, needs_bodies) for entry in entries]
 
@@ -149,7 +149,7 @@ class GraphView:
         return np.array(self.graph.outputs, np.int32)
 
     def Operators(self, index: int) -> "OperatorView":
-        """By its position among those that are left, which may not be its index in the file."""
+        """The index counts the operators that are left, so it may differ from that in the file."""
         operator = self.graph.operators[index]
         return OperatorView(self._table.Operators(operator.index), operator)
 

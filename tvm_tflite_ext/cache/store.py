@@ -94,7 +94,7 @@ def cached(key: str, model_name: str, build: Callable[[], Package]) -> Package:
 
 
 def _read(path: Path) -> tuple[Package, str]:
-    """With the model's name."""
+    """Return a cached package and the name of its model."""
     package = read_package(lambda: _open_own(path), repr(str(path)))
     files = dict(package.files)
     label = json.loads(bytes(files.pop(_LABEL, b"{}")))
@@ -150,7 +150,7 @@ def _remove_abandoned_drafts() -> None:
 
 
 def _files(pattern: re.Pattern[str]) -> Iterator[_File]:
-    """Only this user's and with our names, since the folder may hold others."""
+    """List only this user's files with our kind of name, since the folder may hold others."""
     for path in folder().glob("*"):
         with suppress(FileNotFoundError):
             status = path.lstat()

@@ -108,7 +108,7 @@ def _tensor_keys(lists: Sequence[str], model: Model) -> list[str]:
 
 
 def compile_options(options: argparse.Namespace, model: Model) -> CompileOptions:
-    """From the arguments of `add_model`, `add_results` and `add_target`."""
+    """Turn the flags of `add_model`, `add_results` and `add_target` into `compile`'s keywords."""
     llvm_options = {name: getattr(options, f"llvm {name}") for name in _LLVM_OPTIONS}
     overrides = {name: value for name, value in llvm_options.items() if value}
     default_target = "llvm" if overrides else "native"

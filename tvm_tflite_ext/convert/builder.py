@@ -97,7 +97,7 @@ class Builder(ABC):
     def sample(
         self, function: Callable[..., Element], shape: Shape, *reads: tuple[Value, Access]
     ) -> Value:
-        """Like `map`, where each operand is read through its own access.
+        """Apply a function as `map` does, but read each operand through its own access.
 
         A constant of one element is not loaded: it becomes a literal of the formula.
         """

@@ -18,7 +18,7 @@ def widened(x: Element) -> Element:
 
 
 def narrowed(x: Element, dtype: str) -> Element:
-    """From float32 to the nearest 16-bit float, with ties to even."""
+    """Round a float32 to the nearest 16-bit float, with ties to even."""
     if dtype == "float16":
         return x.astype(dtype)
     bits = x.view("uint32")

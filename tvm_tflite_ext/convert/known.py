@@ -51,7 +51,7 @@ _FALSE, _TRUE = Ratio(0), Ratio(1)
 
 
 def known_sizes(value: Value) -> list[Size | None]:
-    """Of an integer tensor with a fixed shape."""
+    """List the elements of an integer tensor of fixed shape, with None for an unknown one."""
     if value.data is not None:
         return value.data.ravel().tolist()
     if value.known is None:
@@ -222,7 +222,7 @@ _REDUCTIONS: _Rules = {"sum": _add, "prod": _multiply, "min": _least, "max": _gr
 
 
 def _if_held(ratio: Ratio | None, dtype: str) -> Ratio | None:
-    """None where the type would wrap, or round."""
+    """Return the ratio if the type holds it exactly, and None where it would wrap or round."""
     if ratio is None:
         return None
     low, high = sizes.bounds(ratio.numerator)

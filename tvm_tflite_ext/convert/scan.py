@@ -12,7 +12,7 @@ from tvm_tflite_ext.ir.primitives import Scatter
 def scan_by_loop(
     builder: Builder, body: Body, sequence: Value, carried: Sequence[Value], item: TensorSpec
 ) -> list[Value]:
-    """As `Builder.scan`. `item` describes the result of one step."""
+    """Do `Builder.scan` with a loop. `item` describes the result of one step."""
     length, (item_shape, dtype) = sequence.shape[0], item
     placing = Scatter("set", length, sizes.product(item_shape), count=1)
 

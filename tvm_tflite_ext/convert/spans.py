@@ -18,7 +18,7 @@ class Span(NamedTuple):
         return self.start + (self.length - 1) * self.step
 
     def as_slice(self, extent: int) -> slice:
-        """Of a fixed span, with numbers for all bounds. A stop of -1 would count from the end."""
+        """Write a fixed span with numbers for all bounds. A stop of -1 would count from the end."""
         start, length, step = map(fixed, self)
         if length <= 1:
             return slice(start, start + 1, 1) if length else slice(0, 0, 1)

@@ -56,7 +56,7 @@ class Value:
 
     @property
     def fixed_shape(self) -> FixedShape:
-        """For weights and the like. Raises VaryingSizeError if a size varies."""
+        """The shape as plain numbers. Raises VaryingSizeError if a size varies."""
         return tuple(map(fixed, self.shape))
 
     @property

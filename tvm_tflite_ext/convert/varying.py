@@ -125,7 +125,7 @@ def sizes_in(
 def size_in(
     builder: Builder, value: Value, message: str, low: int = 0, high: Size | None = None
 ) -> Size:
-    """Like `sizes_in`, for a tensor of one element."""
+    """Read a tensor of one element as a size, as `sizes_in` does."""
     _require_one(value)
     return sizes_in(builder, value, message, low, high)[0]
 
@@ -157,7 +157,7 @@ def shape_in(builder: Builder, value: Value, elements_each: Size = 1) -> Shape:
 
 
 def count_in(builder: Builder, value: Value, elements_each: Size = 1) -> Size:
-    """Like `shape_in`, for a tensor of one element."""
+    """Read a tensor of one element as a count, as `shape_in` does."""
     _require_one(value)
     return shape_in(builder, value, elements_each)[0]
 

@@ -25,7 +25,7 @@ def block(head: str, lines: Iterable[str], tail: str = "}") -> list[str]:
 
 
 def table(declaration: str, rows: Iterable[str], end: str = "{{0}}") -> list[str]:
-    """With a last row of zeros, since C has no empty arrays."""
+    """Write an array that ends in a row of zeros, since C has no empty arrays."""
     return block(f"static const {declaration}[] =", (f"{row}," for row in (*rows, end)), "};")
 
 

@@ -20,12 +20,12 @@ _WITH_THREADS = (
 
 
 def functions(wiring: Wiring) -> list[str]:
-    """Without the module's name."""
+    """List the functions' names, without the module's name before them."""
     found = [*_ALWAYS, *(() if wiring.is_minimal else _UNLESS_MINIMAL)]
     return [*found, *(_WITH_THREADS if wiring.target.system.has_threads else ())]
 
 
 def own_names(module_name: str, wiring: Wiring) -> dict[str, str]:
-    """By the plain ones."""
+    """Map each plain name to the one that ends in the fingerprint."""
     plain_names = [f"{module_name}_{function}" for function in functions(wiring)]
     return {name: f"{name}_{wiring.fingerprint:08X}" for name in plain_names}

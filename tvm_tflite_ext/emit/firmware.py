@@ -33,7 +33,7 @@ def drop_stack_note(path: Path) -> None:
 
 
 def largest_frame(assembly: str) -> int:
-    """With the stack of the math library's functions that a kernel calls."""
+    """Find the most stack that a kernel takes, with the math functions that it calls."""
     return max(_frame_bytes(each) + _callee_bytes(each) for each in assembly.split(".fnstart"))
 
 
@@ -55,7 +55,7 @@ def _frame_bytes(function: str) -> int:
 
 
 def stack_bytes(plan: Plan, kernel_bytes: int) -> int:
-    """For a run, as if each routine called the next. `kernel_bytes` is the largest frame."""
+    """Bound a run's stack, as if each routine called the next and then the largest kernel."""
     arguments = max((len(call.arguments) + len(call.symbols) for call in plan.calls()), default=0)
     tensors = sum(len(each.input_sizes) + len(each.output_sizes) for each in plan.routines)
     callers = len(plan.routines) * _ROUTINE_BYTES + (arguments + tensors) * _POINTER_BYTES

@@ -17,7 +17,7 @@ def header(name: str, wiring: Wiring, stack_bytes: int) -> str:
 
 
 def internal_header(wiring: Wiring) -> str:
-    """For the files of c/. It calls no function, since c/names.h has yet to rename them."""
+    """Write the header for the files of c/. It calls no function, since names.h renames them."""
     return _declarations(_INTERNAL_NAME, wiring, stack_bytes=0, renames="", wrappers="")
 
 

@@ -92,7 +92,7 @@ class Wiring:
 
     @functools.cached_property
     def last_sizes_offsets(self) -> list[int]:
-        """One for each signature, and then their end."""
+        """Where each signature's last sizes start, followed by where all of them end."""
         lengths = [
             len(signature.first_axes()) * _SIZE_BYTES if keys else 0
             for signature, keys in zip(self.interface.signatures, self.cleared, strict=True)
@@ -105,5 +105,5 @@ class Wiring:
 
     @property
     def workspace_bytes(self) -> int:
-        """Never 0, since C has no empty arrays."""
+        """The size is never 0, since C has no empty arrays."""
         return max(self.history_offset + aligned(self.history_bytes), ALIGNMENT)

@@ -72,7 +72,7 @@ class Objects:
 
 @contextmanager
 def compiling(target: Target, prefix: str) -> Iterator[Objects]:
-    """In a temporary folder."""
+    """Start the threads that compile kernels, into a temporary folder."""
     # LLVM's own options are global, so a target that sets any is built on one thread.
     threads = 1 if target.tvm.attrs.get("cl-opt") else min(os.cpu_count() or 1, _MOST_THREADS)
     with temporary_folder() as folder, closing(Workers(threads)) as pool:

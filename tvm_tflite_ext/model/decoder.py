@@ -67,7 +67,7 @@ class Decoder:
         return b""
 
     def _compressed_tensors(self) -> dict[int, set[int]]:
-        """For each subgraph, the tensors whose buffers hold indices into a table of values."""
+        """Find each subgraph's tensors whose buffers hold indices into a table of values."""
         compressed = {}
         for entry in self._budget.tables(self._root, "metadata"):
             if self._budget.text(entry, "name") != _COMPRESSION_METADATA:

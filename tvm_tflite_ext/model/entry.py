@@ -88,7 +88,7 @@ def input_keys(model: Model, signature: str | None) -> Collection[InputKey]:
 
 
 def _find_signature(model: Model, key: str | None) -> Signature | None:
-    """Without a key, the first subgraph's, if it has one."""
+    """Find a signature by its key. No key means that of the first subgraph, if it has one."""
     if key is None:
         return next((signature for signature in model.signatures if signature.graph == 0), None)
     keys = [signature.key for signature in model.signatures]

@@ -100,7 +100,7 @@ def _named_ranges(texts: Iterable[str]) -> dict[str, Bounds]:
 
 
 def _new_name(key: InputKey, axis: int, taken: Collection[str]) -> str:
-    """Such as ids_1 for axis 1 of "ids"."""
+    """Name the symbol of an axis, such as ids_1 for axis 1 of "ids"."""
     stem = re.sub(r"[^A-Za-z0-9_]+", "_", str(key))
     if not re.fullmatch(_NAME, stem):
         stem = f"input{stem}"

@@ -19,7 +19,7 @@ _DAMAGE = (*OUT_OF_BOUNDS, Error, EOFError, RuntimeError, zipfile.BadZipFile, zl
 
 
 def read_metadata(model: Model) -> Metadata | None:
-    """None if there is none. Damaged metadata is passed over, with a warning."""
+    """Return None if the model has no metadata. Damaged metadata is passed over with a warning."""
     if not model.metadata:
         return None
     try:

@@ -27,5 +27,5 @@ class Route:
 
     @property
     def keeps_frontends_forms(self) -> bool:
-        """For the backends of NPUs, whose patterns match those."""
+        """Whether to keep the frontend's quantized forms, which the patterns of NPUs match."""
         return self.rounding == "fast"

@@ -34,7 +34,7 @@ _MOST_SLOTS = 512
 
 
 def _follow(content: Content, position: int) -> int:
-    """Where the offset at a position points."""
+    """Return the position to which the offset at `position` points."""
     return position + struct.unpack_from("<I", content, position)[0]
 
 
@@ -96,14 +96,14 @@ class Table:
         return np.frombuffer(self._content, np.uint8, length, start).tobytes()
 
     def length(self, name: str) -> int:
-        """Of a vector of tables."""
+        """Count the tables in a vector of them."""
         start, length = self._extent(name)
         if start + length * _OFFSET_BYTES > len(self._content):
             raise IndexError("a vector ends after the file")
         return length
 
     def element(self, name: str, index: int) -> Table:
-        """One of a vector of tables."""
+        """Read one table from a vector of them."""
         start, _ = self._extent(name)
         position = _follow(self._content, start + index * _OFFSET_BYTES)
         return Table(self._content, position, self._element_kind(name))

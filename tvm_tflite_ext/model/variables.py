@@ -19,7 +19,7 @@ class Variable(NamedTuple):
 
     @property
     def key(self) -> str:
-        """That of the state which holds it."""
+        """The key of the state that holds the variable."""
         return f"variable {self.container!r} {self.shared_name!r}"
 
     @property
@@ -95,7 +95,7 @@ def _builtins(graph: Graph) -> Iterator[Operator]:
 
 
 def _other_usages(model: Model, entries: Sequence[Entry]) -> Iterator[tuple[str, Usage]]:
-    """By key, for the signatures that are none of the entries."""
+    """Give the key and the usage of each signature that is not among the entries."""
     known = {entry.graph.index for entry in entries}
     for signature in model.signatures:
         if signature.graph not in known:
@@ -118,7 +118,7 @@ def borrowed_initializers(entry: Entry) -> list[int]:
 
 
 def check_initializers(entries: Sequence[Entry]) -> None:
-    """In LiteRT, a second one would set the variable back when its signature first runs."""
+    """Refuse a variable with two initializers. In LiteRT the second would set it back later."""
     if len(entries) == 1:
         return
     model = entries[0].model
@@ -133,7 +133,7 @@ def check_initializers(entries: Sequence[Entry]) -> None:
 
 
 def shared_with_others(entries: Sequence[Entry]) -> dict[str, Variable]:
-    """For each signature that is left out, a variable that it shares with these, if any."""
+    """Map each signature that is left out to a variable that it shares with these, if any."""
     model = entries[0].model
     ours = {variable for entry in entries for variable in usage_of(model, entry.graph).named}
     if not ours:

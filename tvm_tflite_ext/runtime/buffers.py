@@ -48,7 +48,7 @@ class Buffer:
 
 
 class Buffers(NamedTuple):
-    """Those of the signature with this index."""
+    """The inputs and outputs of the signature with this index."""
 
     signature: int
     inputs: list[Buffer]

@@ -232,7 +232,7 @@ class Executor:
         return len(self._signature.outputs)
 
     def get_input_index(self, name: str) -> int:
-        """-1 for an unknown name."""
+        """Return -1 for an unknown name."""
         return self._signature.input_keys.names.get(name, -1)
 
     def get_output_index(self, name: str) -> int:

@@ -14,7 +14,7 @@ def fits(shape: FixedShape, info: TensorInfo) -> bool:
 
 
 def largest_sizes(infos: Sequence[TensorInfo]) -> dict[Symbol, int]:
-    """Of all the symbols in these inputs."""
+    """Map each symbol in these inputs to its largest value."""
     symbols = sizes.symbols_in(*(size for info in infos for size in info.shape))
     return {symbol: symbol.high for symbol in symbols}
 
@@ -34,7 +34,7 @@ def shape_at(info: TensorInfo, values: Mapping[Symbol, int]) -> FixedShape:
 
 
 def remedy(shape: FixedShape, info: TensorInfo) -> str:
-    """For the end of a message. It is empty if the shape differs where the model is not open."""
+    """Word the advice that ends a message. There is none if the model fixes the wrong size."""
     if len(shape) != len(info.shape):
         return ""
     widened: list[int | str] = []

@@ -98,7 +98,7 @@ class SignatureInfo:
         return any(tensor.varies for tensor in (*self.inputs, *self.outputs))
 
     def first_axes(self) -> dict[Symbol, InputAxis]:
-        """Where each of the inputs' symbols first occurs."""
+        """Map each of the inputs' symbols to the axis where it first occurs."""
         first: dict[Symbol, InputAxis] = {}
         for symbol, axis in self._varying_axes():
             first.setdefault(symbol, axis)
@@ -189,7 +189,7 @@ class Manifest:
 
 
 def shape_text(shape: Iterable[Size]) -> str:
-    """In the notation of `input_shapes`, as [1, n=1..512]."""
+    """Write a shape in the notation of `input_shapes`, as [1, n=1..512]."""
     return f"[{', '.join(map(size_text, shape))}]"
 
 

@@ -117,7 +117,7 @@ def named_outputs(executor: Executor) -> dict[str, Array]:
 
 
 def write_outputs(path: str | os.PathLike[str], outputs: Mapping[str, TensorLike]) -> None:
-    """Like numpy.savez, this adds the suffix if it is missing."""
+    """Write an .npz file. As `numpy.savez` does, this adds the suffix if it is missing."""
     name = os.fspath(path)
     if not name.lower().endswith(".npz"):
         name += ".npz"

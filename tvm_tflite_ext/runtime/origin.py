@@ -19,7 +19,7 @@ class FileTensor:
 
 @dataclass(frozen=True)
 class Origin:
-    """Of one signature. `inputs` and `outputs` go with the signature's own."""
+    """What the file says of one signature. `inputs` and `outputs` go with the signature's own."""
 
     subgraph: int
     inputs: tuple[FileTensor, ...]

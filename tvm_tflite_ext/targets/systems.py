@@ -31,7 +31,7 @@ class System:
         return f"{machine}-linux-{environment}{glibc}"
 
     def library_flags(self, folder: Path, module_name: str, symbols: Sequence[str]) -> list[str]:
-        """For a shared library that exports only `symbols`. It may write files to `folder`."""
+        """Give the flags for a library that exports only `symbols`. This may write to `folder`."""
         exports = (folder / "exports.map").absolute()
         exports.write_text(f"{{ global: {'; '.join(symbols)}; local: *; }};")
         # Unlike -Wl, -Xlinker does not split a path at its commas.
@@ -52,7 +52,7 @@ class _BareMetal(System):
 
 
 class _Windows(System):
-    """With MinGW's threads and the C library that Windows 10 brings."""
+    """A library uses MinGW's threads and the C library that Windows 10 brings."""
 
     name = "windows"
     architectures = ("x86_64",)

@@ -164,7 +164,7 @@ def find_toolchain(
 
 
 def _with_link_function(link: LinkFunction, target: Target, extra: Sequence[str]) -> Toolchain:
-    """Such a function only links, so the C parts need a compiler too. TVM_NDK_CC is TVM's own."""
+    """A link function only links, so the C parts need a compiler too. TVM_NDK_CC is TVM's own."""
     compiler = os.environ.get("TVM_NDK_CC") if target.is_android else None
 
     def link_with_extra(output: str, objects: list[str], options: list[str]) -> None:
@@ -199,7 +199,7 @@ def _zig(target: Target, extra: Sequence[str]) -> Toolchain:
 
 
 def _zig_cpu(target: Target, arm32: Arm32) -> str:
-    """Such as generic+v8_1m_main-neon+vfp2, for the version armv8.1-m.main."""
+    """Name the CPU as zig does, such as generic+v8_1m_main-neon+vfp2 for armv8.1-m.main."""
     version = arm32.version.removeprefix("arm").removesuffix(".base")
     words = ["generic+" + version.replace("-", "").replace(".", "_")]
     for name in (*_ZIG_FPU_FEATURES, "soft-float", "strict-align"):

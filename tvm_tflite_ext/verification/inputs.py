@@ -37,7 +37,7 @@ _PASSING = ("BROADCAST_TO", "CAST", "EXPAND_DIMS", "QUANTIZE", "RESHAPE", "SQUEE
 
 
 def domains_in(graph: Graph) -> dict[int, Domain]:
-    """By index, the tensors that an operator restricts. Floats have a result for any value."""
+    """Find the tensors whose values an operator restricts. Floats have a result for any value."""
     found: dict[int, Domain] = {}
     for operator in reversed(graph.operators):
         for position, index in enumerate(operator.inputs):

@@ -125,7 +125,7 @@ class Reference:
         self._allocate(self._entry.graph, largest)
 
     def _allocate(self, graph: Graph, shapes: list[FixedShape]) -> None:
-        """Only for new shapes, since it clears the variable tensors."""
+        """Allocate only for new shapes, since doing so clears the variable tensors."""
         if self._allocated.get(graph.index) == shapes:
             return
         native = self.interpreter._interpreter

@@ -43,7 +43,7 @@ def trials_for(
     runs: int,
     usual: Domain,
 ) -> list[Trial]:
-    """At each choice of sizes, `runs` rounds in which every signature has its turn.
+    """Plan `runs` rounds at each choice of sizes. In a round, every signature has its turn.
 
     `usual` is the domain of the inputs that no operator is known to restrict.
     """
@@ -89,7 +89,7 @@ def _given_arrays(
     executor: Executor,
     inputs: Inputs | None,
 ) -> list[dict[int, Array]]:
-    """For each signature, by position. The executor checks and converts them."""
+    """Sort the given inputs by signature and position. The executor checks and converts them."""
     if isinstance(inputs, np.ndarray):
         inputs = [inputs]
     named: dict[InputKey, ArrayLike] = {}

@@ -309,7 +309,7 @@ class RelaxBuilder(Backend):
         return Adopted(Value(shape or (), dtype, expr=expr), has_shape=shape is not None)
 
     def _unbounded_shape(self, tensor: Expr) -> Shape:
-        """With a new symbol for each size that we cannot read."""
+        """Read a tensor's shape, and make a new symbol for each size that we cannot read."""
         variables, shape = self.scope.variables, []
         for written in exprs.sizes_of(tensor.ty) or [None] * tensor.ty.ndim:
             size = symbols.read_size(written, variables.symbol_of)

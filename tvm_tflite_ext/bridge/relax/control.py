@@ -164,7 +164,7 @@ class ControlBuilder(RelaxBuilder):
         like = [*trace.parameters[1:], *self._initial_values(keys)]
 
         def scan_over(count: int, mark: Control | None = None) -> Variable:
-            """By halves and then the odd item, so that the VM's stack stays shallow."""
+            """Scan each half and then the odd item, so that the VM's stack stays shallow."""
             half_count = count // 2
             half = scan_over(half_count) if half_count else None
             sequence = parameter((count, *item_shape), dtype)

@@ -110,7 +110,7 @@ def bindings_of(function: Function) -> list[Binding]:
 
 
 def identifier(text: str) -> str:
-    """For the name of a variable, which TVM may write into CUDA or C."""
+    """Escape text for the name of a variable, which TVM may write into CUDA or C."""
     return re.sub(r"^\d|\W", lambda found: f"_u{ord(found[0]):x}_", text, flags=re.ASCII)
 
 

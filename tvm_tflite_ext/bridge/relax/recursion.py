@@ -26,7 +26,7 @@ def while_loop(
         return [flag, *before[: count - state_count], *states]
 
     def take_turns(itself: Variable, level: Expr, flagged: list[Expr]) -> Expr:
-        """At most 2**level of them."""
+        """Run at most 2**level turns of the loop."""
         one_turn = tested(_fields(relax.Call(step, flagged[1:]), count))
         lower = relax.op.subtract(level, one)
         first_half = _fields(relax.Call(itself, [lower, *flagged]), count + 1)

@@ -26,7 +26,7 @@ _AS_SIZE: dict[type, Callable[[Size, Size], Size]] = {
 
 
 def unbounded(name: str) -> Symbol:
-    """For a size that only TVM's VM can hold."""
+    """Make a symbol for a size that has no bound, which only TVM's VM can hold."""
     return Symbol(name, 0, limits.TENSOR_ELEMENTS, ceiling=limits.TENSOR_ELEMENTS)
 
 
@@ -57,7 +57,7 @@ class Variables:
 
 
 def read_size(expr: Expr, symbol_of: Callable[[Variable], Symbol | None]) -> Size | None:
-    """None if the expression has an unknown variable, or an operation that sizes lack."""
+    """Read an expression as a size. An unknown variable or operation gives None."""
     if isinstance(expr, tirx.IntImm):
         return int(expr)
     if isinstance(expr, ir.Var):
@@ -80,7 +80,7 @@ def read_shape(
 
 
 def variables_of(function: Function, module: Module) -> Variables:
-    """Those of a function that an import made, and that a user's passes may have changed.
+    """Recover the symbols of an imported function, which a user's passes may have changed.
 
     One that none of our calls mentions has no bound. If two share a name, none is known.
     """

@@ -153,7 +153,7 @@ class RelayBuilder(Backend):
         return relay.cast(call, "bool") if dtype == "bool" else call
 
     def _label_for(self, primitive: Primitive) -> str:
-        """For an error on a GPU. Maps need none, so equal ones can share their code."""
+        """Name a kernel for an error on a GPU. Maps need no name, so equal ones share code."""
         if isinstance(primitive, Report):
             return f"the run-time check of {primitive.messages[0].partition(': ')[0]}"
         return "" if isinstance(primitive, Map) else operator_label(self.tag)

@@ -90,7 +90,7 @@ def _square(builder: RelayBuilder, x: Value) -> Expr:
 
 
 def _concatenate(builder: RelayBuilder, parts: Sequence[Value], *, axis: int) -> Expr:
-    """On x86, TVM fails to build one that is fused with a part and with a padding of that part."""
+    """Keep some parts unfused: on x86, TVM fails to build a join of a part and its padding."""
     exprs = list(map(builder.expr, parts))
     fused = _fused_sources(exprs)
     apart = [relay.annotation.stop_fusion(each) if each in fused else each for each in exprs]
@@ -146,7 +146,7 @@ def _transposed_convolution(
 
 
 def max_pool(pool: Pool, x: Expr) -> Expr:
-    """Of integers, which is no standard operator."""
+    """Emit Relay's maximum pooling for integers, which is not among our standard operators."""
     window = images.window_attributes(pool.y, pool.x)
     return relay.nn.max_pool2d(x, (pool.y.taps, pool.x.taps), layout="NHWC", **window)
 

@@ -53,7 +53,7 @@ def requantized(sums: Expr, scaling: Requantization) -> Expr:
 
 
 def _with_scales(sums: Expr, input_scale: np.float32, weight_scales: dtypes.Array) -> Expr:
-    """Only a backend reads them."""
+    """Write the layer's true scales into its call. Only a backend reads them."""
     if calls(sums, "nn.bias_add"):
         arguments = [_with_scales(sums.args[0], input_scale, weight_scales), sums.args[1]]
     else:
@@ -68,7 +68,7 @@ def _register_hook() -> None:
 
 
 def _lowered(attributes: Any, inputs: Sequence[Expr], types: Sequence[Any]) -> Expr | None:
-    """Both of LiteRT's roundings in one sum of int64, whose constant depends on the sign."""
+    """Do both of LiteRT's roundings in one sum of int64, whose constant depends on the sign."""
     if not attributes.rounding.startswith(_MARK):
         return None
     multipliers, shifts, is_rectified = json.loads(attributes.rounding.removeprefix(_MARK))

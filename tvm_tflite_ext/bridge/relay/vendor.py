@@ -11,7 +11,7 @@ from tvm import relay
 
 @functools.cache
 def mend_arm_convolutions() -> None:
-    """Without it, no NHWC convolution builds for aarch64: TOPI leaves out a vendor's argument."""
+    """Supply a vendor's argument that TOPI leaves out, or no NHWC convolution builds on aarch64."""
     transform = relay.nn.contrib_conv2d_gemm_weight_transform
     layout = inspect.signature(transform).parameters.get("kernel_layout")
     if layout and layout.default is layout.empty:

@@ -49,7 +49,7 @@ def of_model(model: Model) -> Description:
 
 
 def of_package(manifest: Manifest) -> Description:
-    """With a subgraph for each signature, in their order."""
+    """Describe a package as a model with one subgraph for each signature, in their order."""
     graphs, signatures = [], {}
     for position, signature in enumerate(manifest.signatures):
         origin = manifest.origins[position]

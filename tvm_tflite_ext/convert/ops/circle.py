@@ -13,7 +13,7 @@ from tvm_tflite_ext.ir.formula import Element
 
 @builtin("INSTANCE_NORM", inputs=3, types=("float32",))
 def instance_norm(builder: Builder, node: Node) -> Value:
-    """Of [batch, height, width, channel], or of [batch, channel, length]."""
+    """The input is [batch, height, width, channel] or [batch, channel, length]."""
     x = node.input(0)
     require_rank(x, 3, 4)
     channel_axis, axes = (3, (1, 2)) if x.rank == 4 else (1, (2,))

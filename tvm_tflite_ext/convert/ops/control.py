@@ -17,7 +17,7 @@ from tvm_tflite_ext.model.variables import Variable
 
 @dataclass(frozen=True)
 class _Body:
-    """Two with the same `identity` compute the same, so a builder need convert only one."""
+    """Bodies with the same `identity` compute the same, so a builder need convert only one."""
 
     identity: Hashable
     function: Body = field(compare=False)

@@ -95,7 +95,7 @@ def clamped(builder: Builder, x: Value, most: Size) -> Value:
 
 
 def retyped(builder: Builder, x: Value, dtype: str) -> Value:
-    """By a C cast, so the values must fit."""
+    """Change the type as a C cast does, so the values must fit."""
     return builder.map(lambda e: e.astype(dtype), x)
 
 

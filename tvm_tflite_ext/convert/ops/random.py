@@ -87,7 +87,7 @@ def _draw(builder: Builder, node: Node, pairs: Size, advance: Size, unit: int = 
 
 
 def _fraction32(word: Element) -> Element:
-    """In [0, 1), from the bits as the mantissa of a number in [1, 2)."""
+    """Make a number in [0, 1) by taking the bits as the mantissa of one in [1, 2)."""
     return (word & 0x7FFFFF | 127 << 23).astype("int32").view("float32") - 1
 
 
@@ -110,7 +110,7 @@ def random(builder: Builder, node: Node) -> Value:
 
 
 def _box_muller(builder: Builder, first: Value, second: Value) -> list[Value]:
-    """Two normal numbers from two uniform ones."""
+    """Make two normal numbers from two uniform ones."""
     radius = builder.map(lambda u: (maximum(u, 1e-7).call("log") * -2).call("sqrt"), first)
     return [
         builder.map(lambda r, u: (u * math.tau).call(wave) * r, radius, second)

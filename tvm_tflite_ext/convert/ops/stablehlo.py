@@ -60,7 +60,7 @@ _COMBINE: dict[str, Callable[[Element, Element], Element]] = {
 
 
 class _Slices(NamedTuple):
-    """Like slices of a tensor: their shape, and where they start along some of its axes."""
+    """Slices of one shape from a tensor, and where they start along some of its axes."""
 
     shape: Shape
     batch: Shape
@@ -215,7 +215,7 @@ def _reduce_windows(
 def _float_extremes(
     builder: Builder, kind: str, x: Value, initial: Value, window: _Window
 ) -> Value:
-    """By their keys, since a reduction of floats would turn an infinity into a finite number."""
+    """Reduce order keys, since a reduction of floats would make an infinity a finite number."""
 
     def finished(first: Element, best_key: Element) -> Element:
         best = from_order_key(_COMBINE[kind](order_key(first, kind), best_key))

@@ -23,7 +23,7 @@ def is_blockwise(tensor: Value) -> bool:
 
 
 def checked(tensor: Value) -> Quantization:
-    """Of a blockwise tensor. Its scales may have any sign, and its zero points a fraction."""
+    """Check a blockwise quantization. Scales may have any sign, and zero points a fraction."""
     quantization = tensor.quantization
     assert quantization is not None
     if tensor.type not in _STORED_TYPES:
@@ -40,7 +40,7 @@ def checked(tensor: Value) -> Quantization:
 
 
 def extended(builder: Builder, x: Value, axis: int, count: Size, fill: int = 0) -> Value:
-    """With `count` more slices at the end of an axis."""
+    """Append `count` slices of `fill` to an axis."""
     after: list[Size] = [0] * x.rank
     after[axis] = count
     return builder.pad(x, [0] * x.rank, after, fill)

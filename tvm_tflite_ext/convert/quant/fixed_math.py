@@ -68,13 +68,13 @@ def _inverse_of_half_sum(x: Element, bits: int) -> Element:
 
 
 def reciprocal(x: Element) -> tuple[Element, Element]:
-    """For a positive integer: r and k with 1 / x = r * 2**(-31 - k)."""
+    """Find r and k with 1 / x = r * 2**(-31 - k), for a positive integer x."""
     headroom = leading_zeros(x) - 1
     return shift_left(inverse(x << headroom), 1), 30 - headroom
 
 
 def logistic16(x: Element) -> Element:
-    """From three integer bits to none."""
+    """The input has three integer bits, and the result has none."""
     upper = shift_left(_inverse_of_half_sum(exp_of_negative(-abs(x), 3, 16), 16), 1, 16)
     return where(x > 0, upper, where(x < 0, 32767 - upper, 1 << 14))
 

@@ -112,7 +112,7 @@ def channel_scales(weights: Value, axis: int) -> tuple[Array, int]:
 
 
 def round_half_away(x: ArrayLike) -> Array:
-    """In the type of `x`. A NaN gives zero, and an infinity the largest number."""
+    """Round in the type of `x`. A NaN gives zero, and an infinity the largest number."""
     finite = np.nan_to_num(np.asarray(x))
     whole = np.trunc(finite)
     return whole + np.trunc((finite - whole) * 2)

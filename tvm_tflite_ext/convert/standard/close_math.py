@@ -22,7 +22,7 @@ def _power_of_two(exponent: Element) -> Element:
 
 
 def _expm1(x: Element) -> Element:
-    """For x from -20 to 0, or from 2 to 20."""
+    """Compute exp(x) - 1 for x from -20 to 0, or from 2 to 20."""
     n = (x * (1 / math.log(2)) + where(x < 0, -0.5, 0.5)).astype("int32")
     high = x - n.astype("float32") * _LN2_HIGH
     low = n.astype("float32") * _LN2_LOW

@@ -151,7 +151,7 @@ def minimum(builder: Builder, a: Value, b: Value) -> Value:
 
 
 def clamp(builder: Builder, x: Value, low: float | None, high: float | None) -> Value:
-    """Not Relax's `clip`, which loses a NaN, and stops ConvertLayout and ToMixedPrecision."""
+    """Relax's `clip` would lose a NaN, and stop ConvertLayout and ToMixedPrecision."""
     if low is not None:
         x = maximum(builder, builder.constant(low, x.dtype), x)
     if high is not None:

@@ -91,7 +91,7 @@ def strided_slice(
 
 
 def cut(builder: Builder, x: Value, spans: Sequence[Span]) -> Value:
-    """By Relax's operator, unless a cut depends on a size that varies."""
+    """Use Relax's operator, unless a cut depends on a size that varies."""
     parts: dict[int, slice] = {}
     for axis, (span, extent) in enumerate(zip(spans, x.shape, strict=False)):
         if are_fixed([*span, extent]):

@@ -67,7 +67,7 @@ def add(builder: Builder, node: Node) -> Value:
 
 
 def _rescaled_sum(combine: Binary, first: Affine, second: Affine, result: Affine) -> Binary:
-    """Both terms go to a common fine scale, and their sum to the result's."""
+    """Rescale both terms to a common fine scale, and then their sum to the result's scale."""
     headroom = 15 if first.dtype == "int16" else 20
     common = 2 * float(max(first.scale, second.scale))
 

@@ -78,7 +78,7 @@ def floor_divide(builder: Builder, node: Node) -> Value:
 
 
 def _remainder(x: Element, y: Element) -> Element:
-    """That of the truncated quotient."""
+    """Give the remainder that goes with a quotient truncated toward zero."""
     if x.dtype == "float32":
         return x.call("fmod", y)
     return where(y.equals(-1), 0, x - _safe_quotient(x, y) * y)

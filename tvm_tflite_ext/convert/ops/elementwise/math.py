@@ -60,7 +60,7 @@ def float_function(builder: Builder, node: Node) -> Value:
 
 @builtin("NEG", inputs=1, types=(*ALL_FLOATS, *dtypes.INDICES, *_SIGNED_QUANTIZED))
 def negate(builder: Builder, node: Node) -> Value:
-    """As in LiteRT, it negates the stored values, whatever their scales and zero points."""
+    """As in LiteRT, the stored values are negated, whatever their scales and zero points."""
     return elementwise.negative(builder, node.input(0))
 
 

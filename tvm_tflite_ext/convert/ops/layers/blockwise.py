@@ -106,7 +106,7 @@ def _dynamic_range(builder: Builder, node: Node, layer: Layer, weights: Weights)
 
 
 def _real_bias(builder: Builder, node: Node, filters: int) -> Value:
-    """In float64. The weights have no one scale for a filter, so the bias's own counts."""
+    """Dequantize the bias to float64 by its own scale, since a filter has no single one."""
     bias = node.optional(2)
     if bias is None:
         return builder.constant(0, "float64")

@@ -58,7 +58,7 @@ def conv_2d(builder: Builder, node: Node) -> Value:
 
 @builtin("DEPTHWISE_CONV_2D", inputs=(2, 3), types=ACTIVATION_TYPES)
 def depthwise_conv_2d(builder: Builder, node: Node) -> Value:
-    """As in LiteRT, fixed shapes give the depth multiplier, whatever the option says."""
+    """As in LiteRT, the depth multiplier comes from fixed shapes, whatever the option says."""
     _check_operands(node)
     multiplier = max(node.option("depth_multiplier"), 1)
     node = _with_fixed_channels(builder, node, node.input(1).shape[3] // multiplier)
@@ -107,7 +107,7 @@ def _require_fit(fits: bool, x: Value, weights: Value) -> None:
 
 
 def _depthwise_layer(x: Value, rows: Sweep, columns: Sweep, filters: int) -> Layer:
-    """Over the result of `_repeat_channels`."""
+    """Describe the layer whose input is the result of `_repeat_channels`."""
     return Layer(x.shape[0], rows, columns, channels=filters, filters=filters, groups=None)
 
 

@@ -143,7 +143,7 @@ def finish(builder: Builder, node: Node, sums: Value, bias: Value | None) -> Val
 def _subtract_zero(
     builder: Builder, layer: Layer, sums: Value, zero: Value, weights: Value
 ) -> Value:
-    """From sum(x * weights) to sum((x - zero) * weights).
+    """Turn sum(x * weights) into sum((x - zero) * weights).
 
     Padding is left out of the sums, so the zero point's share depends on which taps lie inside.
     """

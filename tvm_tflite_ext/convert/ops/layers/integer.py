@@ -18,13 +18,13 @@ _LARGEST_SHORT = 1 << 15
 
 
 def convolution_scales(x: Value, weights: Value, axis: int) -> Scales:
-    """Only the unsigned kernels subtract the weights' zero point."""
+    """Collect a layer's scales. Only the unsigned kernels subtract the weights' zero point."""
     factors, zero = scales.channel_scales(weights, axis)
     return Scales(scales.affine(x), factors, zero if weights.dtype == "uint8" else 0)
 
 
 def require_symmetric(weights: Value) -> None:
-    """For the kernels that have no use for a zero point, where LiteRT refuses one too."""
+    """Refuse a zero point where the kernel has no use for one, as LiteRT does."""
     if weights.quantization is not None and weights.quantization.zero_points.any():
         raise UnsupportedModelError(
             f"the zero points of {weights.name!r} must be 0; quantize the weights symmetrically"

@@ -162,7 +162,7 @@ _Sums: TypeAlias = Callable[[Layer, Builder, Centred, Centred, str], Value]
 
 
 def checked_bias(builder: Builder, bias: Value, filters: Size) -> Value:
-    """As a vector."""
+    """Check a bias against the number of filters, and return it as a vector."""
     message = f"bias {bias.name!r} must hold {filters} values, but has {bias.size}"
     varying.same_size(builder, bias.size, filters, message)
     return builder.reshape(bias, (filters,))

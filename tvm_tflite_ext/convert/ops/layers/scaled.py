@@ -34,7 +34,7 @@ class Weights(NamedTuple):
 
 
 def weights_of(builder: Builder, matrix: Value) -> Weights | None:
-    """Of a quantized [filters, depth] tensor, unless its scales lie along the depth."""
+    """Describe a quantized [filters, depth] tensor, unless its scales lie along the depth."""
     filters, depth = matrix.fixed_shape
     if blocks.is_blockwise(matrix):
         quantization = blocks.checked(matrix)

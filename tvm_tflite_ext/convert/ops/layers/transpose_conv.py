@@ -164,7 +164,7 @@ def _transposed(
 def _float_sums(
     builder: Builder, x: Value, weights: Value, rows: _Spread, columns: _Spread
 ) -> Value:
-    """By Relax's operator where it can say this. TVM builds that in one layout only."""
+    """Use Relax's operator where it can say this. TVM builds that in one layout only."""
     axes = rows, columns
     if not all(axis.suits_relax for axis in axes):
         return _sums_by_phase(builder, x, weights, rows, columns)
@@ -235,7 +235,7 @@ def _interleaved(builder: Builder, by_phase: Value, rows: _Axis, columns: _Axis)
 
 
 def _interleaved_by_cuts(builder: Builder, split: Value, rows: _Axis, columns: _Axis) -> Value:
-    """Without tables, which cannot follow a size that varies."""
+    """Interleave the phases without tables, which cannot follow a size that varies."""
     batch, height, width, _, _, filters = split.shape
     for position, axis in ((3, rows), (4, columns)):
         if axis.phase_count < axis.stride:
@@ -253,7 +253,7 @@ def _misfit(x: Value, weights: Value, shape: Shape) -> str:
 
 
 def _checked_input(builder: Builder, x: Value, weights: Value, shape: Shape) -> Value:
-    """With the channels that the weights have."""
+    """Check the shapes, and return the input with the channels that the weights have."""
     message = _misfit(x, weights, shape)
     require(all(highest(size) > 0 for size in shape), message)
     wanted = (x.shape[0], weights.shape[0], weights.shape[3])

@@ -88,7 +88,7 @@ def _convolve(
 
 
 def _stack_depth_taps(builder: Builder, x: Value, depth: Sweep) -> Value:
-    """As [batch, output depth, height, width, taps, channels]."""
+    """Lay the input out as [batch, output depth, height, width, taps, channels]."""
     batch, _, height, width, channels = x.shape
     padded = builder.pad(x, (0, depth.before, 0, 0, 0), (0, padding_after(depth), 0, 0, 0))
     volume, plane, row, pixel, _ = dense_strides(padded.shape)
@@ -97,7 +97,7 @@ def _stack_depth_taps(builder: Builder, x: Value, depth: Sweep) -> Value:
 
 
 def dilated(builder: Builder, x: Value, factors: Sequence[int], fill: float = 0) -> Value:
-    """With `factor - 1` copies of `fill` between neighbours along each of the leading axes."""
+    """Put `factor - 1` copies of `fill` between neighbours along each of the leading axes."""
     for axis, factor in enumerate(factors):
         outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         if highest(size) <= 1:

@@ -51,7 +51,7 @@ def sweep(
 def sweeps_along(
     builder: Builder, axes: str, node: Node, sizes: Shape, taps: Sequence[int]
 ) -> list[Sweep]:
-    """From a node's options, whose names hold the letters of `axes`."""
+    """Read a window's sweeps from a node's options, whose names hold the letters of `axes`."""
     found = []
     for letter, size, count in zip(axes, sizes, taps, strict=True):
         stride = node.option(f"stride_{letter}")
@@ -90,7 +90,7 @@ def padding_after(axis: Sweep) -> Size:
 
 
 def tap_ranges(builder: Builder, axis: Sweep) -> tuple[Value, Value]:
-    """For each output, the first tap inside the input and the one past the last, as int32."""
+    """Give each output's first tap inside the input and the one past its last, as int32."""
 
     def taps_before(output: Element, edge: Element) -> Element:
         distance = edge - output.astype("int64") * axis.stride

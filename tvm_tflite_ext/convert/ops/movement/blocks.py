@@ -37,7 +37,7 @@ def move_blocks(builder: Builder, node: Node) -> Value:
 
 
 def _block_and_margins(builder: Builder, node: Node) -> tuple[list[int], Margins]:
-    """For each axis between the batch and the depth."""
+    """Read the block's size and the margins for each axis between the batch and the depth."""
     x, block = node.input(0), integers(node.input(1))
     require_rank(x, 3, 4)
     fits = len(block) == x.rank - 2 and min(block) > 0

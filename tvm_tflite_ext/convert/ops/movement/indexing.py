@@ -41,7 +41,7 @@ def indexed_axes(indices: Value, shape: Shape) -> int:
 
 
 def flat_indices(builder: Builder, indices: Value, shape: Shape) -> Value:
-    """From coordinates along the last axis to int32 positions among the elements of `shape`."""
+    """Turn coordinates along the last axis into int32 positions among the elements of `shape`."""
     message = f"an index in {indices.name!r} is out of range: it must be inside shape {list(shape)}"
     builder.check(builder.map(_is_inside, indices, from_sizes(builder, shape, "int64")), message)
     strides = from_sizes(builder, dense_strides(shape))

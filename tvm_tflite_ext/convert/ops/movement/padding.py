@@ -57,7 +57,7 @@ def _with_fill(
 def dilated_and_padded(
     builder: Builder, x: Value, factors: Sequence[int], margins: Margins, fill: Value
 ) -> Value:
-    """As in StableHLO, where a negative margin crops."""
+    """Dilate and then pad as StableHLO does, where a negative margin crops."""
     one_for_each_axis = len(factors) == len(margins.before) == len(margins.after) == x.rank
     fits = one_for_each_axis and min(factors, default=1) > 0
     require(fits, f"it needs a positive dilation and two margins for each axis of {list(x.shape)}")

@@ -82,7 +82,7 @@ def _arrives(start: Element, limit: Element, delta: Element) -> Element:
 
 
 def _integer_count(start: Element, limit: Element, delta: Element) -> Element:
-    """-1 if there is none, as in `_float_count`."""
+    """Count the elements of a range. One that never arrives gives -1, as in `_float_count`."""
     step = maximum(abs(delta), 1)
     return where(_arrives(start, limit, delta), (abs(limit - start) + step - 1) / step, -1)
 

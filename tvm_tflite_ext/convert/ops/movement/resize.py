@@ -78,7 +78,7 @@ class _Axis(NamedTuple):
 
 
 class _Neighbors(NamedTuple):
-    """For each new position: the old ones around it, and its distance from the first."""
+    """The old positions around each new one, and its distance from the first of them."""
 
     before: Value
     after: Value

@@ -49,7 +49,7 @@ def nonzero(builder: Builder, node: Node) -> Value:
 
 @builtin("UNIQUE", inputs=1, outputs=2, types=("float32", *dtypes.INTEGERS))
 def unique(builder: Builder, node: Node) -> list[Value]:
-    """In the order of their first appearance. NaNs, which LiteRT's map cannot order, go by bits."""
+    """Values keep the order in which they first appear. NaNs are told apart by their bits."""
     x, index_type = node.input(0), node.outputs[1].type
     require_rank(x, 1)
     require(index_type in dtypes.INDICES, f"its indices must be int32 or int64, not {index_type}")

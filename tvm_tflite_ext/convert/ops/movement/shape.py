@@ -140,7 +140,7 @@ def _without_open_size(builder: Builder, given: Value, count: Size) -> Value:
 @builtin("SQUEEZE", inputs=1)
 @each_part
 def squeeze(builder: Builder, node: Node) -> Value:
-    """Without axes, a size that varies must not be 1, since a rank cannot vary."""
+    """If no axes are given, a size that varies must not be 1, since a rank cannot vary."""
     x = node.input(0)
     axes = {checked_axis(axis, x.rank) for axis in node.option("squeeze_dims", ())}
     for axis in axes:

@@ -40,7 +40,7 @@ class _Subscript:
         return bool(self.node.option("offset")) and not self.has("end")
 
     def known(self, operand: int) -> Size | None:
-        """None where it depends on data."""
+        """Give this axis's number in an operand, or None where it depends on data."""
         return known_sizes(self.node.input(operand))[self.position]
 
     def number(self, operand: int) -> Value:

@@ -43,7 +43,7 @@ _AUXILIARY, _AUXILIARY_FORGET_WEIGHTS = 39, 41
     types=("float32", "int8"),
 )
 def lstm(builder: Builder, node: Node) -> Value:
-    """As in LiteRT, a diagonal recurrent matrix shows in its rank, whatever the option says."""
+    """As in LiteRT, its rank tells whether a recurrent matrix is diagonal, and not the option."""
     if node.option("kernel_type"):
         raise UnsupportedModelError("the basic kernel is not supported; use the full one")
     return _run(builder, node, _UNIDIRECTIONAL)

@@ -74,7 +74,7 @@ class FloatCell(GatedCell):
         return self.builder.map(lambda addend, w, e: addend + w * e, total, weights, x)
 
     def _finished(self, gate_sum: GateSum, cell: Value) -> Value:
-        """With the peephole and the normalization, ready for the gate's activation."""
+        """Apply the peephole and the normalization, which come before the gate's activation."""
         gate, total = gate_sum
         if gate.peephole is not None:
             total = self._add_diagonal(total, gate.peephole, cell)

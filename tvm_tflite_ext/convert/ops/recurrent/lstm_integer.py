@@ -112,7 +112,7 @@ class IntegerCell(GatedCell):
         return self.builder.map(lambda total: clipped(result.store(total), limit), sums)
 
     def _finished(self, gate_sum: GateSum, cell: Value) -> Value:
-        """With the peephole and the normalization, ready for the gate's activation."""
+        """Apply the peephole and the normalization, which come before the gate's activation."""
         gate, total = gate_sum
         if gate.peephole is not None:
             product_scale = 2.0 ** self._cell_exponent() * float(scales.affine(gate.peephole).scale)
@@ -136,7 +136,7 @@ class IntegerCell(GatedCell):
             return ((square_sum * (unit**2 // count) - mean * mean) / unit**2).astype("int32")
 
         def inverse_deviation(variance: Element) -> Sequence[Element]:
-            """As a multiplier and a shift."""
+            """Give 1 / sqrt(variance) as a multiplier and a shift."""
             return fixed_math.inverse_root(where(variance < 1, least_variance, variance))
 
         def normalize(

@@ -153,7 +153,7 @@ def detection_postprocess(builder: Builder, node: Node) -> list[Value]:
 
 
 def _decode_boxes(builder: Builder, node: Node) -> Value:
-    """From offsets against each anchor's centre and size to corners, in float64 like LiteRT."""
+    """Turn offsets from each anchor's centre and size into corners, in float64 like LiteRT."""
     encodings, anchors = builder.dequantize(node.input(0)), builder.dequantize(node.input(2))
     message = "its boxes must be [1, anchors, 4 or more]"
     require(encodings.rank == 3 and encodings.shape[2] >= 4, message)

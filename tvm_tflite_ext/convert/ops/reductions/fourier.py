@@ -30,7 +30,7 @@ def _swapped(builder: Builder, x: Value, first: Size, second: Size) -> Value:
 
 
 def _transform(builder: Builder, x: Value, length: int) -> Value:
-    """Along the last axis of complex numbers, whose length is a power of two."""
+    """Transform complex numbers along the last axis, whose length is a power of two."""
     if length == 1:
         return x
     if length <= _LONGEST_PRODUCT:
@@ -64,7 +64,7 @@ def _twiddled(builder: Builder, x: Value) -> Value:
 
 
 def real_transform(builder: Builder, rows: Value, length: int) -> Value:
-    """Of real [count, size] padded to `length`: complex [count, length / 2 + 1]."""
+    """Transform real [count, size], padded to `length`, into complex [count, length / 2 + 1]."""
     count, size = rows.shape
     padded = builder.pad(builder.reshape(rows, (count, size, 1)), (0, 0, 0), (0, length - size, 1))
     spectrum = builder.reshape(_transform(builder, padded, length), (count, length, 2))
@@ -91,7 +91,7 @@ def rfft2d(builder: Builder, node: Node) -> Value:
 
 @converter("aeq.hadamard_rotation", inputs=1, outputs=1, types=("float32",))
 def hadamard_rotation(builder: Builder, node: Node) -> Value:
-    """Of rank 2 or 3. As in LiteRT, its `random_binary_vector` plays no part."""
+    """The input has rank 2 or 3. As in LiteRT, `random_binary_vector` plays no part."""
     x, size = node.input(0), int(node.custom_options.get("hadamard_size", 0))
     if x.rank not in (2, 3):
         raise UnsupportedModelError(f"LiteRT defines it for rank 2 and 3, not {list(x.shape)}")

@@ -59,7 +59,7 @@ def arg_extreme(builder: Builder, node: Node) -> Value:
 def top_k(
     builder: Builder, x: Value, keys: Value, count: Size, kind: type[TopK] = TopK
 ) -> tuple[Value, Value]:
-    """Along the last axis, the values with the largest keys, and their int32 positions."""
+    """Pick the values with the largest keys along the last axis, and their int32 positions."""
     batch, extent = x.shape[:-1], x.shape[-1]
     rows = product(batch)
     indices = builder.emit(kind(rows, extent, count), [keys], (*batch, count), "int32")
