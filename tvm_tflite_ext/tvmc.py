@@ -18,7 +18,13 @@ from tvm_tflite_ext.base.errors import (
     TargetError,
     printable,
 )
-from tvm_tflite_ext.base.retired import MIXED_PRECISION, REMOTE, TUNING, require_cpu, require_tflite
+from tvm_tflite_ext.compat.retired import (
+    MIXED_PRECISION,
+    REMOTE,
+    TUNING,
+    require_cpu,
+    require_tflite,
+)
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.reader import ModelSource, read_model
 from tvm_tflite_ext.model.signatures import ALL, Carry, Signatures, select
@@ -152,7 +158,7 @@ def compile(
     carry: Carry | None = None,
     **ignored: object,
 ) -> TVMCPackage:
-    """With `output_format="tar"`, the package also holds the objects, as a static library."""
+    """Compile a model. With `output_format="tar"`, the package also holds a static library."""
     if unknown := sorted(ignored.keys() - _IGNORED):
         raise TargetError(f"compile has no keyword {unknown[0]!r}")
     if mixed_precision:

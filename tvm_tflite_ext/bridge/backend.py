@@ -11,11 +11,10 @@ import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
-from tvm_tflite_ext.base.route import FRESH
 from tvm_tflite_ext.bridge.frontend_forms import has_frontends_form
 from tvm_tflite_ext.bridge.tvm_types import Expr, ExprTable, Host, Module
 from tvm_tflite_ext.convert import varying
-from tvm_tflite_ext.convert.builder import Builder
+from tvm_tflite_ext.convert.folding import FoldingBuilder
 from tvm_tflite_ext.convert.function_builder import Rehearsal
 from tvm_tflite_ext.convert.registry import Converter
 from tvm_tflite_ext.convert.standard.elementwise import astype
@@ -25,6 +24,7 @@ from tvm_tflite_ext.ir.formula import Element, where
 from tvm_tflite_ext.ir.primitives import SEED, STATUS
 from tvm_tflite_ext.model.entry import unique_names
 from tvm_tflite_ext.model.graph import Operator
+from tvm_tflite_ext.model.route import FRESH
 from tvm_tflite_ext.model.variables import constant_variables
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ class Adopted(NamedTuple):
     has_shape: bool = True
 
 
-class Backend(Builder):
-    """Without a host, it only answers questions."""
+class Backend(FoldingBuilder):
+    """The builder for one generation of TVM. Without a host, it only answers questions."""
 
     # The operator being converted, as a short tag for profiles and as messages name it.
     tag = ""
@@ -60,7 +60,7 @@ class Backend(Builder):
     def apply(
         self, standard: Standard, arguments: Sequence[object], attributes: Mapping[str, object]
     ) -> Value:
-        """As TVM's own operator, wherever that says the same."""
+        """Emit TVM's own operator wherever it says the same, and otherwise our primitives."""
         if self._means_the_same(standard, list(tensors_in(arguments))):
             rehearsal = Rehearsal()
             result = standard.expand(rehearsal, *arguments, **attributes)
@@ -90,7 +90,7 @@ class Backend(Builder):
         attributes: Mapping[str, object],
         result: Value,
     ) -> Expr | None:
-        """None if this generation of TVM lacks the form."""
+        """Call TVM's own operator, or return None if this generation of TVM lacks the form."""
 
     # Checks and state
 
@@ -101,7 +101,7 @@ class Backend(Builder):
 
     @abstractmethod
     def _first_value(self, key: str, initial: Value) -> Value:
-        """That of a state when the function being built starts."""
+        """Give the value that a state has when the function being built starts."""
 
     def is_carried(self, key: str) -> bool:
         """Whether a state's value comes from the call before. Otherwise it is a constant."""
@@ -157,7 +157,7 @@ class Backend(Builder):
             self._is_initializing = False
 
     def state_names(self, count: int) -> list[str]:
-        """For the further inputs. None is that of one of the model's own."""
+        """Name the inputs that carry states, so that none has the name of a model's input."""
         assert self.model is not None
         taken = [self.model.main.names[index] for index in self.model.entry.graph.inputs]
         wanted = [f"state_{number}" for number in range(count)]
@@ -171,11 +171,11 @@ class Backend(Builder):
 
     @abstractmethod
     def pack(self, exprs: Sequence[Expr]) -> Expr:
-        """Several results, as an entry of TVM's table returns them."""
+        """Bundle several results, as a handler in TVM's table returns them."""
 
     @abstractmethod
     def adopt(self, result: Expr, count: int) -> list[Adopted]:
-        """The `count` tensors in what an entry of TVM's table returned."""
+        """The `count` tensors in what a handler in TVM's table returned."""
 
     @abstractmethod
     def finish(self, inputs: Sequence[Expr], outputs: Sequence[Value]) -> list[Expr]:
@@ -187,7 +187,7 @@ class Backend(Builder):
 
     @abstractmethod
     def run_loop(self, host: Host) -> None:
-        """Have TVM call the host's table entry for each operator."""
+        """Have TVM call the host's handler for each operator."""
 
     @abstractmethod
     def written_shapes(self, shapes: Sequence[Shape]) -> list[Sequence[object]]:
@@ -199,15 +199,15 @@ class Backend(Builder):
 
     @abstractmethod
     def trusts_tvm(self, operator: Operator, view: "GraphView") -> bool:
-        """Whether TVM's entry may convert an operator that ours declined."""
+        """Whether TVM's handler may convert an operator that ours declined."""
 
     def with_type(self, result: Expr, dtype: str) -> Expr:
-        """The one tensor that an entry of TVM's table returned, cast if need be."""
+        """The one tensor that a handler in TVM's table returned, cast if need be."""
         ((value, _),) = self.adopt(result, 1)
         return result if value.dtype == dtype else self.expr(astype(self, value, dtype=dtype))
 
     def prefers_tvm(self, converter: Converter, operator: Operator, view: "GraphView") -> bool:
-        """Whether TVM's entry goes before ours."""
+        """Whether TVM's handler goes before ours."""
         is_asked_for = bool(self.route and self.route.keeps_frontends_forms)
         return is_asked_for and converter.is_ours and has_frontends_form(operator, view.graph)
 

@@ -12,13 +12,13 @@ import tflite
 from tvm_tflite_ext.base import dtypes, generation
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.locks import using_tvm
-from tvm_tflite_ext.base.route import Route
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.conversion import Conversion
 from tvm_tflite_ext.bridge.tvm_types import Expr, Host, Module
 from tvm_tflite_ext.bridge.views import GraphView, ModelView, OperatorView
 from tvm_tflite_ext.model.entry import choose_entry, unique_names
 from tvm_tflite_ext.model.reader import read_model
+from tvm_tflite_ext.model.route import Route
 
 NewBuilder: TypeAlias = Callable[[Host | None], Backend]
 
@@ -32,9 +32,9 @@ class Patch(NamedTuple):
 def _patches(frontend: types.ModuleType, new_builder: NewBuilder) -> list[Patch]:
     host = frontend.OperatorConverter
     return [
-        # Gives TVM the normalised view of the file, and fills its table with our entries.
+        # Gives TVM the normalised view of the file, and fills its table with our handlers.
         Patch(host, "__init__", _constructor(host.__init__, new_builder)),
-        # TVM's check stops at the first kind of problem. Our entries report all of them together.
+        # TVM's check stops at the first kind of problem. Our handlers report them all together.
         Patch(host, "check_unsupported_ops", lambda self: self.conversion.start()),
         # TVM raises for a custom or a new operator before it looks in its table.
         Patch(host, "get_op_code_str", _operator_name),

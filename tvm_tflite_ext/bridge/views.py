@@ -12,7 +12,6 @@ import tflite
 
 from tvm_tflite_ext.base import dtypes, generation
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.base.route import Route
 from tvm_tflite_ext.base.sizes import Symbol, symbols_in
 from tvm_tflite_ext.bridge.backend import Backend
 from tvm_tflite_ext.bridge.tvm_types import Expr, Host
@@ -20,6 +19,7 @@ from tvm_tflite_ext.convert.faithful import faithful_tensors
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.model.entry import Entry, tensor_names
 from tvm_tflite_ext.model.graph import Graph, Operator, Quantization, Tensor
+from tvm_tflite_ext.model.route import Route
 
 # What TVM's converters are told for a size that varies. One that builds on it fails loudly.
 _VARIES = 1 << 30
@@ -48,7 +48,7 @@ class SharedStates:
     constants: dict[Hashable, tuple[Array, Expr]] = field(default_factory=dict)
 
     def new_name(self, stem: str) -> str:
-        """For a symbol."""
+        """Give a name that no symbol has yet."""
         numbered = (f"{stem}_{number}" for number in itertools.count(2))
         names = itertools.chain([stem], numbered)
         name = next(name for name in names if name not in self.symbol_names)
@@ -121,7 +121,7 @@ class ModelView(tflite.Model):
 def views_of(
     entries: Sequence[Entry], strict: bool, rounding: str = "exact", needs_bodies: bool = True
 ) -> list[ModelView]:
-    """For one package."""
+    """Make the views of one package's signatures, which share their states and constants."""
     shared = SharedStates()
     return [ModelView(entry, strict, rounding, shared, needs_bodies) for entry in entries]
 
@@ -149,7 +149,7 @@ class GraphView:
         return np.array(self.graph.outputs, np.int32)
 
     def Operators(self, index: int) -> "OperatorView":
-        """By its position among those that are left, which may not be its index in the file."""
+        """The index counts the operators that are left, so it may differ from that in the file."""
         operator = self.graph.operators[index]
         return OperatorView(self._table.Operators(operator.index), operator)
 
@@ -161,12 +161,12 @@ class GraphView:
         value = self.values.get(index)
         if value is not None and index not in self.shapeless:
             told = tuple(size if isinstance(size, int) else _VARIES for size in value.file_shape)
-            tensor = replace(tensor, shape=told, type=value.type, data=value.data)
+            tensor = replace(tensor, shape=told, type=value.type, stored=value.data)
         return _TensorView(self._table.Tensors(index), tensor)
 
 
 class OperatorView(tflite.Operator):
-    """What TVM's loop hands to an entry, with the `operator` that we decoded from it."""
+    """What TVM's loop hands to a handler, with the `operator` that we decoded from it."""
 
     def __init__(self, table: tflite.Operator, operator: Operator) -> None:
         self.Init(table._tab.Bytes, table._tab.Pos)

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Sequence
 from typing import TypedDict
 
-from tvm_tflite_ext.base.route import ROUNDINGS
 from tvm_tflite_ext.cli.values import input_shapes, positive
 from tvm_tflite_ext.model.graph import Model
+from tvm_tflite_ext.model.route import ROUNDINGS
 from tvm_tflite_ext.model.signatures import ALL, AUTO, Carry, Signatures
 
 _SHOWN_LLVM_OPTIONS = ("mtriple", "mcpu", "mattr", "mfloat-abi", "mabi")
@@ -108,7 +108,7 @@ def _tensor_keys(lists: Sequence[str], model: Model) -> list[str]:
 
 
 def compile_options(options: argparse.Namespace, model: Model) -> CompileOptions:
-    """From the arguments of `add_model`, `add_results` and `add_target`."""
+    """Turn the flags of `add_model`, `add_results` and `add_target` into `compile`'s keywords."""
     llvm_options = {name: getattr(options, f"llvm {name}") for name in _LLVM_OPTIONS}
     overrides = {name: value for name, value in llvm_options.items() if value}
     default_target = "llvm" if overrides else "native"

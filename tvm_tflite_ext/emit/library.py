@@ -69,13 +69,14 @@ class Library:
         foreign: Mapping[str, PrimFunc],
         interface: Interface,
         objects: Objects,
+        release_sources: Callable[[], None] = lambda: None,
     ) -> "Library":
         """`schedules` go from the best CPU down. `objects` compiles each new kernel at once."""
         kernels: dict[Target, Mapping[str, PrimFunc]] = {}
         variants: list[Variant] = []
         kernel_keys: list[object] = []
         with (objects.folder / names.WEIGHTS).open("wb") as file:
-            weights = Weights(file)
+            weights = Weights(file, release_sources)
             for number, (target, isa, steps) in enumerate(schedules):
                 prefix = f"{name}_{number}" if len(schedules) > 1 else name
                 on_new = functools.partial(objects.add, target)

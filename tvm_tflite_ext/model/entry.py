@@ -34,6 +34,8 @@ def tensor_names(graph: Graph) -> list[str]:
 
 @dataclass(frozen=True)
 class Entry:
+    """A subgraph that a user runs, as opposed to the body of a loop or a branch."""
+
     model: Model
     graph: Graph
     signature: Signature | None
@@ -86,7 +88,7 @@ def input_keys(model: Model, signature: str | None) -> Collection[InputKey]:
 
 
 def _find_signature(model: Model, key: str | None) -> Signature | None:
-    """Without a key, the first subgraph's, if it has one."""
+    """Find a signature by its key. No key means that of the first subgraph, if it has one."""
     if key is None:
         return next((signature for signature in model.signatures if signature.graph == 0), None)
     keys = [signature.key for signature in model.signatures]

@@ -11,6 +11,7 @@ import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import UnsupportedModelError
+from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model import schema
 
 OUT_OF_BOUNDS = (struct.error, IndexError, ValueError, OverflowError)
@@ -32,15 +33,15 @@ _VTABLE_HEADER_BYTES = 4
 _MOST_SLOTS = 512
 
 
-def _follow(content: bytes, position: int) -> int:
-    """Where the offset at a position points."""
+def _follow(content: Content, position: int) -> int:
+    """Return the position to which the offset at `position` points."""
     return position + struct.unpack_from("<I", content, position)[0]
 
 
 class Table:
     """One table of the kind `name`. An absent field reads as its default, or as empty."""
 
-    def __init__(self, content: bytes, position: int, name: str) -> None:
+    def __init__(self, content: Content, position: int, name: str) -> None:
         self.name = name
         self.fields = schema.fields(name)
         self._content = content
@@ -55,7 +56,7 @@ class Table:
         self._offsets = struct.unpack_from(f"<{slots}H", content, vtable + _VTABLE_HEADER_BYTES)
 
     @staticmethod
-    def root(content: bytes, name: str) -> Table:
+    def root(content: Content, name: str) -> Table:
         return Table(content, _follow(content, 0), name)
 
     def refuse_unknown(self) -> None:
@@ -95,14 +96,14 @@ class Table:
         return np.frombuffer(self._content, np.uint8, length, start).tobytes()
 
     def length(self, name: str) -> int:
-        """Of a vector of tables."""
+        """Count the tables in a vector of them."""
         start, length = self._extent(name)
         if start + length * _OFFSET_BYTES > len(self._content):
             raise IndexError("a vector ends after the file")
         return length
 
     def element(self, name: str, index: int) -> Table:
-        """One of a vector of tables."""
+        """Read one table from a vector of them."""
         start, _ = self._extent(name)
         position = _follow(self._content, start + index * _OFFSET_BYTES)
         return Table(self._content, position, self._element_kind(name))

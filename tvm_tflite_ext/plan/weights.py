@@ -1,7 +1,7 @@
 """How constants are stored: in one file, which holds each distinct content once."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import BinaryIO
 
 from tvm_tflite_ext.base.arithmetic import aligned
@@ -11,12 +11,19 @@ from tvm_tflite_ext.ir.packing import Packed, Packing
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.plan.plan import Place, Region, Repack, WeightBlock
 
+_BYTES_PER_RELEASE = 8 << 20
+
 
 class Weights:
-    """The constants of a library's plans. Packed weights go to `file`, and are not kept."""
+    """The constants of a library's plans. Packed weights go to `file`, and are not kept.
 
-    def __init__(self, file: BinaryIO) -> None:
+    `release_sources` is called now and then, to drop the pages that they were packed from.
+    """
+
+    def __init__(self, file: BinaryIO, release_sources: Callable[[], None] = lambda: None) -> None:
         self._file = file
+        self._release_sources = release_sources
+        self._bytes_since_release = 0
         self._file_hash = hashlib.sha256()
         self._stored: dict[Hashable, Place] = {}
         # The first packing of each matrix that is stored, and those that earlier plans stored.
@@ -54,6 +61,10 @@ class Weights:
         for piece in (bytes_of(array).data, padding):
             self._file.write(piece)
             self._file_hash.update(piece)
+        self._bytes_since_release += place.size
+        if self._bytes_since_release >= _BYTES_PER_RELEASE:
+            self._release_sources()
+            self._bytes_since_release = 0
         return place
 
     def end_plan(self) -> tuple[Repack, ...]:

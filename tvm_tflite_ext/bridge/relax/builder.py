@@ -18,6 +18,7 @@ from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.base.dtypes import Array, Shape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.sizes import Size, Symbol, Varying
+from tvm_tflite_ext.bridge import serial
 from tvm_tflite_ext.bridge.backend import Adopted, Backend
 from tvm_tflite_ext.bridge.relax import exprs, fallback, symbols
 from tvm_tflite_ext.bridge.relax.state import expose_states
@@ -35,7 +36,6 @@ from tvm_tflite_ext.convert.builder import TensorSpec
 from tvm_tflite_ext.convert.node import require
 from tvm_tflite_ext.convert.standard.table import Standard, tensors_in
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.ir import serial
 from tvm_tflite_ext.ir.primitives import (
     STATUS,
     Expect,
@@ -123,7 +123,9 @@ class RelaxBuilder(Backend):
             return exprs.constant_expr(data)
         key = Buffer.constant(data).identity, data.shape
         if key not in self._shared.constants:
-            self._shared.constants[key] = data, exprs.constant_expr(data)
+            is_run_by_tvm = self.model is None or self.model.needs_bodies
+            wrap = exprs.constant_expr if is_run_by_tvm else exprs.borrowed_constant_expr
+            self._shared.constants[key] = data, wrap(data)
         return self._shared.constants[key][1]
 
     def bind(self, expr: Expr) -> Expr:
@@ -307,7 +309,7 @@ class RelaxBuilder(Backend):
         return Adopted(Value(shape or (), dtype, expr=expr), has_shape=shape is not None)
 
     def _unbounded_shape(self, tensor: Expr) -> Shape:
-        """With a new symbol for each size that we cannot read."""
+        """Read a tensor's shape, and make a new symbol for each size that we cannot read."""
         variables, shape = self.scope.variables, []
         for written in exprs.sizes_of(tensor.ty) or [None] * tensor.ty.ndim:
             size = symbols.read_size(written, variables.symbol_of)

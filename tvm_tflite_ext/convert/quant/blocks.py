@@ -1,9 +1,5 @@
 """Tensors that are quantized in blocks."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
@@ -11,14 +7,12 @@ from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.sizes import Size, highest
+from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import widened
 from tvm_tflite_ext.convert.node import require
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.model.graph import Quantization
-
-if TYPE_CHECKING:
-    from tvm_tflite_ext.convert.builder import Builder
 
 _STORED_TYPES = (*dtypes.QUANTIZED, *dtypes.SUB_BYTE_BITS)
 _MANY_SCALES = 1 << 12
@@ -29,7 +23,7 @@ def is_blockwise(tensor: Value) -> bool:
 
 
 def checked(tensor: Value) -> Quantization:
-    """Of a blockwise tensor. Its scales may have any sign, and its zero points a fraction."""
+    """Check a blockwise quantization. Scales may have any sign, and zero points a fraction."""
     quantization = tensor.quantization
     assert quantization is not None
     if tensor.type not in _STORED_TYPES:
@@ -46,7 +40,7 @@ def checked(tensor: Value) -> Quantization:
 
 
 def extended(builder: Builder, x: Value, axis: int, count: Size, fill: int = 0) -> Value:
-    """With `count` more slices at the end of an axis."""
+    """Append `count` slices of `fill` to an axis."""
     after: list[Size] = [0] * x.rank
     after[axis] = count
     return builder.pad(x, [0] * x.rank, after, fill)
