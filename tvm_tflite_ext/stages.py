@@ -1,6 +1,7 @@
 """The stages of a compilation, in order."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 
