@@ -86,6 +86,8 @@ class TVMCModel:
         """Writes the .tflite file, which cannot record other input shapes."""
         if self.shape_dict:
             _warn("the saved model does not keep shape_dict; give it again when loading")
+        if self.model.weight_files:
+            _warn(f"the saved model needs its weights beside it: {list(self.model.weight_files)}")
         write_atomically({Path(model_path): self.model.content})
 
     def load(self, model_path: PathLike) -> None:
