@@ -18,6 +18,7 @@ from tvm_tflite_ext import stages
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.cli.main import main
 from tvm_tflite_ext.interpreter import Interpreter
+from tvm_tflite_ext.plan.plan import Plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process")
 
@@ -204,3 +205,10 @@ def test_weights_that_grow_past_the_limit_are_refused_before_linking(monkeypatch
     monkeypatch.setattr(limits, "LINKED_WEIGHT_BYTES", 2 * len(content))
     with pytest.raises(ext.UnsupportedModelError, match="a static library holds at most"):
         ext.compile(content, static_library=True)
+
+
+def test_the_room_for_repacking_does_not_count_against_the_linker(monkeypatch):
+    monkeypatch.setattr(Plan, "repacked_bytes", 5 << 30)
+    m = RandomModel()
+    content = m.output(m.dense(m.x((1, 64)), 64, 64)).content()
+    assert ext.compile(content, "any-aarch64", server=False).files["model.so"][:4] == b"\x7fELF"

@@ -19,12 +19,16 @@ static const struct variant variants[VARIANT_COUNT];
 #if VARIANT_COUNT > 1
 #include "repack.h"
 
-/* Only the pages that the chosen variant writes take memory. An ELF linker puts a common symbol
- * behind all other data, where its size takes nothing out of the code's reach. */
+/* Only the pages that the chosen variant writes take memory. */
 #ifdef __ELF__
-HIDDEN __attribute__((common))
+/* Behind all other data, it takes none out of the code's reach. lld keeps sections in the order in
+ * which it meets them, so .bss is named first. */
+__asm__(".section .bss\n.section .repacked,\"aw\",%nobits\n.balign 64\n"
+        "repacked:\n.zero " TEXT_OF(REPACKED_BYTES) " + 1\n.text");
+HIDDEN extern char repacked[];
+#else
+static _Alignas(64) char repacked[REPACKED_BYTES + 1];
 #endif
-_Alignas(64) char repacked[REPACKED_BYTES + 1] __asm__(SYMBOL(repacked));
 #define REPACKED repacked
 #endif
 
