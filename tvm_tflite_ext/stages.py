@@ -157,6 +157,7 @@ class Job:
         interface = Interface(manifest.signatures, states)
         name, foreign = self.module_name, lowered.foreign
         release = functools.partial(release_weights, model)
+        release()  # Choosing the schedules has read all the weights.
         with compiling(self.target, name) as objects:
             library = Library.of(name, tensors, schedules, foreign, interface, objects, release)
             files = library.link(objects, self.toolchain, self._wanted_files(), self.progress)

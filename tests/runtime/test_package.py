@@ -168,3 +168,17 @@ def test_a_header_is_replaced_only_if_it_is_ours(package, tmp_path):
         package.save(tmp_path / "own.so")
     assert (tmp_path / "own.h").read_text() == "struct model;"
     assert not (tmp_path / "own.so").exists()
+
+
+def test_a_package_of_version_3_opens_and_is_checked(package, tmp_path):
+    members = members_of(package)
+    fields = json.loads(members["manifest.json"])
+    del fields["weights"]
+    fields["format_version"] = 3
+    fields["files"] = {name: hashlib.sha256(members[name]).hexdigest() for name in fields["files"]}
+    members = with_text(members, json.dumps(fields))
+    loaded = ext.load(write_tar(tmp_path / "p.tar", members))
+    assert loaded.manifest == dataclasses.replace(package.manifest, weights=None)
+    assert_equal(run(loaded.executor(), [VECTOR]), [-VECTOR])
+    with pytest.raises(ext.PackageError, match="fails its checksum"):
+        ext.load(write_tar(tmp_path / "p.tar", {**members, "model.h": b""}))

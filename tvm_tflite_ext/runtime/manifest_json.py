@@ -13,7 +13,7 @@ from tvm_tflite_ext.base.sizes import Size, Symbol, Varying
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.manifest import Manifest, lone_symbol
 from tvm_tflite_ext.runtime.records import from_json, to_json
-from tvm_tflite_ext.runtime.upgrade import NEWEST_VERSION, upgraded
+from tvm_tflite_ext.runtime.upgrade import NEWEST_VERSION, checksum_of, upgraded
 
 FORMAT = "tvm-tflite-ext"
 
@@ -25,7 +25,7 @@ def with_manifest(manifest: Manifest, files: Mapping[str, Content]) -> dict[str,
     """Give all the members of a package: its manifest, and then its files."""
     fields: _JsonObject = {"format": FORMAT, "format_version": NEWEST_VERSION}
     fields |= to_json(manifest)
-    fields["files"] = {name: _checksum(content) for name, content in files.items()}
+    fields["files"] = {name: checksum_of(content) for name, content in files.items()}
     fields["checksum"] = _fields_checksum(fields)
     return {names.MANIFEST: json.dumps(fields).encode(), **files}
 
@@ -39,7 +39,7 @@ def read_manifest(members: Mapping[str, Content]) -> tuple[Manifest, dict[str, C
         _check_format(fields.pop("format"), version)
         if not is_intact:
             raise PackageError("its manifest is damaged: it fails its checksum")
-        files = _checked_files(members, fields.pop("files"))
+        files = _checked_files(members, fields.pop("files"), version)
         fields, files = upgraded(version, fields, files)
         manifest = from_json(Manifest, fields)
         _check_sense(manifest, files)
@@ -72,12 +72,12 @@ def _check_format(name: str, version: int) -> None:
 
 
 def _checked_files(
-    members: Mapping[str, Content], checksums: Mapping[str, str]
+    members: Mapping[str, Content], checksums: Mapping[str, str], version: int
 ) -> dict[str, Content]:
     for name, checksum in checksums.items():
         if name not in members:
             raise PackageError(f"it is damaged: {name!r} is missing")
-        if _checksum(members[name]) != checksum:
+        if checksum_of(members[name], version) != checksum:
             raise PackageError(f"it is damaged: {name!r} fails its checksum")
     return {name: members[name] for name in checksums}
 
@@ -113,10 +113,6 @@ def _check_size(size: Size) -> None:
         _require(not divides_by_zero, f"{factor} may divide by zero")
 
 
-def _checksum(content: Content) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
 def _fields_checksum(fields: _JsonObject) -> str:
     """The executor sizes its buffers from the manifest, so a changed number must not pass."""
-    return _checksum(json.dumps(fields, sort_keys=True).encode())
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()

@@ -5,8 +5,10 @@ Version 1 has one signature of fixed shapes, whose inputs and outputs stand in t
 The libraries of version 3 cannot be told where their weights are.
 """
 
+import hashlib
 import itertools
 import json
+import zlib
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -18,6 +20,13 @@ NEWEST_VERSION = 4
 _JsonObject: TypeAlias = dict[str, Any]
 _INTERFACE, _DETAILS = "interface.json", "details.json"
 _SIDES = ("inputs", "outputs")
+
+
+def checksum_of(content: Content, version: int = NEWEST_VERSION) -> str:
+    """Check a member for damage. SHA-256 took too long for a package of several gigabytes."""
+    if version < 4:
+        return hashlib.sha256(content).hexdigest()
+    return f"{zlib.crc32(content):08x}"
 
 
 def upgraded(
