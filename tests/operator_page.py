@@ -32,7 +32,7 @@ TEXT = """\
 
 The audit compares one-operator models with LiteRT over types, ranks and options. **Exact** means
 that integer and boolean results are equal bit for bit. **Float** means within
-[the tolerance](api.md#what-equal-to-litert-means). Where LiteRT has them, float32 layers also take
+[the tolerance](equality.md). Where LiteRT has them, float32 layers also take
 float16, int8, int4, blockwise and sparse weights.
 
 The types below are those that the audit compares. Beyond them, a survey offers LiteRT the operators
