@@ -34,7 +34,7 @@ def map_own(file: BinaryIO) -> Content:
     """Map a file that nobody else can write. A small one, or a pipe, is simply read."""
     if os.fstat(file.fileno()).st_size < LEAST_MAPPED_BYTES:
         return file.read()
-    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return memoryview(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ))
 
 
 def map_guarded(file: BinaryIO) -> Content:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import tflite
 
-from tvm_tflite_ext.base.errors import InvalidModelError, raise_all
+from tvm_tflite_ext.base.errors import InvalidModelError, is_out_of_memory, raise_all
 from tvm_tflite_ext.base.mapping import Content, map_guarded
 from tvm_tflite_ext.model import circle
 from tvm_tflite_ext.model.check import structural_problems
@@ -51,6 +51,8 @@ def _read_file(path: Path) -> Content:
         with path.open("rb") as file:
             return map_guarded(file)
     except (OSError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise MemoryError(f"{label} cannot be mapped") from None
         cause = getattr(error, "strerror", error)
         raise InvalidModelError(f"cannot read {label}: {cause}") from None
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from tvm_tflite_ext.base.errors import PackageError
+from tvm_tflite_ext.base.errors import PackageError, is_out_of_memory
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime import soname, wheel
@@ -160,7 +160,9 @@ def read_package(open_file: Callable[[], BinaryIO], label: str) -> Package:
         problem = "it is no tar file, or is cut short"
     except OSError as error:
         problem = error.strerror or "it is damaged"
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         problem = "there is not enough memory"
     raise PackageError(f"cannot load {label}: {problem}")
 

@@ -58,7 +58,9 @@ def constant_data(expr: Expr) -> Array | None:
         return None
     tensor = expr.value
     if math.prod(tensor.shape) >= _LARGE and str(tensor.dtype) in _SHARED_TYPES:
-        return np.from_dlpack(tensor)
+        shared = np.from_dlpack(tensor)
+        shared.flags.writeable = False  # It may be a part of the model's file.
+        return shared
     return tensor.numpy()
 
 
