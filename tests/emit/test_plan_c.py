@@ -11,11 +11,13 @@ from varying_programs import GROWING_RUNS, N, growing_program
 
 from tvm_tflite_ext import stages
 from tvm_tflite_ext.base.sizes import evaluate, greatest, least, symbols_in
-from tvm_tflite_ext.emit.library import Interface, Library
+from tvm_tflite_ext.emit.library import Interface, Library, TargetSchedule
 from tvm_tflite_ext.emit.objects import compiling
 from tvm_tflite_ext.ir.program import Program
 from tvm_tflite_ext.plan.plan import Copy, For, If, While
+from tvm_tflite_ext.plan.tensors import ProgramTensors
 from tvm_tflite_ext.runtime.manifest import SHARED_LIBRARY, SignatureInfo, TensorInfo
+from tvm_tflite_ext.schedule.stage import schedule_steps
 from tvm_tflite_ext.targets.target import resolve
 from tvm_tflite_ext.targets.toolchain import find_toolchain
 
@@ -27,9 +29,10 @@ def pointers(arrays):
 def started(program, signatures, folder):
     """The library, as it is planned and as it is loaded, and its workspace."""
     target = resolve("native")
-    isas = {target: stages.instruction_set(target)}
+    isa, tensors = stages.instruction_set(target), ProgramTensors(program)
+    schedules = [TargetSchedule(target, isa, schedule_steps(tensors.rooms(0), isa))]
     with compiling(target, "model") as objects:
-        library = Library.plan("model", isas, program, {}, Interface(signatures, {}), 0, objects)
+        library = Library.of("model", tensors, schedules, {}, Interface(signatures, {}), objects)
         files = library.link(objects, find_toolchain(target), [], lambda *_: None)
     (folder / "model.so").write_bytes(files[SHARED_LIBRARY])
     model = ctypes.CDLL(str(folder / "model.so"))
@@ -42,7 +45,7 @@ def test_two_entries_run_on_one_workspace(tmp_path):
     rng = np.random.default_rng(115)
     program = random_program(rng)
     library, model, workspace = started(program, [SignatureInfo("", (), ())] * 2, tmp_path)
-    kinds = {type(action) for routine in library.schedule.routines for action in routine.actions}
+    kinds = {type(action) for routine in library.plan.routines for action in routine.actions}
     assert kinds >= {Copy, For, If, While}
 
     states = {state.key: state.initial for state in program.states}
@@ -72,7 +75,7 @@ def test_a_value_grows_until_a_guard_ends_the_run(tmp_path):
         output = fenced(program.functions[0].outputs[0].bytes, at_end=True).view(np.float32)
         status = run_at(model, workspace, inputs, [output])
         if isinstance(wanted, str):
-            assert library.schedule.messages[status - 1] == wanted
+            assert library.plan.messages[status - 1] == wanted
         else:
             assert (status, output[: len(wanted)].tolist()) == (0, wanted)
 

@@ -61,7 +61,7 @@ routine is_short, arena 0 bytes:
 
 routine append, arena 64 bytes:
   length = input1[0:4], or fail with 2
-  kernel_1(input0[0:24], weights[64:68], arena[0:28], length)
+  kernel_1(input0[0:24], weights[0:4], arena[0:28], length)
       concatenate tasks=1
   require length <= 5, or fail with input3[0:4] or 3
   kernel_2(input1[0:4], length)
@@ -69,7 +69,7 @@ routine append, arena 64 bytes:
   input0[0:24] = arena[0:28], 4*length + 4 bytes
 
 entry main, arena 320 bytes:
-  kernel_3(weights[0:4], input1[0:4], arena[128:132])
+  kernel_3(weights[64:68], input1[0:4], arena[128:132])
       map tasks=1
   kernel_4(arena[192:196], n)
       sizes tasks=1
