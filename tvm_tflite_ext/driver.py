@@ -16,7 +16,7 @@ from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.outputs import Outputs
 from tvm_tflite_ext.model.reader import ModelSource, read_model
-from tvm_tflite_ext.model.route import check_rounding
+from tvm_tflite_ext.model.route import PRECISIONS, check_rounding
 from tvm_tflite_ext.model.signatures import Carry, Signatures, select
 from tvm_tflite_ext.model.variables import shared_with_others
 from tvm_tflite_ext.model.weights import release_weights
@@ -39,6 +39,7 @@ def compile(
     outputs: Outputs | None = None,
     module_name: str = "model",
     rounding: str = "exact",
+    precision: str = "full",
     cross_compiler: str | os.PathLike[str] | Callable[..., object] | None = None,
     cross_compiler_options: str | Sequence[str] | None = None,
     target_options: Mapping[str, Any] | None = None,
@@ -53,7 +54,7 @@ def compile(
     """Compile a model into a package. docs/api.md describes the arguments."""
     generation.require_relax("compile")
     check_module_name(module_name)
-    _check_choices(rounding, dump_code)
+    _check_choices(rounding, precision, dump_code)
     arguments = input_shapes, signature, signatures, carry, max_elements, outputs
     selection = select(read_model(model), *arguments)
     _warn_of_shared_variables(selection.entries)
@@ -69,6 +70,7 @@ def compile(
             toolchain=toolchain,
             module_name=module_name,
             rounding=rounding,
+            precision=precision,
             static_library=static_library,
             shared_library=shared_library,
             runner=runner,
@@ -88,6 +90,7 @@ def compile(
         "cross_compiler_options": cross_compiler_options,
         "module_name": module_name,
         "rounding": rounding,
+        "precision": precision,
         "strict": strict,
         "files": (static_library, runner, server),
     }
@@ -110,8 +113,10 @@ def get_pipeline(target: Any = "native") -> Any:
     return stages.relax_pipeline(checked)
 
 
-def _check_choices(rounding: str, dump_code: Collection[str]) -> None:
+def _check_choices(rounding: str, precision: str, dump_code: Collection[str]) -> None:
     check_rounding(rounding)
+    if precision not in PRECISIONS:
+        raise TargetError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     for kind in dump_code:
         if kind not in DUMP_KINDS:
             known = ", ".join(DUMP_KINDS)

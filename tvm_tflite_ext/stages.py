@@ -97,6 +97,7 @@ class Job:
     toolchain: Toolchain
     module_name: str
     rounding: str
+    precision: str
     static_library: bool
     shared_library: bool
     runner: bool
@@ -107,7 +108,13 @@ class Job:
     @property
     def isas(self) -> dict[Target, Isa]:
         """From the best CPU down."""
-        return {each: instruction_set(each, self.rounding) for each in self.target.variants}
+        isas = {each: instruction_set(each, self.rounding) for each in self.target.variants}
+        half_types = {isa.best_half_type(each.features) for each, isa in isas.items()}
+        # A library has one program, so all of its CPUs must agree.
+        if self.precision != "half" or len(half_types) > 1:
+            return isas
+        (half_type,) = half_types
+        return {each: dataclasses.replace(isa, half_type=half_type) for each, isa in isas.items()}
 
     def build(self, selection: Selection, strict: bool) -> Package:
         if self.runner and not self.target.system.has_threads:
@@ -163,6 +170,7 @@ class Job:
             files = library.link(objects, self.toolchain, self._wanted_files(), self.progress)
         manifest = dataclasses.replace(
             manifest,
+            half_type=isas[self.target].half_type,
             workspace_bytes=library.workspace_bytes,
             flash_bytes=library.flash_bytes,
             stack_bytes=library.stack_bytes,
@@ -232,6 +240,7 @@ class Job:
             cpu_flags=tuple(dict.fromkeys(each.flag for each in target.checked_features.values())),
             instruction_set=" or ".join(dict.fromkeys(isa.name for isa in self.isas.values())),
             rounding=self.rounding,
+            precision=self.precision,
             signatures=tuple(signatures),
             workspace_bytes=0,
             live_tensor_bytes=max(map(summary.live_tensor_bytes, views)),

@@ -19,7 +19,6 @@ from tvm_tflite_ext.base.errors import (
     printable,
 )
 from tvm_tflite_ext.compat.retired import (
-    MIXED_PRECISION,
     REMOTE,
     TUNING,
     require_cpu,
@@ -163,8 +162,6 @@ def compile(
     """Compile a model. With `output_format="tar"`, the package also holds a static library."""
     if unknown := sorted(ignored.keys() - _IGNORED):
         raise TargetError(f"compile has no keyword {unknown[0]!r}")
-    if mixed_precision:
-        raise TargetError(MIXED_PRECISION)
     if output_format not in ("so", "tar"):
         raise TargetError(f"the output format must be so or tar, not {output_format!r}")
     without_effect = [name for name, value in ignored.items() if value]
@@ -181,6 +178,7 @@ def compile(
         carry=carry,
         max_elements=max_elements,
         module_name=mod_name,
+        precision="half" if mixed_precision else "full",
         cross_compiler=cross,
         cross_compiler_options=cross_options if cross else None,
         target_options=(additional_target_options or {}).get("llvm"),

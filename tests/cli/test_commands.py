@@ -102,7 +102,6 @@ def test_old_flags(command, tmp_path):
         ("compile small.tflite --target llvm --target graviton2", 2, "any-x86-64"),
         ("compile small.tflite --output-tensors nothing", 4, "no such tensor"),
         ("compile small.tflite --target-cuda-arch=sm_80", 4, "only llvm"),
-        ("compile small.tflite --mixed-precision", 4, "float16 weights"),
         ("compile small.tflite -f mlf", 4, "model.a"),
         ("compile small.tflite --module-name a;b", 4, "module name"),
         ("compile small.tflite --dump-code pdf", 4, "asm"),

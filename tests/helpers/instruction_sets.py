@@ -13,7 +13,10 @@ from tvm_tflite_ext.targets.target import resolve
 _INSTRUCTION_SETS = dict.fromkeys(row.isa for row in table.TABLE)
 # The first row of each instruction set.
 ROWS = tuple(next(row for row in table.TABLE if row.isa == each) for each in _INSTRUCTION_SETS)
-_WITHOUT_PRESET = {"scalar": "llvm -mtriple=armv7-linux-gnueabihf -mattr=-neon"}
+_WITHOUT_PRESET = {
+    "scalar": "llvm -mtriple=armv7-linux-gnueabihf -mattr=-neon",
+    "portable": "llvm -mtriple=riscv64-linux-gnu -mattr=+v",
+}
 _REAL_INSTRUCTION = x86.instruction
 
 
@@ -61,6 +64,8 @@ def _stand_in(host_lanes, name, dtype, *args):
     """An instruction for a CPU without it: from its definition, or by halves."""
     if name == "vpdpbusd":
         return _add_four_products(*args)
+    if name == "vpdpwssd":
+        return tirx.Add(args[0], _stand_in(host_lanes, "pmaddwd", dtype, *args[1:]))
     if name == "vpermi2b":
         return _permute_bytes(host_lanes, *args)
     if v.lanes_as(args[0], "int32") <= host_lanes:

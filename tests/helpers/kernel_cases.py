@@ -27,7 +27,7 @@ def spatial(m, dtype):
     yield m.conv(m.x((1, 9, 11, 6), dtype), 6, 18, (2, 3), (1, 2), (2, 1), VALID)
     yield m.conv(m.x((1, 6, 7, 12), dtype), 12, 10, (3, 2), dilation=(1, 3), groups=2)
     yield m.conv(m.x((2, 300, 1, 40), dtype), 40, 5, (5, 1))
-    yield m.conv(m.x((1, 15, 18, 32), dtype), 32, 24, (3, 3), activation=RELU)
+    yield m.conv(m.x((1, 15, 18, 32), dtype), 32, 33, (3, 3), activation=RELU)
     yield m.conv(m.x((2, 9, 11, 17), dtype), 17, 83 if dtype == F32 else 19, (3, 3), padding=VALID)
 
 
@@ -57,6 +57,7 @@ def depthwise(m, dtype):
         ((9, 9), 8, 5, 1, 1, VALID),
         ((6, 11), 16, 3, 1, 2, SAME),
         ((19, 1), 9, 7, 2, 1, SAME),
+        ((70, 1), 37, 67, 1, 1, SAME),
     ):
         x = m.x((1, *size, channels), dtype)
         window = (taps, 1 if size[1] == 1 else taps)
@@ -75,6 +76,8 @@ def matmul(m, dtype):
     if dtype != U8:
         for sizes in ((1, 1, 1), (5, 7, 9), (6, 16, 16), (140, 10, 35)):
             yield _product(m, dtype, *sizes)
+        one_row = [m.x((2, 1, 37), dtype), m.x((2, 9, 37), dtype)]
+        yield m.op("BATCH_MATMUL", one_row, m.y(dtype, span=50), adj_y=True)
     yield m.dense(m.x((3, 35)), 35, 18, stored=I8, asymmetric_quantize_inputs=dtype == U8)
 
 
@@ -130,13 +133,13 @@ def reductions(m, dtype):
 
 def movement(m, dtype):
     q = m.q(dtype)
-    for rows, columns in ((3, 1), (8, 8), (17, 35), (48, 32)):
+    for rows, columns in ((3, 1), (3, 70), (17, 35), (48, 32)):
         x = m.x((rows, columns), dtype, q)
         yield m.op("TRANSPOSE", [x, m.constant([1, 0])])
         yield m.op("PAD", [x, m.constant([[1, 0], [2, 33]])])
         yield m.op("CONCATENATION", [x, m.x((rows, 5), dtype, q)], axis=1)
         yield m.op("GATHER", [x, m.x((4,), I32, bounds=(0, rows - 1))])
-    x = m.x((2, 33), dtype)
+    x = m.x((2, 150), dtype)
     yield m.op("TOPK_V2", [x, m.constant(5)], [m.like(x), m.y(I32)])
 
 

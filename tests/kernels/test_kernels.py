@@ -21,14 +21,16 @@ from support import (
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.kernels.isa.neon import Neon
+from tvm_tflite_ext.kernels.isa.wasm import Wasm
 
-EMULATED_ROWS = [row for row in ROWS if isinstance(row.isa, Neon)]
+EMULATED_ROWS = [row for row in ROWS if isinstance(row.isa, Neon | Wasm)]
 # test_microcontrollers.py runs the rest.
 HOST_ROWS = [row for row in ROWS if row not in EMULATED_ROWS and "mclass" not in row.features]
 # These run every family, and so does the first row, which has every feature. Between them they
 # have each width of vector and each dot product. Any other row runs the sampler.
 THOROUGH = ("portable", "scalar", "SSE2", "AVX2")
-# In the other families, NEON's extensions change nothing.
+# In the other families, these extensions change nothing.
+BYTE_EXTENSIONS = {"dotprod", "simd128"}
 WITH_BYTE_PRODUCTS = ("pointwise", "spatial", "depthwise", "matmul", "computed", "narrow_weights")
 # What each instruction set multiplies bytes with, and what it looks them up with.
 INSTRUCTIONS = {
@@ -45,7 +47,8 @@ INSTRUCTIONS = {
     "DSP": ("smlad", "smmlar"),
     "Cortex-M": ("muls",),
     "scalar": ("mla",),
-    "portable": ("i32x4",),
+    "WebAssembly SIMD": ("i32x4.dot_i16x8_s", "i8x16.narrow"),
+    "portable": ("vsetivli|vsetvli",),
 }
 
 
@@ -58,7 +61,9 @@ def host_cases():
 
 def emulated_cases():
     for row in EMULATED_ROWS:
-        for family in WITH_BYTE_PRODUCTS if "dotprod" in row.features and not SWEEPS else FAMILIES:
+        for family in (
+            WITH_BYTE_PRODUCTS if row.features & BYTE_EXTENSIONS and not SWEEPS else FAMILIES
+        ):
             yield pytest.param(row, family, id=f"{row_id(row)}-{family}")
 
 

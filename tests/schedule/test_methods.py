@@ -23,22 +23,23 @@ from tvm_tflite_ext.targets.target import resolve
 ISAS = {row.isa.name: row.isa for row in ROWS}
 AXIS = same(16, taps=3)
 DEEP = convolution(AXIS, AXIS, 16, 16)
+STRIDED = replace(DEEP, x=same(16, taps=3, stride=2))
 PRODUCT = MatMul(1, 30, 32, 5, 0, 0)
 # A step, and its method with vectors, without them, and on a microcontroller.
 CASES = {
     "deep 3x3": (step_of(DEEP), "winograd tiled tiled"),
-    "3x3 of bytes": (step_of(DEEP, "int8"), "tiled tiled gathered"),
+    "3x3 of bytes": (step_of(STRIDED, "int8"), "tiled tiled gathered"),
     "3x3 in order": (step_of(replace(DEEP, in_order=True)), "tiled"),
     "shallow 3x3": (step_of(replace(DEEP, channels=15)), "tiled"),
     "small 3x3": (step_of(replace(DEEP, y=same(2, taps=3))), "tiled"),
-    "strided 3x3": (step_of(replace(DEEP, x=same(16, taps=3, stride=2))), "tiled"),
+    "strided 3x3": (step_of(STRIDED), "tiled"),
     "64-bit sums": (step_of(DEEP, "int16"), "tiled"),
     "computed weights": (step_of(DEEP, has_constant_weights=False), "tiled"),
     "computed bytes": (step_of(DEEP, "int8", has_constant_weights=False), "tiled"),
     "depthwise": (step_of(depthwise(AXIS, AXIS, 8)), "depthwise"),
     "computed depthwise": (step_of(depthwise(AXIS, AXIS, 8), "int8", False), "depthwise"),
     "long depthwise row": (step_of(depthwise(AXIS, same(99, taps=65), 8)), "plain"),
-    "long depthwise column": (step_of(depthwise(same(99, taps=65), Sweep(1, 1), 8)), "plain"),
+    "long depthwise column": (step_of(depthwise(same(99, taps=65), Sweep(1, 1), 8)), "depthwise"),
     "float product": (step_of(PRODUCT), "tiled"),
     "product of bytes": (step_of(replace(PRODUCT, depth=5), "int8"), "tiled"),
     "product of shorts": (step_of(PRODUCT, "int16"), "tiled"),
@@ -80,6 +81,22 @@ def test_the_method_follows_from_the_step_and_the_machine_but_not_the_rounding(n
 def test_constant_and_computed_bytes_get_the_same_dot_product(isa, dot):
     for step in (step_of(DEEP, "int8"), step_of(DEEP, "int8", False), step_of(PRODUCT, "int8")):
         assert scheduled(step, ISAS[isa]).schedule.dot.name == dot
+
+
+@pytest.mark.parametrize(
+    ("isa", "dtype", "side", "channels", "patch"),
+    [
+        ("AVX2", "float32", 16, 16, 2),
+        ("AVX2", "float32", 32, 32, 4),
+        ("AVX2", "float32", 10, 32, 2),
+        ("AVX2", "int8", 32, 32, 2),
+        ("AVX2", "int8", 32, 17, 0),
+        ("AVX-VNNI", "int8", 32, 32, 0),
+    ],
+)
+def test_which_patch_of_winograds_method_pays(isa, dtype, side, channels, patch):
+    layer = convolution(same(side, taps=3), same(side, taps=3), channels, channels)
+    assert scheduled(step_of(layer, dtype), ISAS[isa]).schedule.patch == patch
 
 
 def test_fast_rounding_leaves_the_matrix_product_of_a_cortex_m_alone():

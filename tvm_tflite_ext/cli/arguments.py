@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from tvm_tflite_ext.cli.values import input_shapes, positive
 from tvm_tflite_ext.model.graph import Model
-from tvm_tflite_ext.model.route import ROUNDINGS
+from tvm_tflite_ext.model.route import PRECISIONS, ROUNDINGS
 from tvm_tflite_ext.model.signatures import ALL, AUTO, Carry, Signatures
 
 _SHOWN_LLVM_OPTIONS = ("mtriple", "mcpu", "mattr", "mfloat-abi", "mabi")
@@ -30,6 +30,7 @@ class CompileOptions(TypedDict):
     cross_compiler: str | None
     cross_compiler_options: str | None
     rounding: str
+    precision: str
     cache: bool
 
 
@@ -95,6 +96,10 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     add("--cross-compiler-options", metavar="OPTIONS", help="extra options for that compiler")
     rounding = "fast gives up bit-exact convolutions"
     add("--rounding", choices=ROUNDINGS, default="exact", help=rounding)
+    precision = "half multiplies float layers in 16 bits, with errors of about 0.1%%"
+    add("--precision", choices=PRECISIONS, default="full", help=precision)
+    original = "the original tvmc's name for --precision half"
+    add("--mixed-precision", dest="precision", action="store_const", const="half", help=original)
     add("--cache", action="store_true", help="take it from the compile cache, or keep it there")
 
 
@@ -124,5 +129,6 @@ def compile_options(options: argparse.Namespace, model: Model) -> CompileOptions
         cross_compiler=options.cross_compiler,
         cross_compiler_options=options.cross_compiler_options,
         rounding=options.rounding,
+        precision=options.precision,
         cache=options.cache,
     )

@@ -103,6 +103,10 @@ def _check_destinations(model: str, destinations: list[Path]) -> None:
 def _summarize(package: Package, files: Mapping[Path, Sized], shapes: Collection[str]) -> None:
     manifest = package.manifest
     rows = [("target", f"{manifest.target} ({manifest.instruction_set} kernels)")]
+    if manifest.half_type:
+        rows.append(("precision", f"half: dense float layers multiply in {manifest.half_type}"))
+    elif manifest.precision == "half":
+        rows.append(("precision", "full: this target has no faster 16-bit form, and keeps float32"))
     rows += interface.signature_rows(package.signatures)
     rows += interface.tensor_rows("state", package.states)
     rows += interface.open_size_rows(package.signatures, shapes)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tvm_tflite_ext.base.errors import TargetError
 from tvm_tflite_ext.cli import output
-from tvm_tflite_ext.compat.retired import MIXED_PRECISION, REMOTE
+from tvm_tflite_ext.compat.retired import REMOTE
 
 
 class _Flags(NamedTuple):
@@ -17,7 +17,7 @@ class _Flags(NamedTuple):
 
 _FIXED_PASSES = "the passes are fixed; --dump-code shows their results"
 _OWN_LAYOUT = "kernels choose their own layout"
-_SAME_TYPES = "kernels keep the model's types"
+_SAME_TYPES = "--precision half chooses the layers and the types itself"
 _ONE_EXECUTOR = "there is one static executor; `-o model.so` or `-o model.a` gives its C interface"
 _EXECUTOR_FLAGS = """
     --executor --executor-graph-link-params
@@ -37,7 +37,6 @@ _RETIRED = {
         _Flags("--pass-config --disabled-pass --print-ir-before --print-ir-after", _FIXED_PASSES),
         _Flags("--print-pass-times", _FIXED_PASSES, values=0),
         _Flags("--desired-layout --desired-layout-ops", _OWN_LAYOUT, values="+"),
-        _Flags("--mixed-precision", MIXED_PRECISION, values=0, is_refused=True),
         _Flags("--mixed-precision-ops", _SAME_TYPES, values="+"),
         _Flags("--mixed-precision-calculation-type --mixed-precision-acc-type", _SAME_TYPES),
         _Flags(_EXECUTOR_FLAGS, _ONE_EXECUTOR),

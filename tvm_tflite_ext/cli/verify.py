@@ -45,10 +45,12 @@ def execute(options: argparse.Namespace) -> int:
 
 def _print_text(result: Verification) -> None:
     has_several = len({check.signature for check in result.outputs}) > 1
-    output.table(_row(check, has_several) for check in result.outputs)
+    output.table(_row(check, has_several, result) for check in result.outputs)
     if result.sizes:
         print("Sizes tried: " + "; ".join(map(_sizes_text, result.sizes)) + ".")
     verdict = "Equals" if result.equal else "Differs from"
+    if result.equal and result.half_type:
+        verdict = "In half precision, close to"
     emulated = ", emulated" if result.emulated else ""
     print(f"{verdict} LiteRT over {result.runs} runs on {result.target}{emulated}.")
     if first := result.first_departure:
@@ -57,21 +59,24 @@ def _print_text(result: Verification) -> None:
             operator += f" of signature {first.signature!r}"
         if first.sizes:
             operator += f" at {_sizes_text(first.sizes)}"
-        extent = f"{first.differing} values differ, {_describe_error(first)}"
+        extent = f"{first.differing} values differ, {_describe_error(first, result)}"
         print(printable(f"The first to depart is {operator}: {extent}."))
 
 
-def _row(check: TensorCheck, shows_signature: bool) -> output.Row:
+def _row(check: TensorCheck, shows_signature: bool, result: Verification) -> output.Row:
     name = f"{check.signature}/{check.name}" if shows_signature else check.name
-    return name, check.dtype, "equal" if check.equal else "DIFFERS", _describe_error(check)
+    agreement = "close" if result.half_type and check.error else "equal"
+    verdict = agreement if check.equal else "DIFFERS"
+    return name, check.dtype, verdict, _describe_error(check, result)
 
 
 def _sizes_text(sizes: Mapping[str, int]) -> str:
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
-def _describe_error(check: TensorCheck) -> str:
+def _describe_error(check: TensorCheck, result: Verification) -> str:
     if math.isinf(check.error):
         return "another shape or type, or NaN"
     allowance = f", allowed {check.tolerance:.3g}" if check.tolerance else ""
-    return f"largest error {check.error:.3g}{allowance}"
+    kind = "root mean square" if result.half_type and check.tolerance else "largest"
+    return f"{kind} error {check.error:.3g}{allowance}"

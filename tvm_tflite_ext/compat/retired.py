@@ -2,10 +2,6 @@
 
 from tvm_tflite_ext.base.errors import InvalidModelError, TargetError
 
-MIXED_PRECISION = (
-    "mixed precision would change the results; "
-    "convert the model with float16 weights or quantize it"
-)
 REMOTE = (
     "there is no RPC; copy the package to the board, "
     "or build a stand-alone program with `compile --runner`"

@@ -42,6 +42,11 @@ class Access(NamedTuple):
         """Whether the last axis is one vector load, or one broadcast."""
         return self.strides[-1] in (0, 1)
 
+    @property
+    def is_transposed(self) -> bool:
+        """Whether its columns are contiguous, and its rows are not."""
+        return len(self.strides) > 1 and self.strides[-2] == 1 and not self.has_plain_rows
+
     def reach(self, shape: Shape) -> tuple[Size, Size]:
         """The lowest element that it reads and the highest, when `shape` is not empty."""
         low = high = self.offset

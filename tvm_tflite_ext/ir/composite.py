@@ -70,6 +70,13 @@ def round_to_int(x: Element) -> Element:
     return Element("round_to_int", "int32", (x,))
 
 
+def sine(x: Element, quarter_turns: int = 0) -> Element:
+    """The sine, or with one quarter turn the cosine. Its last bit may not be the C library's."""
+    if x.dtype != "float32":
+        return _sine(x.dtype, x, quarter_turns)
+    return Element("sine", x.dtype, (x,), (quarter_turns,))
+
+
 def leading_zeros(x: Element) -> Element:
     """Of a positive int32."""
     return Element("leading_zeros", "int32", (x,))
@@ -116,6 +123,10 @@ def _round_to_int(_: str, x: Element) -> Element:
     return (x + where(x < 0, x.like(-almost_half), almost_half)).astype("int32")
 
 
+def _sine(_: str, x: Element, quarter_turns: int) -> Element:
+    return x.call("cos" if quarter_turns else "sin")
+
+
 def _saturate(dtype: str, x: Element, zero_point: int, low: int, high: int) -> Element:
     return (x.clamp(low - zero_point, high - zero_point) + zero_point).astype(dtype)
 
@@ -130,6 +141,7 @@ _MEANINGS: dict[str, Callable[..., Element]] = {
     "rescale_sum": _rescale_sum,
     "round_to_int": _round_to_int,
     "saturate": _saturate,
+    "sine": _sine,
 }
 
 

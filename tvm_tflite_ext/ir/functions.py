@@ -13,6 +13,8 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves the nearest integer, plus the exponent bias, in the low bits of a float32.
 _ROUNDER = 1.5 * 2**23 + 127
+# The same without the bias.
+_EVEN_ROUNDER = 1.5 * 2**23
 _WIDE_ROUNDER = 1.5 * 2**52 + 1023
 _ROUNDER_BITS = 0x4B400000 + 127
 _SQRT_HALF_BITS = 0x3F3504F3
@@ -21,10 +23,19 @@ _POWER_OF_TWO = (
     0.9999999999596, 0.6931471805568, 0.240226512135, 0.05550410906318,
     0.009618025613598, 0.001333347848089, 0.000154697291407, 1.530369900138e-05,
 )  # fmt: skip
-# The same within 8e-8.
-_SHORT_POWER_OF_TWO = (
-    1.00000007, 0.693146948, 0.2402212, 0.0555074319, 0.00967555464, 0.00132670694,
-)  # fmt: skip
+# The same within 1e-7, and exact at zero.
+_SHORT_POWER_OF_TWO = (1, 0.693146978, 0.24022242, 0.0555073377, 0.00967152039, 0.00132647461)
+# Below this, a power of two has an exponent field of zero, and so is zero.
+_LOWEST_LOGARITHM = -127 * math.log(2)
+# tanh(x) / x as a quotient of two polynomials of x * x. From `_TANH_REACH` on it rounds to one.
+_TANH_REACH = 10
+_TANH_NUMERATOR = (1, 0.134032061, 0.00352192791, 2.10435784e-05, 1.39618154e-08)
+_TANH_DENOMINATOR = (1, 0.467365307, 0.0259771846, 0.000332873905, 8.02378839e-07)
+# (sin(x) - x) / x**3 as a polynomial of x * x, up to a right angle.
+_SINE = (-0.166666595, 0.00833306413, -0.000198094371, 2.60539318e-06)
+# Pi in three parts. Up to `LARGEST_NEAR_ANGLE`, the multiples of the first two are exact.
+_PI_PARTS = (201 / 64, 2029 / 2**21, math.pi - 201 / 64 - 2029 / 2**21)
+LARGEST_NEAR_ANGLE = 12_000
 # The base-2 logarithm of the normal distribution's tail, fitted for the least error of GELU.
 _GELU_REACH = 6
 _LOG_OF_TAIL = (
@@ -56,8 +67,10 @@ def _reduce(x: Element) -> tuple[Element, Element]:
 
 def exp_of_negative(x: Element) -> Element:
     """For x <= 0. Results below the smallest normal number become zero."""
-    biased, fraction = _reduce(x)
-    return where(x < -87.3, 0, fraction * (biased << 23).view("float32"))
+    x = x.clamp(_LOWEST_LOGARITHM, None)
+    rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
+    rest = multiply_add(x, 1 / math.log(2), _ROUNDER - rounded)
+    return _polynomial(rest, _SHORT_POWER_OF_TWO) * (rounded.view("int32") << 23).view("float32")
 
 
 def exp(x: Element) -> Element:
@@ -105,10 +118,33 @@ def logistic(x: Element) -> Element:
 
 
 def tanh(x: Element) -> Element:
-    small = exp_of_negative(abs(x) * -2)
-    far = where(x < 0, small - 1, 1 - small) / (small + 1)
-    near = x * _polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
-    return where(abs(x) < 0.3, near, far)
+    x = x.clamp(-_TANH_REACH, _TANH_REACH)
+    numerator, denominator = (
+        _polynomial(x * x, each) for each in (_TANH_NUMERATOR, _TANH_DENOMINATOR)
+    )
+    return (x * numerator / denominator).clamp(-1, 1)
+
+
+def near_sine(x: Element, quarter_turns: int) -> Element:
+    """The sine of `x` plus zero or one quarter turn, where |x| is at most `LARGEST_NEAR_ANGLE`."""
+    # x is a whole or a half number of half turns, and a rest of at most a right angle.
+    if quarter_turns:
+        rounded = multiply_add(x, 1 / math.pi, 0.5) + _EVEN_ROUNDER
+        half_turns = (rounded - _EVEN_ROUNDER) - 0.5
+    else:
+        rounded = multiply_add(x, 1 / math.pi, _EVEN_ROUNDER)
+        half_turns = rounded - _EVEN_ROUNDER
+    rest = x
+    for part in _PI_PARTS:
+        rest = multiply_add(half_turns, -part, rest)
+    # Each half turn changes the sign.
+    rest = (rest.view("int32") ^ (rounded.view("int32") << 31)).view("float32")
+    return multiply_add(rest * (rest * rest), _polynomial(rest * rest, _SINE), rest)
+
+
+def nearest_int16(x: Element) -> Element:
+    """Of a float32 within its range. Any other, such as a NaN, gives some number."""
+    return (x + _EVEN_ROUNDER).view("int32").astype("int16")
 
 
 def gelu(x: Element) -> Element:

@@ -341,6 +341,9 @@ class ScaledProduct(Primitive):
     The operands are int8 or float32 [rows, depth] inputs, int8 or int16 [filters, depth] weights,
     their [filters, blocks] scales, and as many zero points if it `has_zeros`. The result is the sum
     over the blocks of (sum(x * weights) - zero * sum(x)) * scale, in the float type `dtype`.
+
+    `passes/half_precision.py` also gives it int16 or float16 inputs and weights. Those are scaled
+    so that no sum can leave int32 or float16.
     """
 
     rows: Size

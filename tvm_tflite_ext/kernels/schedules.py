@@ -102,6 +102,8 @@ class ProductSchedule(Schedule):
     block: int = 0
     # Whether each block has a zero point beside its scale.
     has_zeros: bool = False
+    # For Winograd's method, the side of a patch of outputs.
+    patch: int = 0
     # How many tasks a band has for each panel.
     shares: int = 1
     # Whether a tile asks the cache for the next panel.
@@ -182,12 +184,12 @@ class ManyQueriesSchedule(Schedule):
 class Walk(enum.Enum):
     LONG_ROWS = "along its rows"
     SHORT_ROWS = "several short rows at once"
-    COLUMNS = "down a band of rows, then across"
+    SQUARES = "transposing squares in registers"
 
 
 @dataclass(frozen=True, kw_only=True)
 class MapSchedule(Schedule):
-    """The loop's body computes several whole `rows`, or some `columns` of one."""
+    """The loop's body computes `rows` by `columns` elements."""
 
     walk: Walk
     rows: int = 1

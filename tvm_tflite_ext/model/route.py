@@ -6,6 +6,7 @@ from tvm_tflite_ext.base.errors import TargetError
 
 EXPLICIT, FRESH = STATES = ("explicit", "fresh")
 ROUNDINGS = ("exact", "fast")
+PRECISIONS = ("full", "half")
 
 
 def check_rounding(rounding: str) -> None:

@@ -14,12 +14,14 @@ from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
 from tvm_tflite_ext.passes.equal_layers import equalize_layers
 from tvm_tflite_ext.passes.gathers import absorb_gathers
 from tvm_tflite_ext.passes.graph import NotFusedError, Uses
+from tvm_tflite_ext.passes.half_precision import multiply_in_halves
 from tvm_tflite_ext.passes.integer_rescaling import rescale_in_integers
 from tvm_tflite_ext.passes.maps import fuse_maps
 from tvm_tflite_ext.passes.padding import fold_padding
 from tvm_tflite_ext.passes.prologues import absorb_prologue, absorb_widening_prologue
 from tvm_tflite_ext.passes.repeats import merge_repeats
 from tvm_tflite_ext.passes.signs import make_unsigned
+from tvm_tflite_ext.passes.single_rows import sum_along_terms
 from tvm_tflite_ext.passes.softmax import expand_softmax
 from tvm_tflite_ext.passes.strips import run_in_strips
 from tvm_tflite_ext.passes.tables import tabulate
@@ -66,6 +68,7 @@ def drop_unused(uses: Uses, step: Step) -> None:
 
 PIPELINE = (
     each_step(drop_unused),
+    each_step(multiply_in_halves, when=lambda machine: machine.half_type is not None),
     # These make one primitive of a layer's standard operators, as all later passes expect.
     each_step(fold_bias),
     each_step(fold_rescaling),
@@ -82,6 +85,7 @@ PIPELINE = (
     each_step(absorb_transpose),
     # A softmax stays whole until attention has had its turn. Its maps then fuse like any others.
     each_step(expand_softmax),
+    each_step(sum_along_terms),
     each_step(fuse_maps),
     each_step(tabulate),
     each_step(absorb_epilogue),

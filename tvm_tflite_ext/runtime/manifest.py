@@ -172,6 +172,9 @@ class Manifest:
     stack_bytes: int = 0
     # None if the library can only read the weights that are linked into it.
     weights: WeightsInfo | None = None
+    # What was asked for, and for "half" the type that float layers multiply in, if the CPU has one.
+    precision: str = "full"
+    half_type: str | None = None
     # One for each signature.
     origins: tuple[Origin, ...] = field(default=(), repr=False, hash=False)
 

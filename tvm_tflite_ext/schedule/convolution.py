@@ -53,8 +53,9 @@ def schedule_convolution(
     if not has_constant_channels(step, layer):
         return None
     shared_by = _pixels_of(sharers)
-    if winograd.pays(step, layer, isa):
-        return winograd.schedule_winograd(step, layer, isa.fitting(layer.filters), room, shared_by)
+    if patch := winograd.choose_patch(step, layer, isa):
+        fitting = isa.fitting(layer.filters)
+        return winograd.schedule_winograd(step, layer, patch, fitting, room, shared_by)
     if gathered.suits(step, layer, isa):
         return gathered.schedule_gathered(step, layer, isa, room)
     return _schedule_tiled(*lengthened(step, layer), isa, room, shared_by)

@@ -7,6 +7,7 @@ import numpy as np
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import are_fixed, fixed, highest
 from tvm_tflite_ext.ir.primitives import Depthwise, Sweep
+from tvm_tflite_ext.ir.product import POINT
 from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.kernels.families.depthwise import weight_layout
 from tvm_tflite_ext.kernels.isa.base import PORTABLE, Isa
@@ -16,7 +17,7 @@ from tvm_tflite_ext.kernels.schedules import DepthwiseSchedule, Scheduled, TileS
 from tvm_tflite_ext.schedule import arithmetic
 from tvm_tflite_ext.schedule.arithmetic import Arithmetic, Operands
 from tvm_tflite_ext.schedule.channels import channel_table, has_constant_channels
-from tvm_tflite_ext.schedule.lowering import lengthened, lowered
+from tvm_tflite_ext.schedule.lowering import lengthened, lowered, reshaped
 from tvm_tflite_ext.schedule.overlap import lead_of
 
 _MOST_WIDTH = 8
@@ -32,6 +33,12 @@ _HELD_TAPS = 3
 
 def schedule_depthwise(step: Step, layer: Depthwise, isa: Isa) -> Scheduled | None:
     (step, layer), isa = lengthened(step, layer), isa.fitting(layer.channels)
+    if not _is_short(layer.x) and layer.y == POINT:
+        # A kernel unrolls the taps along a row, but has a loop over those down a column.
+        step, layer = reshaped(step, dataclasses.replace(layer, y=layer.x, x=POINT)) or (
+            step,
+            layer,
+        )
     x, weights = step.operands[:2]
     operands = Operands(x, layer.input_zero, weights, layer.weight_zero, layer.channels)
     chosen = _choose_arithmetic(step, layer, isa, operands)
@@ -92,7 +99,9 @@ def _choose_arithmetic(
 def choose_tile(isa: Isa, dot: Dot, layer: Depthwise) -> TileShape:
     """The widest whose sums stay in registers beside the weights and one input column."""
     height = _tile_height(dot, layer.y)
-    vectors = min(dot.side_by_side, dot.vectors_for(layer.channels))
+    # Sums that wait on each other are slow, so a single column takes more channels.
+    wanted_vectors = isa.registers // (4 * height) if layer.x == POINT else 1
+    vectors = min(max(dot.side_by_side, wanted_vectors), dot.vectors_for(layer.channels))
     free_registers = isa.registers - reserved_registers(isa, dot, layer, height, vectors)
     width = min(max(free_registers // (height * vectors), 1), _MOST_WIDTH)
     return TileShape(height, into_tiles(layer.x.output, width), vectors)

@@ -48,16 +48,18 @@ def on_images(step: Step) -> Step:
     return dataclasses.replace(step, epilogue=Map(shape, epilogue.formula, tuple(accesses)))
 
 
-def lengthened(step: Step, layer: _Layer) -> tuple[Step, _Layer]:
-    """The same filter with rows as long as possible, since kernels tile along them.
+def reshaped(step: Step, layer: _Layer) -> tuple[Step, _Layer] | None:
+    """The step as a layer with the same order in memory, if its epilogue can follow that."""
+    epilogue = epilogue_of(step).regrouped(result_grid(layer) or ())
+    if epilogue is None:
+        return None
+    return dataclasses.replace(step, primitive=layer, epilogue=epilogue), layer
 
-    Weights and tensors keep their order in memory.
-    """
-    epilogue = epilogue_of(step)
-    for longer in _longer_forms(layer):
-        if regrouped := epilogue.regrouped(result_grid(longer) or ()):
-            return dataclasses.replace(step, primitive=longer, epilogue=regrouped), longer
-    return step, layer
+
+def lengthened(step: Step, layer: _Layer) -> tuple[Step, _Layer]:
+    """The same filter with rows as long as possible, since kernels tile along them."""
+    forms = (reshaped(step, longer) for longer in _longer_forms(layer))
+    return next(filter(None, forms), (step, layer))
 
 
 def _longer_forms(layer: _Layer) -> list[_Layer]:

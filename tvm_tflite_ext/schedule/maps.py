@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from tvm_tflite_ext.base.arithmetic import power_of_two_from
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.access import Access, coalesce
 from tvm_tflite_ext.ir.primitives import IndexedMap, Map
@@ -40,28 +41,26 @@ def _as_rows(function: Map) -> Map:
     return Map(shape, function.formula, tuple(accesses))
 
 
-def _transposes(isa: Isa, function: Map) -> bool:
-    """Whether neighbouring rows read the same cache lines of an operand, a line for each column."""
-    if not isa.l1_bytes:
-        return False
-    last_strides = (access.strides[-2:] for access in function.accesses)
-    return any(down == 1 and across not in (0, 1) for down, across in last_strides)
-
-
 def _choose_walk(isa: Isa, function: Map) -> MapSchedule:
     height, width = function.shape[-2:]
     lanes = _choose_lanes(isa, function)
+    is_transposed = any(access.is_transposed for access in function.accesses)
+    if is_transposed and isa.shuffles_lanes and min(highest(height), highest(width)) > _FEW_VECTORS:
+        side = min(lanes, power_of_two_from(max(highest(height), highest(width))))
+        return MapSchedule(isa=isa, walk=Walk.SQUARES, rows=side, columns=side, lanes=side)
     bundle = bundle_size(isa, function.formula, lanes)
     if isinstance(width, int):
-        rows_in_whole_bundles = math.lcm(width, lanes * bundle) // width
+        # A transposed operand is read a whole vector of rows at a time.
+        whole_rows = lanes if is_transposed else 1
+        rows_in_whole_bundles = math.lcm(math.lcm(width, lanes * bundle) // width, whole_rows)
         rows = min(rows_in_whole_bundles, highest(height))
         if rows > 1 and rows * width <= _MOST_BLOCK_VECTORS * lanes:
             return MapSchedule(isa=isa, walk=Walk.SHORT_ROWS, rows=rows, columns=width, lanes=lanes)
-    walk = Walk.COLUMNS if _transposes(isa, function) else Walk.LONG_ROWS
-    unrolled = _MOST_UNROLLED if isa.has_vectors and walk is Walk.LONG_ROWS else 1
+    unrolled = _MOST_UNROLLED if isa.has_vectors else 1
     while unrolled * len(function.formula.instructions) > _UNROLLED_INSTRUCTIONS:
         unrolled //= 2
-    return MapSchedule(isa=isa, walk=walk, columns=lanes * max(bundle, unrolled), lanes=lanes)
+    columns = lanes * max(bundle, unrolled)
+    return MapSchedule(isa=isa, walk=Walk.LONG_ROWS, columns=columns, lanes=lanes)
 
 
 def _choose_lanes(isa: Isa, function: Map) -> int:

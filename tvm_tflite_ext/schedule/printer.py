@@ -35,7 +35,8 @@ def _lines(step: Step, schedule: Schedule) -> Iterator[str]:
     """The first names the method."""
     match schedule:
         case schedules.ProductSchedule(tiling=tiling):
-            yield "tiled product"
+            patches = f" of {schedule.patch} x {schedule.patch} patches" if schedule.patch else ""
+            yield f"tiled product{patches}"
             yield _dot(schedule.dot)
             band = f"{highest(tiling.band_height)} x {highest(tiling.band_width)}"
             yield f"{_tile(tiling.tile, schedule.dot)}, in bands of {band} pixels"

@@ -56,7 +56,7 @@ def schedule_scaled(step: Step, scaled: ScaledProduct, isa: Isa) -> Scheduled | 
     tile = choose_tile_shape(isa, dot, 1, scaled.rows, filters)
 
     is_narrow = panels.storage.per_item > 1
-    is_costly = is_narrow or dtypes.is_float(dot.weight_type)
+    is_costly = is_narrow or (dtypes.is_float(dot.weight_type) and weights.dtype == "int8")
     widened_bytes = scaled.depth * tile.columns * dot.lanes * dtypes.item_size(dot.weight_type)
     is_widened = is_costly and rows >= _FEW_ROWS and widened_bytes <= isa.l2_bytes // 4
     if is_narrow and not is_widened:
@@ -84,13 +84,16 @@ def schedule_scaled(step: Step, scaled: ScaledProduct, isa: Isa) -> Scheduled | 
 
 def _block_of(dot: Dot, scaled: ScaledProduct) -> int:
     """How many products are summed before they are scaled."""
-    return dot.most_units * dot.depth if dot.most_units else scaled.block_size
+    if dot.most_units is None:
+        return scaled.block_size
+    lengths = range(dot.most_units * dot.depth, 0, -1)
+    return next(length for length in lengths if scaled.block_size % length == 0)
 
 
 def _choose_panels(step: Step, scaled: ScaledProduct, isa: Isa) -> Panels | None:
-    """None for computed or 16-bit weights, and for blocks that no dot product suits."""
+    """None for weights that are computed or wider than the input, or that no dot product suits."""
     x, weights = step.operands[:2]
-    if not step.has_constant_weights or weights.dtype != "int8":
+    if not step.has_constant_weights or weights.dtype not in ("int8", x.dtype):
         return None
     matrix = weights.elements.reshape(scaled.filters, scaled.depth)
 
@@ -101,11 +104,15 @@ def _choose_panels(step: Step, scaled: ScaledProduct, isa: Isa) -> Panels | None
         return fits and keeps_order and dot.takes(matrix, scaled.block_size)
 
     is_float = dtypes.is_float(x.dtype)
+    dots = isa.dots_for(x.dtype if is_float else "int32")
     dot = next(
-        filter(suits, [isa.float_dot(scaled.in_order)] if is_float else isa.dots_for("int32")), None
+        filter(suits, [isa.float_dot(in_order=True)] if is_float and scaled.in_order else dots),
+        None,
     )
     if dot is None:
         return None
+    if weights.dtype != "int8":
+        return Panels(dot, scaled.depth // dot.depth, 1, Storage(weights.dtype))
     storage, excess = Storage.of_integers(bits_for(matrix), dot.part_size), 0
     if not is_float and (storage.offset or dot.weight_type == "uint8"):
         # The weights stay unsigned in registers, and the sums make up for that.

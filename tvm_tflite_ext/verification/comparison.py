@@ -28,6 +28,7 @@ from tvm_tflite_ext.verification.reference import (
     RefusedRunError,
     Request,
     difference,
+    half_difference,
     reference_tensors,
     require_reference,
 )
@@ -71,6 +72,8 @@ class Verification:
     outputs: tuple[TensorCheck, ...]
     first_departure: TensorCheck | None
     sizes: tuple[dict[str, int], ...] = field(default=(), hash=False)
+    # With 16-bit products, a float's error and its tolerance are root mean squares.
+    half_type: str | None = None
 
     def __bool__(self) -> bool:
         return self.equal
@@ -155,6 +158,7 @@ def verify(
         outputs=tuple(checks),
         first_departure=first_departure,
         sizes=tuple(sizes.values()),
+        half_type=package.manifest.half_type,
     )
 
 
@@ -233,13 +237,14 @@ class _Comparison:
             with suppress(ExecutionError):
                 default = reference_tensors(self.entries[0], "default", *arguments)
 
+        measure = half_difference if package.manifest.half_type else difference
         outcomes: list[list[list[_Outcome]]] = [[[] for _ in chosen] for chosen in tensors]
         for number, trial in enumerate(self.trials):
             outputs = _run(package, executor, trial, self.carried.links[trial.position])
             chosen = outputs[len(outputs) - len(wanted[number]) :]
             for place, (info, ours) in enumerate(chosen):
                 their_default = default[number][place] if default else None
-                gap = difference(ours, wanted[number][place], their_default)
+                gap = measure(ours, wanted[number][place], their_default)
                 outcomes[trial.position][place].append(_Outcome(gap, info.dtype, trial))
         return [
             check

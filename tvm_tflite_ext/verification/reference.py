@@ -5,6 +5,7 @@ Nothing that is compiled depends on this.
 
 import faulthandler
 import importlib
+import math
 import multiprocessing
 import os
 import tempfile
@@ -37,6 +38,8 @@ _RELATIVE_TOLERANCE = 1e-4
 _ABSOLUTE_TOLERANCE = 1e-6
 # Times the distance between LiteRT's default and reference kernels, where that is larger.
 _LEEWAY = 4
+# In half precision, of the root mean square.
+_HALF_TOLERANCE = 5e-3
 _STDERR = 2
 
 
@@ -248,6 +251,23 @@ def difference(found: Array, wanted: Array, default: Array | None = None) -> Dif
     tolerance = _tolerance(wanted, default)
     errors = _errors(found, wanted)
     return Difference(float(errors.max(initial=0)), tolerance, int((errors > tolerance).sum()))
+
+
+def half_difference(found: Array, wanted: Array, default: Array | None = None) -> Difference:
+    """For `precision="half"`. The error and the tolerance of floats are root mean squares."""
+    whole = difference(found, wanted, default)
+    if _is_exact(wanted) or np.isinf(whole.error):
+        return whole
+    tolerance = max(_HALF_TOLERANCE * _root_mean_square(_widened(wanted)), _ABSOLUTE_TOLERANCE)
+    if default is not None and default.shape == wanted.shape:
+        own_error = _root_mean_square(_errors(default, wanted))
+        tolerance = _LEEWAY * own_error if own_error > tolerance else tolerance
+    return Difference(_root_mean_square(_errors(found, wanted)), tolerance, whole.count)
+
+
+def _root_mean_square(values: Array) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.linalg.norm(finite)) / math.sqrt(max(finite.size, 1))
 
 
 def _tolerance(wanted: Array, default: Array | None) -> float:

@@ -15,7 +15,7 @@ from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.standard import close_math
 from tvm_tflite_ext.convert.standard.table import ANY_NUMBER, FLOAT32, Standard, standard
 from tvm_tflite_ext.convert.value import Centred, Value
-from tvm_tflite_ext.ir import formula, functions
+from tvm_tflite_ext.ir import composite, formula, functions
 from tvm_tflite_ext.ir.formula import Element
 
 Function = Callable[..., Element]
@@ -64,8 +64,8 @@ square = _rounding("square", lambda x: x * x, types=_ARITHMETIC)
 power = _rounding("power", lambda x, y: x.call("power", y))
 sqrt = _rounding("sqrt", lambda x: x.call("sqrt"))
 rsqrt = _rounding("rsqrt", lambda x: 1 / x.call("sqrt"))
-sin = _rounding("sin", lambda x: x.call("sin"))
-cos = _rounding("cos", lambda x: x.call("cos"))
+sin = _rounding("sin", composite.sine, lambda x: x.call("sin"))
+cos = _rounding("cos", lambda x: composite.sine(x, quarter_turns=1), lambda x: x.call("cos"))
 exp = _rounding("exp", functions.exp, functions.rounded_exp)
 log = _rounding("log", functions.log, lambda x: x.call("log"))
 tanh = _rounding("tanh", functions.tanh, close_math.tanh)

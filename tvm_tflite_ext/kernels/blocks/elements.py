@@ -6,7 +6,7 @@ vector. So maps, prologues and epilogues share this code, whatever the loops aro
 
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ from tvm_tflite_ext.ir.primitives import Jump, Map
 from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
 from tvm_tflite_ext.kernels.blocks.formulas import lower
 from tvm_tflite_ext.kernels.isa.base import LANE_BYTES, Isa
+from tvm_tflite_ext.kernels.isa.bundles import filled
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.indices import greatest, least
@@ -33,6 +34,7 @@ Origin: TypeAlias = Sequence[Extent]
 
 # Lanes spread over at most this many vectors are loaded whole and shuffled; others run by run.
 _SHUFFLED_VECTORS = 4
+_FEWEST_TRANSPOSED_ROWS = 4
 # The operations that work as well on bytes and shorts as on 32-bit lanes.
 _NARROW_OPERATIONS = {"input", "literal", "lookup", "clamp", "select", "lt", "xor", "bitcast"}
 
@@ -88,7 +90,7 @@ def _varying_strides(strides: Sequence[Size]) -> list[Size]:
 
 
 class Reader:
-    """Evaluates a map. An operand that is None is handed in by the kernel."""
+    """Evaluates a map. Its first operand may be None, and is then handed in by the kernel."""
 
     def __init__(
         self,
@@ -108,17 +110,44 @@ class Reader:
         self, origin: Origin, spans: Sequence[Span], lanes: int, given: Iterable[Vector] = ()
     ) -> Bundle:
         """A vector of `lanes` for each span."""
+        return self._evaluate(origin, spans, lanes, ready={0: list(given)} if given else {})
+
+    def _evaluate(
+        self, origin: Origin, spans: Sequence[Span], lanes: int, ready: Mapping[int, Bundle]
+    ) -> Bundle:
+        """`ready` has the vectors of some operands already, by their position."""
         formula = self.function.formula
-        used = formula.input_types
         inputs: list[Bundle] = []
         for position, operand in enumerate(self._operands):
-            if operand is None:
-                inputs.append(list(given))
-            elif position in used:
-                inputs.append(self._read(operand, position, origin, spans, lanes))
+            if operand is None or position in ready or position not in formula.input_types:
+                inputs.append(ready.get(position, []))
             else:
-                inputs.append([])
+                inputs.append(self._read(operand, position, origin, spans, lanes))
         return lower(self.code, self.isa, formula, inputs, len(spans), lanes)
+
+    def _read_transposed(
+        self, origin: Origin, spans: Sequence[Span], lanes: int
+    ) -> dict[int, Bundle]:
+        """If the spans are a few whole rows, the operands whose columns are contiguous."""
+        elements = np.concatenate(spans)
+        rows = len(np.unique(elements[:, -2])) if len(origin) > 1 else 1
+        width = len(elements) // rows
+        is_square = rows == len(spans) and rows <= lanes
+        if rows < _FEWEST_TRANSPOSED_ROWS or not (is_square or width <= _SHUFFLED_VECTORS):
+            return {}
+        columns = list(elements.reshape(rows, width, -1).swapaxes(0, 1))
+        ready = {}
+        for position, operand in enumerate(self._operands):
+            if operand is None or not self.function.accesses[position].is_transposed:
+                continue
+            if is_square:
+                read = self._read(operand, position, origin, columns, lanes)
+                ready[position] = v.transposed(filled(read, lanes), self.code.let)[:rows]
+            else:
+                in_order = v.interleave(self._read(operand, position, origin, columns, rows))
+                in_order = self.code.let(v.repeat_to(self.code.let(in_order), len(spans) * lanes))
+                ready[position] = self.code.let_all(v.split(in_order, lanes))
+        return ready
 
     def _read(
         self, operand: Buffer, position: int, origin: Origin, spans: Sequence[Span], lanes: int
@@ -219,11 +248,15 @@ class Writer(Reader):
         """`given` is drawn on one bundle at a time, so that few of its values are live at once."""
         remaining = iter(given)
         base = self.code.let(_offset(origin, self._strides))
+        is_plain = not any(access.is_transposed for access in self.function.accesses)
+        transposed = {} if is_plain else self._read_transposed(origin, spans, lanes)
         size = bundle_size(self.isa, self.function.formula, lanes)
         for first in range(0, len(spans), size):
-            bundle_spans = spans[first : first + size]
-            bundle = list(itertools.islice(remaining, size))
-            self._store(base, bundle_spans, self.evaluate(origin, bundle_spans, lanes, bundle))
+            bundle = slice(first, first + size)
+            ready = {position: vectors[bundle] for position, vectors in transposed.items()}
+            if self._operands and self._operands[0] is None:
+                ready[0] = list(itertools.islice(remaining, size))
+            self._store(base, spans[bundle], self._evaluate(origin, spans[bundle], lanes, ready))
 
     def _store(self, base: Index, spans: Sequence[Span], results: Bundle) -> None:
         """Vectors that are neighbours in memory are stored as one."""

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.ir import composite
-from tvm_tflite_ext.ir.formula import Formula, Instruction
+from tvm_tflite_ext.ir import composite, functions
+from tvm_tflite_ext.ir.formula import Element, Formula, Instruction
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.bundles import each
 from tvm_tflite_ext.kernels.language import vectors as v
@@ -65,11 +65,27 @@ def _execute(
     short_form = isa.lower(code, instruction, args)
     if short_form is not None:
         return short_form
+    if instruction.op == "sine" and lanes > 1:
+        return [_sine(code, isa, angles, *instruction.params) for angles in args[0]]
     if composite.is_composite(instruction.op):
         types = tuple(v.element_of(bundle[0]) for bundle in args)
         execute = functools.partial(_execute, code, isa, count, lanes)
         return composite.meaning(instruction, types).run(args, execute)
     return each(code, lambda *vectors: _basic(code, instruction, *vectors), args)
+
+
+def _sine(code: Code, isa: Isa, angles: Vector, quarter_turns: int) -> Vector:
+    """By a polynomial. Only a vector that holds a huge angle goes to the C library."""
+
+    def computed(function: Callable[[Element], Element]) -> Vector:
+        formula = Formula.trace(function, ["float32"])
+        return lower(code, isa, formula, [[angles]], count=1, lanes=v.lanes_of(angles))[0]
+
+    sines = Register(code, computed(lambda x: functions.near_sine(x, quarter_turns)))
+    limit = v.like(angles, functions.LARGEST_NEAR_ANGLE)
+    with code.when(v.in_any_lane(tirx.LT(limit, v.lanewise("llvm.fabs", angles)))):
+        sines.set(computed(lambda x: x.call("cos" if quarter_turns else "sin")))
+    return sines.get()
 
 
 def lower_scalar(code: Code, isa: Isa, formula: Formula, inputs: Sequence[Expr]) -> Expr:

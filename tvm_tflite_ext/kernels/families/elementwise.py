@@ -2,17 +2,19 @@
 
 The map's last two axes are rows and columns, and a task is a band of rows, or a stretch of a long
 one. Where rows are short and of a fixed width, vectors run on from one into the next. A transpose
-goes down its band before it goes across.
+moves squares that it turns in registers, and goes down its band before it goes across.
 """
 
 import numpy as np
 
+from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.primitives import IndexedMap, Map
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.elements import (
     Writer,
     cut_span,
+    span,
     spans_along,
 )
 from tvm_tflite_ext.kernels.language.code import Code
@@ -53,15 +55,16 @@ def _by_long_rows(code: Code, writer: Writer, block: MapSchedule) -> None:
                 writer.write([*position, row, column], spans, block.lanes)
 
 
-def _by_columns(code: Code, writer: Writer, block: MapSchedule) -> None:
-    *outer, height, width = shape = writer.function.shape
-    bands = Bands(height, chunk_size=1, per_band=_TRANSPOSED_ROWS)
+def _by_squares(code: Code, writer: Writer, block: MapSchedule) -> None:
+    *outer, height, width = writer.function.shape
+    bands = Bands(height, block.rows, per_band=ceil_div(_TRANSPOSED_ROWS, block.rows))
     stretches = Bands.for_tasks(width, block.columns, min(highest(height), _TRANSPOSED_ROWS))
     with code.tasks([*outer, bands.count, stretches.count]) as (*position, band, stretch):
         for column, count in stretches.chunks(code, stretch):
-            spans = spans_along(len(shape), count, block.lanes)
-            for row, _ in bands.chunks(code, band):
+            for row, rows in bands.chunks(code, band):
+                firsts = ([0] * len(outer) + [down, 0] for down in range(rows))
+                spans = [span(first, count) for first in firsts]
                 writer.write([*position, row, column], spans, block.lanes)
 
 
-_WALKS = {Walk.SHORT_ROWS: _by_short_rows, Walk.LONG_ROWS: _by_long_rows, Walk.COLUMNS: _by_columns}
+_WALKS = {Walk.SHORT_ROWS: _by_short_rows, Walk.LONG_ROWS: _by_long_rows, Walk.SQUARES: _by_squares}

@@ -11,7 +11,7 @@ from tvm_tflite_ext.kernels.blocks.totals import combine
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.code import Code, Position
 from tvm_tflite_ext.kernels.language.indices import all_of, greatest, is_below, is_less, least
-from tvm_tflite_ext.kernels.language.loops import Bands
+from tvm_tflite_ext.kernels.language.loops import Bands, chunks
 from tvm_tflite_ext.kernels.language.memory import Place
 from tvm_tflite_ext.kernels.language.types import Index
 from tvm_tflite_ext.kernels.language.variables import as_index
@@ -111,8 +111,8 @@ def scatter(code: Code, isa: Isa, step: Step, placing: Scatter) -> None:
                 source = Place(updates, which * width)
                 copy(code, isa, Place(target, row * width), source, placing.inner)
             else:
-                for column in code.each(0, width):
+                for column, count in chunks(code, placing.inner, isa.lanes):
                     index = code.let(row * width + column)
-                    so_far = code.load(target, index, 1)
-                    value = code.load(updates, which * width + column, 1)
+                    so_far = code.load(target, index, count)
+                    value = code.load(updates, which * width + column, count)
                     code.store(target, index, combine(placing.kind, so_far, value))

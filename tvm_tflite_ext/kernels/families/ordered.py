@@ -8,7 +8,7 @@ from tvm_tflite_ext.kernels.families import movement, ranking, searching, suppre
 ORDERED: dict[type, Callable[..., None]] = {
     primitives.Scatter: movement.scatter,
     primitives.TopK: ranking.top_k,
-    primitives.PartialSort: ranking.partial_sort,
+    primitives.PartialSort: ranking.top_k,
     primitives.Suppress: suppression.suppress,
     primitives.SoftSuppress: suppression.suppress_softly,
     primitives.Compact: searching.compact,

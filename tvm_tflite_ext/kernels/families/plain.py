@@ -110,7 +110,7 @@ def plain_matmul(code: Code, isa: Isa, step: Step, product: MatMul) -> None:
 def plain_scaled_product(code: Code, isa: Isa, step: Step, product: ScaledProduct) -> None:
     writer = epilogue_writer(code, isa.for_scalars, step)
     x, weights, scales, *zeros = map(code.argument, step.operands)
-    sum_type = "int64" if weights.dtype == "int16" else _SUM_TYPES[x.dtype]
+    sum_type = "int64" if "int16" in (x.dtype, weights.dtype) else _SUM_TYPES[x.dtype]
 
     def sum_of_block(row: Index, block_of_filter: Index, block: Index) -> Expr:
         products, inputs = (Register(code, v.const(0, sum_type)) for _ in range(2))

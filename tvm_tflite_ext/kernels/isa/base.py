@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -107,6 +108,11 @@ class Isa(Machine):
         """The form that is `in_order` rounds each product, and takes a register for it."""
         dot = self.dots_for("float32")[0]
         return replace(dot, in_order=True, temporaries=1) if in_order else dot
+
+    def best_half_type(self, features: Set[str]) -> str | None:
+        """The 16-bit type that it multiplies twice as fast as float32, given the CPU's features."""
+        has_pairs = any(dot.input_type == "int16" and dot.depth > 1 for dot in self.dots)
+        return "int16" if has_pairs else None
 
     def window_dots(self, input_type: str, pixels: int) -> list[WindowDot]:
         """For weights of one byte, and up to that many pixels. The last needs the least memory."""

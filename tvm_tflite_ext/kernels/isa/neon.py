@@ -1,6 +1,7 @@
 """Arm NEON: ARMv7, ARMv8.0, the dot-product extension and i8mm."""
 
 import functools
+from collections.abc import Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,9 @@ _QUARTER_ENTRIES = 64
 @dataclass(frozen=True)
 class Neon(RoundingIsa):
     is_64_bit: bool = True
+
+    def best_half_type(self, features: Set[str]) -> str | None:
+        return "float16" if "fullfp16" in features and self.dots_for("float16") else None
 
     def lower(self, code: Code, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
         op, bundle = instruction.op, args[0]

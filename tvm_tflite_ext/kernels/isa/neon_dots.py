@@ -101,6 +101,12 @@ class MatrixDot(Dot):
         return exchanged
 
 
+class HalfDot(Dot):
+    """Its sums are float16 too, so they must soon be added to wider ones."""
+
+    most_units: ClassVar[int | None] = 32
+
+
 def _low_halves(a: Vector, b: Vector) -> Vector:
     return v.shuffle([a, b], (0, 1, 4, 5))
 
@@ -111,6 +117,7 @@ def _high_halves(a: Vector, b: Vector) -> Vector:
 
 _BYTES = ("int8", "int8", "int32")
 FMLA = Dot("fmla", "float32", "float32", "float32", units_per_load=4, side_by_side=2)
+HALF_FMLA = HalfDot("fmla", "float16", "float16", "float16", units_per_load=8)
 SMLAL = Dot("smlal", "int16", "int16", "int32", units_per_load=4, cost=1, side_by_side=2)
 SDOT = SignedDot("sdot", *_BYTES, depth=4, units_per_load=4, side_by_side=2)
 SMMLA = MatrixDot("smmla", *_BYTES, depth=8, units_per_load=2, temporaries=4)

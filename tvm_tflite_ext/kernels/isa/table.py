@@ -12,6 +12,7 @@ from tvm_tflite_ext.kernels.isa.dsp import Dsp
 from tvm_tflite_ext.kernels.isa.helium import Helium
 from tvm_tflite_ext.kernels.isa.microcontroller import Microcontroller
 from tvm_tflite_ext.kernels.isa.neon import Neon
+from tvm_tflite_ext.kernels.isa.wasm import DOT_PAIRS, Wasm
 from tvm_tflite_ext.kernels.isa.x86 import X86
 
 
@@ -22,7 +23,7 @@ class Row(NamedTuple):
     isa: Isa
 
 
-_VNNI_DOTS = (x86.FMA, x86.VPDPBUSD, x86.VPDPBUSD_SWAPPED, x86.PMADDWD, WORDS)
+_VNNI_DOTS = (x86.FMA, x86.VPDPBUSD, x86.VPDPBUSD_SWAPPED, x86.VPDPWSSD, WORDS)
 _SSE2 = X86("SSE2", lanes=4, registers=16, dots=(FLOATS, x86.PMADDWD, WORDS))
 _AVX2_DOTS = (x86.FMA, x86.PMADDUBSW, x86.PMADDWD, WORDS)
 _AVX2 = X86("AVX2", lanes=8, registers=16, dots=_AVX2_DOTS, converts_halves=True)
@@ -36,8 +37,10 @@ _ARMV7_DOTS = (arm.VMLA, arm.VPADAL, arm.VPADAL_APART, arm.SMLAL, WORDS)
 _ARMV7 = Neon("ARMv7 NEON", lanes=4, registers=16, dots=_ARMV7_DOTS, is_64_bit=False)
 _NEON_DOTS = (arm.FMLA, arm.SADALP, arm.SADALP_APART, arm.SMLAL, WORDS)
 _NEON = Neon("NEON", lanes=4, registers=32, dots=_NEON_DOTS, converts_halves=True)
-_NEON_DOT = replace(_NEON, name="NEON dot product", dots=(arm.SDOT, *_NEON.dots))
+_NEON_DOT = replace(_NEON, name="NEON dot product", dots=(arm.SDOT, arm.HALF_FMLA, *_NEON.dots))
 _NEON_I8MM = replace(_NEON, name="NEON i8mm", dots=(arm.SMMLA, *_NEON_DOT.dots))
+
+_WASM = Wasm("WebAssembly SIMD", dots=(FLOATS, DOT_PAIRS, WORDS), has_threads=False)
 
 _CORTEX_M = Microcontroller("Cortex-M")
 _DSP = Dsp("DSP")
@@ -68,6 +71,7 @@ TABLE = (
     Row("arm", {"mclass", "dsp"}, _DSP),
     Row("arm", {"mclass"}, _CORTEX_M),
     Row("arm", set(), SCALAR),
+    Row("wasm32", {"simd128"}, _WASM),
     Row("riscv64", {"v"}, PORTABLE),
     Row("riscv64", set(), SCALAR),
 )

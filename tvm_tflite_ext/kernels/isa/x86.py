@@ -27,6 +27,7 @@ _INTRINSICS = {
     "packuswb": {4: "sse2.packuswb.128", 8: "avx2.packuswb", 16: "avx512.packuswb.512"},
     "pshufb": {4: "ssse3.pshuf.b.128", 8: "avx2.pshuf.b", 16: "avx512.pshuf.b.512"},
     "vpdpbusd": {4: "avx512.vpdpbusd.128", 8: "avx512.vpdpbusd.256", 16: "avx512.vpdpbusd.512"},
+    "vpdpwssd": {4: "avx512.vpdpwssd.128", 8: "avx512.vpdpwssd.256", 16: "avx512.vpdpwssd.512"},
     "vpermi2b": {16: "avx512.vpermi2var.qi.512"},
 }
 # A table of 256 bytes, as `pshufb` and as `vpermi2b` take it.
@@ -47,7 +48,7 @@ class _ShortDot(Dot):
 
 class _VnniDot(Dot):
     def add(self, total: Vector, inputs: Vector, weights: Vector) -> Vector:
-        return instruction("vpdpbusd", "int32", total, inputs, weights)
+        return instruction(self.name, "int32", total, inputs, weights)
 
 
 class _UnsignedWeightsDot(Dot):
@@ -78,6 +79,7 @@ FMA = Dot("vfmadd", "float32", "float32", "float32")
 PMADDWD = _ShortDot("pmaddwd", "int16", "int16", "int32", depth=2, temporaries=1, latency=1)
 VPDPBUSD = _VnniDot("vpdpbusd", "uint8", "int8", "int32", depth=4)
 VPDPBUSD_SWAPPED = _UnsignedWeightsDot("vpdpbusd", "int8", "uint8", "int32", depth=4)
+VPDPWSSD = _VnniDot("vpdpwssd", "int16", "int16", "int32", depth=2)
 PMADDUBSW = _NibbleDot(
     "pmaddubsw", "int8", "uint8", "int32", depth=4, temporaries=2, latency=1, sum_parts=2
 )

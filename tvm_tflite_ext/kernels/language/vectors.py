@@ -14,6 +14,8 @@ from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Extent, Type, Vector
 from tvm_tflite_ext.kernels.language.variables import as_index
 
+_PART_BYTES = 16
+
 
 class _Description(NamedTuple):
     name: str
@@ -155,21 +157,38 @@ def interleave(vectors: Sequence[Vector]) -> Vector:
     return shuffle(vectors, picks)
 
 
-def transposed(rows: Sequence[Vector], swapped: Callable[[Vector], Vector]) -> Bundle:
+def transposed(rows: Sequence[Vector], settle: Callable[[Vector], Vector]) -> Bundle:
     """A square matrix of groups of lanes, whose side is a power of two, about its diagonal.
 
-    Each round swaps the blocks off the diagonals, from the smallest up, and passes its results
-    through `swapped`. Most CPUs have an instruction for each of these shuffles.
+    Parts of 128 bits change places first, and then the groups within each part, which is what the
+    CPUs' instructions can do. Each shuffle's result passes through `settle`.
     """
     result, lanes = list(rows), lanes_of(rows[0])
     group = lanes // len(rows)
-    for step in (1 << power for power in range(len(rows).bit_length() - 1)):
-        width = step * group
+    part = min(max(_PART_BYTES // dtypes.item_size(element_of(rows[0])), group), lanes)
+    width = lanes // 2
+    while width >= part:
+        step = width // group
         upper = [lane + lanes - width if lane // width % 2 else lane for lane in range(lanes)]
         lower = [pick + width for pick in upper]
         for top in (row for row in range(len(rows)) if not row & step):
             pair = result[top], result[top + step]
-            result[top], result[top + step] = (swapped(shuffle(pair, at)) for at in (upper, lower))
+            result[top], result[top + step] = (settle(shuffle(pair, at)) for at in (upper, lower))
+        width //= 2
+
+    # The lower halves of two parts, interleaved group by group.
+    low = [
+        start + first + source + lane
+        for start in range(0, lanes, part)
+        for first in range(0, part // 2, group)
+        for source in (0, lanes)
+        for lane in range(group)
+    ]
+    high, side = [pick + part // 2 for pick in low], part // group
+    for _ in range(side.bit_length() - 1):
+        tops = (row for row in range(len(rows)) if row % side < side // 2)
+        pairs = [(result[top], result[top + side // 2]) for top in tops]
+        result = [settle(shuffle(pair, picks)) for pair in pairs for picks in (low, high)]
     return result
 
 
@@ -198,6 +217,10 @@ def sum_of_lanes(vector: Vector) -> Expr:
     if dtypes.is_float(dtype):
         return intrinsic("llvm.vector.reduce.fadd", dtype, 1, const(0, dtype), vector)
     return intrinsic("llvm.vector.reduce.add", dtype, 1, vector)
+
+
+def in_any_lane(flags: Vector) -> Expr:
+    return flags if lanes_of(flags) == 1 else intrinsic("llvm.vector.reduce.or", "bool", 1, flags)
 
 
 def wrapping(operation: Callable[[Vector, Vector], Vector], a: Vector, b: Vector) -> Vector:

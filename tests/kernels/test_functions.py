@@ -1,0 +1,24 @@
+"""The vectorized transcendental functions, against NumPy in float64."""
+
+import numpy as np
+import pytest
+from support import RandomModel, run
+
+import tvm_tflite_ext as ext
+
+SPECIAL = [0, -0.0, np.inf, -np.inf, np.nan, 1e-30, 3e38]
+
+
+@pytest.mark.parametrize(
+    ("name", "function"), [("SIN", np.sin), ("COS", np.cos), ("TANH", np.tanh)]
+)
+def test_each_is_within_a_few_last_bits_for_numbers_of_any_size(name, function):
+    rng = np.random.default_rng(0)
+    sizes = np.repeat([1e-3, 1, 10, 11_000, 1e6, 1e20], 1000)
+    x = np.concatenate([rng.uniform(-1, 1, sizes.size) * sizes, SPECIAL]).astype(np.float32)
+    m = RandomModel()
+    m.output(m.op(name, [m.x(x.shape)]))
+    (found,) = run(ext.compile(m.content()).executor(), [x])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(found, function(x.astype(float)), rtol=5e-7, atol=2e-7)
+    assert np.nanmax(np.abs(found)) == 1 or name != "TANH"

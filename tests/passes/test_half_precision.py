@@ -1,0 +1,72 @@
+"""`precision="half"` stays close to LiteRT, whatever the size of the numbers."""
+
+import numpy as np
+import pytest
+from support import I8, RandomModel, litert, run
+from transformer_cases import weight_only
+
+import tvm_tflite_ext as ext
+from tvm_tflite_ext.cli.main import main
+
+
+def layers():
+    m = RandomModel()
+    m.output(m.conv(m.x((1, 3, 5, 72)), 72, 35))
+    m.output(m.dense(m.x((1, 264)), 264, 40))
+    x = m.x((13, 512))
+    return m.output(weight_only(m, x, m.weights(x, (259, 512), stored=I8)[0]))
+
+
+@pytest.mark.parametrize(
+    ("target", "half_type"), [("native", None), ("raspberry-pi-5", "float16"), ("wasm32", "int16")]
+)
+def test_the_error_is_small_for_small_huge_and_lopsided_rows(target, half_type):
+    m = layers()
+    package = ext.compile(m.content(), target, precision="half", dump_code=["schedule"])
+    half_type = half_type or package.manifest.half_type
+    assert package.manifest.half_type == half_type
+    assert package.code["schedule"].count(f"{half_type} x {half_type}") == 3
+    executor, reference = package.executor(), litert(m.content())
+    for change in (lambda x: x * 1e-6, lambda x: x * 1e12, lambda x: x**9, np.abs, np.zeros_like):
+        inputs = [change(x) for x in m.feed()]
+        for ours, wanted in zip(run(executor, inputs), reference.run(inputs), strict=True):
+            ours, wanted = ours.astype(float), wanted.astype(float)
+            assert np.linalg.norm(ours - wanted) <= 2e-3 * np.linalg.norm(wanted)
+
+
+def test_the_largest_possible_sum_does_not_overflow():
+    m = RandomModel()
+    weights = m.constant(np.ones((32, 4096)), "float32")
+    m.output(m.op("FULLY_CONNECTED", [m.x((1, 4096)), weights]))
+    executor = ext.compile(m.content(), precision="half").executor()
+    (found,) = run(executor, [np.ones((1, 4096), np.float32)])
+    np.testing.assert_allclose(found, 4096, rtol=2e-3)
+
+
+def test_a_nan_stays_in_its_row():
+    m = RandomModel()
+    m.output(m.dense(m.x((3, 64)), 64, 32))
+    (x,) = m.feed()
+    x[1, 5] = np.nan
+    (found,) = run(ext.compile(m.content(), precision="half").executor(), [x])
+    assert np.isnan(found).mean(1).tolist() == [0, 1, 0]
+
+
+def test_verify_reports_the_root_mean_square():
+    result = ext.verify(layers().content(), precision="half")
+    assert result.equal and result.half_type
+    assert all(0.01 < check.error / check.tolerance < 0.5 for check in result.outputs)
+
+
+@pytest.mark.parametrize("target", ["raspberry-pi-4", "any-aarch64"])
+def test_a_cpu_without_a_16_bit_form_keeps_float32_and_says_so(target, tmp_path, capsys):
+    m = RandomModel()
+    (tmp_path / "model.tflite").write_bytes(m.output(m.dense(m.x((1, 32)), 32, 32)).content())
+    arguments = [str(tmp_path / "model.tflite"), "-o", str(tmp_path / "model.so")]
+    assert main(["compile", *arguments, "--target", target, "--mixed-precision"]) == 0
+    assert "keeps float32" in capsys.readouterr().out
+
+
+def test_an_unknown_precision_is_refused():
+    with pytest.raises(ext.TargetError, match="full, half, not 'double'"):
+        ext.compile(layers().content(), precision="double")

@@ -1,0 +1,94 @@
+"""`precision="half"`: dense and pointwise float layers multiply 16-bit numbers.
+
+Each row of the input and each filter is scaled to a fixed Euclidean norm. No sum of products can
+then exceed the product of the two norms, whatever the depth. So nothing overflows, however large
+the numbers were, and an outlier costs only its own row some precision.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.ir.formula import Element
+from tvm_tflite_ext.ir.functions import nearest_int16
+from tvm_tflite_ext.ir.primitives import Convolution, Reduce, ScaledProduct, Sweep
+from tvm_tflite_ext.ir.program import Buffer, Step
+from tvm_tflite_ext.passes.graph import Uses
+from tvm_tflite_ext.passes.new_steps import NewSteps
+
+# By the 16-bit type. No element exceeds its row's norm, so an int16 holds it after rounding.
+_ROW_NORMS = {"int16": 32_700, "float16": 32}
+_LARGEST_SUMS = {"int16": 2**31 - 1, "float16": 2**15}
+_LARGEST_WEIGHT = 32_767
+# With fewer, scaling the inputs and the results costs what the narrower products save.
+_FEWEST_FILTERS = 32
+_FEWEST_TERMS = 32
+# By the 16-bit type: the terms must come in whole pairs, or in whole vectors.
+_TERM_MULTIPLES = {"int16": 2, "float16": 8}
+_SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
+
+
+def multiply_in_halves(uses: Uses, step: Step) -> None:
+    """This comes before a bias or an epilogue has joined the layer."""
+    dtype, product = uses.machine.half_type, _as_product(step)
+    if dtype is None or product is None or (product.has_zeros and dtype == "float16"):
+        return
+    is_large = product.filters >= _FEWEST_FILTERS and product.depth >= _FEWEST_TERMS
+    if not is_large or product.block_size % _TERM_MULTIPLES[dtype]:
+        return
+    x, *constants = step.operands
+    if isinstance(step.primitive, Convolution):
+        weights = constants[0].elements.reshape(product.filters, product.depth)
+        if not np.isfinite(weights).all():
+            return
+        constants = list(map(Buffer.constant, _narrowed(weights, dtype)))
+
+    def scale_of(sum_of_squares: Element) -> Element:
+        # Squares that were too small for a float still count.
+        norm = (sum_of_squares + product.depth * _SMALLEST_FLOAT).call("sqrt")
+        return norm * (1 / _ROW_NORMS[dtype])
+
+    def narrow(element: Element, gain: Element) -> Element:
+        scaled = element * gain
+        return nearest_int16(scaled) if dtype == "int16" else scaled.astype(dtype)
+
+    steps, rows = NewSteps(step.sources), product.rows
+    squares = steps.map(lambda element: element * element, (rows, product.depth), x)
+    totals = steps.add(Reduce("sum", rows, product.depth, 1), [squares], (rows, 1), "float32")
+    scales = steps.map(scale_of, (rows, 1), totals)
+    gains = steps.map(lambda scale: 1 / scale, (rows, 1), scales)
+    inputs = steps.map(narrow, (rows, product.depth), x, gains)
+    sums = steps.add(product, [inputs, *constants], (rows, product.filters), "float32")
+    steps.map(lambda total, scale: total * scale, sums.shape, sums, scales)
+    steps.replace(uses, step)
+
+
+def _as_product(step: Step) -> ScaledProduct | None:
+    """That of a layer which multiplies float32 rows by constant weights."""
+    layer = step.primitive
+    if not isinstance(layer, Convolution | ScaledProduct) or not step.has_constant_weights:
+        return None
+    x, weights, *others = step.operands
+    if x.dtype != "float32" or step.results[0].dtype != "float32":
+        return None
+    if isinstance(layer, ScaledProduct):
+        return dataclasses.replace(layer, in_order=False) if weights.dtype == "int8" else None
+    is_pointwise = all(axis == Sweep(axis.size, axis.size) for axis in (layer.y, layer.x))
+    if not is_pointwise or layer.groups > 1 or others[0].elements.any():
+        return None
+    return ScaledProduct(layer.pixels, layer.filters, blocks=1, block_size=layer.channels)
+
+
+def _narrowed(weights: Array, dtype: str) -> tuple[Array, Array]:
+    """The [filter, term] weights in 16 bits, and the scale of each filter."""
+    # Rounding moves each element by up to a half, and so a norm by up to this.
+    rounding = math.sqrt(weights.shape[1]) / 2 if dtype == "int16" else 0
+    wanted_norm = _LARGEST_SUMS[dtype] / (_ROW_NORMS[dtype] + rounding + 1) - rounding
+    norms = np.sqrt(np.einsum("ft,ft->f", weights, weights, dtype=np.float64))
+    largest = np.abs(weights).max(1)
+    scales = np.maximum(norms / wanted_norm, largest / _LARGEST_WEIGHT)
+    scales = np.maximum(scales, _SMALLEST_FLOAT).astype(np.float32)[:, None]
+    scaled = weights / scales
+    return (np.rint(scaled) if dtype == "int16" else scaled).astype(dtype), scales
