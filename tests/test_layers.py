@@ -30,8 +30,9 @@ MAY_IMPORT = {
     "cache": {"model", "runtime"},
     "driver": {"model", "runtime", "emit", "stages", "cache"},
     "verification": {"model", "runtime", "bridge", "plugin", "driver"},
-    "compat": {"model", "runtime", "driver"},
+    "compat": {"model", "runtime", "targets", "emit", "cache", "driver"},
     "interpreter": {"compat"},
+    "compiled_model": {"compat"},
     "tvmc": {"model", "runtime", "compat", "plugin", "driver"},
     "cli": {"model", "runtime", "targets", "cache", "plugin", "driver", "verification", "compat"},
     "__main__": {"cli"},
@@ -44,7 +45,9 @@ MAY_IMPORT = {
         "driver",
         "verification",
         "tvmc",
+        "compat",
         "interpreter",
+        "compiled_model",
     },
 }
 # These never import TVM at all. The next may, but only inside a function.
@@ -58,6 +61,7 @@ WITHOUT_TVM = {
     "plan",
     "cache",
     "interpreter",
+    "compiled_model",
 }
 TVM_ON_DEMAND = {"runtime", "plugin", "driver", "verification", "compat", "tvmc", "cli", "__init__"}
 

@@ -20,8 +20,10 @@ from tvm_tflite_ext.base.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from tvm_tflite_ext import cache as cache
+    from tvm_tflite_ext import compiled_model as compiled_model
     from tvm_tflite_ext import interpreter as interpreter
     from tvm_tflite_ext import tvmc as tvmc
+    from tvm_tflite_ext.compat.replacement import replace_litert
     from tvm_tflite_ext.convert.builder import Builder
     from tvm_tflite_ext.convert.node import Node
     from tvm_tflite_ext.convert.registry import converter, remove_converter
@@ -54,15 +56,16 @@ _HOMES = {
     "Executor": "runtime.executor",
     "Package": "runtime.package",
     "load": "runtime.package",
+    "replace_litert": "compat.replacement",
     "verify": "verification.comparison",
 }
-_MODULES = ("cache", "interpreter", "tvmc")
+_MODULES = ("cache", "compiled_model", "interpreter", "tvmc")
 __all__ = [
     "Builder", "Error", "ExecutionError", "Executor", "InternalError", "InvalidModelError", "Node",
     "OutOfMemoryError", "Package", "PackageError", "TargetError", "UnsupportedModelError", "Value",
     "__version__", "compile", "converter", "from_tflite", "get_pipeline", "initial_state",
-    "inspect", "load", "maximum", "minimum", "register", "remove_converter", "unregister", "verify",
-    "where",
+    "inspect", "load", "maximum", "minimum", "register", "remove_converter", "replace_litert",
+    "unregister", "verify", "where",
 ]  # fmt: skip
 
 

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tvm_tflite_ext.base import generation
 from tvm_tflite_ext.base.errors import TargetError, naming_lack_of_memory
 from tvm_tflite_ext.base.garbage import collected_rarely
 from tvm_tflite_ext.base.locks import using_tvm
-from tvm_tflite_ext.base.warning import warn_caller
+from tvm_tflite_ext.base.progress import show_nothing
+from tvm_tflite_ext.base.warning import LeftOutWarning, warn_caller
 from tvm_tflite_ext.cache.key import key_of
-from tvm_tflite_ext.cache.store import cached
+from tvm_tflite_ext.cache.store import cached, ship
 from tvm_tflite_ext.emit.module_name import check_module_name
 from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.input_shapes import InputShapes
@@ -47,12 +48,11 @@ def compile(
     shared_library: bool = False,
     runner: bool = False,
     server: bool = True,
-    cache: bool = False,
+    cache: bool | Literal["ship"] = False,
     dump_code: Collection[str] = (),
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Package:
     """Compile a model into a package. docs/api.md describes the arguments."""
-    generation.require_relax("compile")
     check_module_name(module_name)
     _check_choices(rounding, precision, dump_code)
     arguments = input_shapes, signature, signatures, carry, max_elements, outputs
@@ -61,6 +61,8 @@ def compile(
 
     @using_tvm()
     def build() -> Package:
+        generation.require_relax("compile")
+
         from tvm_tflite_ext import stages
 
         checked = stages.resolve(target, target_options)
@@ -76,7 +78,7 @@ def compile(
             runner=runner,
             server=server,
             dump_code=dump_code,
-            progress=progress or _show_nothing,
+            progress=progress or show_nothing,
         )
         with collected_rarely():
             return job.build(selection, strict)
@@ -96,7 +98,8 @@ def compile(
     }
     key = key_of(selection, options)
     checked_model = selection.entries[0].model
-    package = cached(key, checked_model.name, build) if key else build()
+    keep = ship if cache == "ship" else cached
+    package = keep(key, checked_model.name, build) if key else build()
     # An Interpreter keeps the model, but reads it again only to compile for other shapes.
     release_weights(checked_model)
     return package
@@ -127,8 +130,4 @@ def _warn_of_shared_variables(entries: Sequence[Entry]) -> None:
     for key, variable in shared_with_others(entries).items():
         problem = f"signature {key!r} also uses the variable {variable.name!r}, but is left out"
         remedy = 'to share it, compile them together with signatures="all" (--signatures all)'
-        warn_caller(f"{problem}; {remedy}")
-
-
-def _show_nothing(stage: str, done: int, total: int) -> None:
-    pass
+        warn_caller(f"{problem}; {remedy}", LeftOutWarning)

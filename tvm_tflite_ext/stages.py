@@ -237,7 +237,8 @@ class Job:
             architecture=target.architecture,
             triple=target.triple,
             cpu=target.cpu,
-            cpu_flags=tuple(dict.fromkeys(each.flag for each in target.checked_features.values())),
+            cpu_flags=_cpu_flags(target),
+            newer_cpu_flags=tuple(map(_cpu_flags, target.newer)),
             instruction_set=" or ".join(dict.fromkeys(isa.name for isa in self.isas.values())),
             rounding=self.rounding,
             precision=self.precision,
@@ -278,6 +279,10 @@ class Job:
         if kind == "c":
             return library.source
         return "\n".join(_kernel_code(kind, *each) for each in library.kernels.items())
+
+
+def _cpu_flags(target: Target) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each.flag for each in target.checked_features.values()))
 
 
 def _kernel_code(kind: str, target: Target, kernels: Mapping[str, functions.PrimFunc]) -> str:

@@ -17,10 +17,15 @@ from tvm_tflite_ext.model import schema
 from tvm_tflite_ext.model.options import table_name
 from tvm_tflite_ext.model.reader import read_model
 
+
+def member_names(enumeration):
+    return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
+
+
 OPTIONS_TABLES = sorted(
     name
     for union in (litert.BuiltinOptions, litert.BuiltinOptions2)
-    for code, name in schema.member_names(union).items()
+    for code, name in member_names(union).items()
     if code
 )
 # These belong to tensors that are refused, or that hold no numbers.
@@ -86,13 +91,13 @@ def test_our_fields_are_litert_s():
 def test_our_enumerations_are_litert_s():
     for name, enumeration in schema.ENUMERATIONS.items():
         if not name.startswith("Circle"):
-            members = schema.member_names(getattr(litert, name))
+            members = member_names(getattr(litert, name))
             assert sorted(members) == list(range(enumeration.members)), name
-    assert schema.member_names(litert.BuiltinOperator) == schema.OPERATOR_NAMES
+    assert member_names(litert.BuiltinOperator) == schema.OPERATOR_NAMES
     first, second = schema.OPTIONS_UNIONS.values()
-    assert first.items() >= schema.member_names(litert.BuiltinOptions).items()
-    assert second == schema.member_names(litert.BuiltinOptions2)
-    type_names = schema.member_names(litert.TensorType).values()
+    assert first.items() >= member_names(litert.BuiltinOptions).items()
+    assert second == member_names(litert.BuiltinOptions2)
+    type_names = member_names(litert.TensorType).values()
     assert tuple(name.lower() for name in type_names) == TYPE_NAMES
 
 

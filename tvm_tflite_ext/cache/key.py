@@ -1,58 +1,81 @@
-"""A digest of all that decides what a compilation gives."""
+"""The digests by which the cache finds a package."""
 
 import functools
 import hashlib
-import importlib.util
 import os
 import platform
-import shutil
 import sys
 import threading
 from collections.abc import Mapping
 from dataclasses import astuple
 from pathlib import Path
+from typing import NamedTuple
 
+from tvm_tflite_ext.base.machine import cpu_description
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.sizes import symbols_in
 from tvm_tflite_ext.model.entry import Entry
+from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.signatures import Selection
 
-_DEPENDENCIES = ("tvm", "tvm_ffi", "numpy", "tflite", "flatbuffers", "ml_dtypes", "ziglang")
-_PROGRAMS = ("cc", "gcc", "clang", "ld", "ar")
-_CPU_INFO = Path("/proc/cpuinfo")
-# The lines from which `native` gets its CPU. Others, such as the clock rate, keep changing.
-_CPU_FIELDS = {
-    *("vendor_id", "cpu family", "model", "stepping", "flags"),
-    *("CPU implementer", "CPU variant", "CPU part", "Features"),
-}
+_FAMILY_DIGITS, _BUILD_DIGITS = 40, 24
 _PART_BYTES = 1 << 28
 _REGISTRY = "tvm_tflite_ext.convert.registry"
+_SOURCE_SUFFIXES = (".py", ".c", ".h", ".in")
 
 
-def key_of(selection: Selection, options: Mapping[str, object]) -> str | None:
-    """Digest a selection and `compile`'s other `options`. None if a user's own code has a say."""
-    # Nobody has added a converter unless the registry is loaded, and loading it takes time.
-    has_converters = _REGISTRY in sys.modules and sys.modules[_REGISTRY].has_users_converters()
-    if has_converters or callable(options["cross_compiler"]):
-        return None
-    entries = list(map(_choices, selection.entries))
-    written = {name: str(value) for name, value in options.items()}
-    compilers = written["cross_compiler"], os.environ.get("TVM_NDK_CC", "")
-    programs = [shutil.which(name) for name in (*_PROGRAMS, *compilers)]
-    files = list(map(_file_identity, programs))
-    facts = entries, selection.carry, written, files, _installation(), _machine()
+class Key(NamedTuple):
+    """The packages of a `family` give the same results, and are the same on every machine.
 
-    model = selection.entries[0].model
+    Their `build` tells them apart: the target, the signatures, the sizes and the files.
+    """
+
+    family: str
+    build: str
+
+    def __str__(self) -> str:
+        return self.family + self.build
+
+
+def digest_of(model: Model) -> str:
     digest = hashlib.sha256()
     for content in (model.content, *model.weight_files.values()):
-        digest.update(_digest_of(content))
-    digest.update(ascii(facts).encode())
-    if os.path.isfile(written["target"].strip()):
-        digest.update(Path(written["target"].strip()).read_bytes())
+        digest.update(_digest_in_parts(content))
     return digest.hexdigest()
 
 
-def _digest_of(content: Content) -> bytes:
+def family_of(model_digest: str, rounding: str, precision: str, max_elements: int) -> str | None:
+    """None if a user's own converter has a say."""
+    # Nobody has added a converter unless the registry is loaded, and loading it takes time.
+    if _REGISTRY in sys.modules and sys.modules[_REGISTRY].has_users_converters():
+        return None
+    facts = model_digest, rounding, precision, max_elements, _source_digest()
+    return _digest_of_facts(facts)[:_FAMILY_DIGITS]
+
+
+def key_of(selection: Selection, options: Mapping[str, object]) -> Key | None:
+    """Digest a selection and `compile`'s other `options`. None if a user's own code has a say."""
+    written = {name: str(value) for name, value in options.items()}
+    first = selection.entries[0]
+    assert first.max_elements is not None
+    arithmetic = written["rounding"], written["precision"]
+    family = family_of(digest_of(first.model), *arithmetic, first.max_elements)
+    if family is None or callable(options["cross_compiler"]):
+        return None
+    entries = list(map(_choices, selection.entries))
+    target = written["target"].strip()
+    target_file = Path(target).read_bytes() if os.path.isfile(target) else None
+    # A target that names no CPU or no C library takes this machine's.
+    machine = platform.machine(), platform.libc_ver(), cpu_description()
+    facts = entries, selection.carry, written, target_file, machine
+    return Key(family, _digest_of_facts(facts)[:_BUILD_DIGITS])
+
+
+def _digest_of_facts(facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _digest_in_parts(content: Content) -> bytes:
     """Hash each part of a large file on a thread of its own, since every start waits for this."""
     whole = memoryview(content)
     parts = [whole[start : start + _PART_BYTES] for start in range(0, len(whole), _PART_BYTES)]
@@ -74,32 +97,17 @@ def _choices(entry: Entry) -> tuple[object, ...]:
     symbols = [astuple(symbol) for shape in entry.input_shapes for symbol in symbols_in(*shape)]
     graph = entry.graph
     operators = [operator.index for operator in graph.operators]
-    shapes = entry.input_shapes, symbols, entry.max_elements
-    return entry.key, graph.index, operators, graph.outputs, shapes
-
-
-def _file_identity(path: str | None) -> tuple[str, int, int] | None:
-    if path is None:
-        return None
-    status = os.stat(path)
-    return os.path.realpath(path), status.st_size, status.st_mtime_ns
+    return entry.key, graph.index, operators, graph.outputs, entry.input_shapes, symbols
 
 
 @functools.cache
-def _installation() -> tuple[object, ...]:
+def _source_digest() -> str:
     """Our own source counts by its content, since a checkout changes while its version stays."""
-    root = Path(__file__).parents[1]
-    source = hashlib.sha256()
-    for path in sorted([*root.rglob("*.py"), *root.glob("emit/c/*")]):
-        source.update(path.read_bytes())
-    specs = map(importlib.util.find_spec, _DEPENDENCIES)
-    dependencies = [_file_identity(spec.origin) if spec else None for spec in specs]
-    return source.hexdigest(), dependencies, sys.version
-
-
-@functools.cache
-def _machine() -> tuple[object, ...]:
-    """The C library counts, since it computes lookup tables."""
-    lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
-    cpu = {line for line in lines if line.partition(":")[0].strip() in _CPU_FIELDS}
-    return platform.machine(), platform.libc_ver(), sorted(cpu)
+    digest = hashlib.sha256()
+    for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(names):
+            if name.endswith(_SOURCE_SUFFIXES):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    digest.update(file.read())
+    return digest.hexdigest()

@@ -1,6 +1,6 @@
-"""The cache's folder. An entry is a package, named by its key.
+"""The cache's entries. Each is a package, named by its key.
 
-There is no lock: an entry appears by a rename, and a reader keeps the file that it has opened.
+A reader needs no lock: an entry appears by a rename, and it keeps the file that it has opened.
 """
 
 import dataclasses
@@ -8,28 +8,29 @@ import json
 import os
 import re
 import stat
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
 
-from tvm_tflite_ext.base.errors import Error, PackageError, TargetError
+from tvm_tflite_ext.base.errors import Error, PackageError
+from tvm_tflite_ext.base.locks import using_tvm
+from tvm_tflite_ext.base.machine import cpu_description, host_architecture
 from tvm_tflite_ext.base.warning import warn_caller
+from tvm_tflite_ext.cache import place
+from tvm_tflite_ext.cache.key import Key
+from tvm_tflite_ext.cache.place import files, folder, limit
 from tvm_tflite_ext.runtime.files import DRAFT_NAME, Pieces, write_atomically
-from tvm_tflite_ext.runtime.package import Package, read_package
+from tvm_tflite_ext.runtime.manifest import Manifest
+from tvm_tflite_ext.runtime.package import Package, peek_at_manifest, read_package
 
-_FOLDER_SETTING = "TVM_TFLITE_CACHE"
-_LIMIT_SETTING = "TVM_TFLITE_CACHE_BYTES"
-_DEFAULT_LIMIT = 8 << 30
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.tar")
 # A member that says which key the package belongs to, and which model.
 _LABEL = "cache.json"
-# A draft that is older than this was left by a process that was killed.
+# A draft or a lock that is older than this was left by a process that was killed.
 _LONGEST_WRITE_SECONDS = 600
-_OPEN_TO_OTHERS = stat.S_IWGRP | stat.S_IWOTH
+_PRIVATE_FOLDER, _SHIPPED_FOLDER, _SHIPPED_ENTRY = stat.S_IRWXU, 0o755, 0o644
 
 
 @dataclass(frozen=True)
@@ -44,124 +45,131 @@ class CachedPackage:
     target: str | None
 
 
-class _File(NamedTuple):
-    last_used: float
-    bytes: int
-    path: Path
-
-
-def folder() -> Path:
-    if chosen := os.environ.get(_FOLDER_SETTING):
-        return Path(os.path.expanduser(chosen))
-    user_folder = os.environ.get("XDG_CACHE_HOME", "")
-    # By XDG's rule a relative path does not count. It would put native code in any working folder.
-    if not os.path.isabs(user_folder):
-        user_folder = os.path.expanduser("~/.cache")
-    return Path(user_folder, "tvm-tflite-ext")
-
-
-def limit() -> int:
-    text = os.environ.get(_LIMIT_SETTING, "").strip() or str(_DEFAULT_LIMIT)
-    if not text.isdecimal():
-        raise TargetError(f"{_LIMIT_SETTING} must be a whole number of bytes, not {text!r}")
-    return int(text)
-
-
-def cached(key: str, model_name: str, build: Callable[[], Package]) -> Package:
+def cached(key: Key, model_name: str, build: Callable[[], Package]) -> Package:
     """A cache that cannot be used costs a compilation and a warning, never the result."""
-    most_bytes = limit()
-    if not most_bytes:
+    if not limit():
         return build()
-    path = folder() / f"{key}.tar"
     with suppress(Error):
-        package, _ = _read(path)
-        with suppress(OSError):
-            os.utime(path)
-        return package
+        return _use(_path_of(key))
+    with using_tvm(), place.taking_turns(str(key), _PRIVATE_FOLDER):
+        with suppress(Error):  # Another worker may have compiled it meanwhile.
+            return _use(_path_of(key))
+        package = build()
+        try:
+            _write(key, model_name, package)
+            # Mapped from the cache, its pages are those that other processes will use.
+            return _use(_path_of(key))
+        except (OSError, PackageError) as error:
+            warn_caller(f"the compiled model is not cached: {error}")
+            return package
 
-    package = build()
-    label = json.dumps({"key": key, "model": model_name}).encode()
-    content = dataclasses.replace(package, files={**package.files, _LABEL: label}).archive()
+
+def ship(key: Key, model_name: str, build: Callable[[], Package]) -> Package:
+    """Like `cached`, but all users can read the entry, and it is an error if it cannot be kept."""
+    path = _path_of(key)
     try:
-        if len(content) > most_bytes:
-            raise PackageError(f"its {len(content)} bytes are more than {_LIMIT_SETTING} allows")
-        _write(path, content, most_bytes)
-        # Mapped from the cache, its pages are those that other processes will use.
-        package, _ = _read(path)
-    except (OSError, PackageError) as error:
-        warn_caller(f"the compiled model is not cached: {error}")
+        place.make_folder(_SHIPPED_FOLDER)
+        try:
+            package = _use(path)
+        except Error:
+            package = build()
+            _write(key, model_name, package)
+        path.chmod(_SHIPPED_ENTRY)
+    except OSError as error:
+        raise PackageError(f"cannot add to {str(folder())!r}: {error.strerror}") from None
+    return package
+
+
+def for_this_machine(family: str, suits: Callable[[Manifest], bool]) -> Iterator[Package]:
+    """Give the family's packages that suit, from the fastest on this CPU down.
+
+    One may still need a feature or a C library that this machine lacks, which starting it shows.
+    """
+    if not limit():
+        return
+    manifests = {}
+    for file in files(re.compile(rf"{family}[0-9a-f]+\.tar")):
+        with suppress(Error):
+            manifest = peek_at_manifest(lambda: place.open_trusted(file.path))
+            if _is_for_this_system(manifest) and suits(manifest):
+                manifests[file.path] = manifest
+    for path in sorted(manifests, key=lambda path: _merit(manifests[path]), reverse=True):
+        try:
+            package = _use(path)
+        except Error:
+            continue
+        yield package
+
+
+def _is_for_this_system(manifest: Manifest) -> bool:
+    return manifest.architecture == host_architecture() and "-linux-" in manifest.triple
+
+
+def _merit(manifest: Manifest) -> tuple[int, bool, bool]:
+    """First the number of this CPU's features that it uses; then fixed sizes; then one CPU."""
+    present = set(" ".join(cpu_description()).split())
+    cpus = (manifest.cpu_flags, *manifest.newer_cpu_flags)
+    used = max((len(flags) for flags in cpus if present.issuperset(flags)), default=0)
+    return used, not manifest.is_ranged, not manifest.newer_cpu_flags
+
+
+def _path_of(key: Key) -> Path:
+    return folder() / f"{key}.tar"
+
+
+def _use(path: Path) -> Package:
+    package, _ = _read(path)
+    with suppress(OSError):
+        os.utime(path)
     return package
 
 
 def _read(path: Path) -> tuple[Package, str]:
     """Return a cached package and the name of its model."""
-    package = read_package(lambda: _open_own(path), repr(str(path)))
-    files = dict(package.files)
-    label = json.loads(bytes(files.pop(_LABEL, b"{}")))
+    package = read_package(lambda: place.open_trusted(path), repr(str(path)))
+    members = dict(package.files)
+    label = json.loads(bytes(members.pop(_LABEL, b"{}")))
     if label.get("key") != path.stem:
         raise PackageError("it belongs to another key")
-    return dataclasses.replace(package, files=files), label["model"]
+    return dataclasses.replace(package, files=members), label["model"]
 
 
-def _open_own(path: Path) -> BinaryIO:
-    """It holds native code, so nobody else may have written it."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    status = os.fstat(descriptor)
-    if not _is_own(status) or status.st_mode & _OPEN_TO_OTHERS:
-        os.close(descriptor)
-        raise PackageError("it is not this user's own file")
-    return open(descriptor, "rb")
-
-
-def _is_own(status: os.stat_result) -> bool:
-    """A network or shared folder may give this user's files another owner, as a new one shows."""
-    if not stat.S_ISREG(status.st_mode):
-        return False
-    if status.st_uid == os.geteuid():
-        return True
-    with suppress(OSError), tempfile.TemporaryFile(dir=folder()) as probe:
-        return status.st_uid == os.fstat(probe.fileno()).st_uid
-    return False
-
-
-def _write(path: Path, content: Pieces, most_bytes: int) -> None:
-    if str(path).startswith("~"):
-        raise PackageError(f"this user has no home folder; set {_FOLDER_SETTING}")
-    path.parent.mkdir(stat.S_IRWXU, parents=True, exist_ok=True)
+def _write(key: Key, model_name: str, package: Package) -> None:
+    label = json.dumps({"key": str(key), "model": model_name}).encode()
+    content = dataclasses.replace(package, files={**package.files, _LABEL: label}).archive()
+    if len(content) > limit():
+        raise PackageError(f"its {len(content)} bytes are more than {place.LIMIT_SETTING} allows")
+    path = _path_of(key)
+    place.make_folder(_PRIVATE_FOLDER)
     path.unlink(missing_ok=True)  # A link or a pipe in its place would be written through.
     write_atomically({path: content}, is_private=True)
-    if path.stat().st_mode & _OPEN_TO_OTHERS:
+    if path.stat().st_mode & place.OPEN_TO_OTHERS:
         path.unlink()
         problem = f"the file system of {str(path.parent)!r} lets other users write its files"
-        raise PackageError(f"{problem}; set {_FOLDER_SETTING} to another folder")
-    _remove_abandoned_drafts()
+        raise PackageError(f"{problem}; set {place.FOLDER_SETTING} to another folder")
+    _make_room(path, content)
+
+
+def _make_room(newest: Path, content: Pieces) -> None:
+    for leftover in _leftovers():
+        if time.time() - leftover.last_used > _LONGEST_WRITE_SECONDS:
+            leftover.path.unlink(missing_ok=True)
     kept_bytes = len(content)
-    for file in sorted(_files(_ENTRY_NAME), reverse=True):
-        if file.path != path:
+    for file in sorted(files(_ENTRY_NAME), reverse=True):
+        if file.path != newest:
             kept_bytes += file.bytes
-            if kept_bytes > most_bytes:
+            if kept_bytes > limit():
                 file.path.unlink(missing_ok=True)
 
 
-def _remove_abandoned_drafts() -> None:
-    for draft in _files(DRAFT_NAME):
-        if time.time() - draft.last_used > _LONGEST_WRITE_SECONDS:
-            draft.path.unlink(missing_ok=True)
-
-
-def _files(pattern: re.Pattern[str]) -> Iterator[_File]:
-    """List only this user's files with our kind of name, since the folder may hold others."""
-    for path in folder().glob("*"):
-        with suppress(FileNotFoundError):
-            status = path.lstat()
-            if pattern.fullmatch(path.name) and _is_own(status):
-                yield _File(status.st_mtime, status.st_size, path)
+def _leftovers() -> list[place.File]:
+    return [*files(DRAFT_NAME), *files(place.LOCK_NAME)]
 
 
 def entries() -> list[CachedPackage]:
     """The most recently used comes first."""
     found = []
-    for last_used, size, path in sorted(_files(_ENTRY_NAME), reverse=True):
+    for last_used, size, path in sorted(files(_ENTRY_NAME), reverse=True):
         model, target = "", None
         with suppress(Error):
             package, model = _read(path)
@@ -173,9 +181,9 @@ def entries() -> list[CachedPackage]:
 def clear() -> int:
     """Returns how many entries it removed."""
     try:
-        files = list(_files(_ENTRY_NAME))
-        for file in (*files, *_files(DRAFT_NAME)):
+        held = list(files(_ENTRY_NAME))
+        for file in (*held, *_leftovers()):
             file.path.unlink(missing_ok=True)
     except OSError as error:
         raise PackageError(f"cannot clear {str(folder())!r}: {error.strerror}") from None
-    return len(files)
+    return len(held)

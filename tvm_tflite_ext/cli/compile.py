@@ -9,24 +9,31 @@ from tvm_tflite_ext import driver
 from tvm_tflite_ext.base.errors import PackageError, TargetError
 from tvm_tflite_ext.cli import arguments, interface, output
 from tvm_tflite_ext.cli.retired import add_retired
+from tvm_tflite_ext.compat.litert.c_library import compile_c_library
 from tvm_tflite_ext.compat.retired import require_tflite
 from tvm_tflite_ext.model.reader import read_model
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime import wheel
 from tvm_tflite_ext.runtime.dumps import dump_files, dump_kinds
 from tvm_tflite_ext.runtime.files import check_writable, write_atomically
-from tvm_tflite_ext.runtime.manifest import SignatureInfo
+from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo
 from tvm_tflite_ext.runtime.package import LIBRARIES, WHEEL_SUFFIX, Package, check_companions
 
 _FULL_OPTIMIZATION = 3
+_PACKAGE, _C_LIBRARY = Path("module.tar"), Path("libtensorflowlite_c.so")
+# Programs expect the file's own inputs and outputs from that library, and nothing beside it.
+_NOT_FOR_C_API = ("signature", "carry", "output_tensors", "module_name", "runner", "dump_code")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_results(parser)
     add = parser.add_argument
+    add("more_models", nargs="*", metavar="MODEL", help="with --tflite-c-api, further models")
     suffixes = ".tar for a package; .whl for a wheel; .so, .a, .dll, .dylib or .wasm for a library"
-    add("-o", "--output", type=Path, default="module.tar", help=suffixes)
+    add("-o", "--output", type=Path, help=suffixes)
+    c_api = "link the models into a library that stands in for libtensorflowlite_c.so"
+    add("--tflite-c-api", action="store_true", help=c_api)
     add(
         "--module-name",
         default=names.DEFAULT_MODULE_NAME,
@@ -49,8 +56,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     _check_old_flags(options)
+    if options.tflite_c_api:
+        _write_c_library(options)
+    elif options.more_models:
+        raise TargetError("several models go into one library only with --tflite-c-api")
+    else:
+        _write_one_model(options)
+
+
+def _write_c_library(options: argparse.Namespace) -> None:
+    for name in _NOT_FOR_C_API:
+        if getattr(options, name) not in (None, names.DEFAULT_MODULE_NAME):
+            raise TargetError(f"--{name.replace('_', '-')} does not go with --tflite-c-api")
+    path = options.output or _C_LIBRARY
+    if ".so" not in path.suffixes:
+        raise TargetError(f"--tflite-c-api writes a .so library, which {path.name!r} is not")
+    sources = [options.model, *options.more_models]
+    _check_destinations(sources, [path])
+    check_companions(path)
+    models = {source: read_model(source) for source in sources}
+    keywords = {
+        **arguments.compile_options(options, models[options.model]),
+        "strict": options.strict,
+    }
+    with output.progress() as progress:
+        packages, files = compile_c_library(models, path, keywords, progress)
+    write_atomically(files)
+    rows = _target_rows(packages[0].manifest)
+    for source, package in zip(models, packages, strict=True):
+        rows += [("model", source), *interface.signature_rows(package.signatures)]
+    output.table([*rows, *_file_rows(files)])
+
+
+def _write_one_model(options: argparse.Namespace) -> None:
+    options.output = options.output or _PACKAGE
     programs = [options.runner] if options.runner else []
-    _check_destinations(options.model, [options.output, *programs])
+    _check_destinations([options.model], [options.output, *programs])
     package = _compile(options)
     files = package.contents_for(options.output) | dump_files(package.code, options.output)
     if options.runner:
@@ -92,25 +133,34 @@ def _check_old_flags(options: argparse.Namespace) -> None:
         output.notice("--opt-level is ignored: kernels are always optimized")
 
 
-def _check_destinations(model: str, destinations: list[Path]) -> None:
+def _check_destinations(models: Collection[str], destinations: list[Path]) -> None:
     for path in destinations:
         check_writable(path)
-    real_paths = [os.path.realpath(path) for path in (Path(model), *destinations)]
+    real_paths = [*set(map(os.path.realpath, models)), *map(os.path.realpath, destinations)]
     if len(set(real_paths)) < len(real_paths):
         raise PackageError("the model, the output and the runner must be different files")
 
 
-def _summarize(package: Package, files: Mapping[Path, Sized], shapes: Collection[str]) -> None:
-    manifest = package.manifest
+def _target_rows(manifest: Manifest) -> list[tuple[str, str]]:
     rows = [("target", f"{manifest.target} ({manifest.instruction_set} kernels)")]
     if manifest.half_type:
         rows.append(("precision", f"half: dense float layers multiply in {manifest.half_type}"))
     elif manifest.precision == "half":
         rows.append(("precision", "full: this target has no faster 16-bit form, and keeps float32"))
+    return rows
+
+
+def _file_rows(files: Mapping[Path, Sized]) -> list[tuple[str, str]]:
+    return [("wrote", f"{path}, size {len(content):,} bytes") for path, content in files.items()]
+
+
+def _summarize(package: Package, files: Mapping[Path, Sized], shapes: Collection[str]) -> None:
+    manifest = package.manifest
+    rows = _target_rows(manifest)
     rows += interface.signature_rows(package.signatures)
     rows += interface.tensor_rows("state", package.states)
     rows += interface.open_size_rows(package.signatures, shapes)
-    rows += [("wrote", f"{path}, size {len(content):,} bytes") for path, content in files.items()]
+    rows += _file_rows(files)
     if manifest.executor == "static":
         bound = f"the most tensors live at once take {manifest.live_tensor_bytes:,}"
         rows.append(("workspace", f"{manifest.workspace_bytes:,} bytes; {bound}"))

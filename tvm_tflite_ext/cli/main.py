@@ -33,7 +33,8 @@ _COMMANDS = {
     "verify": "Compile a model, run it, and compare it with LiteRT.",
     "inspect": "Show a model's inputs, outputs and metadata, and who converts each operator.",
     "targets": "List the target presets.",
-    "cache": "List or clear the compile cache.",
+    "cache": "List, fill or clear the compile cache.",
+    "exec": "Run a program with our Interpreter and CompiledModel in the place of LiteRT's.",
 }
 _VERBOSE_FLAGS = {"-v", "-vv", "-vvv", "--verbose"}
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)

@@ -3,11 +3,12 @@
 import itertools
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 from tvm_tflite_ext.base.errors import printable
+from tvm_tflite_ext.base.progress import progress as progress
 from tvm_tflite_ext.base.sizes import Varying
 from tvm_tflite_ext.runtime.manifest import size_text
 
@@ -50,22 +51,3 @@ def as_json(value: object) -> None:
 def _plain(value: object) -> object:
     """A size that varies is text, as in `--input-shapes`."""
     return size_text(value) if isinstance(value, Varying) else vars(value)
-
-
-@contextmanager
-def progress() -> Iterator[Callable[[str, int, int], None]]:
-    # Only compiling needs these, and `run` works without them.
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    is_shown = sys.stderr.isatty()
-    with Progress(console=console, transient=True, disable=not is_shown) as bar:
-        if is_shown:
-            console.show_cursor()  # A signal that ends the process would leave it hidden.
-        task = bar.add_task("Starting", total=None)
-
-        def report(stage: str, done: int, total: int) -> None:
-            bar.update(task, description=stage, completed=done, total=total)
-
-        yield report

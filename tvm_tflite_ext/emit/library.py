@@ -13,7 +13,7 @@ from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.emit import exports, firmware
-from tvm_tflite_ext.emit.c_syntax import FILES
+from tvm_tflite_ext.emit.c_syntax import copy_files
 from tvm_tflite_ext.emit.elf import loaded_bytes
 from tvm_tflite_ext.emit.header import header, internal_header
 from tvm_tflite_ext.emit.interface import Interface, Variant, Wiring
@@ -125,8 +125,7 @@ class Library:
         check_weight_limit(self.plan.weights.size, self.target, wanted)
         objects.flush()
         folder = objects.folder
-        for c_file in FILES.iterdir():
-            (folder / c_file.name).write_bytes(c_file.read_bytes())
+        copy_files(folder)
         _write_c(folder, self.wiring, self.source)
         linker = Linker(self.name, self.target, toolchain, folder)
         model = linker.compile("model")

@@ -18,7 +18,7 @@ from tvm_tflite_ext.targets.target import Target
 from tvm_tflite_ext.targets.toolchain import Toolchain
 
 # `-x c`, because the original tvmc had its users name a C++ driver.
-_C_FLAGS = ("-O1", "-g0", "-std=gnu11", "-fno-sanitize=all", "-x", "c")
+_C_FLAGS = ("-O1", "-g0", "-std=gnu11", "-fno-sanitize=undefined", "-x", "c")
 _UNDEFINED = re.compile(r"ld\.lld: error: undefined symbol: (\w+)")
 
 
@@ -73,6 +73,15 @@ class Linker:
             soname.name_for_package(output)
         companions = {name: self.content(name) for name in system.companions}
         return {system.library: self._checked(output), **companions}
+
+    def named_library(self, name: str, objects: Sequence[str], version_script: str) -> Content:
+        """Link a library for Linux that programs ask for by this name."""
+        flags = systems.elf_library_flags(self.folder, version_script)
+        # Its calls of its own functions must not reach another library that has the same ones.
+        flags += ["-Wl,-Bsymbolic", "-Xlinker", f"-soname={name}", *self.target.system.libraries]
+        output = self.folder / names.SHARED_LIBRARY
+        self.toolchain.link_library(output, objects, flags)
+        return self._checked(output)
 
     def program(self, name: str, linked: Sequence[str]) -> Content:
         output = self.folder / name

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from tvm_tflite_ext.base.sizes import Arithmetic, Size, Symbol, are_fixed, lowest
-from tvm_tflite_ext.emit.c_syntax import block, braces
+from tvm_tflite_ext.base.sizes import Size, Symbol, are_fixed, lowest
+from tvm_tflite_ext.emit.c_syntax import C_SIZES, block, braces
 from tvm_tflite_ext.plan.plan import (
     Action,
     Assign,
@@ -34,16 +34,6 @@ _BASES = {
     Region.INPUT: "(char *)scope->inputs[{number}]",
     Region.OUTPUT: "(char *)scope->outputs[{number}]",
 }
-_C = Arithmetic[str](
-    "{}LL".format,
-    {
-        "+": "({} + {})".format,
-        "*": "{} * {}".format,
-        "//": "floor_quotient({}, {})".format,
-        "min": "least({}, {})".format,
-        "max": "greatest({}, {})".format,
-    },
-)
 
 
 def definitions(plans: Sequence[Plan]) -> str:
@@ -88,7 +78,7 @@ def slot_c(symbol: Symbol, plan: Plan) -> str:
 
 def size_c(size: Size, plan: Plan) -> str:
     """The size as a long long, given `char *workspace`."""
-    return _C.compute(size, lambda symbol: f"(long long){slot_c(symbol, plan)}")
+    return C_SIZES.compute(size, lambda symbol: f"(long long){slot_c(symbol, plan)}")
 
 
 def reset_c(reset: Reset) -> str:

@@ -1,7 +1,7 @@
 """The subgraph to compile, with the names and shapes of its inputs and outputs."""
 
 import numbers
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tvm_tflite_ext.base import limits
@@ -79,8 +79,8 @@ def _checked_limit(max_elements: object) -> int | None:
     raise TargetError(f"max_elements must be an integer from 1 to {most}, not {max_elements!r}")
 
 
-def input_keys(model: Model, signature: str | None) -> Collection[InputKey]:
-    """All that `input_shapes` may call a signature's inputs."""
+def input_keys(model: Model, signature: str | None) -> Mapping[InputKey, int]:
+    """Map all that `input_shapes` may call a signature's inputs to their positions."""
     chosen = _find_signature(model, signature)
     graph = model.graphs[chosen.graph if chosen else 0]
     names = tensor_names(graph)

@@ -3,10 +3,9 @@
 import dataclasses
 import os
 import stat
+import sys
 from pathlib import Path
-from typing import TypeAlias
-
-import tflite
+from typing import TYPE_CHECKING, TypeAlias
 
 from tvm_tflite_ext.base.errors import InvalidModelError, is_out_of_memory, raise_all
 from tvm_tflite_ext.base.mapping import Content, map_guarded
@@ -16,6 +15,9 @@ from tvm_tflite_ext.model.decoder import Decoder
 from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.identify import foreign_kind, has_identifier
 from tvm_tflite_ext.model.table import OUT_OF_BOUNDS, Table
+
+if TYPE_CHECKING:
+    import tflite
 
 ModelSource: TypeAlias = (
     "str | os.PathLike[str] | bytes | bytearray | memoryview | tflite.Model | Model"
@@ -30,7 +32,8 @@ def read_model(source: ModelSource) -> Model:
     if isinstance(source, str | os.PathLike):
         model = _parse(_read_file(Path(source)), repr(os.fspath(source)), Path(source).parent)
         return dataclasses.replace(model, name=Path(source).name)
-    if isinstance(source, tflite.Model):
+    # Whoever has such an object has imported its package, which a warm cache does without.
+    if "tflite" in sys.modules and isinstance(source, sys.modules["tflite"].Model):
         source = source._tab.Bytes
     if not isinstance(source, bytes | bytearray | memoryview):
         found = type(source).__name__

@@ -12,9 +12,8 @@ A bare name is an int32. The kind `retired` marks a slot that LiteRT no longer r
 import functools
 from typing import NamedTuple
 
-import tflite
-
 from tvm_tflite_ext.base.dtypes import TYPE_NAMES
+from tvm_tflite_ext.model import members
 
 
 class Field(NamedTuple):
@@ -284,16 +283,9 @@ def fields(table: str) -> dict[str, Field]:
     return found
 
 
-def member_names(enumeration: type) -> dict[int, str]:
-    """The members of one of the `tflite` package's enumerations, by number."""
-    members = vars(enumeration).items()
-    return {code: name for name, code in members if not name.startswith("_")}
-
-
-# The `tflite` package names all but the newest operator.
-OPERATOR_NAMES = {**member_names(tflite.BuiltinOperator), 209: "STABLEHLO_CASE"}
+OPERATOR_NAMES = members.OPERATORS
 _CIRCLE_OPTIONS = {250: "RmsNormOptions", 254: "InstanceNormOptions"}
 OPTIONS_UNIONS = {
-    "builtin_options": {**member_names(tflite.BuiltinOptions), **_CIRCLE_OPTIONS},
-    "builtin_options_2": {**member_names(tflite.BuiltinOptions2), 23: "StablehloCaseOptions"},
+    "builtin_options": {**members.OPTIONS, **_CIRCLE_OPTIONS},
+    "builtin_options_2": members.OPTIONS_2,
 }

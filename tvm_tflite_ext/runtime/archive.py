@@ -65,6 +65,11 @@ def members_of(file: BinaryIO) -> dict[str, Content]:
     return members
 
 
+def first_member(file: BinaryIO) -> bytes:
+    header = tarfile.TarInfo.frombuf(file.read(tarfile.BLOCKSIZE), "utf-8", "replace")
+    return file.read(header.size)
+
+
 def _refuse_other_kinds(start: bytes) -> None:
     if start[4:8] in _MODEL_IDENTIFIERS:
         raise PackageError(f"it is a {_MODEL_IDENTIFIERS[start[4:8]]} model; compile it first")

@@ -175,8 +175,15 @@ class Manifest:
     # What was asked for, and for "half" the type that float layers multiply in, if the CPU has one.
     precision: str = "full"
     half_type: str | None = None
+    # In a library for several CPUs, the `cpu_flags` of each but the oldest.
+    newer_cpu_flags: tuple[tuple[str, ...], ...] = ()
     # One for each signature.
     origins: tuple[Origin, ...] = field(default=(), repr=False, hash=False)
+
+    @property
+    def is_ranged(self) -> bool:
+        """Whether any input takes more than one size."""
+        return any(signature.first_axes() for signature in self.signatures)
 
     @property
     def is_bare_metal(self) -> bool:

@@ -46,6 +46,15 @@ def read_manifest(members: Mapping[str, Content]) -> tuple[Manifest, dict[str, C
         return manifest, files
 
 
+def read_unchecked(content: bytes) -> Manifest:
+    """Read a manifest of the newest version without its kernels, and check none of its files."""
+    with _naming_damage():
+        fields = json.loads(content)
+        for name in ("format", "format_version", "checksum", "files", "kernels"):
+            del fields[name]
+        return from_json(Manifest, fields)
+
+
 @contextmanager
 def _naming_damage() -> Iterator[None]:
     try:

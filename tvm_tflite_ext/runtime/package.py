@@ -14,11 +14,11 @@ from tvm_tflite_ext.base.errors import PackageError, is_out_of_memory
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime import soname, wheel
-from tvm_tflite_ext.runtime.archive import archive_of, members_of
+from tvm_tflite_ext.runtime.archive import archive_of, first_member, members_of
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.runtime.files import Pieces, write_atomically
 from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
-from tvm_tflite_ext.runtime.manifest_json import read_manifest, with_manifest
+from tvm_tflite_ext.runtime.manifest_json import read_manifest, read_unchecked, with_manifest
 
 # The member that a file with each suffix is made from.
 LIBRARIES = {
@@ -165,6 +165,15 @@ def read_package(open_file: Callable[[], BinaryIO], label: str) -> Package:
             raise
         problem = "there is not enough memory"
     raise PackageError(f"cannot load {label}: {problem}")
+
+
+def peek_at_manifest(open_file: Callable[[], BinaryIO]) -> Manifest:
+    """Tell what a package of this release is for, without reading its weights."""
+    try:
+        with open_file() as file:
+            return read_unchecked(first_member(file))
+    except (tarfile.TarError, OSError, MemoryError, OverflowError) as error:
+        raise PackageError(f"cannot read its manifest: {error}") from None
 
 
 def _checked(members: Mapping[str, Content]) -> Package:

@@ -32,11 +32,15 @@ class System:
 
     def library_flags(self, folder: Path, module_name: str, symbols: Sequence[str]) -> list[str]:
         """Give the flags for a library that exports only `symbols`. This may write to `folder`."""
-        exports = (folder / "exports.map").absolute()
-        exports.write_text(f"{{ global: {'; '.join(symbols)}; local: *; }};")
-        # Unlike -Wl, -Xlinker does not split a path at its commas.
-        script = ["-Xlinker", f"--version-script={exports}"]
-        return ["-shared", "-fPIC", "-Wl,-z,defs", "-Wl,-z,noexecstack", *script]
+        return elf_library_flags(folder, f"{{ global: {'; '.join(symbols)}; local: *; }};")
+
+
+def elf_library_flags(folder: Path, version_script: str) -> list[str]:
+    exports = (folder / "exports.map").absolute()
+    exports.write_text(version_script)
+    # Unlike -Wl, -Xlinker does not split a path at its commas.
+    script = ["-Xlinker", f"--version-script={exports}"]
+    return ["-shared", "-fPIC", "-Wl,-z,defs", "-Wl,-z,noexecstack", *script]
 
 
 class _BareMetal(System):

@@ -20,7 +20,7 @@ import numpy as np
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.cleanup import orderly_termination
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
-from tvm_tflite_ext.base.errors import Error, ExecutionError, PackageError, last_line
+from tvm_tflite_ext.base.errors import Error, ExecutionError, PackageError, TargetError, last_line
 from tvm_tflite_ext.base.memory_files import path_of
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.bridge.carry import Links
@@ -115,6 +115,8 @@ class Reference:
     ) -> None:
         from ai_edge_litert.interpreter import Interpreter
 
+        if Interpreter.__module__.startswith("tvm_tflite_ext"):
+            raise TargetError("verify needs LiteRT's own interpreter; run it outside `tvmc exec`")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.interpreter = Interpreter(

@@ -14,30 +14,32 @@ _T = TypeVar("_T")
 _LEAST_SHARED_BYTES = 1 << 20
 
 
-def compiled_together(model: Model, indices: Sequence[int]) -> list[list[list[int]]]:
-    """Sort subgraphs into groups, and each group into parts.
+def graphs_by_key(model: Model) -> dict[str, Graph]:
+    """The subgraphs that a program can run, in order. The first has the key "" if it has none."""
+    keys = {0: ""} | {signature.graph: signature.key for signature in reversed(model.signatures)}
+    return {keys[index]: model.graphs[index] for index in sorted(keys)}
 
-    The subgraphs of a part share variables, so they must be compiled together. The parts of a group
-    share weights, of which one package holds one copy.
-    """
-    graphs = {index: model.graphs[index] for index in indices}
-    variables = {index: set(usage_of(model, graph).named) for index, graph in graphs.items()}
-    weights = {index: weights_of(model, graph) for index, graph in graphs.items()}
 
-    def share_variables(first: int, second: int) -> bool:
-        return bool(variables[first] & variables[second])
+def compiled_together(model: Model) -> list[list[str]]:
+    """Sort the keys into groups that share variables, or weights that a package stores once."""
+    graphs = graphs_by_key(model)
+    if len(graphs) == 1:
+        return [list(graphs)]
+    variables = {key: set(usage_of(model, graph).named) for key, graph in graphs.items()}
+    weights = {key: weights_of(model, graph) for key, graph in graphs.items()}
 
-    def share_weights(first: list[int], second: list[int]) -> bool:
-        if any(_cannot_compile(graphs[index]) for index in (*first, *second)):
+    def are_linked(first: str, second: str) -> bool:
+        if not first or not second:  # A package names its signatures.
             return False
-        pairs = itertools.product(first, second)
-        return any(shared_bytes(*pair) >= _LEAST_SHARED_BYTES for pair in pairs)
+        if variables[first] & variables[second]:
+            return True
+        if _cannot_compile(graphs[first]) or _cannot_compile(graphs[second]):
+            return False
+        shared = weights[first].keys() & weights[second].keys()
+        return sum(weights[first][address] for address in shared) >= _LEAST_SHARED_BYTES
 
-    def shared_bytes(first: int, second: int) -> int:
-        return sum(size for key, size in weights[first].items() if key in weights[second])
-
-    parts = [sorted(part) for part in _connected(indices, share_variables)]
-    return _connected(parts, share_weights)
+    groups = _connected(list(graphs), are_linked)
+    return [sorted(group, key=lambda key: graphs[key].index) for group in groups]
 
 
 def _cannot_compile(graph: Graph) -> bool:

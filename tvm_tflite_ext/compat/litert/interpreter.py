@@ -1,4 +1,4 @@
-"""LiteRT's `Interpreter` and `SignatureRunner`. docs/migration.md lists where they differ."""
+"""LiteRT's `Interpreter` and `SignatureRunner`. docs/litert.md lists where they differ."""
 
 import enum
 import os
@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.base.errors import Error
+from tvm_tflite_ext.base.errors import Error, TargetError, UnsupportedModelError
 from tvm_tflite_ext.compat.litert.description import Details, operator_details, tensor_details
-from tvm_tflite_ext.compat.litert.opening import open_model
+from tvm_tflite_ext.compat.litert.opening import in_literts_words, open_model
 from tvm_tflite_ext.compat.litert.subgraph import Subgraph
+from tvm_tflite_ext.compat.replacement import PRECISION_SETTING
+from tvm_tflite_ext.model.route import PRECISIONS
 
 NO_DELEGATES = "the model is compiled for the CPU, so it takes no delegate; leave it out"
 _VIEWS_ARE_HELD = (
@@ -57,6 +59,8 @@ class Interpreter:
         experimental_compress_quantization_zero_points: bool = False,
         experimental_disable_delegate_node_fusion: bool = False,
         experimental_force_delegate_node_profiling: bool = False,
+        *,
+        precision: str | None = None,
     ) -> None:
         # By its name, since a script may still take it from LiteRT's own enumeration.
         if getattr(experimental_op_resolver_type, "name", None) not in OpResolverType.__members__:
@@ -65,10 +69,11 @@ class Interpreter:
         if experimental_delegates:
             raise ValueError(NO_DELEGATES)
         threads, source = _thread_count(num_threads), _source(model_path, model_content)
+        keeps_all = experimental_preserve_all_tensors
         try:
-            described, subgraphs = open_model(source, threads, experimental_preserve_all_tensors)
+            described, subgraphs = open_model(source, threads, _precision(precision), keeps_all)
         except Error as error:
-            raise ValueError(str(error)) from error
+            raise ValueError(in_literts_words(error, source)) from error
         self._signatures = described.signatures
         self._subgraphs = subgraphs
         self._main = subgraphs[0]
@@ -92,7 +97,14 @@ class Interpreter:
 
     def allocate_tensors(self) -> None:
         self._ensure_safe()
-        self._main.allocate()
+        try:
+            self._main.allocate()
+        except RuntimeError as error:
+            # The program may want only other signatures. Any use of this one repeats the error.
+            has_others = any(signature.graph for signature in self._signatures.values())
+            cannot_compile = isinstance(error.__cause__, UnsupportedModelError | TargetError)
+            if not (has_others and cannot_compile):
+                raise
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         self._main.write(tensor_index, value)
@@ -112,6 +124,8 @@ class Interpreter:
 
         def view() -> Array:
             array = self._main.read(tensor_index)
+            if tensor_index in self._main.description.inputs:
+                self._main.has_same_inputs = False
             if not array.ndim:
                 return _copy(array)
             loan = _Loan(array)
@@ -253,6 +267,14 @@ def _thread_count(num_threads: int | None) -> int:
     if num_threads < 1:
         raise ValueError("num_threads should >= 1")
     return min(num_threads, limits.THREADS)
+
+
+def _precision(given: str | None) -> str:
+    precision = given or os.environ.get(PRECISION_SETTING) or "full"
+    if precision not in PRECISIONS:
+        name = "precision" if given else PRECISION_SETTING
+        raise ValueError(f"{name} must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    return precision
 
 
 def _source(path: str | os.PathLike[str] | None, content: bytes | None) -> str | bytes:

@@ -1,15 +1,18 @@
 """From the constructor's arguments to a description, and to subgraphs that can be allocated."""
 
 import io
-import itertools
 import os
-from collections.abc import Sequence
 
+from tvm_tflite_ext.base.errors import Error, InvalidModelError
 from tvm_tflite_ext.compat.litert import description
-from tvm_tflite_ext.compat.litert.builds import Compiled, Saved
+from tvm_tflite_ext.compat.litert.builds import Saved
+from tvm_tflite_ext.compat.litert.compiled import Compiled
 from tvm_tflite_ext.compat.litert.description import Description
+from tvm_tflite_ext.compat.litert.group import Group
 from tvm_tflite_ext.compat.litert.grouping import compiled_together
-from tvm_tflite_ext.compat.litert.subgraph import Group, Part, Subgraph
+from tvm_tflite_ext.compat.litert.packages import Packages, inner_tensors
+from tvm_tflite_ext.compat.litert.subgraph import Subgraph
+from tvm_tflite_ext.model.reader import read_model
 from tvm_tflite_ext.runtime.archive import is_archive
 from tvm_tflite_ext.runtime.package import Package, load, read_package
 
@@ -17,36 +20,38 @@ _BLOCK_BYTES = 512
 
 
 def open_model(
-    source: str | bytes, threads: int, keeps_all: bool
+    source: str | bytes, threads: int, precision: str, keeps_all: bool
 ) -> tuple[Description, list[Subgraph]]:
     """`source` is the path or the content of a model or a package."""
     if package := _as_package(source):
         described = description.of_package(package.manifest)
         subgraphs = list(map(Subgraph, described.graphs))
+        for subgraph, signature in zip(subgraphs, package.signatures, strict=True):
+            subgraph.key = signature.key
         Group(subgraphs, Saved(package, threads))
         return described, subgraphs
-
-    # A package opens without the libraries that this needs.
-    from tvm_tflite_ext.model.reader import read_model
 
     model = read_model(source)
     described = description.of_model(model)
     subgraphs = list(map(Subgraph, described.graphs))
-    keys = {signature.graph: signature.key for signature in reversed(model.signatures)}
-
-    def builds_for(indices: Sequence[int]) -> Compiled:
-        graphs = [model.graphs[index] for index in indices]
-        own_keys = [keys[index] for index in indices if index in keys]
-        return Compiled(model, graphs, own_keys, threads, keeps_all)
-
-    if 0 not in keys:
-        Group(subgraphs[:1], builds_for([0]))
-    for parts in compiled_together(model, sorted(keys)):
-        indices = sorted(itertools.chain(*parts))
-        apart = [Part(list(map(indices.index, part)), builds_for(part)) for part in parts]
-        members = [subgraphs[index] for index in indices]
-        Group(members, builds_for(indices), apart if len(parts) > 1 else ())
+    packages = Packages(model, precision)
+    for key, graph in packages.graphs.items():
+        subgraph = subgraphs[graph.index]
+        subgraph.key, subgraph.inner = key, inner_tensors(graph)
+        if keeps_all:
+            subgraph.kept = subgraph.inner
+    for keys in compiled_together(model):
+        Group([subgraphs[packages.graphs[key].index] for key in keys], Compiled(packages, threads))
     return described, subgraphs
+
+
+def in_literts_words(error: Error, source: str | bytes) -> str:
+    """Programs look for these starts of the message."""
+    if isinstance(source, str) and not (os.path.isfile(source) and os.access(source, os.R_OK)):
+        return f"Could not open '{source}'. The cause: {error}"
+    if isinstance(error, InvalidModelError):
+        return f"The model is not a valid Flatbuffer buffer: {error}"
+    return str(error)
 
 
 def _as_package(source: str | bytes) -> Package | None:

@@ -1,25 +1,23 @@
 """A subgraph as LiteRT's callers see it: tensors by index, which are resized, allocated and run."""
 
-import weakref
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, NoReturn
+from collections.abc import Mapping
+from typing import NoReturn
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.base.dtypes import Array, FixedShape, Shape
-from tvm_tflite_ext.base.errors import (
-    Error,
-    ExecutionError,
-    InvalidModelError,
-    UnsupportedModelError,
-)
-from tvm_tflite_ext.compat.litert.builds import Build, Builds, Wanted
+from tvm_tflite_ext.base.errors import Error, ExecutionError
+from tvm_tflite_ext.compat.litert.builds import Build, positions_in
 from tvm_tflite_ext.compat.litert.description import GraphDescription, shape_signature
+from tvm_tflite_ext.compat.litert.group import Group
 from tvm_tflite_ext.model.graph import Tensor
 from tvm_tflite_ext.runtime import input_shapes
 from tvm_tflite_ext.runtime.executor import Executor
-from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
+from tvm_tflite_ext.runtime.manifest import SignatureInfo
+
+# Each new inner tensor takes a compilation. A program that reads more than this many gets all.
+_MOST_KEPT_SINGLY = 2
 
 
 class Subgraph:
@@ -28,6 +26,12 @@ class Subgraph:
     def __init__(self, description: GraphDescription) -> None:
         self.description = description
         self.group: Group | None = None
+        self.key = ""
+        # The indices of the inner tensors, and of those among them that the program reads.
+        self.inner: frozenset[int] = frozenset()
+        self.kept: frozenset[int] = frozenset()
+        # Why the last allocation failed, if it did.
+        self._refusal: str | None = None
         # Set while the tensors are allocated.
         self.executor: Executor | None = None
         # The executor's buffers that stay where they are, by their tensors' indices.
@@ -42,6 +46,8 @@ class Subgraph:
         self._earlier_outputs: dict[int, Array] = {}
         self._shapes = {index: tensor.shape for index, tensor in description.tensors.items()}
         self.has_run = False
+        # Whether the inputs are still those of the last run.
+        self.has_same_inputs = False
         # Whether a run may fail for want of another build, after it has changed the state.
         self.needs_backup = False
 
@@ -85,14 +91,17 @@ class Subgraph:
         try:
             self.group.allocate(self)
         except Error as error:
+            self._refusal = str(error)
             raise RuntimeError(str(error)) from error
+        self._refusal, self.has_same_inputs = None, False
         self.reset_variables()
 
-    def attach(self, build: Build, position: int) -> None:
+    def attach(self, build: Build) -> None:
         """Take the buffers of one of the build's signatures. Allocated inputs keep their values."""
         if self.executor and self.has_run:
-            outputs = set(self.description.outputs).difference(self.description.inputs)
+            outputs = {*self.arrays, *self._varying_outputs}.difference(self.description.inputs)
             self._earlier_outputs = {index: self.read(index) for index in outputs}
+        position = positions_in(build.manifest)[self.key]
         executor = build.executor.signature(position)
         origin = build.manifest.origins[position]
         arrays = self._take_inputs(executor)
@@ -144,8 +153,10 @@ class Subgraph:
 
     def invoke(self) -> None:
         if self.executor is None:
-            raise RuntimeError("Invoke called on model that is not ready: call allocate_tensors()")
+            reason = self._refusal or "call allocate_tensors()"
+            raise RuntimeError(f"Invoke called on model that is not ready: {reason}")
         assert self.group is not None
+        self.group.changes += 1
         backup = self.group.states() if self.needs_backup else None
         try:
             self.executor.run()
@@ -156,28 +167,53 @@ class Subgraph:
                 raise RuntimeError(str(error)) from None
         if self.needs_backup:
             self.group.note_success(self)
-        self.has_run, self._earlier_outputs = True, {}
+        self.has_run, self.has_same_inputs, self._earlier_outputs = True, True, {}
 
     def read(self, index: int) -> Array:
         """Give a tensor's values, as the live buffer wherever there is one."""
         if index in self._earlier_outputs:
             return self._earlier_outputs[index]
+        if self._earlier_outputs and index in self.inner:
+            return self._read_inner(self.tensor(index))
         if index in self.arrays:
             return self.arrays[index]
         tensor = self.tensor(index)
         if tensor.data is not None and tensor.type not in dtypes.NON_NUMERIC:
             return tensor.data
         if self.executor is None:
-            raise ValueError("Tensor data is null. Run allocate_tensors() first")
+            reason = self._refusal or "Run allocate_tensors() first"
+            raise ValueError(f"Tensor data is null. {reason}")
         if index in self._states:
             return self.executor.get_state(self._states[index]).view()
         if index not in self._varying_outputs:
-            remedy = "keep it with experimental_preserve_all_tensors=True"
-            raise ValueError(f"Tensor data is null: {tensor.label} is an inner one; {remedy}")
+            return self._read_inner(tensor)
         output = self.executor.get_output(self._varying_outputs[index]).view()
         return output if self.has_run else np.zeros(self._shapes[index], output.dtype)
 
+    def _read_inner(self, tensor: Tensor) -> Array:
+        """Move to a build that keeps this tensor, and do the last run again there."""
+        index = tensor.index
+        if index not in self.inner:
+            raise ValueError(f"Tensor data is null: no operator gives numbers for {tensor.label}")
+        if not self.has_run and not self._earlier_outputs:
+            return np.zeros(self._shapes[index], dtypes.numpy_type(tensor.type))
+        assert self.group is not None
+        can_repeat = self.has_same_inputs and self.group.can_repeat
+        earlier = self.kept
+        kept = earlier | {index}
+        self.kept = kept if len(kept) <= _MOST_KEPT_SINGLY else self.inner
+        try:
+            self.group.allocate(self)
+        except Error as error:
+            self.kept = earlier
+            raise ValueError(f"Tensor data is null: {error}") from error
+        if not can_repeat:
+            raise _not_kept(tensor)
+        self.group.repeat(self)
+        return self.read(index)
+
     def write(self, index: int, value: object) -> None:
+        self.has_same_inputs = False
         array, buffer = np.asarray(value), self.arrays.get(index)
         # The full checks take as long as a small model runs.
         if buffer is not None and array.dtype is buffer.dtype and array.shape == buffer.shape:
@@ -186,8 +222,12 @@ class Subgraph:
         tensor = self.tensor(index)
         _check_value(tensor, self.shape(index), array)
         if self.executor is None:
-            _refuse_value("Tensor is unallocated. Try calling allocate_tensors() first")
+            _refuse_value(
+                self._refusal or "Tensor is unallocated. Try calling allocate_tensors() first"
+            )
         if index in self._states:
+            assert self.group is not None
+            self.group.changes += 1
             self.executor.set_state(self._states[index], array)
         elif buffer is not None:
             buffer[...] = array
@@ -195,120 +235,10 @@ class Subgraph:
             _refuse_value(f"{tensor.label} is compiled in; only inputs and variables can be set")
 
 
-class Part(NamedTuple):
-    """Some of a group's members, by their positions, with builds for them alone."""
-
-    positions: Sequence[int]
-    builds: Builds
-
-
-class Group:
-    """The subgraphs that share variables or weights, and so a build. They are its signatures.
-
-    If they cannot be compiled together, the group falls into its `parts`.
-    """
-
-    def __init__(
-        self, members: Sequence[Subgraph], builds: Builds, parts: Sequence[Part] = ()
-    ) -> None:
-        # The members own their group. A cycle would keep memory and threads until a collection.
-        self._references = list(map(weakref.ref, members))
-        self._parts = parts
-        self._builds = builds
-        self._build: Build | None = None
-        # The positions of the members that have run in any build.
-        self._have_run: set[int] = set()
-        # The shapes at which a member, by its subgraph's index, has run in this build.
-        self._proven: set[tuple[int, tuple[FixedShape, ...]]] = set()
-        for member in members:
-            member.group = self
-
-    @property
-    def _members(self) -> list[Subgraph]:
-        return [member for reference in self._references if (member := reference())]
-
-    @property
-    def _wanted(self) -> Wanted:
-        return [each.input_shapes for each in self._members]
-
-    def allocate(self, member: Subgraph) -> None:
-        self._have_run |= {position for position, each in enumerate(self._members) if each.has_run}
-        try:
-            build = self._builds.fitting(self._wanted, self._have_run)
-        except (InvalidModelError, UnsupportedModelError):
-            if not self._parts:
-                raise
-            return self._split(member).allocate(member)
-        self._switch_to(build)
-        self._attach(member)
-
-    def _split(self, member: Subgraph) -> "Group":
-        """Give each part a group, which starts from the present state. Returns the member's."""
-        members = self._members
-        for part in self._parts:
-            group = Group([members[position] for position in part.positions], part.builds)
-            group._build = self._build
-        assert member.group is not None
-        return member.group
-
-    def states(self) -> dict[TensorInfo, Array]:
-        if self._build is None:
-            return {}
-        executor = self._build.executor
-        return {each: executor.get_state(each.name).view() for each in self._build.manifest.states}
-
-    def run_again(
-        self, member: Subgraph, failure: ExecutionError, backup: Mapping[TensorInfo, Array] | None
-    ) -> None:
-        """Retry in other builds while the build is to blame. `backup` is from before the run."""
-        message, blame = str(failure), failure.blame
-        while self._build and (backup is not None or not self._build.manifest.states):
-            self._restore(backup or {})
-            remedy = self._builds.remedy(self._wanted, self._build, blame)
-            if remedy is None:
-                break
-            self._switch_to(remedy)
-            try:
-                return remedy.executor.signature(self._members.index(member)).run()
-            except ExecutionError as error:
-                message, blame = str(error), error.blame
-        raise ExecutionError(message)
-
-    def note_success(self, member: Subgraph) -> None:
-        self._proven.add(_run_key(member))
-        member.needs_backup = self._needs_backup(member)
-
-    def _needs_backup(self, member: Subgraph) -> bool:
-        if self._build is None or not self._build.manifest.states:
-            return False
-        blames = self._build.manifest.blames.values()
-        is_unproven = self._build.is_ranged and _run_key(member) not in self._proven
-        return "max_elements" in blames or ("ranges" in blames and is_unproven)
-
-    def _attach(self, member: Subgraph) -> None:
-        assert self._build is not None
-        member.attach(self._build, self._members.index(member))
-        member.needs_backup = self._needs_backup(member)
-
-    def _restore(self, states: Mapping[TensorInfo, Array]) -> None:
-        assert self._build is not None
-        for state in states.keys() & set(self._build.manifest.states):
-            self._build.executor.set_state(state.name, states[state])
-
-    def _switch_to(self, build: Build) -> None:
-        if build is self._build:
-            return
-        states = self.states()
-        self._build = build
-        self._proven.clear()
-        self._restore(states)
-        for member in self._members:
-            if member.executor:
-                self._attach(member)
-
-
-def _run_key(member: Subgraph) -> tuple[int, tuple[FixedShape, ...]]:
-    return member.description.index, tuple(member.input_shapes)
+def _not_kept(tensor: Tensor) -> ValueError:
+    problem = f"the last run did not keep {tensor.label}, and its inputs or state have changed"
+    remedy = "later runs keep it, as all do with experimental_preserve_all_tensors=True"
+    return ValueError(f"Tensor data is null: {problem}; {remedy}")
 
 
 def _check_strict_resize(tensor: Tensor, current: FixedShape, wanted: FixedShape) -> None:

@@ -1,5 +1,6 @@
 /* Running a table of kernel calls. The generated source is written in the terms of this file. */
 #include "names.h"
+#include "sizes.h"
 
 #define COPY __builtin_memcpy
 #define FILL __builtin_memset
@@ -82,11 +83,6 @@ __attribute__((unused)) static void run_steps(const struct run *run, const struc
 /* The symbols' values lie in the workspace. */
 #define SLOT(offset) (*(int *)(workspace + offset))
 #define USE_SLOTS __attribute__((unused)) char *workspace = scope->workspace
-
-static inline long long least(long long a, long long b) { return a < b ? a : b; }
-static inline long long greatest(long long a, long long b) { return a > b ? a : b; }
-/* The divisor is positive. */
-static inline long long floor_quotient(long long a, long long b) { return a / b - (a % b < 0); }
 
 /* A caller's input need not be aligned. */
 static inline int int_at(const char *address) {

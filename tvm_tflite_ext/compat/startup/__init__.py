@@ -1,0 +1,1 @@
+"""The folder that `tvmc exec` puts on PYTHONPATH. It must hold no other module."""
