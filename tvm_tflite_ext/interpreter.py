@@ -1,7 +1,19 @@
 """Import this in place of `ai_edge_litert.interpreter` or `tflite_runtime.interpreter`."""
 
-from tvm_tflite_ext.compat.litert.interpreter import Interpreter, OpResolverType, SignatureRunner
-from tvm_tflite_ext.compat.litert.refused import Delegate, InterpreterWithCustomOps, load_delegate
+from tvm_tflite_ext.base.garbage import collected_rarely
+
+# Every start waits for these imports, which leave no garbage.
+with collected_rarely():
+    from tvm_tflite_ext.compat.litert.interpreter import (
+        Interpreter,
+        OpResolverType,
+        SignatureRunner,
+    )
+    from tvm_tflite_ext.compat.litert.refused import (
+        Delegate,
+        InterpreterWithCustomOps,
+        load_delegate,
+    )
 
 __all__ = [
     "Delegate",

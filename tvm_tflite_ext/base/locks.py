@@ -5,7 +5,6 @@ that moment would never be released there.
 """
 
 import functools
-import logging  # noqa: F401  (Its own hook must come first, so that it runs after ours.)
 import os
 import threading
 import weakref
@@ -35,6 +34,8 @@ def lock_that_forks_wait_for() -> AbstractContextManager[bool]:
 
 @functools.cache
 def _register_fork_hooks() -> None:
+    import logging  # noqa: F401  (Its own hook must come first, so that it runs after ours.)
+
     os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
 
 

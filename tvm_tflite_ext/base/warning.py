@@ -1,7 +1,7 @@
 """Warnings that point at the user's own line, however deep in a compilation they arise."""
 
 import contextlib
-import traceback
+import sys
 import warnings
 from pathlib import Path
 
@@ -14,9 +14,7 @@ class LeftOutWarning(UserWarning):
 
 
 def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
-    level = 1
-    for frame in reversed(traceback.extract_stack()):
-        if not frame.filename.startswith(_OWN_FILES):
-            break
-        level += 1
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_OWN_FILES):
+        level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)

@@ -9,19 +9,23 @@ import threading
 from collections.abc import Mapping
 from dataclasses import astuple
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tvm_tflite_ext.base.machine import cpu_description
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.sizes import symbols_in
-from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.graph import Model
-from tvm_tflite_ext.model.signatures import Selection
+
+if TYPE_CHECKING:
+    from tvm_tflite_ext.model.entry import Entry
+    from tvm_tflite_ext.model.signatures import Selection
 
 _FAMILY_DIGITS, _BUILD_DIGITS = 40, 24
 _PART_BYTES = 1 << 28
 _REGISTRY = "tvm_tflite_ext.convert.registry"
 _SOURCE_SUFFIXES = (".py", ".c", ".h", ".in")
+# Folders whose code has no part in making a package.
+_WITHOUT_A_SAY = {"__pycache__", "cache", "cli", "compat", "relay", "verification"}
 
 
 class Key(NamedTuple):
@@ -53,7 +57,7 @@ def family_of(model_digest: str, rounding: str, precision: str, max_elements: in
     return _digest_of_facts(facts)[:_FAMILY_DIGITS]
 
 
-def key_of(selection: Selection, options: Mapping[str, object]) -> Key | None:
+def key_of(selection: "Selection", options: Mapping[str, object]) -> Key | None:
     """Digest a selection and `compile`'s other `options`. None if a user's own code has a say."""
     written = {name: str(value) for name, value in options.items()}
     first = selection.entries[0]
@@ -91,7 +95,7 @@ def _digest_in_parts(content: Content) -> bytes:
     return b"".join(each.digest() for each in hashes)
 
 
-def _choices(entry: Entry) -> tuple[object, ...]:
+def _choices(entry: "Entry") -> tuple[object, ...]:
     """List what `compile`'s arguments have made of a signature."""
     # A size prints as its symbol's name, without the bounds.
     symbols = [astuple(symbol) for shape in entry.input_shapes for symbol in symbols_in(*shape)]
@@ -105,9 +109,11 @@ def _source_digest() -> str:
     """Our own source counts by its content, since a checkout changes while its version stays."""
     digest = hashlib.sha256()
     for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        subfolders[:] = sorted(set(subfolders) - _WITHOUT_A_SAY)
         for name in sorted(names):
             if name.endswith(_SOURCE_SUFFIXES):
-                with open(f"{folder}/{name}", "rb", buffering=0) as file:
-                    digest.update(file.read())
+                # `open` would make more system calls, for which every start waits.
+                descriptor = os.open(f"{folder}/{name}", os.O_RDONLY)
+                digest.update(os.read(descriptor, os.fstat(descriptor).st_size))
+                os.close(descriptor)
     return digest.hexdigest()

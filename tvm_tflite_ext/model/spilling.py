@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import tempfile
 import weakref
 
 import numpy as np
@@ -23,6 +22,8 @@ def spilled(array: Array) -> Array:
     """Move a large array into a temporary file, and map that. Without room, it stays in memory."""
     if array.nbytes < _LEAST_SPILLED_BYTES:
         return array
+    import tempfile  # Most models need none, and start sooner without.
+
     try:
         with tempfile.TemporaryFile() as file:
             file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)

@@ -5,6 +5,7 @@ An offset or a length that leaves the file raises one of OUT_OF_BOUNDS.
 
 from __future__ import annotations
 
+import functools
 import struct
 
 import numpy as np
@@ -38,6 +39,12 @@ def _follow(content: Content, position: int) -> int:
     return position + struct.unpack_from("<I", content, position)[0]
 
 
+@functools.cache
+def _enumerated_fields(table: str) -> list[tuple[str, str]]:
+    kinds = ((name, field.kind) for name, field in schema.fields(table).items())
+    return [(name, kind) for name, kind in kinds if kind in schema.ENUMERATIONS]
+
+
 class Table:
     """One table of the kind `name`. An absent field reads as its default, or as empty."""
 
@@ -64,10 +71,9 @@ class Table:
         for slot in range(len(self.fields), len(self._offsets)):
             if self._offsets[slot]:
                 raise _too_new(f"its {self.name} table has the unknown field number {slot}")
-        for name, field in self.fields.items():
-            enumeration = schema.ENUMERATIONS.get(field.kind)
-            if enumeration and not enumeration.has(self.integer(name)):
-                raise _too_new(f"its {name} is the unknown {field.kind} {self.integer(name)}")
+        for name, kind in _enumerated_fields(self.name):
+            if not schema.ENUMERATIONS[kind].has(self.integer(name)):
+                raise _too_new(f"its {name} is the unknown {kind} {self.integer(name)}")
 
     def has(self, name: str) -> bool:
         return self._place(name) is not None

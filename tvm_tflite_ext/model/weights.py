@@ -1,14 +1,17 @@
 """Which constants a part of a model reads, how large they are, and letting go of them."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
-from tvm_tflite_ext.model.entry import Entry
 from tvm_tflite_ext.model.graph import Graph, Model, Tensor
 from tvm_tflite_ext.model.narrow import NarrowData
 from tvm_tflite_ext.model.spilling import release_pages, release_spilled_pages
 
+if TYPE_CHECKING:
+    from tvm_tflite_ext.model.entry import Entry
 
-def weight_bytes(entries: Iterable[Entry]) -> int:
+
+def weight_bytes(entries: Iterable["Entry"]) -> int:
     """Estimate the size of a package's weights, before it is compiled."""
     sizes: dict[int, int] = {}
     for entry in entries:

@@ -47,7 +47,7 @@ def members_of(file: BinaryIO) -> dict[str, Content]:
 
     members: dict[str, Content] = {}
     copied_bytes = 0
-    with tarfile.open(fileobj=file) as archive:
+    with tarfile.open(fileobj=file, mode="r:" if is_archive(start) else "r") as archive:
         for count, member in enumerate(archive, start=1):
             if count > _MOST_MEMBERS:
                 raise PackageError(f"it has more than {_MOST_MEMBERS} files")

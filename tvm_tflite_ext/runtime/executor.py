@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from tvm_tflite_ext.runtime.arrays import Tensor, TensorLike, aligned_zeros, as_
 from tvm_tflite_ext.runtime.buffers import Buffer, Buffers, empty_shape
 from tvm_tflite_ext.runtime.engines.engine import WRONG_SHAPE, Engine
 from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
-from tvm_tflite_ext.runtime.timing import BenchmarkResult, KernelTime
+
+if TYPE_CHECKING:  # Only timing needs them, and every start would wait for the import.
+    from tvm_tflite_ext.runtime.timing import BenchmarkResult, KernelTime
 
 # The position of an input, output or state, its tensor's name or its name in the signature.
 Key: TypeAlias = int | str
@@ -271,11 +273,13 @@ class Executor:
         cooldown_interval_ms: float = 0,
         repeats_to_cooldown: int = 1,
         **inputs: TensorLike,
-    ) -> BenchmarkResult:
+    ) -> "BenchmarkResult":
         """`repeat` means of `number` runs each, after one to warm up.
 
         `end_to_end` also times copying in and out.
         """
+        from tvm_tflite_ext.runtime.timing import BenchmarkResult
+
         if min(repeat, number, repeats_to_cooldown) < 1:
             raise ExecutionError(f"repeat and number must be at least 1, not {repeat} and {number}")
         function = self[func_name]
@@ -302,8 +306,10 @@ class Executor:
                 time.sleep(cooldown_interval_ms / 1000)
         return BenchmarkResult(means, self.is_emulated)
 
-    def profile(self, runs: int = 10) -> list[KernelTime]:
+    def profile(self, runs: int = 10) -> list["KernelTime"]:
         """Each kernel's least time over several runs, in the order in which they run."""
+        from tvm_tflite_ext.runtime.timing import KernelTime
+
         kernels = self._manifest.kernels
         seconds = np.zeros((max(runs, 1), len(kernels)))
         with self._engine.lock:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import secrets
 import shutil
 import stat
 from collections.abc import Collection, Mapping, Sequence
@@ -56,7 +55,7 @@ def write_atomically(
                     with path.open("wb") as device:  # A device or a pipe must not be replaced.
                         device.writelines(parts)
                     continue
-                drafts[path] = path.resolve().with_name(f".{secrets.token_hex(8)}.part")
+                drafts[path] = path.resolve().with_name(f".{os.urandom(8).hex()}.part")
                 mode = 0o777 if path in executable else 0o666
                 _write_new(drafts[path], parts, mode & stat.S_IRWXU if is_private else mode, path)
             for path, draft in drafts.items():

@@ -125,8 +125,7 @@ class KernelInfo(TypedDict):
     macs: int
 
 
-@dataclass(frozen=True)
-class WeightsInfo:
+class WeightsInfo(NamedTuple):
     """Where in a package the weights lie, so that an executor can use them in place."""
 
     member: str

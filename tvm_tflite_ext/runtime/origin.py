@@ -1,24 +1,22 @@
 """What a package keeps of the file that it was compiled from. No run depends on it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.metadata import TensorMetadata
 
 
-@dataclass(frozen=True)
-class FileTensor:
+class FileTensor(NamedTuple):
     """An input or output as the file declares it. `name` need not be unique, as a package's is."""
 
-    index: int
+    index: int  # type: ignore[assignment]  # It hides a tuple's method.
     name: str
     open_axes: tuple[int, ...]
     metadata: TensorMetadata | None
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     """What the file says of one signature. `inputs` and `outputs` go with the signature's own."""
 
     subgraph: int

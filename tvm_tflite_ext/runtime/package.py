@@ -13,7 +13,7 @@ from typing import BinaryIO
 from tvm_tflite_ext.base.errors import PackageError, is_out_of_memory
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import manifest as names
-from tvm_tflite_ext.runtime import soname, wheel
+from tvm_tflite_ext.runtime import soname
 from tvm_tflite_ext.runtime.archive import archive_of, first_member, members_of
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.runtime.files import Pieces, write_atomically
@@ -109,6 +109,8 @@ class Package:
             raise PackageError("this model needs TVM's VM, which a wheel lacks; save it as a .tar")
         if names.SHARED_LIBRARY not in self.files:
             raise PackageError(f"a wheel needs a Linux target, which {self.manifest.triple} is not")
+        from tvm_tflite_ext.runtime import wheel
+
         return wheel.wheel_of(self.manifest, self.files[names.SHARED_LIBRARY], self.archive(), path)
 
     def _check_has_library(self, member: str, suffix: str) -> None:

@@ -51,8 +51,8 @@ def from_json(kind: Any, written: Any) -> Any:
         if not any(term.factors for term in terms):
             raise ValueError("a size that varies has no symbol")
         return Varying(terms)
-    if typing.get_origin(kind):
-        return _from_generic(typing.get_origin(kind), typing.get_args(kind), written)
+    if origin := typing.get_origin(kind):
+        return _from_generic(origin, kind.__args__, written)
     fields = _field_types(kind)
     if not isinstance(written, dict) or written.keys() - fields.keys():
         raise ValueError(f"{reprlib.repr(written)} is no {kind.__name__}")

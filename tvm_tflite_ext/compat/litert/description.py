@@ -1,8 +1,7 @@
 """What an interpreter tells of a model, from its file or from a package."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,19 +19,16 @@ _OPEN_SIZE = -1
 _NON_NUMERIC_TYPES = {"string": np.bytes_, "resource": np.object_, "variant": np.object_}
 
 
-@dataclass(frozen=True)
-class GraphDescription:
+class GraphDescription(NamedTuple):
     """A package knows only the inputs and outputs among its `tensors`, and no operators."""
 
-    index: int
     tensors: Mapping[int, Tensor]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    operators: Sequence[Operator] = field(default=(), repr=False)
+    operators: Sequence[Operator] = ()
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(NamedTuple):
     """The first of the `graphs` is the one that `invoke` runs."""
 
     graphs: Sequence[GraphDescription]
@@ -42,7 +38,7 @@ class Description:
 def of_model(model: Model) -> Description:
     def described(graph: Graph) -> GraphDescription:
         tensors = dict(enumerate(graph.tensors))
-        return GraphDescription(graph.index, tensors, graph.inputs, graph.outputs, graph.operators)
+        return GraphDescription(tensors, graph.inputs, graph.outputs, graph.operators)
 
     signatures = {signature.key: signature for signature in model.signatures}
     return Description(list(map(described, model.graphs)), signatures)
@@ -58,7 +54,6 @@ def of_package(manifest: Manifest) -> Description:
         tensors = {each.index: _tensor(each, info, empty_shape(info)) for each, info in outputs}
         tensors |= {each.index: _tensor(each, info, info.largest_shape) for each, info in inputs}
         described = GraphDescription(
-            index=position,
             tensors=dict(sorted(tensors.items())),
             inputs=tuple(each.index for each in origin.inputs),
             outputs=tuple(each.index for each in origin.outputs),

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tvm_tflite_ext.model.graph import Graph, Model
-from tvm_tflite_ext.model.variables import usage_of
 from tvm_tflite_ext.model.weights import weights_of
 
 _T = TypeVar("_T")
@@ -25,6 +24,8 @@ def compiled_together(model: Model) -> list[list[str]]:
     graphs = graphs_by_key(model)
     if len(graphs) == 1:
         return [list(graphs)]
+    from tvm_tflite_ext.model.variables import usage_of  # Most models start without it.
+
     variables = {key: set(usage_of(model, graph).named) for key, graph in graphs.items()}
     weights = {key: weights_of(model, graph) for key, graph in graphs.items()}
 

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import Error, TargetError, UnsupportedModelError
+from tvm_tflite_ext.base.garbage import collected_rarely
 from tvm_tflite_ext.compat.litert.description import Details, operator_details, tensor_details
 from tvm_tflite_ext.compat.litert.opening import in_literts_words, open_model
 from tvm_tflite_ext.compat.litert.subgraph import Subgraph
 from tvm_tflite_ext.compat.replacement import PRECISION_SETTING
-from tvm_tflite_ext.model.route import PRECISIONS
 
 NO_DELEGATES = "the model is compiled for the CPU, so it takes no delegate; leave it out"
 _VIEWS_ARE_HELD = (
@@ -71,7 +71,8 @@ class Interpreter:
         threads, source = _thread_count(num_threads), _source(model_path, model_content)
         keeps_all = experimental_preserve_all_tensors
         try:
-            described, subgraphs = open_model(source, threads, _precision(precision), keeps_all)
+            with collected_rarely():
+                described, subgraphs = open_model(source, threads, _precision(precision), keeps_all)
         except Error as error:
             raise ValueError(in_literts_words(error, source)) from error
         self._signatures = described.signatures
@@ -271,9 +272,9 @@ def _thread_count(num_threads: int | None) -> int:
 
 def _precision(given: str | None) -> str:
     precision = given or os.environ.get(PRECISION_SETTING) or "full"
-    if precision not in PRECISIONS:
+    if precision not in ("full", "half"):
         name = "precision" if given else PRECISION_SETTING
-        raise ValueError(f"{name} must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+        raise ValueError(f"{name} must be full or half, not {precision!r}")
     return precision
 
 

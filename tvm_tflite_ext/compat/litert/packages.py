@@ -1,11 +1,13 @@
-"""A model's packages as an interpreter needs them: from the cache, or else from the compiler."""
+"""A model's packages as an interpreter needs them: from the cache, or else from the compiler.
+
+What only compiling needs is imported on demand, so that a warm start does not wait for it.
+"""
 
 import functools
 import importlib.util
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 from tvm_tflite_ext.base import dtypes, limits
@@ -18,7 +20,6 @@ from tvm_tflite_ext.cache.key import digest_of, family_of
 from tvm_tflite_ext.compat.litert.builds import Build, Wanted, in_use, positions_in, serves
 from tvm_tflite_ext.compat.litert.grouping import graphs_by_key
 from tvm_tflite_ext.compat.litert.ranges import Ranges
-from tvm_tflite_ext.model.entry import tensor_names
 from tvm_tflite_ext.model.graph import Graph, Model
 from tvm_tflite_ext.model.weights import release_weights
 from tvm_tflite_ext.runtime.manifest import Manifest
@@ -41,14 +42,11 @@ def _prefix(signature_key: str) -> str:
     return f"{signature_key}/" if signature_key else ""
 
 
-@dataclass(frozen=True)
 class Packages:
-    model: Model
-    precision: str
-
-    @functools.cached_property
-    def graphs(self) -> dict[str, Graph]:
-        return graphs_by_key(self.model)
+    def __init__(self, model: Model, precision: str) -> None:
+        self.model = model
+        self.precision = precision
+        self.graphs = graphs_by_key(model)
 
     @functools.cached_property
     def _digest(self) -> str:
@@ -107,6 +105,8 @@ class Packages:
 
     def _outputs(self, kept: Mapping[str, Collection[int]]) -> list[str]:
         """A numeral could be some tensor's name, so these go by their names."""
+        from tvm_tflite_ext.model.entry import tensor_names
+
         outputs: list[str] = []
         for key, inner in kept.items():
             graph = self.graphs[key]

@@ -138,6 +138,9 @@ class Subgraph:
             if index in self.description.inputs:
                 continue
             shape = computed.get(index, tensor.shape)
+            if sizes.are_fixed(shape):
+                self._shapes[index] = tuple(max(sizes.fixed(size), 0) for size in shape)
+                continue
             if not known.keys() >= set(sizes.symbols_in(*shape)):
                 shape = tensor.shape
             self._shapes[index] = tuple(max(sizes.evaluate(size, known), 0) for size in shape)

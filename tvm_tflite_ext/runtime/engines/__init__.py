@@ -8,10 +8,8 @@ from tvm_tflite_ext.base.machine import host_architecture
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime.emulator import arm32_version, chosen_core
-from tvm_tflite_ext.runtime.engines.emulated import EmulatedEngine
 from tvm_tflite_ext.runtime.engines.engine import Engine, follow_forks
 from tvm_tflite_ext.runtime.engines.native import NativeEngine
-from tvm_tflite_ext.runtime.engines.vm import VmEngine
 from tvm_tflite_ext.runtime.manifest import Manifest
 
 
@@ -22,11 +20,14 @@ def start(manifest: Manifest, files: Mapping[str, Content], threads: int) -> Eng
 
 
 def _fitting_engine(manifest: Manifest, files: Mapping[str, Content], threads: int) -> Engine:
+    """The two rarer engines are imported on demand, since every start would wait for them."""
     triple = manifest.triple
     has_architecture = host_architecture() == manifest.architecture
     is_host = has_architecture and platform.system() == "Linux" and names.SHARED_LIBRARY in files
     if manifest.executor != "static":
         if is_host:
+            from tvm_tflite_ext.runtime.engines.vm import VmEngine
+
             return VmEngine(manifest, files)
         raise PackageError(f"this package needs TVM's VM on {triple}, which cannot be emulated")
     is_for_another_core = names.SERVER in files and chosen_core()
@@ -36,4 +37,6 @@ def _fitting_engine(manifest: Manifest, files: Mapping[str, Content], threads: i
             problem = f"this CPU lacks ARMv7, which the model was compiled for ({manifest.target})"
             raise PackageError(f"{problem}; compile it again for this machine")
         return NativeEngine(manifest, files, threads)
+    from tvm_tflite_ext.runtime.engines.emulated import EmulatedEngine
+
     return EmulatedEngine(manifest, files, threads)

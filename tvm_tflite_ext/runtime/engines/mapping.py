@@ -1,6 +1,6 @@
 """A package's members as files that the loader can map."""
 
-import secrets
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -32,10 +32,10 @@ def loadable(library: Content, unread: range = range(0)) -> Iterator[str]:
     The loader takes a path that it has seen before for the same library, and descriptors are
     reused. So the path is spelt in a way of its own, with random steps that lead nowhere.
     """
-    steps = (secrets.choice(("/", "/.")) for _ in range(_UNIQUE_BITS))
+    steps = ("/." if byte % 2 else "/" for byte in os.urandom(_UNIQUE_BITS))
     whole = memoryview(library)
     # Under its usual name, it would stand in for a model.so that the program loads later.
-    name = f"model-{secrets.token_hex(8)}.so"
+    name = f"model-{os.urandom(8).hex()}.so"
     with _naming_failures(), memory_file("model.so") as file:
         file.write(whole[: unread.start])
         file.seek(unread.stop)
