@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from support import assert_equal, run
 import tvm_tflite_ext as ext
 from tvm_tflite_ext import stages
 from tvm_tflite_ext.cli.main import main
+from tvm_tflite_ext.runtime.executor import Executor
+from tvm_tflite_ext.targets.target import resolve
 
 MODEL = negation((4,), "x")
 WARM_START = """
@@ -83,6 +86,7 @@ def test_all_that_decides_the_result_is_in_the_key(builds):
         {"carry": {"t1": "x"}},
         {"module_name": "other"},
         {"rounding": "fast"},
+        {"precision": "half"},
         {"strict": True},
         {"static_library": True},
         {"runner": True},
@@ -189,6 +193,39 @@ def test_processes_fill_read_and_clear_it_at_once(builds):
     assert exit_codes(use, use, use) == [0, 0, 0]
 
 
+def test_workers_that_start_together_compile_once(package, monkeypatch, tmp_path):
+    def build(job, selection, strict):
+        (tmp_path / f"built by {os.getpid()}").touch()
+        time.sleep(0.3)  # The others arrive meanwhile.
+        return package
+
+    def work():
+        assert_negates(ext.compile(MODEL, cache=True))
+
+    monkeypatch.setattr(stages.Job, "build", build)
+    assert exit_codes(work, work, work) == [0, 0, 0]
+    assert len(list(tmp_path.glob("built by *"))) == 1
+
+
+def test_the_interpreter_takes_the_best_entry_that_this_cpu_runs(tmp_path, monkeypatch):
+    path = tmp_path / "model.tflite"
+    path.write_bytes(MODEL)
+    monkeypatch.setattr(Executor, "__init__", noting(Executor.__init__, started := []))
+    for target in ("llvm", "native"):
+        assert main(["cache", "--add", str(path), "--target", "riscv64", "--target", target]) == 0
+        ext.interpreter.Interpreter(path).allocate_tensors()
+    assert len(ext.cache.entries()) == 3
+    assert [manifest.cpu for manifest in started] == [resolve(t).cpu for t in ("llvm", "native")]
+
+
+def noting(start_executor, manifests):
+    def start(executor, manifest, *others):
+        manifests.append(manifest)
+        start_executor(executor, manifest, *others)
+
+    return start
+
+
 def test_a_kill_leaves_no_entry_and_its_draft_is_removed_later(builds, folder):
     def killed_while_writing():
         os.replace = lambda *paths: os.kill(os.getpid(), signal.SIGKILL)
@@ -196,7 +233,7 @@ def test_a_kill_leaves_no_entry_and_its_draft_is_removed_later(builds, folder):
 
     assert exit_codes(killed_while_writing) == [-signal.SIGKILL]
     assert ext.cache.entries() == []
-    (draft,) = folder.iterdir()
+    (draft,) = folder.glob(".*.part")
     os.utime(draft, (0, 0))
     assert_negates(ext.compile(MODEL, cache=True))
     assert list(folder.iterdir()) == [ext.cache.entries()[0].path]

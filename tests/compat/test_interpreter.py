@@ -1,18 +1,17 @@
 """Each script runs on LiteRT's Interpreter and on ours, and both must see the same."""
 
-import functools
 import inspect
 
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
+from comparing import assert_same, outcome, scaling
 from interface_cases import SHAPES, rows, three_signatures
 from make_model import example_model
 from settings import MODELS
-from support import F32, I8, I32, RandomModel, assert_equal
+from support import F32, I8, I32, RandomModel
 
 import tvm_tflite_ext as ext
-from tvm_tflite_ext import driver
 from tvm_tflite_ext import interpreter as ours
 
 IMAGE = RandomModel().values((1, 32, 32, 3), "uint8")
@@ -29,42 +28,6 @@ def opened(module, content, **options):
     return module.Interpreter(
         model_content=content, experimental_op_resolver_type=kernels, **options
     )
-
-
-def outcome(function, *arguments, **keywords):
-    try:
-        return function(*arguments, **keywords)
-    except Exception as error:
-        return type(error)
-
-
-def assert_same(found, wanted):
-    assert type(found) is type(wanted)
-    if isinstance(wanted, np.ndarray):
-        assert found.flags.writeable == wanted.flags.writeable
-        assert_equal([found], [wanted])
-    elif isinstance(wanted, dict):
-        assert list(found) == list(wanted)
-        assert_same(list(found.values()), list(wanted.values()))
-    elif isinstance(wanted, list | tuple):
-        assert len(found) == len(wanted)
-        for our_item, their_item in zip(found, wanted, strict=True):
-            assert_same(our_item, their_item)
-    else:
-        assert found == wanted
-
-
-@functools.cache
-def scaling():
-    """Gives x * y + 1, for any number of rows."""
-    m = RandomModel()
-    x, y = m.input((1, 2), name="x"), m.input((1, 2), name="y")
-    product = m.op("MUL", [x, y], m.tensor(shape=(1, 2), name="product"))
-    result = m.op("ADD", [product, m.constant([1, 1], F32)], m.tensor(shape=(1, 2), name="result"))
-    for index in (x, y, product, result):
-        m.graph.tensors[index].shapeSignature = [-1, 2]
-    m.output(result).signature("scale", {"y": y, "x": x}, {"result": result})
-    return m.content()
 
 
 def scaled(interpreter, x, y):
@@ -155,6 +118,16 @@ def preserve_all_tensors(module):
 
 
 @script
+def read_the_tensor_before_the_output(module):
+    # LiteRT would add the 1 in place.
+    interpreter = opened(module, scaling(), experimental_preserve_all_tensors=module is litert)
+    for count in (1, 3):
+        yield scaled(interpreter, rows(count), rows(count) + 1)
+        yield interpreter.get_tensor(2)
+        yield interpreter.get_tensor(4), interpreter.get_output_details()
+
+
+@script
 def call_signatures(module):
     interpreter = opened(module, three_signatures())
     add, repeat = map(interpreter.get_signature_runner, ("add", "repeat"))
@@ -241,9 +214,10 @@ def test_every_public_method_is_offered_and_compared(name):
         assert member == "__init__" or f".{member}" in scripts
         if inspect.isfunction(theirs):
             own = getattr(getattr(ours, name), member)
-            assert list(inspect.signature(own).parameters) == list(
-                inspect.signature(theirs).parameters
-            )
+            own_parameters = [
+                each for each in inspect.signature(own).parameters if each != "precision"
+            ]
+            assert own_parameters == list(inspect.signature(theirs).parameters)
 
 
 @MODELS.needed
@@ -256,21 +230,6 @@ def test_details_of_real_models(path):
         return
     for method in ("get_input_details", "get_output_details", "get_signature_list"):
         assert_same(getattr(found, method)(), getattr(wanted, method)())
-
-
-def test_a_caller_that_keeps_resizing_seldom_compiles(monkeypatch):
-    compiled = []
-    compile_model = driver.compile
-
-    def counting(*arguments, **options):
-        compiled.append(options["input_shapes"])
-        return compile_model(*arguments, **options)
-
-    monkeypatch.setattr(driver, "compile", counting)
-    interpreter = ours.Interpreter(model_content=scaling())
-    for count in range(1, 60):
-        assert_equal([scaled(interpreter, rows(count), rows(count))], [rows(count) ** 2 + 1])
-    assert len(compiled) == 3
 
 
 def test_a_package_opens_like_its_model(tmp_path):
@@ -289,6 +248,28 @@ def test_a_package_opens_like_its_model(tmp_path):
     ]
     with pytest.raises(RuntimeError, match=r"0\.\.5"):
         saved.get_signature_runner("add")(a=rows(6), b=rows(6))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "start"),
+    [
+        ({"model_path": "absent"}, "Could not open 'absent'"),
+        ({"model_content": b"short"}, "The model is not a valid Flatbuffer buffer"),
+        (
+            {"model_content": scaling(), "custom_op_registerers": ["X"]},
+            "Looking up symbol 'X' fail",
+        ),
+    ],
+)
+def test_errors_that_programs_match_have_literts_words(arguments, start):
+    for module in (ours, litert):
+        with pytest.raises(ValueError, match=f"^{start}"):
+            module.InterpreterWithCustomOps(**arguments)
+
+
+def test_the_registerer_of_language_models_is_taken():
+    for name in ("GenAIOpsRegisterer", "pywrap_genai_ops.GenAIOpsRegisterer"):
+        assert ours.InterpreterWithCustomOps([name], model_content=scaling()).get_signature_list()
 
 
 def test_what_loads_literts_plugins_is_refused():

@@ -1,12 +1,16 @@
 """When the Interpreter compiles again, and when it lets go of what it has compiled."""
 
 import gc
+import io
 import os
+import sys
 
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
+from comparing import scaling
 from control_cases import handle
+from interface_cases import rows
 from support import F32, I32, RandomModel, assert_equal
 
 import tvm_tflite_ext as ext
@@ -17,7 +21,8 @@ from tvm_tflite_ext.runtime.executor import Executor
 
 
 @pytest.fixture
-def compilations(monkeypatch):
+def compilations(monkeypatch, tmp_path):
+    monkeypatch.setenv("TVM_TFLITE_CACHE", str(tmp_path))
     calls, compile_model = [], driver.compile
 
     def counted(*arguments, **keywords):
@@ -58,8 +63,8 @@ def assert_runs_like_litert(m, feeds):
 def test_a_size_of_one_is_stretched_whatever_came_before_and_state_moves_on_once():
     m = counting(RandomModel())
     m.output(m.op("ADD", [m.x((2, 4)), m.x((2, 4))]))
-    rows = [(2, 2), (5, 5), (4, 1), (6, 6), (3, 1), (1, 7), (3, 3)]
-    assert_runs_like_litert(m, ([m.values((n, 4), F32) for n in pair] for pair in rows))
+    counts = [(2, 2), (5, 5), (4, 1), (6, 6), (3, 1), (1, 7), (3, 3)]
+    assert_runs_like_litert(m, ([m.values((n, 4), F32) for n in pair] for pair in counts))
 
 
 def test_a_size_that_an_input_holds_may_pass_the_default_bound():
@@ -81,6 +86,68 @@ def test_bad_inputs_cost_no_compilation(compilations):
         with pytest.raises(RuntimeError, match=r"GATHER|negative"):
             invoked(interpreter, np.zeros(size, F32), np.int32([index]), np.int32([times]))
     assert compilations == []
+
+
+def test_a_growing_batch_compiles_twice_and_a_later_start_never(compilations):
+    for _ in range(2):
+        interpreter = Interpreter(model_content=scaling())
+        for count in range(1, 301):
+            assert_equal(invoked(interpreter, rows(count), rows(count)), [rows(count) ** 2 + 1])
+    assert len(compilations) == 2
+
+
+def test_an_open_size_gets_its_range_before_the_first_run(compilations):
+    interpreter = Interpreter(model_content=scaling())
+    interpreter.allocate_tensors()
+    invoked(interpreter, rows(41), rows(41))
+    compilations.clear()
+    assert_equal(invoked(interpreter, rows(1), rows(1)), [rows(1) ** 2 + 1])
+    assert compilations == []
+
+
+def test_an_inner_tensor_of_a_model_with_state_is_right_or_refused():
+    m = counting(RandomModel())
+    (count,) = m.graph.outputs
+    product = m.op("MUL", [count, m.x((1,))])
+    m.output(m.op("NEG", [product]))
+    three = np.float32([3])
+    early, late = (Interpreter(model_content=m.content()) for _ in range(2))
+    for run in (1, 2):
+        invoked(early, three)
+        assert early.get_tensor(product) == 3 * run
+        invoked(late, three)
+    with pytest.raises(ValueError, match="later runs keep it"):
+        late.get_tensor(product)
+    invoked(late, three)
+    assert late.get_tensor(product) == 9
+
+
+def test_an_inner_tensor_is_not_made_from_later_inputs():
+    interpreter = Interpreter(model_content=scaling())
+    invoked(interpreter, rows(1), rows(1))
+    interpreter.set_tensor(0, rows(1) + 1)
+    with pytest.raises(ValueError, match="have changed"):
+        interpreter.get_tensor(2)
+
+
+def test_half_precision_has_entries_of_its_own(compilations, monkeypatch):
+    for precision in (None, "half"):
+        Interpreter(model_content=scaling(), precision=precision).allocate_tensors()
+    monkeypatch.setenv("TVM_TFLITE_PRECISION", "half")
+    Interpreter(model_content=scaling()).allocate_tensors()
+    assert [each["precision"] for each in compilations] == ["full", "half"]
+    with pytest.raises(ValueError, match="full or half"):
+        Interpreter(model_content=scaling(), precision="double")
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_only_a_terminal_sees_progress(is_terminal, compilations, monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setenv("TERM", "xterm")
+    Interpreter(model_content=scaling()).allocate_tensors()
+    assert ("Compiling the model" in screen.getvalue()) == is_terminal
 
 
 def test_a_scalar_is_a_numpy_scalar():
@@ -106,8 +173,8 @@ def test_memory_and_threads_go_with_the_last_reference():
         m.output(m.op("GATHER", [m.dense(m.x((2, 8)), 8, 8), m.x((1,), I32)]))
         for _ in ("compiled", "from the cache"):
             interpreter = Interpreter(model_content=m.content(), num_threads=3)
-            for rows in (2, 3):
-                invoked(interpreter, np.zeros((rows, 8), F32), np.int32([0]))
+            for count in (2, 3):
+                invoked(interpreter, np.zeros((count, 8), F32), np.int32([0]))
             with pytest.raises(RuntimeError):
                 invoked(interpreter, np.zeros((3, 8), F32), np.int32([9]))
 
@@ -126,8 +193,8 @@ def sharing_weights(finish_second=lambda m, y: y):
     """Two signatures, of one row and of two, that multiply by the same megabyte."""
     first = RandomModel()
     second = RandomModel(model=first.model)
-    for m, key, rows in ((first, "one", 1), (second, "two", 2)):
-        x, weights = m.x((rows, 512)), m.c((512, 512), F32)
+    for m, key, count in ((first, "one", 1), (second, "two", 2)):
+        x, weights = m.x((count, 512)), m.c((512, 512), F32)
         m.graph.tensors[weights].buffer = first.graph.tensors[weights].buffer
         y = m.op("FULLY_CONNECTED", [x, weights, -1])
         y = finish_second(m, y) if m is second else y
@@ -170,3 +237,27 @@ def test_a_signature_that_cannot_be_compiled_does_not_hold_up_the_others():
         [found],
         invoked(litert.Interpreter(model_content=sharing_weights()), np.ones((1, 512), F32)),
     )
+
+
+@pytest.mark.filterwarnings("error")
+def test_signatures_share_a_variable_beside_one_that_cannot_be_compiled():
+    first = RandomModel()
+    writer, reader, start = (RandomModel(model=first.model) for _ in range(3))
+    start.op("ASSIGN_VARIABLE", [handle(start), start.constant([1], F32)], [])
+    for m, key in ((first, "broken"), (writer, "write"), (reader, "read")):
+        m.op("CALL_ONCE", [], [], init_subgraph_index=start.index)
+        x = m.x((1,))
+        if m is writer:
+            m.op("ASSIGN_VARIABLE", [handle(m), x], [])
+        y = m.op("ADD", [m.op("READ_VARIABLE", [handle(m)], m.y()), x])
+        y = m.op("Unknown", [y], custom=b"") if m is first else y
+        m.output(y).signature(key, {"x": x}, {"y": y})
+    interpreter = Interpreter(model_content=first.content())
+    interpreter.allocate_tensors()
+    broken, write, read = map(interpreter.get_signature_runner, ("broken", "write", "read"))
+    x = np.float32([5])
+    assert write(x=x)["y"] == 10
+    for use in (interpreter.invoke, lambda: broken(x=x)):
+        with pytest.raises(RuntimeError, match="Unknown"):
+            use()
+    assert read(x=x + 1)["y"] == 11

@@ -1,5 +1,7 @@
 """Running where there is no compiler: wheels, and this package installed without dependencies."""
 
+import shutil
+import stat
 import subprocess
 import sys
 import zipfile
@@ -8,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import negation
+from comparing import scaling
 from pages import ROOT
 from runtime_cases import VECTOR, unary
 from support import RandomModel
 
 import tvm_tflite_ext as ext
+from tvm_tflite_ext.cli.main import main
 
 USES_WHEEL = """
 import digits
@@ -34,6 +38,22 @@ interpreter = Interpreter("model.tar")
 interpreter.allocate_tensors()
 interpreter.invoke()
 print(module.get_output(0).numpy().shape, interpreter.get_output_details()[0]["dtype"].__name__)
+"""
+USES_CACHE = """
+import numpy as np
+import tvm_tflite_ext
+tvm_tflite_ext.replace_litert()
+from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.tensor_buffer import TensorBuffer
+
+interpreter = Interpreter("model.tflite")
+scale = interpreter.get_signature_runner()
+threes = np.full((5, 2), 3, "float32")
+print(scale(x=threes[:4], y=threes[:4])["result"].max(), interpreter.get_tensor(2).max())
+try:
+    scale(x=threes, y=threes)
+except RuntimeError as error:
+    print(error)
 """
 
 
@@ -108,6 +128,24 @@ def test_packages_run_without_this_packages_dependencies(python, tmp_path):
     (tmp_path / "model.tflite").write_bytes(negation((4,), "x"))
     refusal = python("-m", "tvm_tflite_ext", "compile", "model.tflite", status=5)
     assert len(refusal.splitlines()) == 1
+
+
+def test_a_filled_cache_serves_without_a_compiler(python, tmp_path, monkeypatch):
+    model, filled = tmp_path / "model.tflite", tmp_path / "filled"
+    model.write_bytes(scaling())
+    monkeypatch.setenv("TVM_TFLITE_CACHE", str(filled))
+    wishes = ["--input-shapes", "x:[n=1..4,2] y:[n,2]", "--inner-tensors", "2"]
+    assert main(["cache", "--add", str(model), *wishes[:2]]) == 0
+    assert main(["cache", "--add", str(model), *wishes]) == 0
+    assert all(path.stat().st_mode & stat.S_IROTH for path in filled.iterdir())
+
+    # As on another machine: other paths and times, and no programs.
+    shutil.copytree(ROOT / "tvm_tflite_ext", tmp_path / "tvm_tflite_ext", copy_function=shutil.copy)
+    monkeypatch.setenv("TVM_TFLITE_CACHE", str(filled.rename(tmp_path / "shipped")))
+    monkeypatch.setenv("PATH", "")
+    results, refusal = python("-c", USES_CACHE).splitlines()
+    assert results == "10.0 9.0"
+    assert "tvmc cache --add model.tflite" in refusal and "scale/0:[5,2]" in refusal
 
 
 def test_a_wheel_installs_a_module_of_its_own_name_with_the_runtimes_licence(tmp_path):

@@ -42,6 +42,10 @@ class TargetError(Error):
     """The target, or a tool that it needs, is unknown or missing."""
 
 
+class MissingTvmError(TargetError, ImportError):
+    """Apache TVM is not installed."""
+
+
 class PackageError(Error):
     """A package cannot be written, read or loaded on this machine."""
 

@@ -5,7 +5,7 @@ import importlib.metadata
 import importlib.util
 from pathlib import Path
 
-from tvm_tflite_ext.base.errors import TargetError
+from tvm_tflite_ext.base.errors import MissingTvmError, TargetError
 
 _RELAX_RELEASE = "0.27"
 _RELAY_ROUTE = """  mod, params = tvm_tflite_ext.from_tflite(model)
@@ -39,7 +39,7 @@ def require_tvm() -> None:
         return
     remedy = "pip install 'apache-tvm>=0.27,<0.28'"
     if not _has("relax"):
-        raise TargetError(f"this needs Apache TVM: {remedy}")
+        raise MissingTvmError(f"this needs Apache TVM: {remedy}")
     is_other_release = _version() and _version().split(".")[:2] != _RELAX_RELEASE.split(".")
     if is_other_release or not _has("tirx"):
         found = f"TVM {_version()}" if is_other_release else "this TVM"

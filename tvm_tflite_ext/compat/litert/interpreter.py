@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.dtypes import Array
-from tvm_tflite_ext.base.errors import Error, TargetError, UnsupportedModelError
+from tvm_tflite_ext.base.errors import Error, MissingTvmError, UnsupportedModelError
 from tvm_tflite_ext.base.garbage import collected_rarely
 from tvm_tflite_ext.compat.litert.description import Details, operator_details, tensor_details
 from tvm_tflite_ext.compat.litert.opening import in_literts_words, open_model
@@ -103,7 +103,7 @@ class Interpreter:
         except RuntimeError as error:
             # The program may want only other signatures. Any use of this one repeats the error.
             has_others = any(signature.graph for signature in self._signatures.values())
-            cannot_compile = isinstance(error.__cause__, UnsupportedModelError | TargetError)
+            cannot_compile = isinstance(error.__cause__, UnsupportedModelError | MissingTvmError)
             if not (has_others and cannot_compile):
                 raise
 

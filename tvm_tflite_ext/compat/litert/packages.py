@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tvm_tflite_ext.base import dtypes, limits
-from tvm_tflite_ext.base.errors import PackageError, TargetError
+from tvm_tflite_ext.base.errors import MissingTvmError, PackageError
 from tvm_tflite_ext.base.locks import using_tvm
 from tvm_tflite_ext.base.progress import progress
 from tvm_tflite_ext.base.warning import LeftOutWarning
@@ -136,7 +136,7 @@ class Packages:
             command += ["--precision", self.precision]
         problem = f"the cache in {str(store.folder())!r} has no entry for this model and this CPU"
         remedy = f"add one with this same release, where TVM is: {shlex.join(command)}"
-        raise TargetError(f"{problem}, and compiling needs Apache TVM; {remedy}")
+        raise MissingTvmError(f"{problem}, and compiling needs Apache TVM; {remedy}")
 
 
 @contextmanager
