@@ -197,7 +197,7 @@ class Subgraph:
         """Move to a build that keeps this tensor, and do the last run again there."""
         index = tensor.index
         if index not in self.inner:
-            raise ValueError(f"Tensor data is null: no operator gives numbers for {tensor.label}")
+            raise ValueError(f"Tensor data is null: {tensor.label} is not kept, and cannot be")
         if not self.has_run and not self._earlier_outputs:
             return np.zeros(self._shapes[index], dtypes.numpy_type(tensor.type))
         assert self.group is not None
