@@ -108,6 +108,7 @@ def elementwise(m, dtype):
         yield m.op("ADD", [m.x(shape, dtype), m.x(other, dtype)], m.y(dtype))
     yield m.op("MUL", [m.x((3, 70), dtype), m.x((70,), dtype)], m.y(dtype))
     yield m.op("HARD_SWISH", [m.x((333,), dtype)], m.y(dtype))
+    yield m.op("LEAKY_RELU", [m.x((333,), dtype)], m.y(dtype), alpha=0.1)
     yield m.op("QUANTIZE", [m.x((77,), dtype)], m.y(I8))
     yield m.op("RESIZE_BILINEAR", [m.x((1, 3, 4, 5), dtype), m.constant([7, 9])])
 
@@ -181,6 +182,8 @@ def sampler_model():
         m.output(m.conv(x, 19, filters, (2, 2)))
         m.output(m.conv(x, 19, 19, (3, 1), groups=None))
     m.output(m.op("HARD_SWISH", [m.x((333,), I8)], m.y(I8)))
+    m.output(m.op("LEAKY_RELU", [m.x((333,), I8)], m.y(I8), alpha=0.1))
+    m.output(m.op("RSQRT", [m.op("EXP", [m.x((77,))])]))
     m.output(m.conv(m.x((1, 2, 3, 7), I8), 7, 5, (2, 2), computed=True))
     return m.output(_product(m, I8, 5, 7, 9), *sampled_layers(m))
 

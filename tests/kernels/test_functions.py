@@ -22,3 +22,15 @@ def test_each_is_within_a_few_last_bits_for_numbers_of_any_size(name, function):
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(found, function(x.astype(float)), rtol=5e-7, atol=2e-7)
     assert np.nanmax(np.abs(found)) == 1 or name != "TANH"
+
+
+@pytest.mark.parametrize(("name", "function"), [("LOG", np.log), ("RSQRT", lambda x: x**-0.5)])
+def test_an_unusual_number_does_not_disturb_itself_or_its_neighbours(name, function):
+    x = np.float32(2) ** np.random.default_rng(0).uniform(-126, 127, 4096).astype(np.float32)
+    unusual = [0, np.inf, np.nan, -1, 1e-40, 3.4e38, 1]
+    x[: 100 * len(unusual) : 100] = unusual
+    m = RandomModel()
+    m.output(m.op(name, [m.x(x.shape)]))
+    (found,) = run(ext.compile(m.content()).executor(), [x])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(found, function(x.astype(float)), rtol=4e-7)

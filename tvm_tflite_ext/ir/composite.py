@@ -17,8 +17,8 @@ from tvm_tflite_ext.ir.formula import (
 
 
 def multiply_high(a: Element, b: Operand) -> Element:
-    """The product of two Q31 numbers, with halves rounded up. Both must not be the lowest int32."""
-    return Element("multiply_high", "int32", (a, a.like(b)))
+    """The product of two Q31 or Q15 numbers, with halves rounded up. Not both may be the lowest."""
+    return Element("multiply_high", a.dtype, (a, a.like(b)))
 
 
 def rounding_shift(x: Element, bits: Element | int) -> Element:
@@ -72,9 +72,21 @@ def round_to_int(x: Element) -> Element:
 
 def sine(x: Element, quarter_turns: int = 0) -> Element:
     """The sine, or with one quarter turn the cosine. Its last bit may not be the C library's."""
-    if x.dtype != "float32":
-        return _sine(x.dtype, x, quarter_turns)
     return Element("sine", x.dtype, (x,), (quarter_turns,))
+
+
+def inverse_root(x: Element) -> Element:
+    """1 / sqrt(x). Its last two bits may be wrong."""
+    return Element("inverse_root", x.dtype, (x,))
+
+
+def inverse_root_estimate(x: Element) -> Element:
+    """Of a positive, normal float32, within 4e-4."""
+    return Element("inverse_root_estimate", x.dtype, (x,))
+
+
+def logarithm(x: Element) -> Element:
+    return Element("logarithm", x.dtype, (x,))
 
 
 def leading_zeros(x: Element) -> Element:
@@ -94,19 +106,28 @@ def _erf(dtype: str, x: Element) -> Element:
     return functions.erf(x.astype("float32")).astype(dtype)
 
 
+def _inverse_root(_: str, x: Element) -> Element:
+    return 1 / x.call("sqrt")
+
+
 def _leading_zeros(_: str, x: Element) -> Element:
     # Clearing the bit below the highest keeps the conversion from rounding up to a power of two.
     biased_exponent = (x & ~(x >> 1)).astype("float32").view("int32") >> 23
     return 31 + 127 - biased_exponent
 
 
+def _logarithm(_: str, x: Element) -> Element:
+    return functions.log(x)
+
+
 def _multiply_add(_: str, a: Element, b: Element, c: Element) -> Element:
     return a * b + c
 
 
-def _multiply_high(_: str, a: Element, b: Element) -> Element:
-    product = a.astype("int64") * b.astype("int64")
-    return ((product + (1 << 30)) >> 31).astype("int32")
+def _multiply_high(dtype: str, a: Element, b: Element) -> Element:
+    bits = 8 * dtypes.item_size(dtype)
+    product = a.astype(f"int{2 * bits}") * b.astype(f"int{2 * bits}")
+    return ((product + (1 << (bits - 2))) >> (bits - 1)).astype(dtype)
 
 
 def _rescale(_: str, x: Element, multiplier: int, shift: int) -> Element:
@@ -134,7 +155,10 @@ def _saturate(dtype: str, x: Element, zero_point: int, low: int, high: int) -> E
 _MEANINGS: dict[str, Callable[..., Element]] = {
     "clamp": _clamp,
     "erf": _erf,
+    "inverse_root": _inverse_root,
+    "inverse_root_estimate": _inverse_root,
     "leading_zeros": _leading_zeros,
+    "logarithm": _logarithm,
     "multiply_add": _multiply_add,
     "multiply_high": _multiply_high,
     "rescale": _rescale,

@@ -33,9 +33,9 @@ _TANH_NUMERATOR = (1, 0.134032061, 0.00352192791, 2.10435784e-05, 1.39618154e-08
 _TANH_DENOMINATOR = (1, 0.467365307, 0.0259771846, 0.000332873905, 8.02378839e-07)
 # (sin(x) - x) / x**3 as a polynomial of x * x, up to a right angle.
 _SINE = (-0.166666595, 0.00833306413, -0.000198094371, 2.60539318e-06)
-# Pi in three parts. Up to `LARGEST_NEAR_ANGLE`, the multiples of the first two are exact.
+# Pi in three parts. Up to `_LARGEST_NEAR_ANGLE`, the multiples of the first two are exact.
 _PI_PARTS = (201 / 64, 2029 / 2**21, math.pi - 201 / 64 - 2029 / 2**21)
-LARGEST_NEAR_ANGLE = 12_000
+_LARGEST_NEAR_ANGLE = 12_000
 # The base-2 logarithm of the normal distribution's tail, fitted for the least error of GELU.
 _GELU_REACH = 6
 _LOG_OF_TAIL = (
@@ -96,20 +96,36 @@ def rounded_exp(x: Element) -> Element:
     return (fraction * (rounded.view("int64") << 52).view("float64")).astype("float32")
 
 
-def log(x: Element) -> Element:
-    if x.dtype != "float32":
-        return x.call("log")
-    tiny = x < 2.0**-126
-    bits = where(tiny, x * 2.0**24, x).view("int32")
+def log_of_normal(x: Element, less_bits: Element | int = 0) -> Element:
+    """The logarithm of x / 2**less_bits, where `x` is a positive, normal float32."""
+    bits = x.view("int32")
     # This centres the mantissa on one.
     exponent = (bits - _SQRT_HALF_BITS) >> 23
     mantissa = (bits - (exponent << 23)).view("float32")
     s = (mantissa - 1) / (mantissa + 1)
-    n = (exponent - where(tiny, 24, 0)).astype("float32")
     of_mantissa = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
-    if_positive = where(x < math.inf, multiply_add(n, math.log(2), of_mantissa), x)
+    return multiply_add((exponent - less_bits).astype("float32"), math.log(2), of_mantissa)
+
+
+def log(x: Element) -> Element:
+    if x.dtype != "float32":
+        return x.call("log")
+    tiny = x < 2.0**-126
+    if_finite = log_of_normal(where(tiny, x * 2.0**24, x), less_bits=where(tiny, 24, 0))
     otherwise = where(x.equals(0), -math.inf, math.nan)
-    return where(x > 0, if_positive, otherwise)
+    return where(x > 0, where(x < math.inf, if_finite, x), otherwise)
+
+
+def is_not_positive_normal(x: Element) -> Element:
+    """Adding one to the exponent makes an infinity negative, and normal numbers the greatest."""
+    exponent_one = 1 << 23
+    return x.view("int32") + exponent_one < 2 * exponent_one
+
+
+def refined_inverse_root(x: Element, estimate: Element) -> Element:
+    """One step of Newton's method, which doubles the number of right bits."""
+    excess = multiply_add(x * estimate, estimate, -1)
+    return multiply_add(estimate * -0.5, excess, estimate)
 
 
 def logistic(x: Element) -> Element:
@@ -126,7 +142,7 @@ def tanh(x: Element) -> Element:
 
 
 def near_sine(x: Element, quarter_turns: int) -> Element:
-    """The sine of `x` plus zero or one quarter turn, where |x| is at most `LARGEST_NEAR_ANGLE`."""
+    """The sine of `x` plus zero or one quarter turn, where |x| is at most `_LARGEST_NEAR_ANGLE`."""
     # x is a whole or a half number of half turns, and a rest of at most a right angle.
     if quarter_turns:
         rounded = multiply_add(x, 1 / math.pi, 0.5) + _EVEN_ROUNDER
@@ -140,6 +156,10 @@ def near_sine(x: Element, quarter_turns: int) -> Element:
     # Each half turn changes the sign.
     rest = (rest.view("int32") ^ (rounded.view("int32") << 31)).view("float32")
     return multiply_add(rest * (rest * rest), _polynomial(rest * rest, _SINE), rest)
+
+
+def is_far_angle(x: Element) -> Element:
+    return abs(x) > _LARGEST_NEAR_ANGLE
 
 
 def nearest_int16(x: Element) -> Element:

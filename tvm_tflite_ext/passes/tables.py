@@ -3,6 +3,7 @@
 import dataclasses
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.ir.byte_lines import as_lines
 from tvm_tflite_ext.ir.evaluate import evaluate, every_value
 from tvm_tflite_ext.ir.formula import Formula
 from tvm_tflite_ext.ir.primitives import Map
@@ -10,6 +11,8 @@ from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.passes.graph import Uses
 
 _LOOKUP_COST = 14
+# That of a table whose entries lie on one or two lines.
+_LINE_COST = 5
 # Every other instruction costs one.
 _COSTS = {
     "input": 0,
@@ -29,7 +32,11 @@ def tabulate(uses: Uses, step: Step) -> None:
     if dtype not in dtypes.BYTES or formula.dtype not in dtypes.BYTES:
         return
     cost = sum(_COSTS.get(instruction.op, 1) for instruction in formula.instructions)
-    if cost > _LOOKUP_COST:
-        table = evaluate(formula, every_value(dtype))
+    if cost <= _LINE_COST:
+        return
+    table = evaluate(formula, every_value(dtype))
+    computes_lines = uses.machine.has_vectors and not uses.machine.saves_memory
+    is_straight = computes_lines and as_lines(tuple(table.tolist()), dtype, formula.dtype)
+    if is_straight or cost > _LOOKUP_COST:
         lookup = Formula.trace(lambda x: x.lookup(table), [dtype])
         step.primitive = dataclasses.replace(function, formula=lookup)

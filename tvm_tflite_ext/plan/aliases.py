@@ -113,16 +113,20 @@ class Aliases:
 
         A Scatter also takes that of a value which is `replaced` in the end, since it then costs
         only its updates. Another step would gain nothing, and might be in the new value's way.
+        An output cannot move, so a Scatter's operand is written there in the first place.
         """
         last_read = Liveness(self.steps, self.root).last_read
         for time, step in enumerate(self.steps):
             for result in step.results:
-                if result in self._claimed:
-                    continue
                 for root in self._overwritable_roots(step, result):
+                    if last_read[root] != time:
+                        continue
                     is_spare = root in self._written and root not in kept
-                    is_updated = root in replaced and isinstance(step.primitive, Scatter)
-                    if last_read[root] == time and (is_spare or is_updated):
+                    is_scatter = isinstance(step.primitive, Scatter)
+                    is_updated = is_scatter and root in replaced
+                    if result in self.outputs and is_spare and is_scatter:
+                        self._parents[root] = Within(result, 0)
+                    elif result not in self._claimed and (is_spare or is_updated):
                         self._parents[result] = Within(root, 0)
                         last_read[root] = last_read.get(result, time)
                         break

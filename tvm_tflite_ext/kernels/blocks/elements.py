@@ -35,6 +35,9 @@ Origin: TypeAlias = Sequence[Extent]
 # Lanes spread over at most this many vectors are loaded whole and shuffled; others run by run.
 _SHUFFLED_VECTORS = 4
 _FEWEST_TRANSPOSED_ROWS = 4
+# With more instructions, the CPU waits on their chain unless a second vector runs beside the first.
+_LONG_FORMULA = 24
+_LONG_FUNCTIONS = {"sine", "logarithm", "erf"}
 # The operations that work as well on bytes and shorts as on 32-bit lanes.
 _NARROW_OPERATIONS = {"input", "literal", "lookup", "clamp", "select", "lt", "xor", "bitcast"}
 
@@ -64,7 +67,7 @@ def natural_lanes(isa: Isa, formula: Formula) -> int:
 
 
 def bundle_size(isa: Isa, formula: Formula, lanes: int) -> int:
-    """How many vectors fill a register with the narrowest type that is computed."""
+    """How many vectors are computed side by side. They fill a register with the narrowest type."""
     if isa.converts_in_memory:
         return 1
     types = {formula.dtype}
@@ -72,7 +75,9 @@ def bundle_size(isa: Isa, formula: Formula, lanes: int) -> int:
         if instruction.op not in ("input", "literal") and instruction.dtype != "bool":
             types.add(instruction.dtype)
     narrowest = min(map(dtypes.item_size, types))
-    return max(isa.lanes_for(narrowest) // lanes, 1)
+    has_long_function = any(each.op in _LONG_FUNCTIONS for each in formula.instructions)
+    is_long = isa.has_vectors and (has_long_function or len(formula.instructions) > _LONG_FORMULA)
+    return max(isa.lanes_for(narrowest) // lanes, 2 if is_long else 1)
 
 
 def _offset(origin: Origin, strides: Sequence[Size], start: Extent = 0) -> Index:

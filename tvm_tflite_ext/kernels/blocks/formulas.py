@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.ir import composite, functions
+from tvm_tflite_ext.ir.byte_lines import as_lines
 from tvm_tflite_ext.ir.formula import Element, Formula, Instruction
 from tvm_tflite_ext.kernels.isa.base import Isa
-from tvm_tflite_ext.kernels.isa.bundles import each
+from tvm_tflite_ext.kernels.isa.bundles import by_register, each, is_byte_table
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
 from tvm_tflite_ext.kernels.language.memory import stored_type
@@ -43,6 +45,24 @@ _LLVM_NAMES = {
 }
 
 
+class _Shortcut(NamedTuple):
+    """A quicker form of a composite function of one float32, and the test of where it fails."""
+
+    function: Callable[..., Element]
+    fails: Callable[[Element], Element]
+
+
+def _inverse_root(x: Element) -> Element:
+    return functions.refined_inverse_root(x, composite.inverse_root_estimate(x))
+
+
+_SHORTCUTS = {
+    "sine": _Shortcut(functions.near_sine, functions.is_far_angle),
+    "logarithm": _Shortcut(functions.log_of_normal, functions.is_not_positive_normal),
+    "inverse_root": _Shortcut(_inverse_root, functions.is_not_positive_normal),
+}
+
+
 def lower(
     code: Code, isa: Isa, formula: Formula, inputs: Sequence[Bundle], count: int, lanes: int
 ) -> Bundle:
@@ -62,11 +82,11 @@ def _execute(
 ) -> Bundle:
     if instruction.op == "literal":
         return [_literal(instruction, lanes)] * count
-    short_form = isa.lower(code, instruction, args)
+    short_form = _by_lines(code, isa, instruction, args) or isa.lower(code, instruction, args)
     if short_form is not None:
         return short_form
-    if instruction.op == "sine" and lanes > 1:
-        return [_sine(code, isa, angles, *instruction.params) for angles in args[0]]
+    if shortcut := _shortcut(isa, instruction, lanes):
+        return _with_shortcut(code, isa, instruction, shortcut, args[0])
     if composite.is_composite(instruction.op):
         types = tuple(v.element_of(bundle[0]) for bundle in args)
         execute = functools.partial(_execute, code, isa, count, lanes)
@@ -74,18 +94,47 @@ def _execute(
     return each(code, lambda *vectors: _basic(code, instruction, *vectors), args)
 
 
-def _sine(code: Code, isa: Isa, angles: Vector, quarter_turns: int) -> Vector:
-    """By a polynomial. Only a vector that holds a huge angle goes to the C library."""
+def _by_lines(code: Code, isa: Isa, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
+    """A straight table of bytes is computed, a register at a time, where that beats a lookup."""
+    bundle = args[0]
+    is_lookup_faster = isa.has_fast_tables or isa.saves_memory or not isa.has_vectors
+    if is_lookup_faster or not is_byte_table(instruction, bundle[0]):
+        return None
+    lines = as_lines(instruction.params, v.element_of(bundle[0]), instruction.dtype)
+    if lines is None:
+        return None
+    lanes = isa.lanes_for(1)
 
-    def computed(function: Callable[[Element], Element]) -> Vector:
+    def compute(group: Bundle) -> Vector:
+        return lower(code, isa, lines, [[code.let(v.join(group))]], count=1, lanes=lanes)[0]
+
+    return by_register(code, bundle, lanes // v.lanes_of(bundle[0]), compute)
+
+
+def _shortcut(isa: Isa, instruction: Instruction, lanes: int) -> _Shortcut | None:
+    lacks_estimate = instruction.op == "inverse_root" and not isa.estimates_roots(lanes)
+    if lanes == 1 or instruction.dtype != "float32" or lacks_estimate:
+        return None
+    return _SHORTCUTS.get(instruction.op)
+
+
+def _with_shortcut(
+    code: Code, isa: Isa, instruction: Instruction, shortcut: _Shortcut, bundle: Bundle
+) -> Bundle:
+    """Only a bundle in which the shortcut fails is computed again, by the plain meaning."""
+
+    def computed(function: Callable[[Element], Element]) -> Bundle:
         formula = Formula.trace(function, ["float32"])
-        return lower(code, isa, formula, [[angles]], count=1, lanes=v.lanes_of(angles))[0]
+        return lower(code, isa, formula, [bundle], len(bundle), v.lanes_of(bundle[0]))
 
-    sines = Register(code, computed(lambda x: functions.near_sine(x, quarter_turns)))
-    limit = v.like(angles, functions.LARGEST_NEAR_ANGLE)
-    with code.when(v.in_any_lane(tirx.LT(limit, v.lanewise("llvm.fabs", angles)))):
-        sines.set(computed(lambda x: x.call("cos" if quarter_turns else "sin")))
-    return sines.get()
+    quick = computed(lambda x: shortcut.function(x, *instruction.params))
+    results = [Register(code, vector) for vector in quick]
+    failures = functools.reduce(tirx.Or, map(v.is_nonzero, computed(shortcut.fails)))
+    with code.when(v.in_any_lane(failures)):
+        plain = computed(composite.meaning(instruction, ("float32",)))
+        for result, vector in zip(results, plain, strict=True):
+            result.set(vector)
+    return [result.get() for result in results]
 
 
 def lower_scalar(code: Code, isa: Isa, formula: Formula, inputs: Sequence[Expr]) -> Expr:

@@ -80,6 +80,8 @@ class Isa(Machine):
     copies_by_words: bool = False
     # Whether moving lanes within and between vectors is about as cheap as adding them.
     shuffles_lanes: bool = True
+    # Whether two or three instructions look a whole vector of bytes up in a table of 256.
+    has_fast_tables: bool = False
 
     @property
     def for_scalars(self) -> Isa:
@@ -98,6 +100,10 @@ class Isa(Machine):
     def fitting(self, channels: int) -> Isa:
         """A form with shorter vectors, where they suit so few channels better."""
         return self
+
+    def estimates_roots(self, lanes: int) -> bool:
+        """Whether `composite.inverse_root_estimate` is one instruction for such a vector."""
+        return False
 
     def dots_for(self, sum_type: str) -> list[Dot]:
         """The rows of the table that give such sums, as wide as this machine's vectors."""
@@ -130,7 +136,7 @@ class Isa(Machine):
         """A short form of a formula's instruction, or None to use its meaning."""
         if instruction.op == "multiply_add" and dtypes.is_float(instruction.dtype):
             return each(code, functools.partial(v.lanewise, "llvm.fmuladd"), args)
-        if instruction.op == "clamp" and instruction.dtype == "int32":
+        if instruction.op == "clamp" and instruction.dtype in ("int16", "int32"):
             return [code.let(v.within(vector, *instruction.params)) for vector in args[0]]
         if instruction.op == "rescale" and v.lanes_of(args[0][0]) == self.lanes:
             return self._rescale_alike(code, args[0], *instruction.params)

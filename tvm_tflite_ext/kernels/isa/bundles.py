@@ -32,6 +32,23 @@ def by_register(
     return results
 
 
+def in_parts(
+    code: Code, function: Callable[..., Vector], args: Sequence[Bundle], lanes: int
+) -> Bundle:
+    """Like `each`, for a function that takes only so many lanes at a time."""
+
+    def whole(*vectors: Vector) -> Vector:
+        parts = zip(*(v.split(vector, lanes) for vector in vectors), strict=True)
+        return v.join([function(*part) for part in parts])
+
+    return each(code, whole, args)
+
+
+def multiplies_shorts(instruction: Instruction) -> bool:
+    """Whether it is `multiply_high` of int16. Those come in whole registers."""
+    return instruction.op == "multiply_high" and instruction.dtype == "int16"
+
+
 def is_byte_table(instruction: Instruction, index: Vector) -> bool:
     """Whether it looks up bytes by a byte."""
     gives_bytes = instruction.op == "lookup" and instruction.dtype in dtypes.BYTES

@@ -9,7 +9,14 @@ import numpy as np
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
 from tvm_tflite_ext.kernels.isa.arm_rescaling import RoundingIsa
-from tvm_tflite_ext.kernels.isa.bundles import by_register, each, is_byte_table, narrows_to_bytes
+from tvm_tflite_ext.kernels.isa.bundles import (
+    by_register,
+    each,
+    in_parts,
+    is_byte_table,
+    multiplies_shorts,
+    narrows_to_bytes,
+)
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.layout import Layout
@@ -49,6 +56,8 @@ class Neon(RoundingIsa):
             return by_register(code, bundle, 4 if len(bundle) > 2 else 2, saturate)
         if is_byte_table(instruction, bundle[0]) and self.is_64_bit:
             return by_register(code, bundle, self.lanes_for(1) // lanes, look_up)
+        if multiplies_shorts(instruction):
+            return in_parts(code, self.multiply_high, args, self.lanes_for(2))
         if op == "multiply_high" and lanes == self.lanes:
             return each(code, self.multiply_high, args)
         if op == "clamp" and instruction.dtype == "float32":
@@ -63,7 +72,7 @@ class Neon(RoundingIsa):
         return v.intrinsic(f"llvm.{intrinsic}", dtype, v.lanes_of(args[0]), *args)
 
     def multiply_high(self, a: Vector, b: Vector) -> Vector:
-        return self._instruction("sqrdmulh", "int32", a, b)
+        return self._instruction("sqrdmulh", v.element_of(a), a, b)
 
     def rounding_shift(self, x: Vector, left_shifts: Vector) -> Vector:
         return self._instruction("srshl", "int32", x, left_shifts)

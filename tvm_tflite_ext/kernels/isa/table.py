@@ -30,7 +30,7 @@ _AVX2 = X86("AVX2", lanes=8, registers=16, dots=_AVX2_DOTS, converts_halves=True
 _AVX_VNNI = replace(_AVX2, name="AVX-VNNI", dots=_VNNI_DOTS, multiplies_unsigned=True)
 _AVX512 = replace(_AVX2, name="AVX-512", lanes=16, registers=32)
 _AVX512_VNNI = replace(_AVX_VNNI, name="AVX-512 VNNI", lanes=16, registers=32)
-_AVX512_VBMI = replace(_AVX512_VNNI, has_vbmi=True)
+_AVX512_VBMI = replace(_AVX512_VNNI, has_fast_tables=True)
 _ZEN4 = replace(_AVX512_VBMI, splits_vectors=True)
 
 _ARMV7_DOTS = (arm.VMLA, arm.VPADAL, arm.VPADAL_APART, arm.SMLAL, WORDS)

@@ -1,10 +1,16 @@
 """WebAssembly with its fixed 128-bit vectors."""
 
+import functools
 from dataclasses import dataclass
 
 from tvm_tflite_ext.ir.formula import Instruction
 from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling, RescalingForm
-from tvm_tflite_ext.kernels.isa.bundles import by_register, narrows_to_bytes
+from tvm_tflite_ext.kernels.isa.bundles import (
+    by_register,
+    in_parts,
+    multiplies_shorts,
+    narrows_to_bytes,
+)
 from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
@@ -48,6 +54,9 @@ class Wasm(Isa):
 
         if narrows_to_bytes(instruction, args[0][0], self.lanes):
             return by_register(code, args[0], 4, saturate)
+        if multiplies_shorts(instruction):
+            multiply = functools.partial(v.lanewise, "llvm.wasm.q15mulr.sat.signed")
+            return in_parts(code, multiply, args, self.lanes_for(2))
         return super().lower(code, instruction, args)
 
 

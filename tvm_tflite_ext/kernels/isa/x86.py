@@ -9,7 +9,13 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.formula import Instruction
 from tvm_tflite_ext.kernels.isa import x86_rescaling
 from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling, RescalingForm
-from tvm_tflite_ext.kernels.isa.bundles import by_register, is_byte_table, narrows_to_bytes
+from tvm_tflite_ext.kernels.isa.bundles import (
+    by_register,
+    in_parts,
+    is_byte_table,
+    multiplies_shorts,
+    narrows_to_bytes,
+)
 from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
@@ -25,6 +31,7 @@ _INTRINSICS = {
     "packssdw": {4: "sse2.packssdw.128", 8: "avx2.packssdw", 16: "avx512.packssdw.512"},
     "packsswb": {4: "sse2.packsswb.128", 8: "avx2.packsswb", 16: "avx512.packsswb.512"},
     "packuswb": {4: "sse2.packuswb.128", 8: "avx2.packuswb", 16: "avx512.packuswb.512"},
+    "pmulhrsw": {8: "avx2.pmul.hr.sw", 16: "avx512.pmul.hr.sw.512"},
     "pshufb": {4: "ssse3.pshuf.b.128", 8: "avx2.pshuf.b", 16: "avx512.pshuf.b.512"},
     "vpdpbusd": {4: "avx512.vpdpbusd.128", 8: "avx512.vpdpbusd.256", 16: "avx512.vpdpbusd.512"},
     "vpdpwssd": {4: "avx512.vpdpwssd.128", 8: "avx512.vpdpwssd.256", 16: "avx512.vpdpwssd.512"},
@@ -87,13 +94,15 @@ PMADDUBSW = _NibbleDot(
 
 @dataclass(frozen=True)
 class X86(Isa):
-    has_vbmi: bool = False
     # Zen 4 runs a 512-bit instruction as two halves, so half-empty vectors cost it their full time.
     splits_vectors: bool = False
 
     @property
     def lanes_at_once(self) -> int:
         return 8 if self.splits_vectors else self.lanes
+
+    def estimates_roots(self, lanes: int) -> bool:
+        return self.lanes >= 8 and lanes % 8 == 0
 
     def fitting(self, channels: int) -> Isa:
         ends_half_empty = 0 < channels % 16 <= 8
@@ -117,15 +126,29 @@ class X86(Isa):
 
         def look_up(group: Bundle) -> Vector:
             table = np.array(instruction.params, instruction.dtype).view(np.int8)
-            method = _look_up_by_permuting if self.has_vbmi else _look_up_by_shuffling
+            method = _look_up_by_permuting if self.has_fast_tables else _look_up_by_shuffling
             return v.bits(method(code, v.join(group), table), instruction.dtype)
 
         if narrows_to_bytes(instruction, first, self.lanes):
             return by_register(code, args[0], 4, saturate)
-        # SSE2 cannot shuffle bytes.
-        if is_byte_table(instruction, first) and self.lanes >= 8:
+        # SSE2 has none of the instructions below.
+        if self.lanes < 8:
+            return super().lower(code, instruction, args)
+        if is_byte_table(instruction, first):
             return by_register(code, args[0], self.lanes_for(1) // v.lanes_of(first), look_up)
+        if multiplies_shorts(instruction):
+            return in_parts(code, _multiply_high_shorts, args, self.lanes_for(2))
+        if instruction.op == "inverse_root_estimate":
+            return in_parts(code, _estimate_inverse_root, args, 8)
         return super().lower(code, instruction, args)
+
+
+def _multiply_high_shorts(a: Vector, b: Vector) -> Vector:
+    return instruction("pmulhrsw", "int16", a, b)
+
+
+def _estimate_inverse_root(x: Vector) -> Vector:
+    return v.lanewise("llvm.x86.avx.rsqrt.ps.256", x)
 
 
 def _saturate(group: Bundle, dtype: str, zero: int, low: int, high: int) -> Vector:
