@@ -18,7 +18,7 @@ from common import chosen_models, least_times, model_parser, print_header, print
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.model.entry import choose_entry
 from tvm_tflite_ext.model.reader import read_model
-from tvm_tflite_ext.verification.reference import Reference, difference
+from tvm_tflite_ext.verification.reference import Reference, difference, half_difference
 
 COLUMNS = (
     "Model", "Ours (ms)", "LiteRT (ms)", "Ratio", "llama.cpp (ms)", "Error over tolerance",
@@ -65,11 +65,10 @@ def stored_inputs(path):
     return inputs
 
 
-def worst_error(executor, outputs, wanted):
+def worst_error(executor, outputs, wanted, measure=difference):
     """Over the tolerance, which follows from how far LiteRT's default kernels are off."""
     gaps = [
-        difference(executor.get_output(name).numpy(), wanted[name], outputs[name])
-        for name in wanted
+        measure(executor.get_output(name).numpy(), wanted[name], outputs[name]) for name in wanted
     ]
     if not all(gap.is_equal for gap in gaps):
         sys.exit(f"an output differs from the reference: {gaps}")
@@ -95,7 +94,9 @@ def measure(path, options):
     inputs, model = stored_inputs(path), read_model(path)
     carry = "auto" if "decode" in inputs else None
     start = time.perf_counter()
-    package = ext.compile(path, options.target, signatures="all", carry=carry)
+    package = ext.compile(
+        path, options.target, signatures="all", carry=carry, precision=options.precision
+    )
     facts = [
         f"{time.perf_counter() - start:.1f}",
         f"{len(package.archive()) / path.stat().st_size:.2f}",
@@ -121,7 +122,8 @@ def measure(path, options):
         ours.run(**feed)
         outputs, error = default.run(key, feed), ""
         if reference and is_checked:
-            error = worst_error(ours, outputs, reference.run(key, feed))
+            gap = half_difference if package.manifest.half_type else difference
+            error = worst_error(ours, outputs, reference.run(key, feed), gap)
         times = least_times([ours.run, default.invoke(key)], options.seconds, options.threads)
         ratio = times[0] / times[1]
         milliseconds = (f"{each * 1e3:,.1f}" for each in times)
@@ -154,6 +156,7 @@ def fill_cache(executor, states):
 def main():
     parser = model_parser(__doc__)
     parser.add_argument("--target", default="native")
+    parser.add_argument("--precision", default="full")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=3, help="how long to time each row")
     parser.add_argument("--llama-bench", type=Path, help="that program of llama.cpp")

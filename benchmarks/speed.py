@@ -65,7 +65,9 @@ def stock_seconds(path, inputs):
 
 def measure(path, options):
     start = time.perf_counter()
-    package = ext.compile(path, options.target, rounding=options.rounding)
+    package = ext.compile(
+        path, options.target, rounding=options.rounding, precision=options.precision
+    )
     compile_seconds = time.perf_counter() - start
     executor, inputs = fed_executor(package, options.threads)
     reference = Reference(choose_entry(read_model(path)), "default", options.threads)
@@ -122,6 +124,7 @@ def main():
     parser.add_argument("--target", default="native")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounding", default="exact")
+    parser.add_argument("--precision", default="full")
     parser.add_argument("--seconds", type=float, default=2, help="how long to time each model")
     parser.add_argument("--stock", action="store_true", help="also time TVM without the plugin")
     parser.add_argument("--chart", type=Path)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import I8, RandomModel, litert, run
-from transformer_cases import weight_only
+from transformer_cases import attend, attend_transposed, causal, padded, weight_only
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.cli.main import main
@@ -70,3 +70,20 @@ def test_a_cpu_without_a_16_bit_form_keeps_float32_and_says_so(target, tmp_path,
 def test_an_unknown_precision_is_refused():
     with pytest.raises(ext.TargetError, match="full, half, not 'double'"):
         ext.compile(layers().content(), precision="double")
+
+
+@pytest.mark.parametrize("target", ["native", "wasm32"])
+def test_attention_multiplies_shorts_and_stays_close(target):
+    m = RandomModel()
+    m.output(attend(m, 45, 151, causal, group=2, depth=22, width=13))
+    m.output(attend(m, 32, 75, padded, batch=2, depth=16, width=1))
+    m.output(attend_transposed(m, 33, 75, depth=18))
+    package = ext.compile(m.content(), target, precision="half", dump_code=["schedule"])
+    if package.manifest.half_type == "int16":
+        assert package.code["schedule"].count("int16 x int16") == 3
+    executor, reference = package.executor(), litert(m.content())
+    for gain in (1e-12, 1, 3):
+        inputs = [x * np.float32(gain) if x.dtype == "float32" else x for x in m.feed()]
+        for ours, wanted in zip(run(executor, inputs), reference.run(inputs), strict=True):
+            ours, wanted = ours.astype(float), wanted.astype(float)
+            assert np.linalg.norm(ours - wanted) <= 2e-3 * np.linalg.norm(wanted)

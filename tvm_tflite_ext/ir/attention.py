@@ -67,6 +67,8 @@ class Attention(Primitive):
     # Where each of [batch, heads, queries, width] is stored.
     result: Access
     beta: float = 1
+    # Whether its two products may round their operands to 16 bits.
+    allows_shorts: bool = False
 
     @property
     def outweighs_removed(self) -> float:

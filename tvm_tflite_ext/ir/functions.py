@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from tvm_tflite_ext.ir.formula import Element, multiply_add, where
 
+SMALLEST_FLOAT = 2.0**-126
 # ln 2 in two parts; the first has so few bits that its multiples are exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -110,7 +111,7 @@ def log_of_normal(x: Element, less_bits: Element | int = 0) -> Element:
 def log(x: Element) -> Element:
     if x.dtype != "float32":
         return x.call("log")
-    tiny = x < 2.0**-126
+    tiny = x < SMALLEST_FLOAT
     if_finite = log_of_normal(where(tiny, x * 2.0**24, x), less_bits=where(tiny, 24, 0))
     otherwise = where(x.equals(0), -math.inf, math.nan)
     return where(x > 0, where(x < math.inf, if_finite, x), otherwise)
@@ -165,6 +166,18 @@ def is_far_angle(x: Element) -> Element:
 def nearest_int16(x: Element) -> Element:
     """Of a float32 within its range. Any other, such as a NaN, gives some number."""
     return (x + _EVEN_ROUNDER).view("int32").astype("int16")
+
+
+def nearest_int16_pair(low: Element, high: Element, gain: Element) -> Element:
+    """`nearest_int16` of two numbers times the gain, as the halves of a float32's bits."""
+    low, high = (multiply_add(x, gain, _EVEN_ROUNDER).view("int32") for x in (low, high))
+    return ((low & 0xFFFF) | (high << 16)).view("float32")
+
+
+def scale_for_norm(sum_of_squares: Element, terms: int, norm: float) -> Element:
+    """What so many terms are divided by, so that their Euclidean norm is at most `norm`."""
+    # Squares that were too small for a float still count.
+    return (sum_of_squares + terms * SMALLEST_FLOAT).call("sqrt") * (1 / norm)
 
 
 def gelu(x: Element) -> Element:

@@ -181,6 +181,11 @@ class ManyQueriesSchedule(Schedule):
     block: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class ShortQueriesSchedule(ManyQueriesSchedule):
+    """Its dot products take pairs of int16, and its block is even."""
+
+
 class Walk(enum.Enum):
     LONG_ROWS = "along its rows"
     SHORT_ROWS = "several short rows at once"

@@ -9,6 +9,7 @@ from tvm_tflite_ext.kernels import schedules
 from tvm_tflite_ext.kernels.families import counting, movement, plain, pooling, reduction, softmax
 from tvm_tflite_ext.kernels.families.attention.few_queries import few_queries
 from tvm_tflite_ext.kernels.families.attention.many_queries import many_queries
+from tvm_tflite_ext.kernels.families.attention.short_queries import short_queries
 from tvm_tflite_ext.kernels.families.depthwise import depthwise
 from tvm_tflite_ext.kernels.families.elementwise import elementwise
 from tvm_tflite_ext.kernels.families.lookup import packed_gather
@@ -24,6 +25,7 @@ _BY_SCHEDULE: dict[type, Callable[[Code, Step, Any, Any], None]] = {
     schedules.DepthwiseSchedule: depthwise,
     schedules.FewQueriesSchedule: few_queries,
     schedules.ManyQueriesSchedule: many_queries,
+    schedules.ShortQueriesSchedule: short_queries,
     schedules.MapSchedule: elementwise,
     schedules.LookupSchedule: packed_gather,
 }

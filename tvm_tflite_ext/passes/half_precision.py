@@ -10,10 +10,12 @@ import math
 
 import numpy as np
 
-from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.base.dtypes import BYTES, Array
+from tvm_tflite_ext.base.sizes import highest
+from tvm_tflite_ext.ir.attention import Attention
 from tvm_tflite_ext.ir.formula import Element
-from tvm_tflite_ext.ir.functions import nearest_int16
-from tvm_tflite_ext.ir.primitives import Convolution, Reduce, ScaledProduct, Sweep
+from tvm_tflite_ext.ir.functions import SMALLEST_FLOAT, nearest_int16, scale_for_norm
+from tvm_tflite_ext.ir.primitives import Convolution, Map, Reduce, ScaledProduct, Sweep
 from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.passes.graph import Uses
 from tvm_tflite_ext.passes.new_steps import NewSteps
@@ -27,7 +29,8 @@ _FEWEST_FILTERS = 32
 _FEWEST_TERMS = 32
 # By the 16-bit type: the terms must come in whole pairs, or in whole vectors.
 _TERM_MULTIPLES = {"int16": 2, "float16": 8}
-_SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
+# With fewer, narrowing the keys and values of an attention costs more than it saves.
+_FEWEST_QUERIES = 32
 
 
 def multiply_in_halves(uses: Uses, step: Step) -> None:
@@ -46,9 +49,7 @@ def multiply_in_halves(uses: Uses, step: Step) -> None:
         constants = list(map(Buffer.constant, _narrowed(weights, dtype)))
 
     def scale_of(sum_of_squares: Element) -> Element:
-        # Squares that were too small for a float still count.
-        norm = (sum_of_squares + product.depth * _SMALLEST_FLOAT).call("sqrt")
-        return norm * (1 / _ROW_NORMS[dtype])
+        return scale_for_norm(sum_of_squares, product.depth, _ROW_NORMS[dtype])
 
     def narrow(element: Element, gain: Element) -> Element:
         scaled = element * gain
@@ -63,6 +64,21 @@ def multiply_in_halves(uses: Uses, step: Step) -> None:
     sums = steps.add(product, [inputs, *constants], (rows, product.filters), "float32")
     steps.map(lambda total, scale: total * scale, sums.shape, sums, scales)
     steps.replace(uses, step)
+
+
+def attend_in_shorts(uses: Uses, step: Step) -> None:
+    """In any precision where the result is then rounded to 8 bits, which errs far more.
+
+    Only a large model's attention is both fused and followed by such a rounding.
+    """
+    attention = step.primitive
+    if not isinstance(attention, Attention):
+        return
+    readers = [reader.primitive for reader in uses.inner_readers(step.results[0])]
+    is_rounded = any(isinstance(each, Map) and each.formula.dtype in BYTES for each in readers)
+    has_enough_queries = highest(attention.geometry.queries) >= _FEWEST_QUERIES
+    if has_enough_queries and (is_rounded or uses.machine.half_type):
+        step.primitive = dataclasses.replace(attention, allows_shorts=True)
 
 
 def _as_product(step: Step) -> ScaledProduct | None:
@@ -89,6 +105,6 @@ def _narrowed(weights: Array, dtype: str) -> tuple[Array, Array]:
     norms = np.sqrt(np.einsum("ft,ft->f", weights, weights, dtype=np.float64))
     largest = np.abs(weights).max(1)
     scales = np.maximum(norms / wanted_norm, largest / _LARGEST_WEIGHT)
-    scales = np.maximum(scales, _SMALLEST_FLOAT).astype(np.float32)[:, None]
+    scales = np.maximum(scales, SMALLEST_FLOAT).astype(np.float32)[:, None]
     scaled = weights / scales
     return (np.rint(scaled) if dtype == "int16" else scaled).astype(dtype), scales

@@ -14,7 +14,7 @@ from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
 from tvm_tflite_ext.passes.equal_layers import equalize_layers
 from tvm_tflite_ext.passes.gathers import absorb_gathers
 from tvm_tflite_ext.passes.graph import NotFusedError, Uses
-from tvm_tflite_ext.passes.half_precision import multiply_in_halves
+from tvm_tflite_ext.passes.half_precision import attend_in_shorts, multiply_in_halves
 from tvm_tflite_ext.passes.integer_rescaling import rescale_in_integers
 from tvm_tflite_ext.passes.maps import fuse_maps
 from tvm_tflite_ext.passes.padding import fold_padding
@@ -87,6 +87,7 @@ PIPELINE = (
     each_step(expand_softmax),
     each_step(sum_along_terms),
     each_step(fuse_maps),
+    each_step(attend_in_shorts),
     each_step(tabulate),
     each_step(absorb_epilogue),
     each_step(absorb_prologue),

@@ -1,6 +1,7 @@
 """Which attention kernel runs, and the sizes of its tiles and blocks."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -14,7 +15,12 @@ from tvm_tflite_ext.kernels.families.attention.operands import ROW, vector_axis
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language.partitions import into_bands
-from tvm_tflite_ext.kernels.schedules import FewQueriesSchedule, ManyQueriesSchedule, Scheduled
+from tvm_tflite_ext.kernels.schedules import (
+    FewQueriesSchedule,
+    ManyQueriesSchedule,
+    Scheduled,
+    ShortQueriesSchedule,
+)
 from tvm_tflite_ext.schedule.tiles import most_rows
 
 # With few queries, keys and values stream past, and only so many scores of each are kept.
@@ -27,16 +33,19 @@ _PANEL_QUERIES = 16
 
 
 def schedule_attention(step: Step, attention: Attention, isa: Isa) -> Scheduled:
-    _, _, queries, keys, _, _ = attention.geometry
+    _, _, queries, keys, depth, _ = attention.geometry
     if isinstance(queries, int) and queries <= FEW_QUERIES:
         group, block = _heads_per_group(attention), min(_STREAMED_KEYS, highest(keys))
         return Scheduled(step, FewQueriesSchedule(isa=isa, group=group, block=block))
     wanted_columns = max(_PANEL_QUERIES // isa.lanes, 2) if isa.registers > 16 else 2
     columns = min(wanted_columns, ceil_div(highest(queries), isa.lanes))
     panel_size = columns * isa.lanes
-    key_dot, value_dot = _dot_for(attention.key, isa), _dot_for(attention.value, isa)
+    pair_dot = isa.pair_dot if attention.allows_shorts and depth % 2 == 0 else None
+    key_dot = pair_dot or _dot_for(attention.key, isa)
+    value_dot = pair_dot or _dot_for(attention.value, isa)
     key_rows = most_rows(isa, key_dot, columns)
-    schedule = ManyQueriesSchedule(
+    block_multiple = math.lcm(key_rows, value_dot.depth)
+    schedule = (ShortQueriesSchedule if pair_dot else ManyQueriesSchedule)(
         isa=isa,
         columns=columns,
         bands=into_bands(ceil_div(queries, panel_size), max(_BAND_QUERIES // panel_size, 1)),
@@ -44,7 +53,7 @@ def schedule_attention(step: Step, attention: Attention, isa: Isa) -> Scheduled:
         key_rows=key_rows,
         value_dot=value_dot,
         value_rows=most_rows(isa, value_dot, columns),
-        block=ceil_div(min(_BLOCK_KEYS, highest(keys)), key_rows) * key_rows,
+        block=ceil_div(min(_BLOCK_KEYS, highest(keys)), block_multiple) * block_multiple,
     )
     return Scheduled(step, schedule)
 

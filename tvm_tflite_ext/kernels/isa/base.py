@@ -115,10 +115,17 @@ class Isa(Machine):
         dot = self.dots_for("float32")[0]
         return replace(dot, in_order=True, temporaries=1) if in_order else dot
 
+    @property
+    def pair_dot(self) -> Dot | None:
+        """The one that adds two products of int16 to each lane, if there is one."""
+        for dot in self.dots_for("int32"):
+            if (dot.input_type, dot.weight_type, dot.depth) == ("int16", "int16", 2):
+                return dot
+        return None
+
     def best_half_type(self, features: Set[str]) -> str | None:
         """The 16-bit type that it multiplies twice as fast as float32, given the CPU's features."""
-        has_pairs = any(dot.input_type == "int16" and dot.depth > 1 for dot in self.dots)
-        return "int16" if has_pairs else None
+        return "int16" if self.pair_dot else None
 
     def window_dots(self, input_type: str, pixels: int) -> list[WindowDot]:
         """For weights of one byte, and up to that many pixels. The last needs the least memory."""

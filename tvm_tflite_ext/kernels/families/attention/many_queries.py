@@ -11,6 +11,7 @@ for each head and band of queries:                    (shared among threads)
     divide, transpose and store
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from tvm_tflite_ext.kernels.blocks.copies import fill
 from tvm_tflite_ext.kernels.blocks.elements import spans_along
 from tvm_tflite_ext.kernels.blocks.powers import inverse, powers
 from tvm_tflite_ext.kernels.blocks.tile import Tile, zero_sums
-from tvm_tflite_ext.kernels.blocks.totals import Totals
+from tvm_tflite_ext.kernels.blocks.totals import Totals, combine
 from tvm_tflite_ext.kernels.families.attention.operands import (
     COLUMN,
     RANK,
@@ -31,6 +32,7 @@ from tvm_tflite_ext.kernels.families.attention.operands import (
     vector_axis,
 )
 from tvm_tflite_ext.kernels.families.attention.reach import Attempt, Reach
+from tvm_tflite_ext.kernels.isa.bundles import each
 from tvm_tflite_ext.kernels.isa.dot import Dot, Sums
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
@@ -48,10 +50,10 @@ from tvm_tflite_ext.kernels.schedules import ManyQueriesSchedule
 def many_queries(
     code: Code, step: Step, attention: Attention, schedule: ManyQueriesSchedule
 ) -> None:
-    _ManyQueries(code, step, attention, schedule).emit()
+    ManyQueries(code, step, attention, schedule).emit()
 
 
-class _Panel(NamedTuple):
+class Panel(NamedTuple):
     """`number` counts a head's panels, and `slot` those of the band."""
 
     batch: Index
@@ -60,7 +62,7 @@ class _Panel(NamedTuple):
     slot: Index
 
 
-class _ManyQueries:
+class ManyQueries:
     def __init__(
         self, code: Code, step: Step, attention: Attention, schedule: ManyQueriesSchedule
     ) -> None:
@@ -108,12 +110,12 @@ class _ManyQueries:
         for panel in self._panels(*task):
             self._finish_panel(panel, attempt)
 
-    def _panels(self, batch: Index, head: Index, band: Index) -> Iterator[_Panel]:
+    def _panels(self, batch: Index, head: Index, band: Index) -> Iterator[Panel]:
         first = self.code.let(self.bands.start(band))
         for number in self.code.each(first, self.bands.start(band + 1)):
-            yield _Panel(batch, head, number, self.code.let(number - first))
+            yield Panel(batch, head, number, self.code.let(number - first))
 
-    def _queries_of(self, panel: _Panel) -> Iterator[Index]:
+    def _queries_of(self, panel: Panel) -> Iterator[Index]:
         first = panel.number * self.panel_size
         return self.code.each(first, least(first + self.panel_size, self.geometry.queries))
 
@@ -126,7 +128,7 @@ class _ManyQueries:
         for column, vector in enumerate(vectors):
             view.store(vector, query=column * self.isa.lanes, **coordinates)
 
-    def _start_panel(self, panel: _Panel, attempt: Attempt, band_reach: Reach) -> None:
+    def _start_panel(self, panel: Panel, attempt: Attempt, band_reach: Reach) -> None:
         code, isa, geometry, size = self.code, self.isa, self.geometry, self.panel_size
         queries = self.queries.at(slot=panel.slot)
         if geometry.queries % size:
@@ -149,18 +151,21 @@ class _ManyQueries:
         self.stops.store(v.index_expr(reach.stop), slot=panel.slot)
 
     def _add_block(self, task: list[Index], key: Index, count: Index) -> None:
-        code, geometry, operands = self.code, self.geometry, self.operands
+        code = self.code
         batch, head, _ = task
-        keys = Matrix(operands.key, (batch, head, 0, key), geometry.depth, count)
-        values = Matrix(operands.value, (batch, head, key, 0), count, geometry.width)
-        self._copy(self.keys, keys)
-        self._copy(self.values, values)
+        self._stage_block(batch, head, key, count)
         for panel in self._panels(*task):
             kept = code.let(least(self.stops.read(1, slot=panel.slot) - key, count))
             with code.when(is_less(0, kept)):
                 self._score(panel, kept)
                 self._mask(panel, key, kept)
-                self._mix(panel, kept, self._weigh(panel, kept))
+                self._add_values(panel, kept)
+
+    def _stage_block(self, batch: Index, head: Index, key: Index, count: Index) -> None:
+        geometry, operands = self.geometry, self.operands
+        self._copy(self.keys, Matrix(operands.key, (batch, head, 0, key), geometry.depth, count))
+        values = Matrix(operands.value, (batch, head, key, 0), count, geometry.width)
+        self._copy(self.values, values)
 
     def _copy(self, stage: View, matrix: Matrix) -> None:
         code, lanes = self.code, self.isa.lanes
@@ -175,28 +180,33 @@ class _ManyQueries:
                 (vector,) = matrix.read(term, row, count, lanes, COLUMN)
                 stage.store(v.part(vector, 0, count), term=term, row=row)
 
-    def _multiply(self, dot: Dot, initial: Sums, terms: Index, left: View, right: View) -> Sums:
+    def _multiply(self, dot: Dot, rows: int, terms: Index, left: View, right: View) -> Sums:
+        """Each element of the views holds one unit of the dot product."""
+
         def load_inputs(row: int, unit: Index, count: int) -> Vector:
-            return left.load(count, row=row, term=unit)
+            return v.bits(left.load(count, row=row, term=unit), dot.input_type)
 
         def load_weights(column: int, unit: Index) -> Vector:
-            return right.load(dot.lanes, term=unit, query=column * dot.lanes)
+            units = right.load(dot.lanes, term=unit, query=column * dot.lanes)
+            return v.bits(units, dot.weight_type)
 
-        tile = Tile(self.code, dot, initial)
-        tile.multiply(terms, load_inputs, load_weights)
+        tile = Tile(self.code, dot, zero_sums(dot, rows, self.columns))
+        tile.multiply_run(terms, load_inputs, load_weights)
         return tile.sums()
 
-    def _score(self, panel: _Panel, count: Index) -> None:
+    def _score(self, panel: Panel, count: Index) -> None:
         dot, rows = self.schedule.key_dot, self.schedule.key_rows
         queries = self.queries.at(slot=panel.slot)
         for tile in self.code.each(0, quotient(count + (rows - 1), rows)):
             keys, target = self.keys.at(row=tile * rows), self.scores.at(term=tile * rows)
-            zeros = zero_sums(dot, rows, self.columns)
-            sums = self._multiply(dot, zeros, self.geometry.depth, keys, queries)
+            sums = self._multiply(dot, rows, self.geometry.depth, keys, queries)
             for row, vectors in enumerate(sums):
-                self._store(target, vectors, term=row)
+                self._store(target, self._as_scores(vectors, panel, tile * rows + row), term=row)
 
-    def _mask(self, panel: _Panel, key: Index, count: Index) -> None:
+    def _as_scores(self, sums: Bundle, panel: Panel, key: Index) -> Bundle:
+        return sums
+
+    def _mask(self, panel: Panel, key: Index, count: Index) -> None:
         code, reader, lanes = self.code, self.operands.scores, self.isa.lanes
         if reader.function.formula.is_copy:
             return
@@ -211,40 +221,46 @@ class _ManyQueries:
                 for (start, n), vector in zip(pieces, masked, strict=True):
                     scores.store(v.part(vector, 0, n), term=term, query=start)
 
-    def _weigh(self, panel: _Panel, count: Index) -> Bundle:
-        """Turn the scores into powers. Gives the factors for what the blocks before have left."""
-        code, isa = self.code, self.isa
-        before = self._vectors(self.tops, slot=panel.slot)
-        highest_scores = Totals(code, "max", "float32", self.columns, isa.lanes)
-        highest_scores.add(before)
-        for term in code.each(0, count):
+    def _highest_scores(self, count: Index) -> Bundle:
+        highest_scores = Totals(self.code, "max", "float32", self.columns, self.isa.lanes)
+        for term in self.code.each(0, count):
             highest_scores.add(self._vectors(self.scores, term=term))
-        tops = highest_scores.values()
-        self._store(self.tops, tops, slot=panel.slot)
+        return highest_scores.values()
 
-        shrinkage = powers(code, isa, before, tops, self.beta)
+    def _raise_tops(self, panel: Panel, block_tops: Bundle) -> tuple[Bundle, Bundle]:
+        """Gives the highest scores so far, and the factors for what the blocks before have left."""
+        before = self._vectors(self.tops, slot=panel.slot)
+        tops = each(self.code, functools.partial(combine, "max"), [before, block_tops])
+        self._store(self.tops, tops, slot=panel.slot)
+        return tops, powers(self.code, self.isa, before, tops, self.beta)
+
+    def _add_shrunk(self, view: View, shrinkage: Bundle, added: Bundle, **where: Index) -> None:
+        earlier = map(tirx.Mul, self._vectors(view, **where), shrinkage)
+        self._store(view, list(map(tirx.Add, earlier, added)), **where)
+
+    def _add_values(self, panel: Panel, count: Index) -> None:
+        """Turn the scores into powers, and add the values with those weights."""
+        code, isa = self.code, self.isa
+        tops, shrinkage = self._raise_tops(panel, self._highest_scores(count))
         totals = Totals(code, "sum", "float32", self.columns, isa.lanes)
-        totals.add(list(map(tirx.Mul, self._vectors(self.totals, slot=panel.slot), shrinkage)))
         for term in code.each(0, count):
             weights = powers(code, isa, self._vectors(self.scores, term=term), tops, self.beta)
             self._store(self.scores, weights, term=term)
             totals.add(weights)
-        self._store(self.totals, totals.values(), slot=panel.slot)
-        return shrinkage
+        self._add_shrunk(self.totals, shrinkage, totals.values(), slot=panel.slot)
+        for row, sums in self._weighted_values(count):
+            self._add_shrunk(self.mixed, shrinkage, sums, slot=panel.slot, row=row)
 
-    def _mix(self, panel: _Panel, count: Index, shrinkage: Bundle) -> None:
+    def _weighted_values(self, count: Index) -> Iterator[tuple[Index, Bundle]]:
         """Each block is summed from zero, since a long running sum loses its small terms."""
-        dot = self.schedule.value_dot
         tiles = Partition.at_most(self.geometry.width, self.schedule.value_rows)
         for first, rows in tiles.parts(self.code, 0, tiles.count):
-            mixed = self.mixed.at(slot=panel.slot, row=first)
-            zeros = zero_sums(dot, rows, self.columns)
-            sums = self._multiply(dot, zeros, count, self.values.at(row=first), self.scores)
+            values = self.values.at(row=first)
+            sums = self._multiply(self.schedule.value_dot, rows, count, values, self.scores)
             for row, vectors in enumerate(sums):
-                earlier = map(tirx.Mul, self._vectors(mixed, row=row), shrinkage)
-                self._store(mixed, list(map(tirx.Add, earlier, vectors)), row=row)
+                yield first + row, vectors
 
-    def _finish_panel(self, panel: _Panel, attempt: Attempt) -> None:
+    def _finish_panel(self, panel: Panel, attempt: Attempt) -> None:
         code = self.code
         for query in self._queries_of(panel):
             lane = code.let(query - panel.number * self.panel_size)
