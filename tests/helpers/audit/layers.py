@@ -118,5 +118,5 @@ def resize(m, name, dtype):
 
 @case("RFFT2D", F32)
 def fourier(m, name, dtype):
-    for shape, lengths in (((3, 1, 64), (1, 64)), ((2, 5, 20), (4, 32)), ((1, 400), (1, 512))):
+    for shape, lengths in (((3, 1, 64), (1, 64)), ((2, 5, 20), (4, 32)), ((2, 1, 400), (1, 512))):
         yield m.op(name, [m.x(shape), m.constant(lengths)], m.y("complex64"))

@@ -80,6 +80,15 @@ class _Axis(NamedTuple):
     output: Size
     # No tap reaches the phases past the last one, so one of those stands for them all.
     phase_count: int
+    # Of the whole filter, which the phases share out.
+    taps: int
+
+    def phase_groups(self) -> list[tuple[slice, int]]:
+        """Runs of phases, each with how many of its first taps only fill up the sweep."""
+        full = self.taps - (self.sweep.taps - 1) * self.phase_count
+        if full == self.phase_count or self.sweep.taps == 1:
+            return [(ALL, 0)]
+        return [(slice(full), 0), (slice(full, None), 1)]
 
     def offsets(self, window_stride: Size, phase_stride: Size) -> Array:
         """Where each output is found, if no size varies."""
@@ -270,7 +279,7 @@ def _axis(spread: _Spread) -> _Axis:
     start = cropped - skipped * stride
     count = greatest(ceil_div(start + output, stride), 0)
     phase_sweep = Sweep(size, count, taps_per_phase, before=taps_per_phase - 1 - skipped)
-    return _Axis(phase_sweep, stride, start, output, phase_count=min(stride, taps + 1))
+    return _Axis(phase_sweep, stride, start, output, min(stride, taps + 1), taps)
 
 
 def _quantized_phases(
@@ -294,7 +303,7 @@ def _quantized_phases(
     quantized = hybrid.quantize_rows(builder, x, layer.batch, asymmetric=True)
     terms = highest(product(layer.shape)) * math.prod(layer.weights_shape[1:])
     if builder.is_faithful and terms <= _MOST_TERMS:
-        sums = _term_by_term(builder, layer, quantized, kernel, factors)
+        sums = _term_by_term(builder, layer, quantized, kernel, factors, rows, columns)
     else:
         sums = hybrid.scaled_sums(builder, layer, quantized, kernel, factors)
     return hybrid.finish(builder, node, sums, bias)
@@ -317,7 +326,13 @@ def _phase_weights(
 
 
 def _term_by_term(
-    builder: Builder, layer: Layer, x: hybrid.Quantized, weights: Value, factors: Array
+    builder: Builder,
+    layer: Layer,
+    x: hybrid.Quantized,
+    weights: Value,
+    factors: Array,
+    rows: _Axis,
+    columns: _Axis,
 ) -> Value:
     """LiteRT's dynamic-range kernel scales each product, and adds them in float."""
 
@@ -328,23 +343,44 @@ def _term_by_term(
         return (e.astype("int32") - zero).astype("float32")
 
     assert x.zero is not None
-    windows = _windows(builder, layer, builder.map(centre, x.stored, x.zero))
-    matrix = builder.reshape(hybrid.signed(builder, weights), (layer.filters, -1))
-    columns = builder.map(lambda w: w.astype("float32"), builder.transpose(matrix, (1, 0)))
+    padded = _padded(builder, layer, builder.map(centre, x.stored, x.zero))
+    real = builder.map(lambda w: w.astype("float32"), hybrid.signed(builder, weights))
+    phases = (rows.phase_count, columns.phase_count)
+    by_phase = builder.reshape(real, (*phases, -1, *weights.shape[1:]))
     pixels = layer.y.output * layer.x.output
     row_scales = builder.reshape(builder.broadcast_to(x.scale, (layer.batch, pixels)), (-1, 1, 1))
-    terms = builder.map(term, windows, columns, builder.constant(factors), row_scales)
-    return builder.reshape(builder.reduce("sum", terms, [1]), layer.shape)
+
+    def sums(row_phases: slice, top: int, column_phases: slice, left: int) -> Value:
+        """[pixel, row phase, column phase, filter], without the taps that are all zero."""
+        taps = slice(top, None), slice(left, None)
+        kernel = builder.slice(by_phase, row_phases, column_phases, ALL, *taps)
+        group_factors = factors.reshape(*phases, -1)[row_phases, column_phases]
+        matrix = builder.transpose(builder.reshape(kernel, (group_factors.size, -1)), (1, 0))
+        windows = _windows(builder, layer, padded, top, left)
+        weight_scales = builder.constant(group_factors.ravel())
+        terms = builder.map(term, windows, matrix, weight_scales, row_scales)
+        return builder.reshape(builder.reduce("sum", terms, [1]), (-1, *group_factors.shape))
+
+    strips = [
+        builder.concatenate([sums(*row, *column) for column in columns.phase_groups()], 2)
+        for row in rows.phase_groups()
+    ]
+    return builder.reshape(builder.concatenate(strips, 1), layer.shape)
 
 
-def _windows(builder: Builder, layer: Layer, x: Value) -> Value:
-    """[pixels, what the window of one covers, 1], for a layer without stride or dilation."""
-    rows, columns = layer.y, layer.x
-    before = (0, rows.before, columns.before, 0)
-    after = (0, padding_after(rows), padding_after(columns), 0)
-    padded = builder.pad(builder.reshape(x, layer.input_shape), before, after)
+def _padded(builder: Builder, layer: Layer, x: Value) -> Value:
+    before = (0, layer.y.before, layer.x.before, 0)
+    after = (0, padding_after(layer.y), padding_after(layer.x), 0)
+    return builder.pad(builder.reshape(x, layer.input_shape), before, after)
+
+
+def _windows(builder: Builder, layer: Layer, padded: Value, top: int, left: int) -> Value:
+    """[pixels, what the window of one covers, 1], less its `top` rows and `left` columns.
+
+    The layer has no stride and no dilation.
+    """
     image, row, pixel, _ = dense_strides(padded.shape)
-    run = columns.taps * layer.channels
-    shape = (*layer.shape[:3], rows.taps, run)
-    windows = builder.view(padded, shape, Access((image, row, pixel, row, 1)))
-    return builder.reshape(windows, (-1, rows.taps * run, 1))
+    height, run = layer.y.taps - top, (layer.x.taps - left) * layer.channels
+    access = Access((image, row, pixel, row, 1), top * row + left * pixel)
+    windows = builder.view(padded, (*layer.shape[:3], height, run), access)
+    return builder.reshape(windows, (-1, height * run, 1))

@@ -3,6 +3,8 @@
 A short Fourier transform is a matrix product, and a long one splits into two shorter ones.
 """
 
+import operator
+
 import numpy as np
 
 from tvm_tflite_ext.base.errors import UnsupportedModelError
@@ -14,10 +16,14 @@ from tvm_tflite_ext.convert.ops.idioms import slice_axis
 from tvm_tflite_ext.convert.ops.layers.layer import Layer
 from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.ir.access import Access
+from tvm_tflite_ext.ir.access import Access, table_access
+from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.model.check import check_shape
 
 _LONGEST_PRODUCT = 32
+_LONGEST_REAL_PRODUCT = 64
+# So that the columns of a product fill a vector.
+_SHORTEST_FINE = 16
 
 
 def _is_power_of_two(number: int) -> bool:
@@ -59,16 +65,62 @@ def _twiddled(builder: Builder, x: Value) -> Value:
     cosines = builder.constant(np.cos(angles) * [1, 1], "float32")
     sines = builder.constant(np.sin(angles) * [-1, 1], "float32")
     crossed = slice_axis(builder, x, 3, slice(None, None, -1))
-    operands = x, crossed, cosines, sines
-    return builder.map(lambda own, other, cos, sin: own * cos + other * sin, *operands)
+    return builder.map(_turn, x, crossed, cosines, sines)
+
+
+def _turn(own: Element, other: Element, cosine: Element, signed_sine: Element) -> Element:
+    """One part of a complex number that is turned, from both of its parts."""
+    return own * cosine + other * signed_sine
+
+
+def _real_roots(builder: Builder, length: int) -> Value:
+    """The matrix that gives the real and the imaginary part of each bin, from real numbers."""
+    roots = np.exp(-2j * np.pi * np.outer(np.arange(length // 2 + 1), np.arange(length)) / length)
+    parts = np.stack([roots.real, roots.imag], axis=1)
+    return builder.constant(parts.reshape(-1, length), "float32")
+
+
+def _split_real_transform(builder: Builder, rows: Value, length: int) -> Value:
+    """Each row is a [coarse, fine] matrix, which is transformed down and then across.
+
+    The spectrum of real numbers is symmetric, so half of the coarse bins give all of it.
+    """
+    count = rows.shape[0]
+    coarse = min(length // _SHORTEST_FINE, _LONGEST_REAL_PRODUCT)
+    fine, coarse_bins = length // coarse, coarse // 2 + 1
+    matrices = builder.reshape(rows, (count, coarse, fine))
+    planes = builder.matmul(_real_roots(builder, coarse), matrices)
+    planes = builder.reshape(planes, (count, coarse_bins, 2, fine))
+
+    turns = np.outer(positions(coarse_bins), positions(fine))[:, None]
+    angles = -2 * np.pi * turns / length
+    cosines = builder.constant(np.cos(angles), "float32")
+    sines = builder.constant(np.sin(angles) * [[-1], [1]], "float32")
+    crossed = slice_axis(builder, planes, 2, slice(None, None, -1))
+    turned = builder.map(_turn, planes, crossed, cosines, sines)
+    halves = _transform(builder, builder.transpose(turned, (0, 1, 3, 2)), fine)
+
+    # A bin whose coarse part was left out is the conjugate of its mirror image.
+    bins = np.arange(length // 2 + 1)
+    is_mirrored = bins % coarse >= coarse_bins
+    fine_bin, coarse_bin = np.divmod(np.where(is_mirrored, length - bins, bins), coarse)
+    place = table_access([2 * (coarse_bin * fine + fine_bin)])
+    access = Access((2 * coarse_bins * fine, *place.strides, 1), place.offset)
+    signs = builder.constant(np.where(is_mirrored[:, None], [1, -1], 1), "float32")
+    return builder.map(operator.mul, builder.view(halves, (count, bins.size, 2), access), signs)
 
 
 def real_transform(builder: Builder, rows: Value, length: int) -> Value:
     """Transform real [count, size], padded to `length`, into complex [count, length / 2 + 1]."""
     count, size = rows.shape
-    padded = builder.pad(builder.reshape(rows, (count, size, 1)), (0, 0, 0), (0, length - size, 1))
-    spectrum = builder.reshape(_transform(builder, padded, length), (count, length, 2))
-    return slice_axis(builder, spectrum, 1, slice(length // 2 + 1))
+    bins = length // 2 + 1
+    padded = builder.pad(rows, (0, 0), (0, length - size))
+    if length > _LONGEST_REAL_PRODUCT:
+        return _split_real_transform(builder, padded, length)
+    spectrum = Layer.dense(count, length, 2 * bins).accumulate(
+        builder, padded, _real_roots(builder, length)
+    )
+    return builder.reshape(spectrum, (count, bins, 2))
 
 
 @builtin("RFFT2D", inputs=2, types=("float32",))
