@@ -9,6 +9,11 @@ import tvm_tflite_ext as ext
 from tvm_tflite_ext.cli.main import main
 
 
+@pytest.fixture(autouse=True)
+def small_layers_count(monkeypatch):
+    monkeypatch.setattr("tvm_tflite_ext.passes.half_precision._FEWEST_PRODUCTS", 0)
+
+
 def layers():
     m = RandomModel()
     m.output(m.conv(m.x((1, 3, 5, 72)), 72, 35))
@@ -87,3 +92,11 @@ def test_attention_multiplies_shorts_and_stays_close(target):
         for ours, wanted in zip(run(executor, inputs), reference.run(inputs), strict=True):
             ours, wanted = ours.astype(float), wanted.astype(float)
             assert np.linalg.norm(ours - wanted) <= 2e-3 * np.linalg.norm(wanted)
+
+
+def test_a_small_head_keeps_float32(monkeypatch):
+    monkeypatch.undo()
+    m = RandomModel()
+    m.output(m.dense(m.x((1, 512)), 512, 64))
+    package = ext.compile(m.content(), "wasm32", precision="half", dump_code=["schedule"])
+    assert "int16" not in package.code["schedule"]

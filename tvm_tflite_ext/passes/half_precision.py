@@ -27,6 +27,8 @@ _LARGEST_WEIGHT = 32_767
 # With fewer, scaling the inputs and the results costs what the narrower products save.
 _FEWEST_FILTERS = 32
 _FEWEST_TERMS = 32
+# A smaller layer, such as a network's head, would add its error and save no time.
+_FEWEST_PRODUCTS = 1 << 17
 # By the 16-bit type: the terms must come in whole pairs, or in whole vectors.
 _TERM_MULTIPLES = {"int16": 2, "float16": 8}
 # With fewer, narrowing the keys and values of an attention costs more than it saves.
@@ -39,7 +41,8 @@ def multiply_in_halves(uses: Uses, step: Step) -> None:
     if dtype is None or product is None or (product.has_zeros and dtype == "float16"):
         return
     is_large = product.filters >= _FEWEST_FILTERS and product.depth >= _FEWEST_TERMS
-    if not is_large or product.block_size % _TERM_MULTIPLES[dtype]:
+    has_work = highest(product.multiply_accumulates) >= _FEWEST_PRODUCTS
+    if not (is_large and has_work) or product.block_size % _TERM_MULTIPLES[dtype]:
         return
     x, *constants = step.operands
     if isinstance(step.primitive, Convolution):
@@ -105,6 +108,10 @@ def _narrowed(weights: Array, dtype: str) -> tuple[Array, Array]:
     norms = np.sqrt(np.einsum("ft,ft->f", weights, weights, dtype=np.float64))
     largest = np.abs(weights).max(1)
     scales = np.maximum(norms / wanted_norm, largest / _LARGEST_WEIGHT)
-    scales = np.maximum(scales, SMALLEST_FLOAT).astype(np.float32)[:, None]
+    scales = np.maximum(scales, SMALLEST_FLOAT)
+    if dtype == "float16":
+        # A power of two changes no digit, so weights that came as float16 stay exact.
+        scales = np.exp2(np.ceil(np.log2(scales)))
+    scales = scales.astype(np.float32)[:, None]
     scaled = weights / scales
     return (np.rint(scaled) if dtype == "int16" else scaled).astype(dtype), scales

@@ -4,7 +4,8 @@ from tvm_tflite_ext.ir.primitives import Map
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.passes.graph import Uses
 
-# A larger copy is made again, since keeping it would cost more memory than it saves time.
+# A larger copy is made again, since keeping it would cost more memory than it saves time. A
+# transpose, such as that of the mask which all layers of a decoder share, is too slow for that.
 _MOST_KEPT_BYTES = 1 << 20
 
 
@@ -21,5 +22,8 @@ def merge_repeats(uses: Uses, step: Step) -> None:
 
 
 def _is_large_copy(step: Step) -> bool:
-    is_copy = isinstance(step.primitive, Map) and step.primitive.formula.is_copy
-    return is_copy and step.results[0].bytes > _MOST_KEPT_BYTES
+    function = step.primitive
+    if not isinstance(function, Map) or not function.formula.is_copy:
+        return False
+    is_transpose = any(access.is_transposed for access in function.accesses)
+    return step.results[0].bytes > _MOST_KEPT_BYTES and not is_transpose
