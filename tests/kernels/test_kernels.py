@@ -116,6 +116,12 @@ def test_sums_round_as_in_litert_on_both_sides_of_a_half(row, monkeypatch):
     assert_equal(run(package.executor(), inputs), litert(model.content()).run(inputs))
 
 
+def test_sums_round_as_in_litert_in_webassembly():
+    model, inputs = halves_model()
+    package = ext.compile(model.content(), "wasm32")
+    assert_equal(run(package.executor(), inputs), litert(model.content()).run(inputs))
+
+
 def test_fast_rounding_stays_within_a_step():
     model = kernel_model("pointwise", [I8])
     package = ext.compile(model.content(), rounding="fast")
