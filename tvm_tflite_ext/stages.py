@@ -161,6 +161,9 @@ class Job:
         schedules = [
             TargetSchedule(target, isa, schedule_steps(rooms, isa)) for target, isa in isas.items()
         ]
+        # A pass may have narrowed a state.
+        types = {state.key: state.initial.dtype.name for state in program.states}
+        states = {key: dataclasses.replace(info, dtype=types[key]) for key, info in states.items()}
         interface = Interface(manifest.signatures, states)
         name, foreign = self.module_name, lowered.foreign
         release = functools.partial(release_weights, model)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import I8, RandomModel, litert, run
+from support import I8, I32, RandomModel, litert, run
 from transformer_cases import attend, attend_transposed, causal, padded, weight_only
 
 import tvm_tflite_ext as ext
@@ -100,3 +100,35 @@ def test_a_small_head_keeps_float32(monkeypatch):
     m.output(m.dense(m.x((1, 512)), 512, 64))
     package = ext.compile(m.content(), "wasm32", precision="half", dump_code=["schedule"])
     assert "int16" not in package.code["schedule"]
+
+
+def decoder_step(is_cache_summed=False):
+    m = RandomModel()
+    query, row, cache = m.x((1, 1, 16)), m.x((1, 1, 16)), m.x((1, 40, 16))
+    updated = m.op("DYNAMIC_UPDATE_SLICE", [cache, row, m.x((3,), I32, bounds=(0, 0))])
+    weights = m.op("SOFTMAX", [m.op("BATCH_MATMUL", [query, updated], adj_y=True)], beta=1)
+    m.output(m.op("BATCH_MATMUL", [weights, updated]), updated)
+    if is_cache_summed:
+        m.output(m.op("SUM", [updated, m.constant([1])]))
+    names = [m.graph.tensors[tensor].name for tensor in (updated, cache)]
+    return m, dict([names])
+
+
+@pytest.mark.parametrize("target", ["native", "raspberry-pi-5"])
+def test_a_carried_cache_holds_float16_and_saturates(target):
+    m, carry = decoder_step()
+    executor = ext.compile(m.content(), target, precision="half", carry=carry).executor()
+    query, row, cache, start = m.feed()
+    executor.set_state(0, cache)
+    (found,) = run(executor, [query, row, start])
+    wanted, _ = litert(m.content()).run([query, row, cache, start])
+    assert np.linalg.norm(found - wanted) <= 2e-3 * np.linalg.norm(wanted)
+    run(executor, [query, np.full_like(row, -1e9), start])
+    stored = executor.get_state(0).numpy()
+    assert (stored.dtype, stored.min()) == (np.float16, -65504)
+
+
+def test_a_cache_that_other_operators_read_keeps_float32():
+    m, carry = decoder_step(is_cache_summed=True)
+    package = ext.compile(m.content(), "raspberry-pi-5", precision="half", carry=carry)
+    assert package.states[0].dtype == "float32"

@@ -23,6 +23,8 @@ class Machine:
     multiplies_unsigned: bool = False
     # Whether it multiplies int16 inputs by int8 weights as fast as it does two bytes.
     multiplies_shorts: bool = False
+    # Whether one instruction widens a vector of float16.
+    converts_halves: bool = False
     # With `precision="half"`, the 16-bit type in which float layers multiply, if there is one.
     half_type: str | None = None
 

@@ -31,10 +31,12 @@ class Uses:
         readers = self._readers[buffer]
         return next(iter(readers)) if len(readers) == 1 else None
 
+    def readers(self, buffer: Buffer) -> list[Step]:
+        return [reader for reader in self._readers[buffer] if reader]
+
     def inner_readers(self, buffer: Buffer) -> list[Step]:
         """The steps that read it, or none if the function's caller does too."""
-        readers = self._readers[buffer]
-        return [] if None in readers else [reader for reader in readers if reader]
+        return [] if None in self._readers[buffer] else self.readers(buffer)
 
     def replace(self, step: Step, new: Step) -> None:
         """`step` becomes `new`, which has the same results. What nobody reads any more dies."""

@@ -14,6 +14,7 @@ from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
 from tvm_tflite_ext.passes.equal_layers import equalize_layers
 from tvm_tflite_ext.passes.gathers import absorb_gathers
 from tvm_tflite_ext.passes.graph import NotFusedError, Uses
+from tvm_tflite_ext.passes.half_caches import halve_caches
 from tvm_tflite_ext.passes.half_precision import attend_in_shorts, multiply_in_halves
 from tvm_tflite_ext.passes.integer_rescaling import rescale_in_integers
 from tvm_tflite_ext.passes.maps import fuse_maps
@@ -40,6 +41,10 @@ class Pass(NamedTuple):
 
 def _always(_: Machine) -> bool:
     return True
+
+
+def _stores_halves(machine: Machine) -> bool:
+    return machine.half_type is not None and machine.converts_halves
 
 
 def on_program(rewrite: Callable[[Program], None], when: Condition = _always) -> Pass:
@@ -83,6 +88,7 @@ PIPELINE = (
     each_step(fold_rescaling),
     each_step(fuse_attention),
     each_step(absorb_transpose),
+    Pass("halve_caches", halve_caches, _stores_halves),
     # A softmax stays whole until attention has had its turn. Its maps then fuse like any others.
     each_step(expand_softmax),
     each_step(sum_along_terms),

@@ -255,6 +255,8 @@ def difference(found: Array, wanted: Array, default: Array | None = None) -> Dif
 
 def half_difference(found: Array, wanted: Array, default: Array | None = None) -> Difference:
     """For `precision="half"`. The error and the tolerance of floats are root mean squares."""
+    is_halved_cache = found.dtype == np.float16 and wanted.dtype == np.float32
+    found = found.astype(wanted.dtype) if is_halved_cache else found
     whole = difference(found, wanted, default)
     if _is_exact(wanted) or np.isinf(whole.error):
         return whole

@@ -70,8 +70,6 @@ class Isa(Machine):
     dots: tuple[Dot, ...] = (FLOATS, SHORTS, WORDS)
     # Cycles for a load, beside `Dot.cost`.
     load_cost: float = 0.5
-    # Whether one instruction widens a vector of float16.
-    converts_halves: bool = False
     # `--rounding fast`: rescale in float32, as XNNPACK does.
     rounds_in_float: bool = False
     # Whether loads widen and stores narrow, so that narrow vectors need not share a register.
