@@ -1,7 +1,9 @@
 """Running sums, products, maxima and minima, and writing them through an epilogue."""
 
+from tvm_tflite_ext.base.arithmetic import power_of_two_from
 from tvm_tflite_ext.ir.primitives import neutral_value
 from tvm_tflite_ext.kernels.blocks.elements import Origin, Writer, natural_lanes, spans_along
+from tvm_tflite_ext.kernels.isa.bundles import filled
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
 from tvm_tflite_ext.kernels.language.tir import tirx
@@ -59,3 +61,25 @@ def write_totals(writer: Writer, origin: Origin, count: int, totals: Bundle, axi
     lanes = min(natural_lanes(writer.isa, writer.function.formula), v.lanes_of(totals[0]))
     pieces = (writer.code.let(piece) for total in totals for piece in v.split(total, lanes))
     writer.write(origin, spans_along(len(origin), count, lanes, axis), lanes, pieces)
+
+
+def sum_each(code: Code, vectors: Bundle) -> Vector:
+    """A lane for the sum of each vector. Their lanes are a power of two."""
+
+    def halved(vector: Vector) -> Vector:
+        return code.let(tirx.Add(*v.split(vector, v.lanes_of(vector) // 2)))
+
+    def paired(a: Vector, b: Vector) -> Vector:
+        lanes = v.lanes_of(a)
+        evens, odds = (v.shuffle([a, b], range(first, 2 * lanes, 2)) for first in (0, 1))
+        return code.let(tirx.Add(evens, odds))
+
+    if v.lanes_of(vectors[0]) < len(vectors):
+        return v.join([across_lanes(code, "sum", vector) for vector in vectors])
+    count = len(vectors)
+    vectors = filled(vectors, power_of_two_from(count))
+    while v.lanes_of(vectors[0]) > len(vectors):
+        vectors = list(map(halved, vectors))
+    while len(vectors) > 1:
+        vectors = list(map(paired, vectors[::2], vectors[1::2]))
+    return v.part(vectors[0], 0, count)

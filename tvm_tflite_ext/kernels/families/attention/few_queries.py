@@ -21,7 +21,7 @@ from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.copies import fill
 from tvm_tflite_ext.kernels.blocks.elements import spans_along
 from tvm_tflite_ext.kernels.blocks.powers import inverse, largest, powers, scale_row, store_powers
-from tvm_tflite_ext.kernels.blocks.totals import across_lanes, combine, first_lanes
+from tvm_tflite_ext.kernels.blocks.totals import combine, first_lanes, sum_each
 from tvm_tflite_ext.kernels.families.attention.operands import (
     COLUMN,
     RANK,
@@ -42,6 +42,7 @@ from tvm_tflite_ext.kernels.language.view import View
 from tvm_tflite_ext.kernels.schedules import FewQueriesSchedule
 
 _MOST_VECTORS = 8
+_MOST_COLUMNS = 4
 
 # A batch entry, a head and a query.
 _Origin: TypeAlias = tuple[Index, Index, Index]
@@ -171,17 +172,23 @@ class _FewQueries:
     def _multiply_along_terms(self, target: View, left: View, right: Matrix, adds: bool) -> None:
         code, lanes = self.code, self.isa.lanes
         zero = v.const(0, "float32", lanes)
-        for column in code.each(0, right.columns):
-            sums = [Register(code, zero) for _ in range(self.rows)]
+        # Several columns share the loads of the left's rows, and their sums do not wait in turn.
+        together = min((self.isa.registers - 2) // self.rows - 1, _MOST_COLUMNS)
+        for first, width in chunks(code, right.columns, 1 << (together.bit_length() - 1)):
+            sums = [[Register(code, zero) for _ in range(width)] for _ in range(self.rows)]
             for term, count in chunks(code, right.rows, lanes):
-                (loaded,) = right.read(term, column, count, lanes, ROW)
-                loaded = code.let(first_lanes(loaded, count, zero))
-                for row, total in enumerate(sums):
-                    factors = left.read(count, lanes, row=row, column=term)
-                    factors = first_lanes(factors, count, zero)
-                    total.set(v.add_product(total.get(), factors, loaded, in_order=False))
-            for row, total in enumerate(sums):
-                result = across_lanes(code, "sum", total.get())
+                factors = [
+                    left.read(count, lanes, row=row, column=term) for row in range(self.rows)
+                ]
+                factors = code.let_all(first_lanes(each, count, zero) for each in factors)
+                for column in range(width):
+                    (loaded,) = right.read(term, first + column, count, lanes, ROW)
+                    loaded = code.let(first_lanes(loaded, count, zero))
+                    for totals, factor in zip(sums, factors, strict=True):
+                        total = totals[column]
+                        total.set(v.add_product(total.get(), factor, loaded, in_order=False))
+            for row, totals in enumerate(sums):
+                results = sum_each(code, [total.get() for total in totals])
                 if adds:
-                    result = tirx.Add(result, target.read(1, row=row, column=column))
-                target.store(result, row=row, column=column)
+                    results = tirx.Add(results, target.read(width, row=row, column=first))
+                target.store(results, row=row, column=first)
