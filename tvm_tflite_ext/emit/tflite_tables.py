@@ -82,7 +82,8 @@ def _side(
     flag_prefix: str | None,
 ) -> str:
     """`flag_prefix` starts the inputs' names in `--input-shapes`. Outputs have none."""
-    tensors, aliases = [], {}
+    tensors = []
+    aliases: dict[str, int] = {}
     for position, (info, each) in enumerate(zip(infos, in_file, strict=True)):
         fields = _tensor_fields(info, each, declared[each.index])
         if flag_prefix is not None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from tvm_tflite_ext.ir.formula import Element, multiply_add, where
 
+SMALLEST_FLOAT = 2.0**-126
 # ln 2 in two parts; the first has so few bits that its multiples are exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -33,9 +34,9 @@ _TANH_NUMERATOR = (1, 0.134032061, 0.00352192791, 2.10435784e-05, 1.39618154e-08
 _TANH_DENOMINATOR = (1, 0.467365307, 0.0259771846, 0.000332873905, 8.02378839e-07)
 # (sin(x) - x) / x**3 as a polynomial of x * x, up to a right angle.
 _SINE = (-0.166666595, 0.00833306413, -0.000198094371, 2.60539318e-06)
-# Pi in three parts. Up to `LARGEST_NEAR_ANGLE`, the multiples of the first two are exact.
+# Pi in three parts. Up to `_LARGEST_NEAR_ANGLE`, the multiples of the first two are exact.
 _PI_PARTS = (201 / 64, 2029 / 2**21, math.pi - 201 / 64 - 2029 / 2**21)
-LARGEST_NEAR_ANGLE = 12_000
+_LARGEST_NEAR_ANGLE = 12_000
 # The base-2 logarithm of the normal distribution's tail, fitted for the least error of GELU.
 _GELU_REACH = 6
 _LOG_OF_TAIL = (
@@ -96,20 +97,36 @@ def rounded_exp(x: Element) -> Element:
     return (fraction * (rounded.view("int64") << 52).view("float64")).astype("float32")
 
 
-def log(x: Element) -> Element:
-    if x.dtype != "float32":
-        return x.call("log")
-    tiny = x < 2.0**-126
-    bits = where(tiny, x * 2.0**24, x).view("int32")
+def log_of_normal(x: Element, less_bits: Element | int = 0) -> Element:
+    """The logarithm of x / 2**less_bits, where `x` is a positive, normal float32."""
+    bits = x.view("int32")
     # This centres the mantissa on one.
     exponent = (bits - _SQRT_HALF_BITS) >> 23
     mantissa = (bits - (exponent << 23)).view("float32")
     s = (mantissa - 1) / (mantissa + 1)
-    n = (exponent - where(tiny, 24, 0)).astype("float32")
     of_mantissa = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
-    if_positive = where(x < math.inf, multiply_add(n, math.log(2), of_mantissa), x)
+    return multiply_add((exponent - less_bits).astype("float32"), math.log(2), of_mantissa)
+
+
+def log(x: Element) -> Element:
+    if x.dtype != "float32":
+        return x.call("log")
+    tiny = x < SMALLEST_FLOAT
+    if_finite = log_of_normal(where(tiny, x * 2.0**24, x), less_bits=where(tiny, 24, 0))
     otherwise = where(x.equals(0), -math.inf, math.nan)
-    return where(x > 0, if_positive, otherwise)
+    return where(x > 0, where(x < math.inf, if_finite, x), otherwise)
+
+
+def is_not_positive_normal(x: Element) -> Element:
+    """Adding one to the exponent makes an infinity negative, and normal numbers the greatest."""
+    exponent_one = 1 << 23
+    return x.view("int32") + exponent_one < 2 * exponent_one
+
+
+def refined_inverse_root(x: Element, estimate: Element) -> Element:
+    """One step of Newton's method, which doubles the number of right bits."""
+    excess = multiply_add(x * estimate, estimate, -1)
+    return multiply_add(estimate * -0.5, excess, estimate)
 
 
 def logistic(x: Element) -> Element:
@@ -126,7 +143,7 @@ def tanh(x: Element) -> Element:
 
 
 def near_sine(x: Element, quarter_turns: int) -> Element:
-    """The sine of `x` plus zero or one quarter turn, where |x| is at most `LARGEST_NEAR_ANGLE`."""
+    """The sine of `x` plus zero or one quarter turn, where |x| is at most `_LARGEST_NEAR_ANGLE`."""
     # x is a whole or a half number of half turns, and a rest of at most a right angle.
     if quarter_turns:
         rounded = multiply_add(x, 1 / math.pi, 0.5) + _EVEN_ROUNDER
@@ -142,9 +159,25 @@ def near_sine(x: Element, quarter_turns: int) -> Element:
     return multiply_add(rest * (rest * rest), _polynomial(rest * rest, _SINE), rest)
 
 
+def is_far_angle(x: Element) -> Element:
+    return abs(x) > _LARGEST_NEAR_ANGLE
+
+
 def nearest_int16(x: Element) -> Element:
     """Of a float32 within its range. Any other, such as a NaN, gives some number."""
     return (x + _EVEN_ROUNDER).view("int32").astype("int16")
+
+
+def nearest_int16_pair(low: Element, high: Element, gain: Element) -> Element:
+    """`nearest_int16` of two numbers times the gain, as the halves of a float32's bits."""
+    low, high = (multiply_add(x, gain, _EVEN_ROUNDER).view("int32") for x in (low, high))
+    return ((low & 0xFFFF) | (high << 16)).view("float32")
+
+
+def scale_for_norm(sum_of_squares: Element, terms: int, norm: float) -> Element:
+    """What so many terms are divided by, so that their Euclidean norm is at most `norm`."""
+    # Squares that were too small for a float still count.
+    return (sum_of_squares + terms * SMALLEST_FLOAT).call("sqrt") * (1 / norm)
 
 
 def gelu(x: Element) -> Element:

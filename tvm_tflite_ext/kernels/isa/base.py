@@ -70,8 +70,6 @@ class Isa(Machine):
     dots: tuple[Dot, ...] = (FLOATS, SHORTS, WORDS)
     # Cycles for a load, beside `Dot.cost`.
     load_cost: float = 0.5
-    # Whether one instruction widens a vector of float16.
-    converts_halves: bool = False
     # `--rounding fast`: rescale in float32, as XNNPACK does.
     rounds_in_float: bool = False
     # Whether loads widen and stores narrow, so that narrow vectors need not share a register.
@@ -80,6 +78,8 @@ class Isa(Machine):
     copies_by_words: bool = False
     # Whether moving lanes within and between vectors is about as cheap as adding them.
     shuffles_lanes: bool = True
+    # Whether two or three instructions look a whole vector of bytes up in a table of 256.
+    has_fast_tables: bool = False
 
     @property
     def for_scalars(self) -> Isa:
@@ -99,6 +99,10 @@ class Isa(Machine):
         """A form with shorter vectors, where they suit so few channels better."""
         return self
 
+    def estimates_roots(self, lanes: int) -> bool:
+        """Whether `composite.inverse_root_estimate` is one instruction for such a vector."""
+        return False
+
     def dots_for(self, sum_type: str) -> list[Dot]:
         """The rows of the table that give such sums, as wide as this machine's vectors."""
         lanes = self.lanes_for(dtypes.item_size(sum_type))
@@ -109,10 +113,17 @@ class Isa(Machine):
         dot = self.dots_for("float32")[0]
         return replace(dot, in_order=True, temporaries=1) if in_order else dot
 
+    @property
+    def pair_dot(self) -> Dot | None:
+        """The one that adds two products of int16 to each lane, if there is one."""
+        for dot in self.dots_for("int32"):
+            if (dot.input_type, dot.weight_type, dot.depth) == ("int16", "int16", 2):
+                return dot
+        return None
+
     def best_half_type(self, features: Set[str]) -> str | None:
         """The 16-bit type that it multiplies twice as fast as float32, given the CPU's features."""
-        has_pairs = any(dot.input_type == "int16" and dot.depth > 1 for dot in self.dots)
-        return "int16" if has_pairs else None
+        return "int16" if self.pair_dot else None
 
     def window_dots(self, input_type: str, pixels: int) -> list[WindowDot]:
         """For weights of one byte, and up to that many pixels. The last needs the least memory."""
@@ -130,7 +141,7 @@ class Isa(Machine):
         """A short form of a formula's instruction, or None to use its meaning."""
         if instruction.op == "multiply_add" and dtypes.is_float(instruction.dtype):
             return each(code, functools.partial(v.lanewise, "llvm.fmuladd"), args)
-        if instruction.op == "clamp" and instruction.dtype == "int32":
+        if instruction.op == "clamp" and instruction.dtype in ("int16", "int32"):
             return [code.let(v.within(vector, *instruction.params)) for vector in args[0]]
         if instruction.op == "rescale" and v.lanes_of(args[0][0]) == self.lanes:
             return self._rescale_alike(code, args[0], *instruction.params)
