@@ -33,6 +33,10 @@ interpreter.set_tensor(0, np.float32([0, 1, 2, 3]))
 interpreter.invoke()
 print(interpreter.get_tensor(1).sum(), "tvm" in sys.modules)
 """
+RESIZE = """
+interpreter.resize_tensor_input(0, [5])
+interpreter.allocate_tensors()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +73,14 @@ def test_a_second_process_finds_the_model_and_loads_no_compiler(tmp_path):
     ext.interpreter.Interpreter(path).allocate_tensors()
     printed = subprocess.check_output([sys.executable, "-c", WARM_START, path], text=True)
     assert printed.split() == ["-6.0", "False"]
+
+
+def test_a_process_that_started_warm_can_still_compile(tmp_path):
+    path = tmp_path / "model.tflite"
+    path.write_bytes(MODEL)
+    ext.interpreter.Interpreter(path).allocate_tensors()
+    subprocess.run([sys.executable, "-c", WARM_START + RESIZE, path], check=True)
+    assert len(ext.cache.entries()) == 2
 
 
 def test_all_that_decides_the_result_is_in_the_key(builds):

@@ -3,6 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Mapping
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -26,11 +27,15 @@ class LoadedLibrary:
         unread = range(0)
         if weights and weights.member == names.SHARED_LIBRARY:
             unread = range(weights.offset, weights.offset + weights.size)
-        with loadable(files[names.SHARED_LIBRARY], unread) as path:
+        with ExitStack() as loading:
+            path = loading.enter_context(loadable(files[names.SHARED_LIBRARY], unread))
             self._library = ctypes.CDLL(path)
+            loading.callback(LIBC.dlclose, ctypes.c_void_p(self._library._handle))
+            # The path must stay this file's. TVM opens every loaded library for its backtraces,
+            # and crashes if an empty file has taken the descriptor.
+            unload = loading.pop_all().close
         # At exit, a daemon thread may still be running in the library.
-        handle = ctypes.c_void_p(self._library._handle)
-        weakref.finalize(self, LIBC.dlclose, handle).atexit = False
+        weakref.finalize(self, unload).atexit = False
         if weights:
             stored = np.frombuffer(files[weights.member], np.uint8, weights.size, weights.offset)
             self._weights = _aligned(stored)
