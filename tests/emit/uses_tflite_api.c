@@ -67,8 +67,8 @@ static void classify(const char *path) {
   print_tensor(input);
   print_tensor(TfLiteInterpreterGetOutputTensor(interpreter, 0));
 
-  CHECK(TfLiteInterpreterGetTensor(interpreter, *TfLiteInterpreterInputTensorIndices(interpreter)) ==
-        input);
+  const int *indices = TfLiteInterpreterInputTensorIndices(interpreter);
+  CHECK(TfLiteInterpreterGetTensor(interpreter, indices[0]) == input);
   REFUSED(TfLiteTensorCopyFromBuffer(input, image, bytes + 1));
   REFUSED(TfLiteTensorCopyToBuffer(input, image, bytes - 1));
   REFUSED(TfLiteTensorCopyToBuffer(input, NULL, bytes));

@@ -19,9 +19,9 @@ from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 
 VERSION_4_FIELDS = """
     architecture blames can_be_stopped checksum cpu cpu_flags executor files flash_bytes format
-    format_version has_state has_unlisted_state instruction_set kernels live_tensor_bytes messages
-    module_name origins rounding seed_state signatures stack_bytes states status_state target triple
-    weights workspace_bytes written_by
+    format_version half_type has_state has_unlisted_state instruction_set kernels live_tensor_bytes
+    messages module_name newer_cpu_flags origins precision rounding seed_state signatures
+    stack_bytes states status_state target triple weights workspace_bytes written_by
 """
 
 

@@ -138,7 +138,8 @@ int32_t TfLiteInterpreterGetInputTensorIndex(const TfLiteInterpreter *interprete
   return index_at(inputs_of(interpreter), input);
 }
 
-int32_t TfLiteInterpreterGetOutputTensorIndex(const TfLiteInterpreter *interpreter, int32_t output) {
+int32_t TfLiteInterpreterGetOutputTensorIndex(const TfLiteInterpreter *interpreter,
+                                              int32_t output) {
   return index_at(outputs_of(interpreter), output);
 }
 

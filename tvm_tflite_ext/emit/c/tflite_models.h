@@ -1,4 +1,4 @@
-/* Knowing a model by its content. Its code and weights are the library's, so a handle holds nothing. */
+/* Knowing a model by its content. A handle is a row of the library's own table. */
 
 /* CRC-32 as zlib has it, eight bytes at a time. */
 enum { STRIDE = 8 };

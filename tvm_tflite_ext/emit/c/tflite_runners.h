@@ -103,8 +103,10 @@ TfLiteStatus TfLiteSignatureRunnerAllocateTensors(TfLiteSignatureRunner *runner)
   if (!runner) return kTfLiteError;
   if (runner->is_allocated) return kTfLiteOk;
   struct side *inputs = &runner->inputs, *outputs = &runner->outputs;
-  for (TfLiteTensor *input = inputs->tensors; input < inputs->tensors + inputs->facts->count; input++)
+  for (int i = 0; i < inputs->facts->count; i++) {
+    TfLiteTensor *input = &inputs->tensors[i];
     if (check_shape(runner, input, &input->shape) != kTfLiteOk) return kTfLiteError;
+  }
   if (!runner->facts->infer_shapes(inputs->shapes, outputs->shapes))
     return fail(runner->interpreter, "sizes that have one name in --input-shapes must be equal");
 
