@@ -36,6 +36,7 @@ MAY_IMPORT = {
     "cli": {"model", "runtime", "targets", "cache", "plugin", "driver", "verification", "compat"},
     "__main__": {"cli"},
     "__init__": {
+        "model",
         "ir",
         "convert",
         "runtime",

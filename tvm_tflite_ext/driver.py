@@ -32,6 +32,7 @@ def compile(
     input_shapes: InputShapes | None = None,
     strict: bool = False,
     *,
+    part: str | None = None,
     signature: str | None = None,
     signatures: Signatures | None = None,
     carry: Carry | None = None,
@@ -56,7 +57,7 @@ def compile(
     check_module_name(module_name)
     _check_choices(rounding, precision, dump_code)
     arguments = input_shapes, signature, signatures, carry, max_elements, outputs
-    selection = select(read_model(model), *arguments)
+    selection = select(read_model(model, part), *arguments)
     _warn_of_shared_variables(selection.entries)
 
     @using_tvm()

@@ -34,6 +34,7 @@ def from_tflite(
     input_shapes: InputShapes | None = None,
     strict: bool = False,
     *,
+    part: str | None = None,
     signature: str | None = None,
     state: str | None = None,
     rounding: str = "exact",
@@ -43,15 +44,19 @@ def from_tflite(
     docs/tvm.md describes the arguments.
     """
     route = Route(state, rounding)
-    entry = choose_entry(read_model(model), signature, input_shapes)
+    entry = choose_entry(read_model(model, part), signature, input_shapes)
     return import_view(ModelView.for_route(entry, route, strict))
 
 
 def initial_state(
-    model: ModelSource, input_shapes: InputShapes | None = None, *, signature: str | None = None
+    model: ModelSource,
+    input_shapes: InputShapes | None = None,
+    *,
+    part: str | None = None,
+    signature: str | None = None,
 ) -> list[Array]:
     """What to give the further inputs of `state="explicit"` in the first call, in their order."""
-    entry = choose_entry(read_model(model), signature, input_shapes)
+    entry = choose_entry(read_model(model, part), signature, input_shapes)
     view = ModelView(entry, needs_bodies=False, route=Route(EXPLICIT))
     import_view(view)
     return [array.copy() for array in view.initial_state]

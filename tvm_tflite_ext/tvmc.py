@@ -131,6 +131,8 @@ def load(
     path: PathLike,
     model_format: str | None = None,
     shape_dict: InputShapes | None = None,
+    *,
+    part: str | None = None,
     **kwargs: object,
 ) -> TVMCModel:
     require_tflite(model_format)
@@ -138,7 +140,7 @@ def load(
         raise InvalidModelError(
             f"load has no keyword {given[0]!r}; add converters with @tvm_tflite_ext.converter"
         )
-    return TVMCModel(path, shape_dict)
+    return TVMCModel(read_model(path, part), shape_dict)
 
 
 def compile(

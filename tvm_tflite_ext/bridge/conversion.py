@@ -30,7 +30,7 @@ from tvm_tflite_ext.convert.node import DeclinedError, Node, require
 from tvm_tflite_ext.convert.ops.movement.splice import SPLICE, SPLICED, find_splices
 from tvm_tflite_ext.convert.result_types import as_computed
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.model.graph import OMITTED, Operator
+from tvm_tflite_ext.model.graph import OMITTED, Operator, reachable_graphs
 from tvm_tflite_ext.model.variables import borrowed_initializers
 
 # TVM's keys for the custom operators that it knows.
@@ -140,7 +140,25 @@ class Conversion:
             outcome = Outcome(self._graph, operator, None, str(error))
         self._current = None
         self._model.outcomes.append(outcome)
+        if not self._tensors.are_known(operator.outputs):
+            self._name_unreached(operator)
         return result
+
+    def _name_unreached(self, caller: Operator) -> None:
+        """A failure may hide the subgraphs of an operator. Report what they lack a converter for."""
+        if not caller.called_graphs:
+            return
+        reached = {outcome.operator for outcome in self._model.outcomes}
+        for graph in reachable_graphs(self._model.entry.model, caller.called_graphs):
+            for operator in graph.operators:
+                if operator in reached or self._has_converter(operator):
+                    continue
+                error = refusals.missing_converter(operator)
+                self._problems.append(refusals.labelled(error, graph.describe(operator)))
+                self._model.outcomes.append(Outcome(graph, operator, None, str(error)))
+
+    def _has_converter(self, operator: Operator) -> bool:
+        return bool(registry.find(operator) or self._tvms_handler(operator))
 
     def _finish(self) -> None:
         """Report all problems after the last operator, or else hand TVM the outputs."""
@@ -149,9 +167,9 @@ class Conversion:
             return
         outputs = [self._tensors.value(index) for index in self._graph.outputs]
         for value in outputs:
-            if value.dtype in dtypes.NON_NUMERIC and self._view is self._model.main:
+            if value.type in dtypes.NON_NUMERIC and self._view is self._model.main:
                 raise UnsupportedModelError(
-                    f"output {value.name!r} is a {value.dtype} tensor; only numbers are supported"
+                    f"output {value.name!r} is a {value.type} tensor; only numbers are supported"
                 )
         exprs = self.builder.finish(self._parameters, outputs)
         for index, expr in zip(self._graph.outputs, exprs, strict=True):
@@ -219,7 +237,8 @@ class Conversion:
                 name = declared[index].name
                 raise DeclinedError(f"TVM's converter gives {name!r} no shape before a run")
         for index in operator.outputs:
-            self.builder.check_type(declared[index].name, declared[index].type)
+            if declared[index].type != "variant":  # A list is held in the type of its items.
+                self.builder.check_type(declared[index].name, declared[index].type)
         results = converter.run(self.builder, self._node(operator))
         for index, result in zip(operator.outputs, results, strict=False):
             self._tensors.define(index, result)

@@ -34,8 +34,9 @@ def missing_converter(operator: Operator) -> Error:
         cause = f"the file was compiled for {_ACCELERATORS[name]}"
         remedy = "use the model from before that compilation"
     elif operator.is_custom and name.startswith("Flex"):
-        cause = "it is a Flex operator, which needs TensorFlow"
-        remedy = "convert the model again without SELECT_TF_OPS"
+        cause = f"TensorFlow's operator {name.removeprefix('Flex')!r} has no converter"
+        rewrite = "write that step of the model with other operations, or move it out of the model"
+        remedy = f"{rewrite}, or add a converter with @tvm_tflite_ext.converter({name!r})"
     else:
         cause = f"this {'custom' if operator.is_custom else 'builtin'} operator has no converter"
         remedy = f"add one with @tvm_tflite_ext.converter({name!r})"

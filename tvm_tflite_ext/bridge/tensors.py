@@ -75,6 +75,9 @@ class Tensors:
         for index in indices:
             self._view.values.pop(index, None)
 
+    def are_known(self, indices: Sequence[int]) -> bool:
+        return self._unknown.isdisjoint(indices)
+
     def _state_key(self, index: int) -> str:
         return variable_tensor_key(self._view.graph, index)
 
@@ -155,7 +158,8 @@ def _described(value: Value, tensor: Tensor) -> Value:
     is_held = tensor.type != value.dtype and dtypes.held_as(tensor.type) == value.dtype
     if tensor.type.startswith("complex"):
         is_held = is_held and value.shape[-1:] == (2,)
-    file_type = tensor.type if is_held else None
+    is_list = tensor.type == "variant" and value.dtype not in dtypes.NON_NUMERIC
+    file_type = tensor.type if is_held or is_list else None
     return dataclasses.replace(
         value,
         name=tensor.name,

@@ -67,7 +67,8 @@ def carry(text: str) -> Carry:
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="the .tflite or .circle file")
+    add("model", metavar="MODEL", help="the .tflite, .circle, .litertlm or .task file")
+    add("--part", metavar="NAME", help="which model, in a bundle with several")
     example = 'such as "image:[1,224,224,3]", or with ranges "ids:[1,n=1..512] mask:[1,n]"'
     add("--input-shapes", type=input_shapes, metavar="SHAPES", help=example)
     bound = "the most elements of a tensor that nothing else bounds"

@@ -65,7 +65,7 @@ def _compile(options: argparse.Namespace) -> Package:
         wheel.importable_name(options.output, options.module_name)
     if suffix in LIBRARIES:
         check_companions(options.output)
-    model = read_model(options.model)
+    model = read_model(options.model, options.part)
     with output.progress() as progress:
         return driver.compile(
             model,

@@ -1,4 +1,4 @@
-"""Show a model's inputs, outputs and metadata, and who converts each operator."""
+"""Show a model's parts, inputs, outputs and metadata, and who converts each operator."""
 
 import argparse
 from collections.abc import Collection, Sequence
@@ -9,6 +9,7 @@ from tvm_tflite_ext.verification.inspection import Inspection, OperatorInfo, ins
 
 _CONVERTERS = {"plugin": "this plugin", "user": "your converter", "tvm": "TVM", None: "nobody"}
 _LONGEST_NAME = 60
+_PART_HEADER = ("part", "kind", ">bytes")
 _OPERATOR_HEADER = (">index", "operator", "converted by", "output", "")
 
 
@@ -21,6 +22,7 @@ def execute(options: argparse.Namespace) -> None:
     found = inspect(
         options.model,
         options.input_shapes,
+        part=options.part,
         signature=options.signature,
         signatures=options.signatures,
         max_elements=options.max_elements,
@@ -28,16 +30,24 @@ def execute(options: argparse.Namespace) -> None:
     if options.json:
         output.as_json(found)
         return
-    output.table(_interface_rows(found, options.input_shapes or {}))
+    if found.parts:
+        output.table(((part.name, part.kind, f"{part.size:,}") for part in found.parts), _PART_HEADER)
+        print()
+    if found.selected:
+        _print_model(found, options.input_shapes or {})
+    for warning in found.warnings:
+        output.notice(warning, "warning")
+    if found.problem:
+        output.notice(f"the model cannot be compiled: {found.problem}")
+
+
+def _print_model(found: Inspection, shapes: Collection[str]) -> None:
+    output.table(_interface_rows(found, shapes))
     if found.metadata:
         print()
         output.table(_metadata_rows(found.metadata))
     print()
     output.table(map(_operator_row, found.operators), _OPERATOR_HEADER)
-    for warning in found.warnings:
-        output.notice(warning, "warning")
-    if found.problem:
-        output.notice(f"the model cannot be compiled: {found.problem}")
 
 
 def _interface_rows(found: Inspection, shapes: Collection[str]) -> list[tuple[str, str]]:

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    model = read_model(options.model)
+    model = read_model(options.model, options.part)
     default = select(model, None, options.signature, options.signatures).entries[0]
     input_count = len(default.graph.inputs)
     inputs = npz.read_inputs(options.inputs, input_count) if options.inputs else None

@@ -274,6 +274,10 @@ class Builder(ABC):
     def loop(self, condition: Body, body: Body, values: Sequence[Value]) -> list[Value]:
         raise self._needs_relax("control flow")
 
+    def result_specs(self, body: Body, values: Sequence[Value]) -> list[TensorSpec]:
+        """Find the shapes and types that a body would give, without adding it."""
+        raise self._needs_relax("control flow")
+
     def scan(self, body: Body, sequence: Value, carried: Sequence[Value]) -> list[Value]:
         """Run `body([slice, *carried]) -> [result, *carried]` along axis 0.
 

@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.halves import HALVES
-from tvm_tflite_ext.model.graph import Graph, Model, Operator, Tensor
+from tvm_tflite_ext.model.graph import Graph, Model, Operator, Tensor, reachable_graphs
 
 _WEIGHT_TYPES = (*dtypes.BYTES, *dtypes.SUB_BYTE_BITS)
 # Below this many narrow weights, the reference's order is cheap, and mostly gives its very bits.
@@ -44,7 +44,7 @@ def faithful_tensors(
     """
     flow = _Flow(model)
     is_large = _narrow_weights(entry_graph) >= _LARGE_MODEL
-    graphs = _reachable_graphs(model, entry_graph)
+    graphs = reachable_graphs(model, [entry_graph.index])
     for graph in graphs:
         for operator in graph.operators:
             flow.add(graph, operator)
@@ -62,17 +62,6 @@ def faithful_tensors(
         graph.index: {t.index for t in graph.tensors if t in found and _is_inexact(t)}
         for graph in model.graphs
     }
-
-
-def _reachable_graphs(model: Model, entry_graph: Graph) -> list[Graph]:
-    graphs = [entry_graph]
-    seen = {entry_graph.index}
-    for graph in graphs:
-        for operator in graph.operators:
-            new = set(operator.called_graphs) - seen
-            seen |= new
-            graphs += [model.graphs[index] for index in new]
-    return graphs
 
 
 def _after_attention(flow: "_Flow", graphs: Sequence[Graph]) -> set[Hashable]:

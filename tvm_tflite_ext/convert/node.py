@@ -1,9 +1,10 @@
 """One operator, decoded for its converter, and the ways in which a converter refuses it."""
 
+import math
 import struct
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,6 +71,15 @@ def integer(value: Value) -> int:
     return integers(value)[0]
 
 
+@contextmanager
+def flexbuffer_root(options: bytes, expected: str) -> Iterator[Any]:
+    """The library checks nothing, and fails on damage in whichever way it happens to."""
+    try:
+        yield flexbuffers.GetRoot(options)
+    except (LookupError, TypeError, ValueError, struct.error, RecursionError):
+        raise InvalidModelError(f"its custom options are no FlexBuffers {expected}") from None
+
+
 @dataclass(frozen=True)
 class Node:
     """`outputs` are declarations: their types and quantization count, but not their shapes."""
@@ -103,12 +113,17 @@ class Node:
         """`custom_data`, read as the FlexBuffers map that it usually is."""
         if not self.custom_data:
             return {}
-        # The library checks nothing, and fails on damage in whichever way it happens to.
-        with suppress(LookupError, TypeError, ValueError, struct.error, RecursionError):
-            root = flexbuffers.GetRoot(self.custom_data)
-            if root.IsMap and len(root.AsMap) <= _LARGEST_OPTION_MAP:
-                return root.Value
-        raise InvalidModelError("its custom options are no FlexBuffers map")
+        with flexbuffer_root(self.custom_data, "map") as root:
+            if not root.IsMap or len(root.AsMap) > _LARGEST_OPTION_MAP:
+                raise TypeError
+            return root.Value
+
+    def custom_number(self, name: str) -> float:
+        """A number among the `custom_options`. LiteRT reads a missing one as zero."""
+        number = self.custom_options.get(name) or 0
+        is_number = isinstance(number, int | float) and math.isfinite(number)
+        require(is_number, f"its option {name} must be a number")
+        return number
 
     def input(self, position: int) -> Value:
         value = self.optional(position)

@@ -30,6 +30,8 @@ Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
 # An exact number, or the least and the most, where None is no limit.
 Count = int | tuple[int, int | None]
 
+_FAMILIES_THAT_TAKE = {"resource": ("control",), "variant": ("control", "flex.lists")}
+
 
 @dataclass(frozen=True)
 class Converter:
@@ -42,10 +44,10 @@ class Converter:
     relay: bool
     is_ours: bool
 
-    @property
-    def takes_handles(self) -> bool:
-        """Only variables' own operators and calls of subgraphs do."""
-        return self.function.__module__ == f"{ops.__name__}.control"
+    def takes(self, type_name: str) -> bool:
+        """Whether it can use a handle or a list. Only their own operators and calls can."""
+        family = self.function.__module__.removeprefix(f"{ops.__name__}.")
+        return family in _FAMILIES_THAT_TAKE.get(type_name, ())
 
     def check_counts(self, operator: Operator) -> None:
         _check_count("input", self.inputs, len(operator.inputs))
@@ -85,9 +87,8 @@ class Converter:
 
     def _check_types(self, node: Node) -> None:
         for value in node.inputs:
-            is_usable_handle = value.dtype == "resource" and self.takes_handles
-            if self.is_ours and value.dtype in dtypes.NON_NUMERIC and not is_usable_handle:
-                raise DeclinedError(f"{value.name!r} is a {value.dtype} tensor, not numbers")
+            if self.is_ours and value.type in dtypes.NON_NUMERIC and not self.takes(value.type):
+                raise DeclinedError(f"{value.name!r} is a {value.type} tensor, not numbers")
         if self.types is None:
             return
         value = node.input(self.typed_input)

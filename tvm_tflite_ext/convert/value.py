@@ -23,7 +23,8 @@ class Value:
     # The next four fields come from the file, so only a node's inputs have them.
     name: str = ""
     quantization: Quantization | None = None
-    # The file's type, where it is not `dtype`: int4 is held as int8, complex64 as float32 pairs.
+    # The file's type, where it is not `dtype`: int4 is held as int8, complex64 as float32 pairs,
+    # and a tensor list (a variant) as its stacked items.
     file_type: str | None = None
     # Whether the file stores it sparsely, for which LiteRT has other kernels. `data` is dense.
     is_sparse: bool = False
@@ -66,6 +67,10 @@ class Value:
     @property
     def is_complex(self) -> bool:
         return self.type.startswith("complex")
+
+    @property
+    def is_list(self) -> bool:
+        return self.file_type == "variant"
 
     @property
     def file_shape(self) -> Shape:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model import circle, constants, options, quantization, schema
 from tvm_tflite_ext.model.budget import Budget, OverBudgetError
 from tvm_tflite_ext.model.check import check_shape
-from tvm_tflite_ext.model.external import ExternalBuffers, WeightFileError
+from tvm_tflite_ext.model.external import ExternalBuffers, WeightFileError, WeightFiles
 from tvm_tflite_ext.model.graph import Graph, Model, Operator, Signature, Tensor
 from tvm_tflite_ext.model.narrow import NarrowData
 from tvm_tflite_ext.model.table import OUT_OF_BOUNDS, Table
@@ -30,14 +29,13 @@ _DESCRIPTION_METADATA = "TFLITE_METADATA"
 
 
 class Decoder:
-    def __init__(self, content: Content, root: Table, folder: Path | None) -> None:
-        """`folder` is where the model lies, if it came from a file."""
+    def __init__(self, content: Content, root: Table, weight_files: WeightFiles) -> None:
         self._content = content
         self._root = root
         self._is_circle = circle.is_circle(content)
         self._budget = Budget()
         self._budget.allow_for_file(len(content))
-        self._external = ExternalBuffers(root, folder, self._budget)
+        self._external = ExternalBuffers(root, weight_files, self._budget)
         self._problems: list[Error] = []
         # By address, size, type and shape, since each signature has its own tensors for a weight.
         self._decoded: dict[tuple[int, int, str, FixedShape], Array | NarrowData] = {}

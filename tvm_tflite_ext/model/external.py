@@ -1,8 +1,10 @@
-"""Weights that a model keeps in other files, which must lie in the model's own folder."""
+"""Weights that a model keeps in other files: in its own folder, or in its bundle."""
 
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from tvm_tflite_ext.base.mapping import Content, map_guarded
 from tvm_tflite_ext.model.budget import Budget
 from tvm_tflite_ext.model.table import Table
 
+# Gives the content of a file of weights, by the name that the model has for it.
+WeightFiles: TypeAlias = Callable[[str], Content]
+
 
 class WeightFileError(InvalidModelError):
     """Ends the reading at once, since every tensor in that file would have the same problem."""
@@ -20,9 +25,9 @@ class WeightFileError(InvalidModelError):
 class ExternalBuffers:
     """A tensor names a buffer by its id. A buffer is a part of the file that its group names."""
 
-    def __init__(self, root: Table, folder: Path | None, budget: Budget) -> None:
+    def __init__(self, root: Table, read_file: WeightFiles, budget: Budget) -> None:
         self._root = root
-        self._folder = folder
+        self._read_file = read_file
         self._budget = budget
         # The files that have been mapped so far, by their names in the model.
         self.files: dict[str, Content] = {}
@@ -42,7 +47,7 @@ class ExternalBuffers:
             raise UnsupportedModelError(f"its external buffer has the unknown packing {packing!r}")
         name = self._file_name(buffer.integer("group"))
         if name not in self.files:
-            self.files[name] = self._map(name)
+            self.files[name] = self._read_file(name)
             self._budget.allow_for_file(len(self.files[name]))
         content = self.files[name]
         offset, length = buffer.integer("offset"), buffer.integer("length")
@@ -59,18 +64,20 @@ class ExternalBuffers:
         group.refuse_unknown()
         return self._budget.text(group, "name")
 
-    def _map(self, name: str) -> Content:
-        problem = f"cannot read the model's weights from {name!r}"
-        if self._folder is None:
-            raise WeightFileError(f"{problem}: give the model by its path, and not as bytes")
-        try:
-            folder = Path(os.path.realpath(self._folder))
-            path = Path(os.path.realpath(folder / name))
-            if os.path.isabs(name) or not path.is_relative_to(folder):
-                raise WeightFileError(f"{problem}: the path must stay inside the model's folder")
-            if path.exists() and not path.is_file():
-                raise WeightFileError(f"{problem}: it is not a regular file")
-            with path.open("rb") as file:
-                return map_guarded(file)
-        except (OSError, ValueError) as error:
-            raise WeightFileError(f"{problem}: {getattr(error, 'strerror', error)}") from None
+
+def map_beside(model_folder: Path | None, name: str) -> Content:
+    """A model that came as bytes has no folder."""
+    problem = f"cannot read the model's weights from {name!r}"
+    if model_folder is None:
+        raise WeightFileError(f"{problem}: give the model by its path, and not as bytes")
+    try:
+        folder = Path(os.path.realpath(model_folder))
+        path = Path(os.path.realpath(folder / name))
+        if os.path.isabs(name) or not path.is_relative_to(folder):
+            raise WeightFileError(f"{problem}: the path must stay inside the model's folder")
+        if path.exists() and not path.is_file():
+            raise WeightFileError(f"{problem}: it is not a regular file")
+        with path.open("rb") as file:
+            return map_guarded(file)
+    except (OSError, ValueError) as error:
+        raise WeightFileError(f"{problem}: {getattr(error, 'strerror', error)}") from None

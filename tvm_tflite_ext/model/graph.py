@@ -1,6 +1,6 @@
 """The decoded contents of a .tflite file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -138,3 +138,15 @@ class Model:
     name: str = ""
     # The files beside it that hold weights, by the names that the model gives them.
     weight_files: Mapping[str, Content] = field(default_factory=dict, repr=False)
+
+
+def reachable_graphs(model: Model, starts: Iterable[int]) -> list[Graph]:
+    """The subgraphs with these indices, and all that they call."""
+    seen = dict.fromkeys(starts)
+    graphs = [model.graphs[index] for index in seen]
+    for graph in graphs:
+        for operator in graph.operators:
+            new = dict.fromkeys(index for index in operator.called_graphs if index not in seen)
+            seen |= new
+            graphs += [model.graphs[index] for index in new]
+    return graphs

@@ -1,10 +1,7 @@
 """Tell the user what a file is, when it is no TFLite model."""
 
-import zipfile
-
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model.circle import is_circle
-from tvm_tflite_ext.model.stream import ContentStream
 
 _FOREIGN_STARTS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
@@ -39,8 +36,6 @@ def foreign_kind(content: Content) -> str | None:
     opening = head.lstrip(_BYTE_ORDER_MARK_AND_SPACES).lower()
     if opening.startswith(_PAGE_STARTS):
         return "an HTML or XML page; download the raw file instead"
-    if b"PK\x03\x04" in head[:8]:
-        return _archive_kind(content)
     if head[257:262] == b"ustar":
         return "a tar archive; if it is a compiled package, open it with `run` or `load`"
     if _is_onnx(head):
@@ -54,16 +49,3 @@ def _is_onnx(head: bytes) -> bool:
         return False
     first_tag, version, second_tag = head[:3]
     return first_tag == 0x08 and 0 < version < 32 and second_tag in b"\x12\x1a\x22\x28\x3a"
-
-
-def _archive_kind(content: Content) -> str:
-    try:
-        names = zipfile.ZipFile(ContentStream(content)).namelist()
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        return "a damaged zip archive"
-    if models := [name for name in names if name.lower().endswith(".tflite")]:
-        advice = f"unzip it and pick one of its models: {models}"
-        return f"a zip archive, such as a MediaPipe .task bundle; {advice}"
-    if "config.json" in names:
-        return "a Keras model; convert it with tf.lite.TFLiteConverter"
-    return "a zip archive with no .tflite file inside"

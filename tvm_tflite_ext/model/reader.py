@@ -1,6 +1,7 @@
-"""Read a .tflite or .circle file into a checked Model."""
+"""Read a .tflite or .circle file, or one from a bundle, into a checked Model."""
 
 import dataclasses
+import functools
 import os
 import stat
 from pathlib import Path
@@ -11,31 +12,53 @@ import tflite
 from tvm_tflite_ext.base.errors import InvalidModelError, is_out_of_memory, raise_all
 from tvm_tflite_ext.base.mapping import Content, map_guarded
 from tvm_tflite_ext.model import circle
+from tvm_tflite_ext.model.bundle import Bundle, is_bundle, open_bundle
 from tvm_tflite_ext.model.check import structural_problems
 from tvm_tflite_ext.model.decoder import Decoder
+from tvm_tflite_ext.model.external import WeightFiles, map_beside
 from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.identify import foreign_kind, has_identifier
 from tvm_tflite_ext.model.table import OUT_OF_BOUNDS, Table
 
 ModelSource: TypeAlias = (
-    "str | os.PathLike[str] | bytes | bytearray | memoryview | tflite.Model | Model"
+    "str | os.PathLike[str] | bytes | bytearray | memoryview | tflite.Model | Model | Bundle"
 )
 
 _SCHEMA_VERSION = 3
 
 
-def read_model(source: ModelSource) -> Model:
-    if isinstance(source, Model):
+def read_model(source: ModelSource, part: str | None = None) -> Model:
+    """`part` names one of a bundle's models."""
+    opened = open_source(source)
+    if isinstance(opened, Model):
+        if part is not None:
+            raise InvalidModelError(f"part names {part!r}, but the model is not in a bundle")
+        return opened
+    chosen = opened.model_part(part)
+    label = f"part {chosen.name!r} of {opened.label}"
+    model = _parse(opened.read(chosen), label, functools.partial(opened.weights_for, chosen))
+    return dataclasses.replace(model, name=opened.name)
+
+
+def open_source(source: ModelSource) -> Model | Bundle:
+    if isinstance(source, Model | Bundle):
         return source
     if isinstance(source, str | os.PathLike):
-        model = _parse(_read_file(Path(source)), repr(os.fspath(source)), Path(source).parent)
-        return dataclasses.replace(model, name=Path(source).name)
+        path = Path(source)
+        return _open(_read_file(path), repr(os.fspath(source)), path.name, path.parent)
     if isinstance(source, tflite.Model):
         source = source._tab.Bytes
     if not isinstance(source, bytes | bytearray | memoryview):
         found = type(source).__name__
         raise InvalidModelError(f"a model is a path, bytes or a tflite.Model, not {found}")
-    return _parse(bytes(source), "the model", folder=None)
+    return _open(bytes(source), "the model", name="", folder=None)
+
+
+def _open(content: Content, label: str, name: str, folder: Path | None) -> Model | Bundle:
+    if is_bundle(content):
+        return open_bundle(content, label, name)
+    model = _parse(content, label, functools.partial(map_beside, folder))
+    return dataclasses.replace(model, name=name)
 
 
 def _read_file(path: Path) -> Content:
@@ -57,7 +80,7 @@ def _read_file(path: Path) -> Content:
         raise InvalidModelError(f"cannot read {label}: {cause}") from None
 
 
-def _parse(content: Content, label: str, folder: Path | None) -> Model:
+def _parse(content: Content, label: str, weight_files: WeightFiles) -> Model:
     if kind := foreign_kind(content):
         raise InvalidModelError(f"{label} is not a TFLite model: it is {kind}")
 
@@ -73,7 +96,7 @@ def _parse(content: Content, label: str, folder: Path | None) -> Model:
         version = root.integer("version")
         if version not in (circle.SCHEMA_VERSIONS if is_circle else [_SCHEMA_VERSION]):
             raise unreadable(f"has schema version {version}, not {_SCHEMA_VERSION}")
-        model = Decoder(content, root, folder).model()
+        model = Decoder(content, root, weight_files).model()
     except OUT_OF_BOUNDS:
         raise unreadable("is cut short or damaged: an offset points outside the file") from None
     raise_all(structural_problems(model))

@@ -115,6 +115,15 @@ _METADATA = {
     "AssociatedFile": "name:string description:string type:int8 locale:string",
 }
 
+# The flatbuffer at the start of a .litertlm file.
+_BUNDLE = {
+    "BundleHeader": "system_metadata:retired sections:BundleSections",
+    "BundleSections": "objects:[BundleSection]",
+    "BundleSection": "items:[BundleItem] begin_offset:uint64 end_offset:uint64 data_type:uint8",
+    "BundleItem": "key:string value_type:uint8 value:union",
+    "BundleText": "value:string",
+}
+
 _ACTIVATION = "fused_activation_function:ActivationFunctionType"
 _ASYMMETRIC = "asymmetric_quantize_inputs:bool"
 _BIAS_TYPE = "quantized_bias_type:TensorType"
@@ -268,6 +277,7 @@ TABLES = {
     **_STRUCTURE,
     **_MICRO_COMPRESSION,
     **_METADATA,
+    **_BUNDLE,
     **_OPTIONS,
     **_STABLEHLO_OPTIONS,
     **_CIRCLE,

@@ -27,6 +27,10 @@ class Variable(NamedTuple):
         return b"/".join(filter(None, self)).decode(errors="replace")
 
 
+# Stands for all the caches that odml.update_kv_cache keeps, which signatures share too.
+KV_CACHE = Variable(b"odml", b"kv_cache")
+
+
 def variable_tensor_key(graph: Graph, index: int) -> str:
     """The key of the state that holds a variable tensor, such as an LSTM's."""
     return f"tensor {index} of subgraph {graph.index}"
@@ -69,6 +73,8 @@ def usage_of(model: Model, graph: Graph) -> Usage:
 
 def _visit(model: Model, graph: Graph, usage: Usage, visited: set[int]) -> None:
     handles: dict[int, Variable] = {}
+    if any(operator.name == "odml.update_kv_cache" for operator in graph.operators):
+        usage.named.setdefault(KV_CACHE, None)
     for operator in _builtins(graph):
         usage.note(graph, operator, handles)
         if operator.name == "CALL_ONCE":

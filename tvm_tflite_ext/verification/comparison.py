@@ -86,6 +86,7 @@ def verify(
     input_shapes: InputShapes | None = None,
     *,
     runs: int = 3,
+    part: str | None = None,
     signature: str | None = None,
     signatures: Signatures | None = None,
     carry: Carry | None = None,
@@ -100,9 +101,9 @@ def verify(
     if runs < 1:
         raise ExecutionError(f"runs must be at least 1, not {runs}")
     arguments = input_shapes, signature, signatures, carry, max_elements, outputs
-    entries = select(read_model(model), *arguments).entries
+    entries = select(read_model(model, part), *arguments).entries
     checked = entries[0].model
-    require_reference(checked)
+    require_reference(entries)
     choice: dict[str, Any] = {
         "signature": signature,
         "signatures": signatures,

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from tvm_tflite_ext.base.errors import Error
 from tvm_tflite_ext.base.locks import using_tvm
 from tvm_tflite_ext.base.metadata import Metadata
+from tvm_tflite_ext.model.bundle import Bundle, WhichPartError
 from tvm_tflite_ext.model.entry import tensor_names
 from tvm_tflite_ext.model.graph import Graph, Operator
 from tvm_tflite_ext.model.input_shapes import InputShapes
 from tvm_tflite_ext.model.metadata import read_metadata
-from tvm_tflite_ext.model.reader import ModelSource, read_model
+from tvm_tflite_ext.model.reader import ModelSource, open_source, read_model
 from tvm_tflite_ext.model.signatures import Signatures, select
 from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo
 
@@ -30,11 +31,21 @@ class OperatorInfo:
 
 
 @dataclass(frozen=True)
+class PartInfo:
+    """A file inside a bundle. `part` takes the name of one whose `kind` is "model"."""
+
+    name: str
+    kind: str
+    size: int
+
+
+@dataclass(frozen=True)
 class Inspection:
     """`problem` is the error that importing gives, if any.
 
     `signatures` are the keys of all that the file has, and `selected` those that were asked for.
-    `inputs` and `outputs` are the first one's.
+    `inputs` and `outputs` are the first one's. Of a bundle with several models, none of which was
+    picked, there are only `parts`.
     """
 
     inputs: tuple[TensorInfo, ...]
@@ -45,18 +56,26 @@ class Inspection:
     problem: str | None
     selected: tuple[SignatureInfo, ...] = ()
     metadata: Metadata | None = None
+    parts: tuple[PartInfo, ...] = ()
 
 
 def inspect(
     model: ModelSource,
     input_shapes: InputShapes | None = None,
     *,
+    part: str | None = None,
     signature: str | None = None,
     signatures: Signatures | None = None,
     max_elements: int | None = None,
 ) -> Inspection:
     """Import a model without compiling it. Only a file that cannot be read is an error."""
-    checked = read_model(model)
+    opened = open_source(model)
+    held = opened.parts if isinstance(opened, Bundle) else ()
+    parts = tuple(PartInfo(each.name, each.kind.value, each.size) for each in held)
+    try:
+        checked = read_model(opened, part)
+    except WhichPartError as error:
+        return Inspection((), (), (), (), (), problem=str(error), parts=parts)
     entries = select(checked, input_shapes, signature, signatures, None, max_elements).entries
 
     with using_tvm():
@@ -100,4 +119,5 @@ def inspect(
         problem=problem,
         selected=selected,
         metadata=metadata,
+        parts=parts,
     )

@@ -16,7 +16,7 @@ from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model import circle
 from tvm_tflite_ext.model.entry import Entry
-from tvm_tflite_ext.model.graph import Model
+from tvm_tflite_ext.model.graph import Model, reachable_graphs
 
 REFERENCE = OpResolverType.BUILTIN_REF
 OPTIMIZED = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
@@ -79,7 +79,18 @@ def _blockwise_details(tensor: schema.Tensor) -> schema.BlockwiseQuantization | 
     return details
 
 
-def check_has_reference(model: Model) -> None:
+def check_has_reference(entry: Entry) -> None:
+    _check_circle(entry.model)
+    graphs = reachable_graphs(entry.model, [entry.graph.index])
+    customs = {each.name for graph in graphs for each in graph.operators if each.is_custom}
+    if flex := sorted(name for name in customs if name.startswith("Flex")):
+        raise UnsupportedModelError(
+            "there is no reference to compare this model with, since LiteRT needs TensorFlow for "
+            f"{', '.join(flex)}. Compile it, and compare its results with the original model's"
+        )
+
+
+def _check_circle(model: Model) -> None:
     """LiteRT can stand in for a Circle file only where that keeps to what TFLite has."""
     if not circle.is_circle(model.content):
         return

@@ -56,11 +56,12 @@ def require_litert() -> None:
         ) from None
 
 
-def require_reference(model: Model) -> None:
+def require_reference(entries: Sequence[Entry]) -> None:
     require_litert()
     from tvm_tflite_ext.verification import litert_file
 
-    litert_file.check_has_reference(model)
+    for entry in entries:
+        litert_file.check_has_reference(entry)
 
 
 @contextmanager
@@ -108,16 +109,19 @@ class Reference:
                     return
                 except (ValueError, RuntimeError) as error:
                     failures.append(error)
-        raise ExecutionError(f"LiteRT cannot load the model: {last_line(failures[0])}")
+        problem = "LiteRT cannot load the model, so there is nothing to compare with"
+        raise ExecutionError(f"{problem}: {last_line(failures[0])}")
 
     def _load(
         self, path: str, resolver: "OpResolverType", threads: int, keep_tensors: bool
     ) -> None:
-        from ai_edge_litert.interpreter import Interpreter
+        from ai_edge_litert.interpreter import InterpreterWithCustomOps
+        from ai_edge_litert.pywrap_genai_ops import GenAIOpsRegisterer
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            self.interpreter = Interpreter(
+            self.interpreter = InterpreterWithCustomOps(
+                custom_op_registerers=[GenAIOpsRegisterer],
                 model_path=path,
                 experimental_op_resolver_type=resolver,
                 num_threads=threads,

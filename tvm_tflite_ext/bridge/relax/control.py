@@ -22,7 +22,7 @@ from tvm_tflite_ext.bridge.relax.builder import RelaxBuilder, Scope, parameter
 from tvm_tflite_ext.bridge.relax.crossing import OpenAxis, Spec
 from tvm_tflite_ext.bridge.tvm_types import Binding, Blocks, Expr, Variable
 from tvm_tflite_ext.convert import varying
-from tvm_tflite_ext.convert.builder import Body
+from tvm_tflite_ext.convert.builder import Body, TensorSpec
 from tvm_tflite_ext.convert.scan import scan_by_loop
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.control import Branch, Control, Loop, Scan
@@ -76,6 +76,11 @@ class ControlBuilder(RelaxBuilder):
 
     def loop(self, condition: Body, body: Body, values: Sequence[Value]) -> list[Value]:
         return self._call(self._define_loop, (condition, body), values)
+
+    def result_specs(self, body: Body, values: Sequence[Value]) -> list[TensorSpec]:
+        specs = list(map(Spec.of, values))
+        results = self._trace(body, specs, crossing.symbols_of(specs)).results
+        return [(result.shape, result.dtype) for result in results]
 
     def scan(self, body: Body, sequence: Value, carried: Sequence[Value]) -> list[Value]:
         values = [sequence, *carried]

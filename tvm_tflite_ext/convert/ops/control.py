@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.convert import lists
 from tvm_tflite_ext.convert.builder import Body, Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require
 from tvm_tflite_ext.convert.registry import builtin
@@ -37,7 +38,7 @@ class _Operands:
 
     @staticmethod
     def fixing_constants(node: Node, values: Sequence[Value]) -> "_Operands":
-        return _Operands(node, values, [value.data is not None for value in values])
+        return _Operands(node, values, list(map(_is_constant, values)))
 
     @property
     def varying(self) -> list[Value]:
@@ -66,6 +67,11 @@ class _Operands:
         return self.body(graph, functools.partial(self.call, graph))
 
 
+def _is_constant(value: Value) -> bool:
+    """An empty tensor has data, but a size of it that varies must be handed to a body."""
+    return value.data is not None and value.is_fixed
+
+
 def _content(constant: Value) -> Hashable:
     digest = hashlib.sha256(np.asarray(constant.data).tobytes()).digest()
     return constant.dtype, constant.shape, digest
@@ -91,6 +97,8 @@ def if_(builder: Builder, node: Node) -> Sequence[Value]:
     operands = _Operands.fixing_constants(node, node.inputs[1:])
     if_true = operands.subgraph(node.option("then_subgraph_index"))
     if_false = operands.subgraph(node.option("else_subgraph_index"))
+    if condition.data is None and any(map(lists.is_unwritten, node.inputs)):
+        if_true, if_false = lists.with_equal_items(builder, if_true, if_false, operands.varying)
     return _choose(builder, condition, if_true, if_false, operands.varying)
 
 
@@ -124,7 +132,7 @@ def while_(builder: Builder, node: Node) -> Sequence[Value]:
     require(takes_all, "its body must take and give all of its inputs")
     # A constant that the body hands through stays one, so that weights and shapes are known inside.
     fixed = [
-        value.data is not None and before == after
+        _is_constant(value) and before == after
         for value, before, after in zip(values, graph.inputs, graph.outputs, strict=True)
     ]
     operands = _Operands(node, values, fixed)
@@ -137,7 +145,8 @@ def while_(builder: Builder, node: Node) -> Sequence[Value]:
 
     condition = operands.body(("test", test_index), test)
     body = operands.body(("step", step_index), step)
-    return operands.with_fixed(builder.loop(condition, body, operands.varying))
+    first = lists.ready_for_loop(builder, body, operands.varying)
+    return operands.with_fixed(builder.loop(condition, body, first))
 
 
 @builtin("STABLEHLO_COMPOSITE", "CALL", inputs=(0, None), outputs=(1, None))

@@ -96,7 +96,7 @@ def _shifted_sum(combine: Binary, first: Affine, second: Affine, result: Affine)
 
 def _aligned(x: Element, tensor: Affine, common: float, headroom: int) -> Element:
     gain = float(tensor.scale) / common
-    if gain == 0.5:
+    if gain == 0.5 and headroom:
         # The coarser of the two terms, which needs no rounding.
         return tensor.center(x) << (headroom - 1)
     return scales.scale_by(tensor.center(x) << headroom, gain)
@@ -158,17 +158,17 @@ def multiply(builder: Builder, node: Node) -> Value:
     return builder.map(quantized, a, b)
 
 
-@builtin("SQUARED_DIFFERENCE", inputs=2, types=(*dtypes.FLOATS, *dtypes.INDICES, "int8"))
+@builtin("SQUARED_DIFFERENCE", inputs=2, types=(*dtypes.FLOATS, *dtypes.INDICES, "int8", "int16"))
 def squared_difference(builder: Builder, node: Node) -> Value:
     a, b = node.inputs
     require_same_type(a, b, node.output)
     if a.dtype == "float16":
         return builder.map(in_float32(lambda x, y: (x - y) * (x - y)), a, b)
-    if a.dtype != "int8":
+    if a.dtype not in ("int8", "int16"):
         return elementwise.square(builder, elementwise.subtract(builder, a, b))
     first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
     common = 2 * float(max(first.scale, second.scale))
-    headroom = 7
+    headroom = 7 if a.dtype == "int8" else 0  # The square must fit 32 bits.
     gain = common**2 / (4**headroom * float(result.scale))
 
     def quantized(x: Element, y: Element) -> Element:

@@ -7,7 +7,7 @@ from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require, require_rank
 from tvm_tflite_ext.convert.ops.layers import hybrid, images, integer, pieces
-from tvm_tflite_ext.convert.ops.layers.floats import finish_float_layer, float_weights
+from tvm_tflite_ext.convert.ops.layers.floats import also_in_float16, finish_float_layer, float_weights
 from tvm_tflite_ext.convert.ops.layers.layer import (
     ACTIVATION_TYPES,
     ALL,
@@ -24,7 +24,8 @@ from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.primitives import Sweep
 
 
-@builtin("CONV_2D", inputs=(2, 3), types=ACTIVATION_TYPES)
+@builtin("CONV_2D", inputs=(2, 3), types=(*ACTIVATION_TYPES, "float16"))
+@also_in_float16
 def conv_2d(builder: Builder, node: Node) -> Value:
     _check_operands(node)
     node = _with_fixed_channels(builder, node, node.input(1).shape[3])
@@ -56,7 +57,8 @@ def conv_2d(builder: Builder, node: Node) -> Value:
     return hybrid.finish(builder, node, sums, bias)
 
 
-@builtin("DEPTHWISE_CONV_2D", inputs=(2, 3), types=ACTIVATION_TYPES)
+@builtin("DEPTHWISE_CONV_2D", inputs=(2, 3), types=(*ACTIVATION_TYPES, "float16"))
+@also_in_float16
 def depthwise_conv_2d(builder: Builder, node: Node) -> Value:
     """As in LiteRT, the depth multiplier comes from fixed shapes, whatever the option says."""
     _check_operands(node)
@@ -88,6 +90,8 @@ def _check_operands(node: Node) -> None:
     x, weights = node.input(0), node.input(1)
     require_rank(x, 4)
     require_rank(weights, 4)
+    is_narrow_half = x.dtype == "float16"  # With float weights, it has been widened by now.
+    require(not is_narrow_half, f"float16 input does not go with {weights.type} weights")
     has_terms = x.shape[3] and weights.size
     require(has_terms, "its input needs channels, and its weights must not be empty")
 

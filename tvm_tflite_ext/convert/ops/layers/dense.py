@@ -23,6 +23,7 @@ from tvm_tflite_ext.ir.formula import Element
 
 
 @builtin("FULLY_CONNECTED", inputs=(2, 3), outputs=(1, 2), types=(*ACTIVATION_TYPES, "float16"))
+@floats.also_in_float16
 def fully_connected(builder: Builder, node: Node) -> Value:
     x, weights = node.input(0), node.input(1)
     if node.option("weights_format"):
@@ -57,7 +58,7 @@ def _by_kernel(builder: Builder, node: Node, rows: Size) -> Value:
         return _dynamic_range(builder, node, layer)
     if x.dtype in dtypes.QUANTIZED:
         return _quantized(builder, node, layer)
-    raise DeclinedError(f"{x.name!r} is {x.type}, which goes only with blockwise weights")
+    raise DeclinedError(f"{x.name!r} is {x.type}, which goes only with float or blockwise weights")
 
 
 def _result_shape(builder: Builder, node: Node) -> Shape:

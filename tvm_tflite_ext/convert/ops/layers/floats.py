@@ -1,6 +1,9 @@
 """The operands and the last steps of a layer that gives floats."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
 
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require
@@ -10,12 +13,31 @@ from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.formula import Element
 
+Convert: TypeAlias = Callable[[Builder, Node], Value]
+
 
 def widened(builder: Builder, value: Value) -> Value:
     """Weights or a bias in float32, where the file holds float16."""
     if value.dtype != "float16":
         return value
     return elementwise.astype(builder, value, dtype="float32")
+
+
+def also_in_float16(convert: Convert) -> Convert:
+    """Extend a float32 layer to float16 tensors. It sums in float32, and rounds only its result."""
+
+    @functools.wraps(convert)
+    def wrapper(builder: Builder, node: Node) -> Value:
+        weights = node.input(1)
+        if node.input(0).dtype != "float16" or weights.dtype not in ("float16", "float32"):
+            return convert(builder, node)
+        operands = [x and replace(widened(builder, x), name=x.name) for x in node.operands]
+        outputs = [replace(tensor, type="float32") for tensor in node.outputs]
+        require(node.output.type in ("float16", "float32"), "its output must be a float too")
+        result = convert(builder, replace(node, operands=operands, outputs=outputs))
+        return elementwise.astype(builder, result, dtype=node.output.type)
+
+    return wrapper
 
 
 def float_bias(builder: Builder, bias: Value | None) -> Value | None:

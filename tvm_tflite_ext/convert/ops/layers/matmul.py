@@ -3,7 +3,7 @@
 from tvm_tflite_ext.base.sizes import fixed, product
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require
-from tvm_tflite_ext.convert.ops.layers import blockwise, hybrid, integer
+from tvm_tflite_ext.convert.ops.layers import blockwise, floats, hybrid, integer
 from tvm_tflite_ext.convert.ops.layers.layer import NO_ZEROS, Layer, Zeros
 from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.registry import builtin
@@ -17,7 +17,8 @@ from tvm_tflite_ext.ir.primitives import MatMul
 _SUM_TYPES = {"float32": "float32", "int8": "int32", "int16": "int64"}
 
 
-@builtin("BATCH_MATMUL", inputs=2, types=tuple(_SUM_TYPES))
+@builtin("BATCH_MATMUL", inputs=2, types=(*_SUM_TYPES, "float16"))
+@floats.also_in_float16
 def batch_matmul(builder: Builder, node: Node) -> Value:
     left, right = node.inputs
     require(min(left.rank, right.rank) >= 2, "both operands must have at least two axes")

@@ -33,10 +33,10 @@ def _sweeps(builder: Builder, node: Node) -> tuple[Sweep, Sweep]:
     require_same_type(x, node.output)
     taps = (node.option("filter_height"), node.option("filter_width"))
     rows, columns = sweeps(builder, node, x, taps)
-    return _without_dead_taps(rows), _without_dead_taps(columns)
+    return without_dead_taps(rows), without_dead_taps(columns)
 
 
-def _without_dead_taps(axis: Sweep) -> Sweep:
+def without_dead_taps(axis: Sweep) -> Sweep:
     """The first window of a pooling always reaches the first input, so no input is cut off."""
     return pieces.live_piece(axis).sweep._replace(size=axis.size)
 
@@ -98,6 +98,13 @@ def _averaged(
     return builder.map(lambda s, height, width: finish(s, height * width), total, heights, widths)
 
 
+def pool_floats(builder: Builder, kind: str, x: Value, rows: Sweep, columns: Sweep) -> Value:
+    """The "max" or the "average" of each window of an NHWC image."""
+    if kind == "max":
+        return _pool(builder, "max", x, rows, columns)
+    return _averaged(builder, x, rows, columns, lambda s, n: s / n.astype("float32"))
+
+
 def _float_pool(
     kind: str,
     builder: Builder,
@@ -118,10 +125,7 @@ def _float_pool(
         raise DeclinedError("LiteRT has no such pooling")
     x = images.to_layout(builder, x, layout, "NHWC")
     rows, columns = images.padded_sweeps(x.shape[1:3], pool_size, strides, dilation, padding)
-    if kind == "max":
-        result = _pool(builder, "max", x, rows, columns)
-    else:
-        result = _averaged(builder, x, rows, columns, lambda s, n: s / n.astype("float32"))
+    result = pool_floats(builder, kind, x, rows, columns)
     return images.to_layout(builder, result, "NHWC", out_layout or layout)
 
 

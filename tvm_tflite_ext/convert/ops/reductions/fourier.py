@@ -5,12 +5,13 @@ A short Fourier transform is a matrix product, and a long one splits into two sh
 
 import numpy as np
 
+from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.errors import UnsupportedModelError
-from tvm_tflite_ext.base.sizes import Size, fixed
+from tvm_tflite_ext.base.sizes import Size, fixed, least
 from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder, positions
 from tvm_tflite_ext.convert.node import Node, integers, require
-from tvm_tflite_ext.convert.ops.idioms import slice_axis
+from tvm_tflite_ext.convert.ops.idioms import slice_axis, take
 from tvm_tflite_ext.convert.ops.layers.layer import Layer
 from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.value import Value
@@ -18,6 +19,8 @@ from tvm_tflite_ext.ir.access import Access
 from tvm_tflite_ext.model.check import check_shape
 
 _LONGEST_PRODUCT = 32
+# Of a transform that cannot be split, since its length is no power of two.
+_LONGEST_WHOLE = 4096
 
 
 def _is_power_of_two(number: int) -> bool:
@@ -69,6 +72,32 @@ def real_transform(builder: Builder, rows: Value, length: int) -> Value:
     padded = builder.pad(builder.reshape(rows, (count, size, 1)), (0, 0, 0), (0, length - size, 1))
     spectrum = builder.reshape(_transform(builder, padded, length), (count, length, 2))
     return slice_axis(builder, spectrum, 1, slice(length // 2 + 1))
+
+
+def inverse_real_transform(builder: Builder, spectra: Value, length: int) -> Value:
+    """Transform complex [count, bins] back into real [count, length]. Missing bins are zeros."""
+    count, bins = spectra.shape[0], fixed(least(spectra.shape[1], length // 2 + 1))
+    check_shape((count, length, 2))
+    spectra = slice_axis(builder, spectra, 1, slice(bins))
+    # Each bin also stands for its mirror image, unless it is its own.
+    gains = np.where(2 * positions(bins) % length, 2, 1) / length
+    if not _is_power_of_two(length):
+        return _inverse_by_product(builder, spectra, gains, length)
+    # The real part of an inverse transform is that of the conjugate's forward transform.
+    factors = builder.constant(np.outer(gains, [1, -1]), "float32")
+    conjugates = builder.map(lambda e, factor: e * factor, spectra, factors)
+    padded = builder.pad(conjugates, (0, 0, 0), (0, length - bins, 0))
+    signal = builder.reshape(_transform(builder, padded, length), (count, length, 2))
+    return take(builder, signal, 2, 0)
+
+
+def _inverse_by_product(builder: Builder, spectra: Value, gains: Array, length: int) -> Value:
+    if length > _LONGEST_WHOLE:
+        raise UnsupportedModelError(f"a length above {_LONGEST_WHOLE} must be a power of two")
+    angles = 2 * np.pi * np.outer(np.arange(length), np.arange(gains.size)) / length
+    matrix = np.stack([np.cos(angles) * gains, -np.sin(angles) * gains], -1)
+    layer = Layer.dense(spectra.shape[0], 2 * gains.size, length)
+    return layer.accumulate(builder, spectra, builder.constant(matrix, "float32"))
 
 
 @builtin("RFFT2D", inputs=2, types=("float32",))
