@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from tvm_tflite_ext.convert.value import Value
     from tvm_tflite_ext.driver import compile, get_pipeline
     from tvm_tflite_ext.ir.formula import maximum, minimum, where
-    from tvm_tflite_ext.model.chat_format import chat_format
+    from tvm_tflite_ext.model.chat_format import ChatFormat, chat_format
     from tvm_tflite_ext.plugin import from_tflite, initial_state, register, unregister
     from tvm_tflite_ext.runtime.executor import Executor
     from tvm_tflite_ext.runtime.package import Package, load
@@ -44,6 +44,7 @@ _HOMES = {
     "register": "plugin",
     "unregister": "plugin",
     "inspect": "verification.inspection",
+    "ChatFormat": "model.chat_format",
     "chat_format": "model.chat_format",
     "Builder": "convert.builder",
     "Node": "convert.node",
@@ -60,11 +61,11 @@ _HOMES = {
 }
 _MODULES = ("cache", "interpreter", "tvmc")
 __all__ = [
-    "Builder", "Error", "ExecutionError", "Executor", "InternalError", "InvalidModelError", "Node",
-    "OutOfMemoryError", "Package", "PackageError", "TargetError", "UnsupportedModelError", "Value",
-    "__version__", "chat_format", "compile", "converter", "from_tflite", "get_pipeline",
-    "initial_state", "inspect", "load", "maximum", "minimum", "register", "remove_converter",
-    "unregister", "verify", "where",
+    "Builder", "ChatFormat", "Error", "ExecutionError", "Executor", "InternalError",
+    "InvalidModelError", "Node", "OutOfMemoryError", "Package", "PackageError", "TargetError",
+    "UnsupportedModelError", "Value", "__version__", "chat_format", "compile", "converter",
+    "from_tflite", "get_pipeline", "initial_state", "inspect", "load", "maximum", "minimum",
+    "register", "remove_converter", "unregister", "verify", "where",
 ]  # fmt: skip
 
 

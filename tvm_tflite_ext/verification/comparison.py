@@ -29,6 +29,7 @@ from tvm_tflite_ext.verification.reference import (
     Request,
     difference,
     half_difference,
+    half_type_of_reference,
     reference_tensors,
     require_reference,
 )
@@ -122,10 +123,11 @@ def verify(
         warnings.simplefilter("ignore")  # `compile` has given them.
         carried = with_carry(whole, carry or {})
 
+    half_type = package.manifest.half_type or half_type_of_reference(checked)
     refusals = []
     for domain in _DOMAINS:
         trials = trials_for(entries, package.signatures, executor, inputs, runs, domain)
-        comparison = _Comparison(entries, carried, trials)
+        comparison = _Comparison(entries, carried, trials, is_half=half_type is not None)
         try:
             checks = comparison.of_outputs(package, executor, are_inner=outputs is not None)
             break
@@ -159,7 +161,7 @@ def verify(
         outputs=tuple(checks),
         first_departure=first_departure,
         sizes=tuple(sizes.values()),
-        half_type=package.manifest.half_type,
+        half_type=half_type,
     )
 
 
@@ -214,6 +216,7 @@ class _Comparison:
     entries: Sequence[Entry]
     carried: Carried
     trials: Sequence[Trial]
+    is_half: bool
 
     def of_outputs(
         self, package: Package, executor: Executor, are_inner: bool
@@ -238,7 +241,7 @@ class _Comparison:
             with suppress(ExecutionError):
                 default = reference_tensors(self.entries[0], "default", *arguments)
 
-        measure = half_difference if package.manifest.half_type else difference
+        measure = half_difference if self.is_half else difference
         outcomes: list[list[list[_Outcome]]] = [[[] for _ in chosen] for chosen in tensors]
         for number, trial in enumerate(self.trials):
             outputs = _run(package, executor, trial, self.carried.links[trial.position])

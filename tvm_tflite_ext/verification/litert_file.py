@@ -16,12 +16,13 @@ from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model import circle
 from tvm_tflite_ext.model.entry import Entry
-from tvm_tflite_ext.model.graph import Model, reachable_graphs
+from tvm_tflite_ext.model.graph import OMITTED, Graph, Model, Operator, reachable_graphs
 
 REFERENCE = OpResolverType.BUILTIN_REF
 OPTIMIZED = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 XNNPACK = OpResolverType.AUTO
 
+_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
 _SCHEMA_VERSION = 3
 _FLATBUFFER_LIMIT = 1 << 31
 _IDENTIFIER = slice(4, 8)
@@ -38,17 +39,43 @@ class _Blocks(NamedTuple):
 def reference_resolvers(entry: Entry) -> list[OpResolverType]:
     """The sets of kernels that may count as the reference. The first that loads the model does.
 
-    The reference kernels lack some custom operators, and blockwise weights without a block_shape.
-    They do have weights with a block_shape or a quant_spec.
+    The reference kernels lack some custom operators, float16 layers, and blockwise weights without
+    a block_shape. They do have weights with a block_shape or a quant_spec.
     """
     blocks = list(_blocks_without_shape(entry.model.content))
-    operators = (operator for graph in entry.model.graphs for operator in graph.operators)
-    if not blocks and not any(operator.is_custom for operator in operators):
+    operators = [(graph, operator) for graph in entry.model.graphs for operator in graph.operators]
+    if any(_is_misjudged_attention(*each) for each in operators):
+        return [XNNPACK]
+    has_customs = any(operator.is_custom for _, operator in operators)
+    if not blocks and not has_customs and not has_float16_layers(entry.model):
         return [REFERENCE]
     # XNNPACK loads these too, but drops zero points and takes any scale for a float16.
     if any(block.has_zero_points or not block.has_float16_scales for block in blocks):
         return [REFERENCE, OPTIMIZED]
     return [REFERENCE, OPTIMIZED, XNNPACK]
+
+
+def has_float16_layers(model: Model) -> bool:
+    """Only XNNPACK runs them, and where it rounds depends on the CPU."""
+    return any(
+        operator.name in _LAYERS and _operand_types(graph, operator)[:2] == ["float16", "float16"]
+        for graph in model.graphs
+        for operator in graph.operators
+    )
+
+
+def _operand_types(graph: Graph, operator: Operator) -> list[str]:
+    return [graph.tensors[index].type for index in operator.inputs if index != OMITTED]
+
+
+def _is_misjudged_attention(graph: Graph, operator: Operator) -> bool:
+    """Its reference kernel ignores a cap, and mixes up several queries on several heads of keys."""
+    if operator.name != "odml.scaled_dot_product_attention" or len(operator.inputs) < 2:
+        return False
+    queries, keys = (graph.tensors[index] for index in operator.inputs[:2])
+    has_one_query = queries.shape[1:2] == (1,) and 1 not in queries.open_axes
+    has_one_head = keys.shape[2:3] == (1,)
+    return b"logit_cap" in operator.custom_options or not (has_one_query or has_one_head)
 
 
 def _blocks_without_shape(content: Content) -> Iterator[_Blocks]:
@@ -81,12 +108,18 @@ def _blockwise_details(tensor: schema.Tensor) -> schema.BlockwiseQuantization | 
 
 def check_has_reference(entry: Entry) -> None:
     _check_circle(entry.model)
-    graphs = reachable_graphs(entry.model, [entry.graph.index])
-    customs = {each.name for graph in graphs for each in graph.operators if each.is_custom}
-    if flex := sorted(name for name in customs if name.startswith("Flex")):
+    lacking = set()
+    for graph in reachable_graphs(entry.model, [entry.graph.index]):
+        for operator in graph.operators:
+            if operator.name.startswith("Flex"):
+                lacking.add(operator.name)
+            elif operator.name == "SQUARED_DIFFERENCE" and "int16" in _operand_types(graph, operator):
+                lacking.add("an int16 SQUARED_DIFFERENCE")
+    if lacking:
         raise UnsupportedModelError(
-            "there is no reference to compare this model with, since LiteRT needs TensorFlow for "
-            f"{', '.join(flex)}. Compile it, and compare its results with the original model's"
+            "there is no reference to compare this model with, since LiteRT cannot run "
+            f"{' or '.join(sorted(lacking))}. Use `compile` and `run`, and compare the results "
+            "with those of the model that it was converted from"
         )
 
 

@@ -64,6 +64,13 @@ def require_reference(entries: Sequence[Entry]) -> None:
         litert_file.check_has_reference(entry)
 
 
+def half_type_of_reference(model: Model) -> str | None:
+    """The 16-bit type in which LiteRT itself computes some of the model's layers, if any."""
+    from tvm_tflite_ext.verification import litert_file
+
+    return "float16" if litert_file.has_float16_layers(model) else None
+
+
 @contextmanager
 def _file_for_litert(model: Model) -> Iterator[str]:
     """LiteRT maps a file, so a large model takes no memory twice."""

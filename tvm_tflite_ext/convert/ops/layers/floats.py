@@ -31,6 +31,7 @@ def also_in_float16(convert: Convert) -> Convert:
         weights = node.input(1)
         if node.input(0).dtype != "float16" or weights.dtype not in ("float16", "float32"):
             return convert(builder, node)
+        builder.is_faithful = False  # LiteRT has no reference kernel whose order we could keep.
         operands = [x and replace(widened(builder, x), name=x.name) for x in node.operands]
         outputs = [replace(tensor, type="float32") for tensor in node.outputs]
         require(node.output.type in ("float16", "float32"), "its output must be a float too")

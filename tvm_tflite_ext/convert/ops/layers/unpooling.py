@@ -1,9 +1,10 @@
 """MediaPipe's pooling that remembers where each maximum was, and the layer that puts it back.
 
-As in LiteRT, a position counts along the rows of its window, and is an integer's bits in a float.
+As in LiteRT, a position counts down the columns of its window, and is an integer's bits in a float.
 """
 
 import itertools
+import operator
 import struct
 from typing import NamedTuple
 
@@ -13,11 +14,13 @@ from tvm_tflite_ext.base.errors import UnsupportedModelError
 from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require, require_rank, require_type
+from tvm_tflite_ext.convert.ops.idioms import count_up
 from tvm_tflite_ext.convert.ops.layers import window
 from tvm_tflite_ext.convert.registry import converter
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.formula import Element, literal, where
+from tvm_tflite_ext.ir.primitives import Sweep
 
 # The start of LiteRT's TfLitePoolParams, which these operators have as their options.
 _OPTIONS = struct.Struct("<6i")
@@ -51,18 +54,25 @@ def max_pool_with_positions(builder: Builder, node: Node) -> list[Value]:
     batch, _, _, channels = x.shape
     rows = window.sweep(builder, x.shape[1], height, height, 1, padding)
     columns = window.sweep(builder, x.shape[2], width, width, 1, padding)
-    before = (0, rows.before, columns.before, 0)
-    after = (0, window.padding_after(rows), window.padding_after(columns), 0)
-    padded = builder.pad(x, before, after, -np.inf)
+    padded = _with_edges(builder, _with_edges(builder, x, 1, rows), 2, columns)
 
     image, row, pixel, _ = dense_strides(padded.shape)
     strides = (image, row * height, pixel * width, 1)
-    places = itertools.product(range(height), range(width))
-    reads = [(padded, Access(strides, down * row + across * pixel)) for down, across in places]
+    places = itertools.product(range(width), range(height))
+    reads = [(padded, Access(strides, down * row + across * pixel)) for across, down in places]
     shape = (batch, rows.output, columns.output, channels)
     largest = builder.sample(lambda *taps: _first_largest(taps)[0], shape, *reads)
     positions = builder.sample(lambda *taps: _first_largest(taps)[1].view("float32"), shape, *reads)
     return [largest, positions]
+
+
+def _with_edges(builder: Builder, x: Value, axis: int, sweep: Sweep) -> Value:
+    """LiteRT pads by repeating the first and the last element."""
+    if not sweep.is_padded:
+        return x
+    places = count_up(builder, sweep.span(sweep.output))
+    before = varying.from_size(builder, sweep.before)
+    return builder.gather(x, builder.map(operator.sub, places, before), axis)
 
 
 def _first_largest(taps: tuple[Element, ...]) -> tuple[Element, Element]:
@@ -86,7 +96,8 @@ def max_unpool(builder: Builder, node: Node) -> Value:
         return where(position.view("int32") == place, value, 0.0)
 
     by_window = (batch * rows, 1, columns, 1, channels)
-    places = builder.constant(np.arange(height * width).reshape(height, 1, width, 1), "int32")
+    numbers = np.arange(height * width).reshape(width, height).T
+    places = builder.constant(numbers.reshape(height, 1, width, 1), "int32")
     operands = builder.reshape(x, by_window), builder.reshape(positions, by_window), places
     shape = (batch, rows * height, columns * width, channels)
     return builder.reshape(builder.map(placed, *operands), shape)
