@@ -77,6 +77,10 @@ class Builder(ABC):
         return Value(shape, dtype, np.zeros(least, dtypes.numpy_type(dtype)))
 
     @abstractmethod
+    def zeros(self, shape: Shape, dtype: str) -> Value:
+        """Zeros that each run writes anew. Unlike a constant, they take no room in the weights."""
+
+    @abstractmethod
     def emit(
         self, primitive: Primitive, operands: Sequence[Value], shape: Shape, dtype: str
     ) -> Value:

@@ -26,7 +26,7 @@ _FLOAT_STEPS = (
 _RANKINGS = ("ARG_MAX", "ARG_MIN", "TOPK_V2")
 _THRESHOLDS = ("GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _PRODUCTS = ("BATCH_MATMUL", "STABLEHLO_DOT_GENERAL")
-_SHAPE_READERS = ("SHAPE", "RANK", "ZEROS_LIKE")
+_SHAPE_READERS = ("SHAPE", "RANK", "ZEROS_LIKE", "FlexTensorListLength")
 _BRANCHES = ("IF", "STABLEHLO_CASE")
 _LOOPS = ("WHILE", "STABLEHLO_WHILE")
 _CALLS = ("CALL", "CALL_ONCE", "STABLEHLO_COMPOSITE")
@@ -78,7 +78,8 @@ def _tensors(graph: Graph, indices: Sequence[int]) -> list[Tensor]:
 
 
 def _is_inexact(tensor: Tensor) -> bool:
-    return dtypes.is_float(tensor.type) or tensor.type.startswith("complex")
+    """A tensor list (a variant) hands on whatever floats it holds."""
+    return dtypes.is_float(tensor.type) or tensor.type.startswith(("complex", "variant"))
 
 
 def _steps(graph: Graph, only_quantizers: bool) -> list[Operator]:

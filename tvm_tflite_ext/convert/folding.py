@@ -21,7 +21,7 @@ from tvm_tflite_ext.convert.standard import movement, reductions
 from tvm_tflite_ext.convert.standard.table import TABLE
 from tvm_tflite_ext.convert.value import Handle, Value
 from tvm_tflite_ext.ir.access import broadcast_access
-from tvm_tflite_ext.ir.formula import Element
+from tvm_tflite_ext.ir.formula import Element, Formula, literal
 from tvm_tflite_ext.ir.primitives import Map, MatMul, Primitive
 from tvm_tflite_ext.model.check import check_shape
 from tvm_tflite_ext.model.graph import Tensor
@@ -55,6 +55,14 @@ class FoldingBuilder(Builder):
         self._expect_room(shape)
         result = self._emit(primitive, operands, shape, dtype)
         return result if derived is None else dataclasses.replace(result, known=derived)
+
+    def zeros(self, shape: Shape, dtype: str) -> Value:
+        check_shape(shape)
+        if not sizes.product(shape):
+            return self.empty(shape, dtype)
+        self._expect_room(shape)
+        filling = Map(shape, Formula.trace(lambda: literal(0, dtype), []), accesses=())
+        return self._emit(filling, [], shape, dtype)
 
     def _expect_room(self, shape: Shape) -> None:
         size = sizes.product(shape)

@@ -20,7 +20,7 @@ def is_unwritten(value: Value) -> bool:
 def zeros_like(builder: Builder, items: Value, written: TensorSpec) -> Value:
     """A list as long as `items`, of zeros in the shape of the items of the `written` list."""
     shape, dtype = written
-    return builder.broadcast_to(builder.constant(0, dtype), (*items.shape[:1], *shape[1:]))
+    return builder.zeros((*items.shape[:1], *shape[1:]), dtype)
 
 
 def ready_for_loop(builder: Builder, body: Body, values: Sequence[Value]) -> Sequence[Value]:

@@ -15,6 +15,7 @@ from tvm_tflite_ext.passes.equal_layers import equalize_layers
 from tvm_tflite_ext.passes.gathers import absorb_gathers
 from tvm_tflite_ext.passes.graph import NotFusedError, Uses
 from tvm_tflite_ext.passes.half_precision import multiply_in_halves
+from tvm_tflite_ext.passes.hoisting import hoist_layers
 from tvm_tflite_ext.passes.integer_rescaling import rescale_in_integers
 from tvm_tflite_ext.passes.maps import fuse_maps
 from tvm_tflite_ext.passes.padding import fold_padding
@@ -67,6 +68,7 @@ def drop_unused(uses: Uses, step: Step) -> None:
 
 
 PIPELINE = (
+    on_program(hoist_layers, when=lambda machine: not machine.saves_memory),
     each_step(drop_unused),
     each_step(multiply_in_halves, when=lambda machine: machine.half_type is not None),
     # These make one primitive of a layer's standard operators, as all later passes expect.

@@ -14,7 +14,7 @@ from tvm_tflite_ext.convert.ops.flex.attributes import Attributes
 from tvm_tflite_ext.convert.ops.idioms import filled, insert_axis
 from tvm_tflite_ext.convert.ops.movement.indexing import check_indices
 from tvm_tflite_ext.convert.ops.movement.scatter import scatter_rows
-from tvm_tflite_ext.convert.registry import builtin
+from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.value import Value
 
 _OPEN_ITEMS = (0,)
@@ -53,14 +53,14 @@ def _readable(builder: Builder, node: Node, declared: Value) -> Value:
     return filled(builder, (items.shape[0], *shape), 0, items.dtype)
 
 
-def _writable(builder: Builder, node: Node, item: Value) -> Value:
-    """The list, which must be one of such items."""
+def _writable(builder: Builder, node: Node, item: Value, shape: Shape) -> Value:
+    """The list, whose items must have this shape, and the type of `item`."""
     items = _list(node)
     require(items.dtype == item.type, f"{items.name!r} holds {items.dtype}, and not {item.type}")
     if lists.is_unwritten(items):
-        return lists.zeros_like(builder, items, ((1, *item.shape), item.dtype))
-    message = f"an item of shape {list(item.shape)} does not fit those of {list(items.shape[1:])}"
-    varying.same_shape(builder, items.shape[1:], item.shape, message)
+        return lists.zeros_like(builder, items, ((1, *shape), item.dtype))
+    message = f"an item of shape {list(shape)} does not fit those of {list(items.shape[1:])}"
+    varying.same_shape(builder, items.shape[1:], shape, message)
     return items
 
 
@@ -78,7 +78,7 @@ def _resized(builder: Builder, items: Value, length: Size) -> Value:
 def reserve(builder: Builder, node: Node) -> Value:
     shape = _item_shape(node.input(0))
     length = varying.count_in(builder, node.input(1), sizes.product(shape))
-    return filled(builder, (length, *shape), 0, Attributes(node).dtype("element_dtype"))
+    return builder.zeros((length, *shape), Attributes(node).dtype("element_dtype"))
 
 
 @builtin("FlexEmptyTensorList", inputs=2)
@@ -98,7 +98,7 @@ def from_tensor(builder: Builder, node: Node) -> Value:
 def set_item(builder: Builder, node: Node) -> Value:
     """In place, unless the list may grow."""
     index, item = _index(builder, node.input(1)), node.input(2)
-    items = _writable(builder, node, item)
+    items = _writable(builder, node, item, item.shape)
     if Attributes(node).flag("resize_if_index_out_of_bounds"):
         needed = varying.count_in(builder, builder.map(lambda i: i + 1, index), item.size)
         items = _resized(builder, items, sizes.greatest(items.shape[0], needed))
@@ -106,10 +106,22 @@ def set_item(builder: Builder, node: Node) -> Value:
     return scatter_rows(builder, "set", items, 1, index, item)
 
 
+@builtin("FlexTensorListScatterIntoExistingList", inputs=3)
+def set_items(builder: Builder, node: Node) -> Value:
+    """The list must already be long enough."""
+    new, indices = node.input(1), node.input(2)
+    require(new.rank, f"{new.name!r} must have at least one axis")
+    require_type(indices, "int32")
+    items = _writable(builder, node, new, new.shape[1:])
+    check_indices(builder, indices, items.shape[0], indices.name)
+    return scatter_rows(builder, "set", items, 1, indices, new)
+
+
 @builtin("FlexTensorListPushBack", inputs=2)
 def push_back(builder: Builder, node: Node) -> Value:
     item = node.input(1)
-    return builder.concatenate([_writable(builder, node, item), insert_axis(builder, item, 0)], 0)
+    items = _writable(builder, node, item, item.shape)
+    return builder.concatenate([items, insert_axis(builder, item, 0)], 0)
 
 
 @builtin("FlexTensorListResize", inputs=2)
@@ -143,3 +155,13 @@ def stack(builder: Builder, node: Node) -> Value:
     message = f"it expects {expected} items, but the list has {items.shape[0]}"
     length = varying.same_size(builder, items.shape[0], expected, message)
     return builder.reshape(items, (length, *items.shape[1:]))
+
+
+@converter("FlexTensorListConcatV2", inputs=3, outputs=2)
+def concatenate(builder: Builder, node: Node) -> list[Value]:
+    """All items must have one shape."""
+    items = _readable(builder, node, node.input(1))
+    require(items.rank > 1, "its items must have at least one axis")
+    count, rows, *inner = items.shape
+    lengths = builder.broadcast_to(varying.from_size(builder, rows, "int64"), (count,))
+    return [builder.reshape(items, (count * rows, *inner)), lengths]
