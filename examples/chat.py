@@ -13,7 +13,6 @@ This needs `pip install jinja2 "tokenizers>=1"`, or sentencepiece for a bundle w
 """
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
@@ -104,7 +103,8 @@ class LanguageModel:
         """Yield the likeliest next token, until the cache is full."""
         # Only `decode` gives logits, so the prompt's last token goes through that.
         *context, token = prompt
-        self.seen = list(os.path.commonprefix([self.seen, context]))
+        while self.seen != context[: len(self.seen)]:
+            self.seen.pop()
         self.read(context[len(self.seen) :])
         while len(self.seen) < self.capacity:
             self.run(self.decode, [token], 1)

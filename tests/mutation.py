@@ -6,12 +6,15 @@ import signal
 import sys
 import tempfile
 import warnings
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests" / "helpers")]
 
+import bundle_writer
 import control_cases
+import flex_cases
 import numpy as np
 from audit import CASES, model_for
 from founding_cases import shape_chain
@@ -36,6 +39,13 @@ OTHERS = (
     control_cases.variable_in_a_loop,
     control_cases.list_written_in_a_loop,
 )
+BUNDLES = (
+    lambda model: bundle_writer.litertlm((bundle_writer.MODEL, "tf_lite_prefill_decode", model)),
+    lambda model: bundle_writer.task({"outer.task": bundle_writer.task({"m.tflite": model})}),
+    lambda model: bundle_writer.zipped({"m.tflite": model}, zipfile.ZIP_DEFLATED),
+)
+# A bundle lists its parts at its start or at its end.
+LISTING_BYTES = 200
 
 
 def change_a_field(model, rng):
@@ -77,28 +87,43 @@ def change_a_field(model, rng):
         tensor.quantization = None
 
 
-def is_one_operator(seed):
-    return seed % 10 != 0
+def has_no_loop(seed):
+    return seed % 10 not in (0, 5)
+
+
+def sound_model(seed, rng):
+    if seed % 10 == 0:
+        return OTHERS[seed // 10 % len(OTHERS)]()
+    if seed % 10 == 5:
+        return rng.choice(flex_cases.LOOPS)()[0]
+    if seed % 20 == 1:
+        return rng.choice(flex_cases.STRAIGHT)()[0]
+    return model_for(*KEYS[rng.integers(len(KEYS))])
+
+
+def with_damaged_bytes(sound, places, rng):
+    """Cut short, or with other bytes at a few of the places."""
+    if rng.random() < 0.25:
+        return sound[: rng.integers(len(sound))]
+    content = bytearray(sound)
+    for place in rng.choice(places, size=rng.integers(1, 5)):
+        one_bit_flipped = content[place] ^ (1 << rng.integers(8))
+        content[place] = rng.choice([0, 1, 127, 128, 255, one_bit_flipped])
+    return bytes(content)
 
 
 def mutant(seed):
     rng = np.random.default_rng(seed)
-    if is_one_operator(seed):
-        writer = model_for(*KEYS[rng.integers(len(KEYS))])
-    else:
-        writer = OTHERS[seed // 10 % len(OTHERS)]()
+    writer = sound_model(seed, rng)
+    if seed % 10 == 7:
+        bundle = rng.choice(BUNDLES)(writer.content())
+        return with_damaged_bytes(bundle, np.arange(-LISTING_BYTES, LISTING_BYTES), rng)
     if seed % 3:
         for _ in range(rng.integers(1, 4)):
             change_a_field(writer.model, rng)
         return writer.content()
-
-    content = bytearray(example_model() if seed % 33 == 0 else writer.content())
-    if seed % 4 == 0:
-        return bytes(content[: rng.integers(len(content))])
-    for place in rng.integers(len(content), size=rng.integers(1, 5)):
-        one_bit_flipped = content[place] ^ (1 << rng.integers(8))
-        content[place] = rng.choice([0, 1, 127, 128, 255, one_bit_flipped])
-    return bytes(content)
+    content = example_model() if seed % 33 == 0 else writer.content()
+    return with_damaged_bytes(content, len(content), rng)
 
 
 def _run_between_guard_pages(package, executor):
@@ -116,7 +141,7 @@ def _compile_and_run(seed):
     for index, info in enumerate(package.inputs):
         if info.bytes < LARGEST_FED_BYTES:
             executor.set_input(index, varied_input(info, np.random.default_rng(0)))
-    if is_one_operator(seed):  # A WHILE may rightly never end.
+    if has_no_loop(seed):  # A WHILE may rightly never end.
         executor.run()
         _run_between_guard_pages(package, executor)
 

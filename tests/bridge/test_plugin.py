@@ -240,7 +240,7 @@ def test_a_broken_converter_is_named(converter, function, message):
     [
         ("Mine", "@tvm_tflite_ext.converter"),
         ("ADD", "no converter"),
-        ("FlexErf", "SELECT_TF_OPS"),
+        ("FlexRoll", "TensorFlow's operator 'Roll'.*other operations"),
         ("edgetpu-custom-op", "Edge TPU"),
         ("ethos-u", "Ethos-U"),
     ],

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from bundle_writer import task
 from commands import IMAGE, assert_mentions, negation
 from make_model import example_model
 from make_varying_models import decoder, encoder
@@ -124,6 +125,14 @@ def test_inspect_and_targets(command):
     assert "this plugin" in command("inspect model.tflite").out
     assert json.loads(command("inspect model.tflite --json").out)["operators"][1]["name"] == "DIV"
     assert "cortex-m55" in command("targets").out
+
+
+def test_a_bundle_is_listed_and_a_part_is_picked(command, tmp_path):
+    models = {"a.tflite": negation((2,), "first"), "b.tflite": negation((3,), "second")}
+    (tmp_path / "pair.task").write_bytes(task(models))
+    assert_mentions(command("inspect pair.task").out, "a.tflite", "b.tflite")
+    assert "--part" in command("compile pair.task", status=4).err
+    assert "second" in command("compile pair.task --part b.tflite").out
 
 
 def test_verify(command):

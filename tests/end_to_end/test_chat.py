@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from bundle_writer import MODEL, SETTINGS, TOKENIZER, litertlm, packed_tokenizer, proto
 from pages import ROOT
 from settings import MODERN
 
@@ -16,6 +17,7 @@ tokenizers = pytest.importorskip("tokenizers", reason="it needs Python 3.11")
 WORDS = ["<|im_start|>", "user", "<|im_end|>", "assistant", *map(str, range(4, 512))]
 END_OF_TURN = 2
 CACHE_LENGTH = 64
+TEMPLATE = "{{ messages[0].content }} 10"
 
 
 def litert_reply(path, prompt):
@@ -37,21 +39,43 @@ def litert_reply(path, prompt):
     return tokens[len(prompt) :]
 
 
-@MODERN.needed
-def test_the_reply_is_that_of_litert(tmp_path):
-    model = MODERN / "tiny_llm_int4.tflite"
-    ext.compile(model, signatures="all", carry="auto").save(tmp_path / "model.tar")
+def tokenizer_json():
     vocabulary = {word: number for number, word in enumerate(WORDS)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary, unk_token="4"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     tokenizer.add_tokens([WORDS[0], WORDS[END_OF_TURN]])
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    return tokenizer.to_str().encode()
 
+
+def chat(folder, question, *arguments):
+    command = [sys.executable, ROOT / "examples" / "chat.py", *arguments]
+    typed = " ".join(map(str, question))
+    done = subprocess.run(command, cwd=folder, input=typed, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return [WORDS.index(word) for word in done.stdout.split()]
+
+
+@MODERN.needed
+def test_the_reply_is_that_of_litert(tmp_path):
+    model = MODERN / "tiny_llm_int4.tflite"
+    # The bundle's graph then comes from the cache.
+    ext.compile(model, signatures="all", carry="auto", cache=True).save(tmp_path / "model.tar")
+    (tmp_path / "tokenizer.json").write_bytes(tokenizer_json())
     # Two chunks of the prefill, and a part of a third.
     question = list(range(100, 135))
-    command = [sys.executable, ROOT / "examples" / "chat.py", "model.tar", "tokenizer.json"]
-    typed = " ".join(map(str, question))
-    done = subprocess.run(command, cwd=tmp_path, input=typed, capture_output=True, text=True)
     wanted = litert_reply(model, [0, 1, *question, END_OF_TURN, 0, 3])
     assert wanted
-    assert done.stdout.split() == [WORDS[token] for token in wanted], done.stderr
+    assert chat(tmp_path, question, "model.tar", "tokenizer.json") == wanted
+
+    # A bundle has a start token, a template and a stop token of its own.
+    wanted = litert_reply(model, [9, *question, 10])
+    stop = wanted[-1]
+    settings = proto((1, proto((2, "9"))), (2, proto((1, proto((1, stop))))), (7, TEMPLATE))
+    bundle = litertlm(
+        (SETTINGS, None, settings),
+        (TOKENIZER, None, packed_tokenizer(tokenizer_json())),
+        (MODEL, "tf_lite_prefill_decode", model.read_bytes()),
+    )
+    (tmp_path / "model.litertlm").write_bytes(bundle)
+    assert wanted.index(stop)
+    assert chat(tmp_path, question, "model.litertlm") == wanted[: wanted.index(stop)]

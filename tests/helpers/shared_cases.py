@@ -13,12 +13,16 @@ import tvm_tflite_ext as ext
 def rows(folder):
     """Each with its `folder`."""
     tables = CASES.glob(f"{folder}/cases.json")
-    return [row | {"folder": folder} for path in tables for row in json.loads(path.read_text())]
+    return [row | {"folder": folder} for each in tables for row in json.loads(each.read_text())]
+
+
+def path(row):
+    suffix = "circle" if row["folder"] == "circle" else "tflite"
+    return CASES / row["folder"] / f"{row['name']}.{suffix}"
 
 
 def content(row):
-    suffix = "circle" if row["folder"] == "circle" else "tflite"
-    return (CASES / row["folder"] / f"{row['name']}.{suffix}").read_bytes()
+    return path(row).read_bytes()
 
 
 def arrays(row, run, side):

@@ -1,8 +1,8 @@
-"""Weights that are sparse, or quantized in blocks."""
+"""Weights that are sparse, quantized in blocks, or in another file."""
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from support import F32
+from support import F32, RandomModel
 
 
 def _level(size=0, segments=None, indices=None):
@@ -62,3 +62,18 @@ def blockwise(m, shape, dtype, blocks, zeros=None, scale_type="float16", scale=0
         details.zeroPoints = m.constant(np.full([1] * len(shape), zeros), F32)
     set_details(m, weights, "BlockwiseQuantization", details)
     return weights
+
+
+EXTERNAL_WEIGHTS = np.arange(8, dtype=F32)
+EXTERNAL_OFFSET = 64
+
+
+def adding(name, **changes):
+    """A model that adds the weights at EXTERNAL_OFFSET in the file `name` to its input."""
+    m = RandomModel()
+    weights = m.tensor(F32, EXTERNAL_WEIGHTS.shape)
+    m.graph.tensors[weights].externalBuffer = 7
+    fields = {"id": 7, "offset": EXTERNAL_OFFSET, "length": EXTERNAL_WEIGHTS.nbytes, **changes}
+    m.model.externalBuffers = [schema.ExternalBufferT(**fields)]
+    m.model.externalBufferGroups = [schema.ExternalBufferGroupT(name)]
+    return m.output(m.op("ADD", [m.x(EXTERNAL_WEIGHTS.shape), weights])).content()

@@ -1,11 +1,9 @@
 """Files that are wrong get one clear error, and files that are merely odd work."""
 
-import io
-import zipfile
-
 import numpy as np
 import pytest
 import tflite
+from bundle_writer import zipped
 from control_cases import branch
 from mutation import attempt
 from support import F32, I8, I32, RandomModel, assert_equal, litert, run
@@ -18,14 +16,6 @@ def small():
     return m.output(m.op("RELU", [m.dense(m.x((2, 4), I8), 4, 3)], m.y(I8)))
 
 
-def zipped(members):
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return stream.getvalue()
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -33,7 +23,7 @@ def zipped(members):
         (small().content()[:200], "cut short"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
         (b"\n<!DOCTYPE html><html></html>", "HTML"),
-        (zipped({"hand_detector.tflite": b"", "notes.txt": b""}), "zip.*hand_detector.tflite"),
+        (zipped({"hand_detector.tflite": b"", "notes.txt": b""}), "hand_detector.tflite.*empty"),
         (zipped({"config.json": b"{}", "model.weights.h5": b""}), "Keras"),
         (b"\x89HDF\r\n\x1a\n" + bytes(64), "Keras"),
         (b"\x08\x07\x12\x07pytorch\x1a\x032.1:" + bytes(64), "ONNX"),

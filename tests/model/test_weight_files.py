@@ -5,27 +5,13 @@ import os
 import numpy as np
 import pytest
 import shared_cases
-from ai_edge_litert import schema_py_generated as schema
 from settings import CASES
 from support import F32, RandomModel, assert_equal, run
+from weight_formats import EXTERNAL_OFFSET, EXTERNAL_WEIGHTS, adding
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext import stages
 from tvm_tflite_ext.model.reader import read_model
-
-WEIGHTS = np.arange(8, dtype=F32)
-OFFSET = 64
-
-
-def adding(name, **changes):
-    """A model that adds the weights at OFFSET in the file `name` to its input."""
-    m = RandomModel()
-    weights = m.tensor(F32, WEIGHTS.shape)
-    m.graph.tensors[weights].externalBuffer = 7
-    fields = {"id": 7, "offset": OFFSET, "length": WEIGHTS.nbytes, **changes}
-    m.model.externalBuffers = [schema.ExternalBufferT(**fields)]
-    m.model.externalBufferGroups = [schema.ExternalBufferGroupT(name)]
-    return m.output(m.op("ADD", [m.x(WEIGHTS.shape), weights])).content()
 
 
 @pytest.fixture
@@ -33,7 +19,7 @@ def folder(tmp_path):
     folder = tmp_path / "models"
     (folder / "inner").mkdir(parents=True)
     for path in (tmp_path / "outside.bin", folder / "inner" / "weights.bin"):
-        path.write_bytes(bytes(OFFSET) + WEIGHTS.tobytes())
+        path.write_bytes(bytes(EXTERNAL_OFFSET) + EXTERNAL_WEIGHTS.tobytes())
     (folder / "link_in").symlink_to("inner/weights.bin")
     (folder / "link_out").symlink_to("../outside.bin")
     (folder / "up").symlink_to("..")
@@ -59,8 +45,8 @@ def test_the_shared_case_matches():
 def test_it_is_verified_and_the_cache_sees_the_weights_change(folder):
     model = written(folder, "link_in")
     assert ext.verify(model, runs=1)
-    for weights in (WEIGHTS, -WEIGHTS):
-        (folder / "inner" / "weights.bin").write_bytes(bytes(OFFSET) + weights.tobytes())
+    for weights in (EXTERNAL_WEIGHTS, -EXTERNAL_WEIGHTS):
+        (folder / "inner" / "weights.bin").write_bytes(bytes(EXTERNAL_OFFSET) + weights.tobytes())
         assert_equal(run(ext.compile(model, cache=True).executor(), [0 * weights]), [weights])
 
 

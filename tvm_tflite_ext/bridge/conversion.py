@@ -145,7 +145,7 @@ class Conversion:
         return result
 
     def _name_unreached(self, caller: Operator) -> None:
-        """A failure may hide the subgraphs of an operator. Report what they lack a converter for."""
+        """A failure may hide an operator's subgraphs. Report what in them has no converter."""
         if not caller.called_graphs:
             return
         reached = {outcome.operator for outcome in self._model.outcomes}

@@ -31,7 +31,9 @@ def execute(options: argparse.Namespace) -> None:
         output.as_json(found)
         return
     if found.parts:
-        output.table(((part.name, part.kind, f"{part.size:,}") for part in found.parts), _PART_HEADER)
+        output.table(
+            ((part.name, part.kind, f"{part.size:,}") for part in found.parts), _PART_HEADER
+        )
         print()
     if found.selected:
         _print_model(found, options.input_shapes or {})

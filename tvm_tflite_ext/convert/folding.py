@@ -57,12 +57,16 @@ class FoldingBuilder(Builder):
         return result if derived is None else dataclasses.replace(result, known=derived)
 
     def zeros(self, shape: Shape, dtype: str) -> Value:
+        formula = Formula.trace(lambda: literal(0, dtype), [])
+        return self.emit_unfolded(Map(shape, formula, accesses=()), shape)
+
+    def emit_unfolded(self, filling: Map, shape: Shape) -> Value:
+        """Add a map without operands, of which `emit` would make a constant."""
         check_shape(shape)
         if not sizes.product(shape):
-            return self.empty(shape, dtype)
+            return self.empty(shape, filling.formula.dtype)
         self._expect_room(shape)
-        filling = Map(shape, Formula.trace(lambda: literal(0, dtype), []), accesses=())
-        return self._emit(filling, [], shape, dtype)
+        return self._emit(filling, [], shape, filling.formula.dtype)
 
     def _expect_room(self, shape: Shape) -> None:
         size = sizes.product(shape)

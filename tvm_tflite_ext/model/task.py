@@ -15,13 +15,15 @@ from tvm_tflite_ext.model.stream import ContentStream
 
 # A member's own header ends with the lengths of two fields that lie between it and the data.
 _MEMBER_HEADER = struct.Struct("<26xHH")
+# The first member starts within these.
+_FIRST_BYTES = 8
 _MOST_NESTING = 4
 _KINDS = {"TOKENIZER_MODEL": Kind.SENTENCEPIECE_TOKENIZER, "METADATA": Kind.MEDIAPIPE_SETTINGS}
 
 
 def is_zip(content: Content) -> bool:
     """MediaPipe puts a few zeros in front, which align the first member."""
-    return b"PK\x03\x04" in bytes(content[:8])
+    return b"PK\x03\x04" in bytes(content[:_FIRST_BYTES])
 
 
 def parts_of(content: Content) -> Iterator[Part]:
@@ -32,6 +34,9 @@ def _members(content: Content, budget: Budget, outer_names: tuple[str, ...]) -> 
     if len(outer_names) > _MOST_NESTING:
         raise DamageError(f"its archives nest more than {_MOST_NESTING} deep")
     archive = zipfile.ZipFile(ContentStream(content))
+    # Where its own list is cut off, `zipfile` takes that of an archive inside.
+    if all(member.header_offset >= _FIRST_BYTES for member in archive.infolist()):
+        raise DamageError("its list of parts is missing")
     budget.spend(len(archive.infolist()), "operators")
     for member in archive.infolist():
         # The Finder adds a file of attributes for each real one, with the same ending.

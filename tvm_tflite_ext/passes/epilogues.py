@@ -4,7 +4,7 @@ import dataclasses
 
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.ir.formula import Element, Formula
-from tvm_tflite_ext.ir.primitives import Map
+from tvm_tflite_ext.ir.primitives import Map, Softmax
 from tvm_tflite_ext.ir.program import Step, result_grid
 from tvm_tflite_ext.passes.graph import NotFusedError, Uses, merged_sources
 
@@ -18,6 +18,9 @@ def absorb_epilogue(uses: Uses, step: Step) -> None:
 
 def absorb_own_epilogue(uses: Uses, step: Step) -> None:
     """Only where the kernel and the map come from the same operator."""
+    readers = (reader for result in step.results for reader in uses.inner_readers(result))
+    if any(isinstance(reader.primitive, Softmax) for reader in readers):
+        return  # It may be the mask of an attention that is one operator, and that has yet to fuse.
     _absorb(uses, step, from_any_operator=False)
 
 

@@ -47,7 +47,9 @@ def _hoist(function: Function, loop: Step, layer: Step) -> None:
     if given.size != rows * dense.channels or projected.capacity > _MOST_ELEMENTS:
         return
 
-    whole = Step(replace(dense, batch=rows), [given, *layer.operands[1:]], [projected], layer.sources)
+    whole = Step(
+        replace(dense, batch=rows), [given, *layer.operands[1:]], [projected], layer.sources
+    )
     function.steps.insert(function.steps.index(loop), whole)
     # The last values of a loop are its states, so the new one goes first.
     carried = replace(projected)

@@ -113,7 +113,9 @@ def check_has_reference(entry: Entry) -> None:
         for operator in graph.operators:
             if operator.name.startswith("Flex"):
                 lacking.add(operator.name)
-            elif operator.name == "SQUARED_DIFFERENCE" and "int16" in _operand_types(graph, operator):
+            elif operator.name == "SQUARED_DIFFERENCE" and "int16" in _operand_types(
+                graph, operator
+            ):
                 lacking.add("an int16 SQUARED_DIFFERENCE")
     if lacking:
         raise UnsupportedModelError(

@@ -15,7 +15,7 @@ from tvm_tflite_ext.convert.function_builder import FunctionBuilder
 from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.standard.table import TABLE, Standard, tensors_in
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.ir.primitives import Expect, Primitive, Report, SetSize
+from tvm_tflite_ext.ir.primitives import Expect, Map, Primitive, Report, SetSize
 from tvm_tflite_ext.ir.program import Buffer
 
 Lowered: TypeAlias = "Value | tuple[Lowered, ...]"
@@ -95,6 +95,8 @@ class Lowering:
     def primitive(self, primitive: Primitive, operands: list[Value], like: Value) -> Lowered:
         if isinstance(primitive, Expect | SetSize | Report):
             raise NotLoweredError
+        if isinstance(primitive, Map) and not operands:  # The import has chosen not to fold it.
+            return self.builder.emit_unfolded(primitive, like.shape)
         return self.builder.emit(primitive, operands, like.shape, like.dtype)
 
     def _size(self, expr: Expr) -> Size:

@@ -78,7 +78,9 @@ def _checked_positions(builder: Builder, positions: Value, keys: Value, values: 
     varying.same_shape(builder, keys.shape, values.shape, message)
     message = f"{positions.name!r} must have one position for each of the {keys.shape[1]} keys"
     varying.same_shape(builder, positions.shape, keys.shape[1:2], message)
-    return builder.map(lambda e: e.clamp(-_LAST_POSITION, _LAST_POSITION).astype("int32"), positions)
+    return builder.map(
+        lambda e: e.clamp(-_LAST_POSITION, _LAST_POSITION).astype("int32"), positions
+    )
 
 
 @converter("odml.update_external_kv_cache", inputs=5, outputs=2)
@@ -121,7 +123,9 @@ def update_cache(builder: Builder, node: Node) -> list[Value]:
     # As in LiteRT, each operator has its own count of the entries that it has dropped.
     dropped_key = f"entries dropped by {node.label}"
     dropped = builder.state(dropped_key, np.zeros((), np.int32))
-    start = builder.map(lambda first, gone: first - gone, vector_entry(builder, positions, 0), dropped)
+    start = builder.map(
+        lambda first, gone: first - gone, vector_entry(builder, positions, 0), dropped
+    )
     end = builder.map(lambda first, n: first + n, start, varying.from_size(builder, count))
     fits = builder.map(lambda first, last: (first >= 0) & (last <= 2 * length), start, end)
     builder.check(fits, f"{given_positions.name!r} lies before the cache, or too far past its end")

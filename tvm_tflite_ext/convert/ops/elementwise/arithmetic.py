@@ -1,5 +1,6 @@
 """Elementwise operators of two or more operands, apart from division."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable
@@ -19,14 +20,15 @@ from tvm_tflite_ext.convert.standard import elementwise
 from tvm_tflite_ext.convert.standard.table import Standard
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.convert.varying import from_size
-from tvm_tflite_ext.ir.composite import rounding_shift, saturate
+from tvm_tflite_ext.ir.composite import round_to_int, rounding_shift, saturate
 from tvm_tflite_ext.ir.evaluate import evaluate, every_value
-from tvm_tflite_ext.ir.formula import Element, where
+from tvm_tflite_ext.ir.formula import Element, minimum, where
 
 Binary = Callable[[Element, Element], Element]
 NUMBERS = (*dtypes.FLOATS, *dtypes.INTEGERS)
 # LiteRT multiplies out a broadcast exponent that is this near to a positive whole number.
 _NEAR_WHOLE = 1e-5
+_BEYOND_INT16 = float(1 << 17)
 
 
 def _plain(builder: Builder, node: Node, operation: Standard) -> Value:
@@ -96,7 +98,7 @@ def _shifted_sum(combine: Binary, first: Affine, second: Affine, result: Affine)
 
 def _aligned(x: Element, tensor: Affine, common: float, headroom: int) -> Element:
     gain = float(tensor.scale) / common
-    if gain == 0.5 and headroom:
+    if gain == 0.5:
         # The coarser of the two terms, which needs no rounding.
         return tensor.center(x) << (headroom - 1)
     return scales.scale_by(tensor.center(x) << headroom, gain)
@@ -167,8 +169,10 @@ def squared_difference(builder: Builder, node: Node) -> Value:
     if a.dtype not in ("int8", "int16"):
         return elementwise.square(builder, elementwise.subtract(builder, a, b))
     first, second, result = scales.affine(a), scales.affine(b), scales.affine(node.output)
+    if a.dtype == "int16":
+        return builder.map(functools.partial(_nearest_square, first, second, result), a, b)
     common = 2 * float(max(first.scale, second.scale))
-    headroom = 7 if a.dtype == "int8" else 0  # The square must fit 32 bits.
+    headroom = 7
     gain = common**2 / (4**headroom * float(result.scale))
 
     def quantized(x: Element, y: Element) -> Element:
@@ -176,6 +180,16 @@ def squared_difference(builder: Builder, node: Node) -> Value:
         return result.store(scales.scale_by(difference * difference, gain))
 
     return builder.map(quantized, a, b)
+
+
+def _nearest_square(
+    first: Affine, second: Affine, result: Affine, x: Element, y: Element
+) -> Element:
+    """LiteRT has no int16 kernel to follow, so this rounds the real result."""
+    root = np.sqrt(result.scale)
+    minuend = first.center(x).astype("float32") * (first.scale / root)
+    difference = minuend - second.center(y).astype("float32") * (second.scale / root)
+    return result.store(round_to_int(minimum(difference * difference, _BEYOND_INT16)))
 
 
 @builtin("MAXIMUM", "MINIMUM", inputs=2, types=(*NUMBERS, "bfloat16"))

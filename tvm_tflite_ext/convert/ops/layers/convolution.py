@@ -7,7 +7,11 @@ from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, require, require_rank
 from tvm_tflite_ext.convert.ops.layers import hybrid, images, integer, pieces
-from tvm_tflite_ext.convert.ops.layers.floats import also_in_float16, finish_float_layer, float_weights
+from tvm_tflite_ext.convert.ops.layers.floats import (
+    also_in_float16,
+    finish_float_layer,
+    float_weights,
+)
 from tvm_tflite_ext.convert.ops.layers.layer import (
     ACTIVATION_TYPES,
     ALL,

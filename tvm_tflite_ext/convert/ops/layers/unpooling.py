@@ -40,7 +40,9 @@ def _window_of(node: Node) -> _Window:
     require(padding in _PADDINGS, f"its padding is the unknown number {padding}")
     require(min(height, width) > 0, f"its window of {height} by {width} must be positive")
     if (stride_h, stride_w) != (height, width) or activation:
-        raise UnsupportedModelError("LiteRT needs a stride as large as the window, and no activation")
+        raise UnsupportedModelError(
+            "LiteRT needs a stride as large as the window, and no activation"
+        )
     if height * width > _MOST_TAPS:
         raise UnsupportedModelError(f"its window has more than {_MOST_TAPS} elements")
     return _Window(height, width, _PADDINGS[padding])
