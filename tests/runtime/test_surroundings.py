@@ -140,6 +140,6 @@ def test_another_release_of_tvm_is_named(version, monkeypatch):
             use()
 
 
-@pytest.mark.parametrize("requirement", ["numpy>=1.23", "flatbuffers>=2.0", "ziglang>=0.16"])
+@pytest.mark.parametrize("requirement", ["numpy>=1.23", "flatbuffers>=23.1", "ziglang>=0.16"])
 def test_the_oldest_dependencies_are_declared(requirement):
     assert any(line.startswith(requirement) for line in metadata.requires("tvm-tflite-ext"))
