@@ -33,8 +33,8 @@ TEXT = """\
 The audit compares one-operator models with LiteRT over types, ranks and options. **Exact** means
 that integer and boolean results are equal bit for bit. **Float** means within
 [the tolerance](equality.md). Where LiteRT has them, float32 layers also take
-float16, int8, int4, blockwise and sparse weights. [Float16 layers and Flex operators](files.md) have
-tests of their own, and so does int16 SQUARED_DIFFERENCE, which rounds the real result.
+float16, int8, int4, blockwise and sparse weights. [Float16 layers and Flex operators](files.md)
+have tests of their own, and so does int16 SQUARED_DIFFERENCE, which rounds the real result.
 
 The types below are those that the audit compares. Beyond them, a survey offers LiteRT the operators
 that are no layers in each type, and checks that we import what it runs. The exceptions are:

@@ -237,8 +237,7 @@ class Conversion:
                 name = declared[index].name
                 raise DeclinedError(f"TVM's converter gives {name!r} no shape before a run")
         for index in operator.outputs:
-            if declared[index].type != "variant":  # A list is held in the type of its items.
-                self.builder.check_type(declared[index].name, declared[index].type)
+            self.builder.check_type(declared[index].name, declared[index].type)
         results = converter.run(self.builder, self._node(operator))
         for index, result in zip(operator.outputs, results, strict=False):
             self._tensors.define(index, result)

@@ -95,8 +95,8 @@ def _choose(
 def if_(builder: Builder, node: Node) -> Sequence[Value]:
     condition = _flag(builder, node.inputs[:1])
     operands = _Operands.fixing_constants(node, node.inputs[1:])
-    if_true = operands.subgraph(node.option("then_subgraph_index"))
-    if_false = operands.subgraph(node.option("else_subgraph_index"))
+    if_true: Body = operands.subgraph(node.option("then_subgraph_index"))
+    if_false: Body = operands.subgraph(node.option("else_subgraph_index"))
     if condition.data is None and any(map(lists.is_unwritten, node.inputs)):
         if_true, if_false = lists.with_equal_items(builder, if_true, if_false, operands.varying)
     return _choose(builder, condition, if_true, if_false, operands.varying)
