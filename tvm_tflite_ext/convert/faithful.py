@@ -48,10 +48,16 @@ def faithful_tensors(
     for graph in graphs:
         for operator in graph.operators:
             flow.add(graph, operator)
+    # LiteRT runs no tensor list, so the dynamic-range cells of such a model have no bits to match.
+    has_no_reference = any(
+        op.name.startswith("FlexTensorList") for g in graphs for op in g.operators
+    )
     after_attention = _after_attention(flow, graphs)
     roots: list[Tensor] = []
     for graph in graphs:
         for step in _steps(graph, only_quantizers):
+            if has_no_reference and step.name == "FULLY_CONNECTED":
+                continue
             is_in_vain = step.name in (*_RANKINGS, *_THRESHOLDS) and step in after_attention
             if not is_in_vain and not (is_large and _is_unsettled(graph, step)):
                 roots += _tensors(graph, step.inputs)
