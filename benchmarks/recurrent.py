@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 
 # Time steps, input features and units, of two stacked LSTMs.
-NETWORKS = {"small": (100, 9, 32), "medium": (50, 64, 128), "wide": (28, 300, 64)}
+NETWORKS = {"tiny": (50, 3, 16), "small": (100, 9, 32), "medium": (50, 64, 128)}
 LARGEST_BATCH = 8
 
 
@@ -17,7 +17,7 @@ def make_models(folder):
     import tensorflow as tf
     import tf_keras
 
-    def converted(library, time, features, units, batch):
+    def converted(library, time, features, units, batch, is_quantized):
         library.utils.set_random_seed(0)
         layers = library.layers
         stack = [layers.LSTM(units, return_sequences=True), layers.LSTM(units), layers.Dense(10)]
@@ -30,14 +30,21 @@ def make_models(folder):
                 operators.SELECT_TF_OPS,
             ]
             converter._experimental_lower_tensor_list_ops = False
+        if is_quantized:
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
         return converter.convert()
 
     folder.mkdir(parents=True, exist_ok=True)
-    for version, library in (("keras2", tf_keras), ("keras3", keras)):
+    kinds = (
+        ("keras2", tf_keras, False),
+        ("keras3", keras, False),
+        ("keras2_dynamic", tf_keras, True),
+    )
+    for kind, library, is_quantized in kinds:
         for name, sizes in NETWORKS.items():
             for form, batch in (("fixed", 1), ("flex", None)):
-                content = converted(library, *sizes, batch)
-                (folder / f"{version}_{name}.{form}.tflite").write_bytes(content)
+                content = converted(library, *sizes, batch, is_quantized)
+                (folder / f"{kind}_{name}.{form}.tflite").write_bytes(content)
 
 
 def time_models(folder, seconds):

@@ -28,7 +28,7 @@ class Variable(NamedTuple):
 
 
 # Stands for all the caches that odml.update_kv_cache keeps, which signatures share too.
-KV_CACHE = Variable(b"odml", b"kv_cache")
+_KV_CACHE = Variable(b"odml", b"kv_cache")
 
 
 def variable_tensor_key(graph: Graph, index: int) -> str:
@@ -74,7 +74,7 @@ def usage_of(model: Model, graph: Graph) -> Usage:
 def _visit(model: Model, graph: Graph, usage: Usage, visited: set[int]) -> None:
     handles: dict[int, Variable] = {}
     if any(operator.name == "odml.update_kv_cache" for operator in graph.operators):
-        usage.named.setdefault(KV_CACHE, None)
+        usage.named.setdefault(_KV_CACHE, None)
     for operator in _builtins(graph):
         usage.note(graph, operator, handles)
         if operator.name == "CALL_ONCE":

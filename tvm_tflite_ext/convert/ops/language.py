@@ -21,7 +21,6 @@ from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir import functions
 from tvm_tflite_ext.ir.formula import Element, where
 from tvm_tflite_ext.model.check import check_shape
-from tvm_tflite_ext.model.variables import KV_CACHE
 
 _HEADS_FIRST = (0, 2, 1, 3)
 _USUAL_CACHE_LENGTH = 2048
@@ -139,7 +138,7 @@ def update_cache(builder: Builder, node: Node) -> list[Value]:
     targets, sources = _moves(builder, shift, length)
     caches = []
     for role, new in (("keys", keys), ("values", values)):
-        key = f"{KV_CACHE.key} {role} of layer {layer}"
+        key = f"cached {role} of layer {layer}"
         cache = builder.state(key, np.zeros(shape, np.float32))
         require(cache.shape == shape, f"layer {layer} already has a cache of {list(cache.shape)}")
         cache = scatter_rows(builder, "set", cache, 2, targets, builder.gather(cache, sources, 1))
