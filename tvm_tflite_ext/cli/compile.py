@@ -74,7 +74,7 @@ def _write_c_library(options: argparse.Namespace) -> None:
     sources = [options.model, *options.more_models]
     _check_destinations(sources, [path])
     check_companions(path)
-    models = {source: read_model(source) for source in sources}
+    models = {source: read_model(source, options.part) for source in sources}
     keywords = {
         **arguments.compile_options(options, models[options.model]),
         "strict": options.strict,
@@ -106,7 +106,7 @@ def _compile(options: argparse.Namespace) -> Package:
         wheel.importable_name(options.output, options.module_name)
     if suffix in LIBRARIES:
         check_companions(options.output)
-    model = read_model(options.model)
+    model = read_model(options.model, options.part)
     with output.progress() as progress:
         return driver.compile(
             model,

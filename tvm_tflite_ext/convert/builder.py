@@ -77,6 +77,10 @@ class Builder(ABC):
         return Value(shape, dtype, np.zeros(least, dtypes.numpy_type(dtype)))
 
     @abstractmethod
+    def zeros(self, shape: Shape, dtype: str) -> Value:
+        """Zeros that each run writes anew. Unlike a constant, they take no room in the weights."""
+
+    @abstractmethod
     def emit(
         self, primitive: Primitive, operands: Sequence[Value], shape: Shape, dtype: str
     ) -> Value:
@@ -272,6 +276,10 @@ class Builder(ABC):
         raise self._needs_relax("control flow")
 
     def loop(self, condition: Body, body: Body, values: Sequence[Value]) -> list[Value]:
+        raise self._needs_relax("control flow")
+
+    def result_specs(self, body: Body, values: Sequence[Value]) -> list[TensorSpec]:
+        """Find the shapes and types that a body would give, without adding it."""
         raise self._needs_relax("control flow")
 
     def scan(self, body: Body, sequence: Value, carried: Sequence[Value]) -> list[Value]:

@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.halves import HALVES
-from tvm_tflite_ext.model.graph import Graph, Model, Operator, Tensor
+from tvm_tflite_ext.model.graph import Graph, Model, Operator, Tensor, reachable_graphs
 
 _WEIGHT_TYPES = (*dtypes.BYTES, *dtypes.SUB_BYTE_BITS)
 # Below this many narrow weights, the reference's order is cheap, and mostly gives its very bits.
@@ -26,7 +26,7 @@ _FLOAT_STEPS = (
 _RANKINGS = ("ARG_MAX", "ARG_MIN", "TOPK_V2")
 _THRESHOLDS = ("GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _PRODUCTS = ("BATCH_MATMUL", "STABLEHLO_DOT_GENERAL")
-_SHAPE_READERS = ("SHAPE", "RANK", "ZEROS_LIKE")
+_SHAPE_READERS = ("SHAPE", "RANK", "ZEROS_LIKE", "FlexTensorListLength")
 _BRANCHES = ("IF", "STABLEHLO_CASE")
 _LOOPS = ("WHILE", "STABLEHLO_WHILE")
 _CALLS = ("CALL", "CALL_ONCE", "STABLEHLO_COMPOSITE")
@@ -44,14 +44,20 @@ def faithful_tensors(
     """
     flow = _Flow(model)
     is_large = _narrow_weights(entry_graph) >= _LARGE_MODEL
-    graphs = _reachable_graphs(model, entry_graph)
+    graphs = reachable_graphs(model, [entry_graph.index])
     for graph in graphs:
         for operator in graph.operators:
             flow.add(graph, operator)
+    # LiteRT runs no tensor list, so the dynamic-range cells of such a model have no bits to match.
+    has_no_reference = any(
+        op.name.startswith("FlexTensorList") for g in graphs for op in g.operators
+    )
     after_attention = _after_attention(flow, graphs)
     roots: list[Tensor] = []
     for graph in graphs:
         for step in _steps(graph, only_quantizers):
+            if has_no_reference and step.name == "FULLY_CONNECTED":
+                continue
             is_in_vain = step.name in (*_RANKINGS, *_THRESHOLDS) and step in after_attention
             if not is_in_vain and not (is_large and _is_unsettled(graph, step)):
                 roots += _tensors(graph, step.inputs)
@@ -62,17 +68,6 @@ def faithful_tensors(
         graph.index: {t.index for t in graph.tensors if t in found and _is_inexact(t)}
         for graph in model.graphs
     }
-
-
-def _reachable_graphs(model: Model, entry_graph: Graph) -> list[Graph]:
-    graphs = [entry_graph]
-    seen = {entry_graph.index}
-    for graph in graphs:
-        for operator in graph.operators:
-            new = set(operator.called_graphs) - seen
-            seen |= new
-            graphs += [model.graphs[index] for index in new]
-    return graphs
 
 
 def _after_attention(flow: "_Flow", graphs: Sequence[Graph]) -> set[Hashable]:
@@ -89,7 +84,8 @@ def _tensors(graph: Graph, indices: Sequence[int]) -> list[Tensor]:
 
 
 def _is_inexact(tensor: Tensor) -> bool:
-    return dtypes.is_float(tensor.type) or tensor.type.startswith("complex")
+    """A tensor list (a variant) hands on whatever floats it holds."""
+    return dtypes.is_float(tensor.type) or tensor.type.startswith(("complex", "variant"))
 
 
 def _steps(graph: Graph, only_quantizers: bool) -> list[Operator]:
