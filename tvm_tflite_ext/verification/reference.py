@@ -125,7 +125,7 @@ class Reference:
         from ai_edge_litert.interpreter import InterpreterWithCustomOps
         from ai_edge_litert.pywrap_genai_ops import GenAIOpsRegisterer
 
-        if Interpreter.__module__.startswith("tvm_tflite_ext"):
+        if InterpreterWithCustomOps.__module__.startswith("tvm_tflite_ext"):
             raise TargetError("verify needs LiteRT's own interpreter; run it outside `tvmc exec`")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
