@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -10,6 +11,11 @@ os.environ[self_check.VARIABLE] = "1"
 
 # These import Relay, so they run in an environment of their own: tox -e relay.
 collect_ignore = [] if is_relay() else ["relay"]
+
+
+def pytest_collection_finish():
+    # The collector then no longer walks the objects of TVM's modules and of all the tests.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

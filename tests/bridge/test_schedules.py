@@ -1,6 +1,8 @@
 """TVM's schedules and passes can take a quantized module."""
 
 import re
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -77,7 +79,9 @@ def test_only_checks_and_sizes_stay_on_a_gpus_host(name, dtype, on_host):
     assert left_on_the_host(model_for(name, dtype).content()) == on_host
 
 
-def test_meta_schedule_finds_schedules_for_our_bodies():
+def test_meta_schedule_finds_schedules_for_our_bodies(monkeypatch):
+    # MetaSchedule would spend over a minute on defining intrinsics that this target does not use.
+    monkeypatch.setitem(sys.modules, "tvm.s_tir.tensor_intrin", types.ModuleType("tensor_intrin"))
     target = tvm.target.Target({"kind": "llvm", "num-cores": 2})
     bodies = kernels_of(ext.from_tflite(network().content()))
     assert bodies

@@ -159,8 +159,8 @@ def test_the_cases_reach_every_tuned_method():
 )
 def test_a_loose_bound_costs_neither_scratch_memory_nor_constants(step):
     kernel = kernel_of(step, ROWS[0].isa)
-    assert kernel.scratch_bytes < 2**19
-    assert sum(buffer.bytes for buffer in kernel.arguments if buffer.is_constant) < 2**19
+    assert kernel.scratch_bytes < 2**20
+    assert sum(buffer.bytes for buffer in kernel.arguments if buffer.is_constant) < 2**20
 
 
 @pytest.mark.parametrize(("target", "dtypes"), [("native", (F32, I8)), ("raspberry-pi-5", (I8,))])

@@ -53,8 +53,11 @@ def _weight_transform(patch: int) -> Array:
     return np.vstack([finite, [0, 0, 1]])
 
 
-def choose_patch(step: Step, layer: Convolution, isa: Isa) -> int | None:
-    """The side of the largest patch that pays, if any does."""
+def choose_patch(step: Step, layer: Convolution, isa: Isa, is_shared: bool) -> int | None:
+    """The side of the largest patch that pays, if any does.
+
+    Weights that are shared by layers of several sizes get the small one, and so a single copy.
+    """
     if layer.groups > 1 or layer.in_order or not step.has_constant_weights:
         return None
     # Its transformed weights take two to four times the memory.
@@ -66,7 +69,7 @@ def choose_patch(step: Step, layer: Convolution, isa: Isa) -> int | None:
     if not is_float and not _suits_integers(step, layer, isa):
         return None
     chosen, products = None, highest(layer.pixels) * TAPS * TAPS
-    for patch in (2, 4) if is_float else (2,):
+    for patch in (2, 4) if is_float and not is_shared else (2,):
         patches = highest(sizes.product(patch_grid(of_convolution(step, layer), patch)))
         is_deep = min(layer.channels, layer.filters) >= _FEWEST_CHANNELS[patch]
         saves = patches * positions_of(patch) <= products * _MOST_SHARE_OF_PRODUCTS[patch]
