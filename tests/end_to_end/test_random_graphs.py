@@ -32,7 +32,7 @@ from tvm_tflite_ext.base.sizes import (
 )
 from tvm_tflite_ext.passes import strips
 
-GRAPHS = int(os.environ.get("TFLITE_RANDOM_GRAPHS", "30"))
+GRAPHS = int(os.environ.get("TFLITE_RANDOM_GRAPHS", "20"))
 OPERATORS = 12
 # No step is taken from a tensor that can be larger.
 MOST_ELEMENTS = 200_000

@@ -4,14 +4,16 @@ import itertools
 
 import numpy as np
 import pytest
-from settings import MODELS, TARGETS
+from settings import MODELS, SWEEPS, TARGETS
 from support import ARM_TARGETS, assert_equal, litert, run, run_on_vm
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext.verification.inputs import varied_input
 
 pytestmark = MODELS.needed
-PATHS = MODELS.glob("*.tflite")
+# These take longest, and smaller models have the same kinds of layers.
+SLOW = ("traffic_ssd_uint8", "mobilenet_v2_uint8", "deeplab_v3_uint8", "movenet_int8")
+PATHS = [path for path in MODELS.glob("*.tflite") if SWEEPS or path.stem not in SLOW]
 SMALL = [path for path in PATHS if path.stat().st_size < 100_000]
 BUILDS = [*itertools.product(PATHS, TARGETS), *zip(SMALL, itertools.cycle(ARM_TARGETS))]
 

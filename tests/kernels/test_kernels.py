@@ -26,9 +26,9 @@ from tvm_tflite_ext.kernels.isa.wasm import Wasm
 EMULATED_ROWS = [row for row in ROWS if isinstance(row.isa, Neon | Wasm)]
 # test_microcontrollers.py runs the rest.
 HOST_ROWS = [row for row in ROWS if row not in EMULATED_ROWS and "mclass" not in row.features]
-# These run every family, and so does the first row, which has every feature. Between them they
-# have each width of vector and each dot product. Any other row runs the sampler.
-THOROUGH = ("portable", "scalar", "SSE2", "AVX2")
+# The first row, which has every feature, runs every family. So does AVX2. The plain rows take turns
+# at them, except in a sweep. Between them they have each width of vector and each dot product.
+PLAIN = ("portable", "scalar", "SSE2")
 # In the other families, these extensions change nothing.
 BYTE_EXTENSIONS = {"dotprod", "simd128"}
 WITH_BYTE_PRODUCTS = ("pointwise", "spatial", "depthwise", "matmul", "computed", "narrow_weights")
@@ -52,10 +52,17 @@ INSTRUCTIONS = {
 }
 
 
+def host_families(row):
+    if row == ROWS[0] or row.isa.name == "AVX2" or (SWEEPS and row.isa.name in PLAIN):
+        return list(FAMILIES)
+    if row.isa.name in PLAIN:
+        return [*list(FAMILIES)[PLAIN.index(row.isa.name) :: len(PLAIN)], "sampler"]
+    return ["sampler"]
+
+
 def host_cases():
     for row in HOST_ROWS:
-        is_thorough = row == ROWS[0] or row.isa.name in THOROUGH
-        for family in FAMILIES if is_thorough else ["sampler"]:
+        for family in host_families(row):
             yield pytest.param(row, family, id=f"{row_id(row)}-{family}")
 
 
