@@ -31,3 +31,8 @@ class Machine:
     @property
     def has_vectors(self) -> bool:
         return self.lanes > 1
+
+    @property
+    def computes_lines(self) -> bool:
+        """Whether a straight table of bytes is cheap for it: see `ir/byte_lines.py`."""
+        return self.has_vectors and not self.saves_memory

@@ -35,8 +35,8 @@ def tabulate(uses: Uses, step: Step) -> None:
     if cost <= _LINE_COST:
         return
     table = evaluate(formula, every_value(dtype))
-    computes_lines = uses.machine.has_vectors and not uses.machine.saves_memory
-    is_straight = computes_lines and as_lines(tuple(table.tolist()), dtype, formula.dtype)
+    entries = tuple(table.tolist())
+    is_straight = uses.machine.computes_lines and as_lines(entries, dtype, formula.dtype)
     if is_straight or cost > _LOOKUP_COST:
         lookup = Formula.trace(lambda x: x.lookup(table), [dtype])
         step.primitive = dataclasses.replace(function, formula=lookup)

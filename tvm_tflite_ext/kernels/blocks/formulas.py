@@ -97,7 +97,7 @@ def _execute(
 def _by_lines(code: Code, isa: Isa, instruction: Instruction, args: list[Bundle]) -> Bundle | None:
     """A straight table of bytes is computed, a register at a time, where that beats a lookup."""
     bundle = args[0]
-    is_lookup_faster = isa.has_fast_tables or isa.saves_memory or not isa.has_vectors
+    is_lookup_faster = isa.has_fast_tables or not isa.computes_lines
     if is_lookup_faster or not is_byte_table(instruction, bundle[0]):
         return None
     lines = as_lines(instruction.params, v.element_of(bundle[0]), instruction.dtype)
