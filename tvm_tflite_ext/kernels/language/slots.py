@@ -4,11 +4,19 @@ TVM gives each buffer debug information, which LLVM then carries through all its
 for each variable would take longer to compile.
 """
 
+import functools
+
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.tir import local_array, tirx
 from tvm_tflite_ext.kernels.language.types import Expr, Vector
 
 _ARRAY_SLOTS = 32
+
+
+@functools.cache
+def _position(number: int) -> Expr:
+    """As a sum, since TVM writes a deep tree of aliasing metadata for each constant index."""
+    return tirx.Add(v.index_expr(number), v.index_expr(0))
 
 
 class Slots:
@@ -27,4 +35,4 @@ class Slots:
             self.allocations.append(tirx.AllocBuffer(array))
             self._open[dtype] = array, list(range(size))
         array, free = self._open[dtype]
-        return array, [v.index_expr(free.pop())]
+        return array, [_position(free.pop())]
