@@ -1,9 +1,9 @@
 """Import this in place of `ai_edge_litert.interpreter` or `tflite_runtime.interpreter`."""
 
-from tvm_tflite_ext.base.garbage import collected_rarely
+from tvm_tflite_ext.base.garbage import long_lived
 
 # Every start waits for these imports, which leave no garbage.
-with collected_rarely():
+with long_lived():
     from tvm_tflite_ext.compat.litert.interpreter import (
         Interpreter,
         OpResolverType,

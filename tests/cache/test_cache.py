@@ -17,6 +17,7 @@ from support import assert_equal, run
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext import stages
+from tvm_tflite_ext.cache.source import source_digest
 from tvm_tflite_ext.cli.main import main
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.targets.target import resolve
@@ -285,3 +286,29 @@ def test_a_relative_xdg_folder_does_not_count(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", "here")
     assert ext.cache.folder() == tmp_path / ".cache" / "tvm-tflite-ext"
+
+
+def test_a_cached_model_is_described_as_it_was_the_first_time():
+    def description():
+        interpreter = ext.interpreter.Interpreter(model_content=MODEL)
+        interpreter.allocate_tensors()
+        return repr([interpreter.get_tensor_details(), interpreter._get_ops_details()])
+
+    first_time = description()
+    assert len(ext.cache.entries()) == 1
+    assert description() == first_time
+
+
+def test_a_damaged_copy_of_a_cached_model_is_still_refused():
+    ext.interpreter.Interpreter(model_content=MODEL).allocate_tensors()
+    with pytest.raises(ValueError, match="not a valid Flatbuffer"):
+        ext.interpreter.Interpreter(model_content=MODEL[:-40])
+
+
+def test_the_digest_of_the_source_follows_its_content_alone(tmp_path):
+    (tmp_path / "kernels").mkdir()
+    digests = []
+    for text in ("a = 1", "a = 2", "a = 1"):
+        (tmp_path / "kernels" / "module.py").write_text(text)
+        digests.append(source_digest.__wrapped__(str(tmp_path)))
+    assert digests[0] == digests[2] != digests[1]

@@ -2,16 +2,15 @@
 
 import functools
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT
 from tvm_tflite_ext.base.errors import PackageError
 from tvm_tflite_ext.base.sizes import Size
 
-Array = NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[Size, ...]
 FixedShape = tuple[int, ...]
 

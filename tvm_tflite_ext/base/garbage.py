@@ -18,3 +18,13 @@ def collected_rarely() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(threshold)
+
+
+@contextmanager
+def long_lived() -> Iterator[None]:
+    """For a block that leaves no garbage. Its objects skip the collections of young ones."""
+    with collected_rarely():
+        yield
+        if not gc.get_freeze_count():  # Those that a user has frozen stay so.
+            gc.freeze()
+            gc.unfreeze()

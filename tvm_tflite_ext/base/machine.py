@@ -24,6 +24,11 @@ def host_architecture() -> str:
     return _THIRTY_TWO_BIT_TWINS.get(machine, machine) if is_32_bit else machine
 
 
+def chosen_core() -> str | None:
+    """The core to emulate, if the user names one in qemu's own setting."""
+    return os.environ.get("QEMU_CPU") or None
+
+
 @functools.cache
 def cpu_description() -> list[str]:
     """Give the lines of /proc/cpuinfo that name this CPU and its features."""

@@ -396,12 +396,14 @@ def _at_corners(function: Callable[[int, int], int], a: Bounds, b: Bounds) -> Bo
 # Sizes as numbers, expressions or text
 
 
-@dataclass(frozen=True)
 class Arithmetic(Generic[_T]):
     """How to compute sizes in some kind of value. `operations` has + * // min and max."""
 
-    number: Callable[[int], _T]
-    operations: Mapping[str, Callable[[_T, _T], _T]]
+    def __init__(
+        self, number: Callable[[int], _T], operations: Mapping[str, Callable[[_T, _T], _T]]
+    ) -> None:
+        self.number = number
+        self.operations = operations
 
     def compute(self, size: Size, value_of: Callable[[Symbol], _T]) -> _T:
         terms = []

@@ -1,20 +1,21 @@
 """The digests by which the cache finds a package."""
 
-import functools
 import hashlib
 import os
 import platform
 import sys
 import threading
+import weakref
 from collections.abc import Mapping
 from dataclasses import astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tvm_tflite_ext.base.machine import cpu_description
-from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.sizes import symbols_in
+from tvm_tflite_ext.cache.source import source_digest
 from tvm_tflite_ext.model.graph import Model
+from tvm_tflite_ext.model.weights import release_weights
 
 if TYPE_CHECKING:
     from tvm_tflite_ext.model.entry import Entry
@@ -23,9 +24,6 @@ if TYPE_CHECKING:
 _FAMILY_DIGITS, _BUILD_DIGITS = 40, 24
 _PART_BYTES = 1 << 28
 _REGISTRY = "tvm_tflite_ext.convert.registry"
-_SOURCE_SUFFIXES = (".py", ".c", ".h", ".in")
-# Folders whose code has no part in making a package.
-_WITHOUT_A_SAY = {"__pycache__", "cache", "cli", "compat", "relay", "verification"}
 
 
 class Key(NamedTuple):
@@ -41,19 +39,41 @@ class Key(NamedTuple):
         return self.family + self.build
 
 
-def digest_of(model: Model) -> str:
-    digest = hashlib.sha256()
-    for content in (model.content, *model.weight_files.values()):
-        digest.update(_digest_in_parts(content))
-    return digest.hexdigest()
+_digests: weakref.WeakKeyDictionary[Model, str] = weakref.WeakKeyDictionary()
 
 
-def family_of(model_digest: str, rounding: str, precision: str, max_elements: int) -> str | None:
+def _digest_of(model: Model) -> str:
+    """Digest a model's files and our own source.
+
+    Every start waits for this, so each part of a file is hashed on a thread of its own.
+    """
+    parts = [
+        memoryview(content)[start : start + _PART_BYTES]
+        for content in (model.content, *model.weight_files.values())
+        for start in range(0, len(content), _PART_BYTES)
+    ]
+    hashes = [hashlib.sha256() for _ in parts]
+    threads = [
+        threading.Thread(target=each.update, args=[part])
+        for each, part in zip(hashes, parts, strict=True)
+    ]
+    for thread in threads:
+        thread.start()
+    source = source_digest()
+    for thread in threads:
+        thread.join()
+    release_weights(model)
+    return _digest_of_facts([source, *(each.digest() for each in hashes)])
+
+
+def family_of(model: Model, rounding: str, precision: str, max_elements: int) -> str | None:
     """None if a user's own converter has a say."""
     # Nobody has added a converter unless the registry is loaded, and loading it takes time.
     if _REGISTRY in sys.modules and sys.modules[_REGISTRY].has_users_converters():
         return None
-    facts = model_digest, rounding, precision, max_elements, _source_digest()
+    if model not in _digests:
+        _digests[model] = _digest_of(model)
+    facts = _digests[model], rounding, precision, max_elements
     return _digest_of_facts(facts)[:_FAMILY_DIGITS]
 
 
@@ -63,7 +83,7 @@ def key_of(selection: "Selection", options: Mapping[str, object]) -> Key | None:
     first = selection.entries[0]
     assert first.max_elements is not None
     arithmetic = written["rounding"], written["precision"]
-    family = family_of(digest_of(first.model), *arithmetic, first.max_elements)
+    family = family_of(first.model, *arithmetic, first.max_elements)
     if family is None or callable(options["cross_compiler"]):
         return None
     entries = list(map(_choices, selection.entries))
@@ -79,22 +99,6 @@ def _digest_of_facts(facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def _digest_in_parts(content: Content) -> bytes:
-    """Hash each part of a large file on a thread of its own, since every start waits for this."""
-    whole = memoryview(content)
-    parts = [whole[start : start + _PART_BYTES] for start in range(0, len(whole), _PART_BYTES)]
-    hashes = [hashlib.sha256() for _ in parts]
-    threads = [
-        threading.Thread(target=each.update, args=[part])
-        for each, part in zip(hashes, parts, strict=True)
-    ]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    return b"".join(each.digest() for each in hashes)
-
-
 def _choices(entry: "Entry") -> tuple[object, ...]:
     """List what `compile`'s arguments have made of a signature."""
     # A size prints as its symbol's name, without the bounds.
@@ -102,18 +106,3 @@ def _choices(entry: "Entry") -> tuple[object, ...]:
     graph = entry.graph
     operators = [operator.index for operator in graph.operators]
     return entry.key, graph.index, operators, graph.outputs, entry.input_shapes, symbols
-
-
-@functools.cache
-def _source_digest() -> str:
-    """Our own source counts by its content, since a checkout changes while its version stays."""
-    digest = hashlib.sha256()
-    for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
-        subfolders[:] = sorted(set(subfolders) - _WITHOUT_A_SAY)
-        for name in sorted(names):
-            if name.endswith(_SOURCE_SUFFIXES):
-                # `open` would make more system calls, for which every start waits.
-                descriptor = os.open(f"{folder}/{name}", os.O_RDONLY)
-                digest.update(os.read(descriptor, os.fstat(descriptor).st_size))
-                os.close(descriptor)
-    return digest.hexdigest()

@@ -11,19 +11,22 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from tvm_tflite_ext.base.errors import Error, PackageError
 from tvm_tflite_ext.base.locks import using_tvm
 from tvm_tflite_ext.base.machine import cpu_description, host_architecture
+from tvm_tflite_ext.base.mapping import Content, map_guarded, map_own
 from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.cache import place
 from tvm_tflite_ext.cache.key import Key
 from tvm_tflite_ext.cache.place import files, folder, limit
+from tvm_tflite_ext.runtime.archive import own_members
 from tvm_tflite_ext.runtime.files import DRAFT_NAME, Pieces, write_atomically
-from tvm_tflite_ext.runtime.manifest import Manifest
-from tvm_tflite_ext.runtime.package import Package, peek_at_manifest, read_package
+from tvm_tflite_ext.runtime.manifest import MANIFEST, Manifest
+from tvm_tflite_ext.runtime.manifest_json import read_unchecked
+from tvm_tflite_ext.runtime.package import Package, read_package
 
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.tar")
 # A member that says which key the package belongs to, and which model.
@@ -33,8 +36,7 @@ _LONGEST_WRITE_SECONDS = 600
 _PRIVATE_FOLDER, _SHIPPED_FOLDER, _SHIPPED_ENTRY = stat.S_IRWXU, 0o755, 0o644
 
 
-@dataclass(frozen=True)
-class CachedPackage:
+class CachedPackage(NamedTuple):
     """`model` is its file's name, if it had one. `target` is None if the entry is damaged."""
 
     path: Path
@@ -80,17 +82,19 @@ def ship(key: Key, model_name: str, build: Callable[[], Package]) -> Package:
     return package
 
 
+def files_of(family: str) -> list[place.File]:
+    return list(files(re.compile(rf"{family}[0-9a-f]+\.tar"))) if limit() else []
+
+
 def for_this_machine(family: str, suits: Callable[[Manifest], bool]) -> Iterator[Package]:
     """Give the family's packages that suit, from the fastest on this CPU down.
 
     One may still need a feature or a C library that this machine lacks, which starting it shows.
     """
-    if not limit():
-        return
     manifests = {}
-    for file in files(re.compile(rf"{family}[0-9a-f]+\.tar")):
-        with suppress(Error):
-            manifest = peek_at_manifest(lambda: place.open_trusted(file.path))
+    for file in files_of(family):
+        with suppress(Error, OSError, ValueError, KeyError, MemoryError):
+            manifest = _peek_at_manifest(file.path)
             if _is_for_this_system(manifest) and suits(manifest):
                 manifests[file.path] = manifest
     for path in sorted(manifests, key=lambda path: _merit(manifests[path]), reverse=True):
@@ -99,6 +103,12 @@ def for_this_machine(family: str, suits: Callable[[Manifest], bool]) -> Iterator
         except Error:
             continue
         yield package
+
+
+def _peek_at_manifest(path: Path) -> Manifest:
+    """Tell what an entry is for, without reading its weights."""
+    with place.open_trusted(path) as file:
+        return read_unchecked(bytes(own_members(map_own(file))[MANIFEST]))
 
 
 def _is_for_this_system(manifest: Manifest) -> bool:
@@ -126,12 +136,16 @@ def _use(path: Path) -> Package:
 
 def _read(path: Path) -> tuple[Package, str]:
     """Return a cached package and the name of its model."""
-    package = read_package(lambda: place.open_trusted(path), repr(str(path)))
+    package = read_package(lambda: place.open_trusted(path), repr(str(path)), _members)
     members = dict(package.files)
     label = json.loads(bytes(members.pop(_LABEL, b"{}")))
     if label.get("key") != path.stem:
         raise PackageError("it belongs to another key")
     return dataclasses.replace(package, files=members), label["model"]
+
+
+def _members(file: BinaryIO) -> dict[str, Content]:
+    return own_members(map_guarded(file))
 
 
 def _write(key: Key, model_name: str, package: Package) -> None:

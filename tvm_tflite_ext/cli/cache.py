@@ -62,7 +62,7 @@ def execute(options: argparse.Namespace) -> None:
 def _show(options: argparse.Namespace, removed: int) -> None:
     entries = store.entries()
     if options.json:
-        output.as_json([vars(entry) | {"path": str(entry.path)} for entry in entries])
+        output.as_json([entry._asdict() | {"path": str(entry.path)} for entry in entries])
         return
     if entries:
         output.table(map(_row, entries), _HEADER)

@@ -3,8 +3,9 @@
 import argparse
 from collections.abc import Collection, Sequence
 
-from tvm_tflite_ext.base.metadata import TEXT_FIELDS, Metadata, TensorMetadata
+from tvm_tflite_ext.base.metadata import TensorMetadata
 from tvm_tflite_ext.cli import arguments, interface, output
+from tvm_tflite_ext.model.metadata import TEXT_FIELDS, Metadata
 from tvm_tflite_ext.verification.inspection import Inspection, OperatorInfo, inspect
 
 _CONVERTERS = {"plugin": "this plugin", "user": "your converter", "tvm": "TVM", None: "nobody"}

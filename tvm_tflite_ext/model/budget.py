@@ -35,12 +35,19 @@ class Budget:
         if self._spent[what] > limit:
             raise OverBudgetError(f"the model has more than {limit} {what}, which is the limit")
 
-    def tables(self, owner: Table, field: str, what: str = "operands") -> list[Table]:
+    def length(self, owner: Table, field: str, what: str) -> int:
+        """Count a vector of tables, which will be read."""
         length = owner.length(field)
         self.spend(length, what)
+        return length
+
+    def tables(self, owner: Table, field: str, what: str = "operands") -> list[Table]:
+        length = self.length(owner, field, what)
         return [owner.element(field, index) for index in range(length)]
 
     def integers(self, owner: Table, field: str) -> tuple[int, ...]:
+        if not owner.has(field):
+            return ()
         vector = owner.vector(field)
         self.spend(vector.size, "operands")
         return tuple(vector.tolist())

@@ -4,6 +4,7 @@ What breaks the format is raised. What is valid but unknown is only noted on its
 operator, so that it is reported with the model's other problems, and only if it is used.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model import circle, constants, options, quantization, schema
 from tvm_tflite_ext.model.budget import Budget, OverBudgetError
 from tvm_tflite_ext.model.check import check_shape
+from tvm_tflite_ext.model.deferred import Deferred
 from tvm_tflite_ext.model.external import ExternalBuffers, WeightFileError, WeightFiles
 from tvm_tflite_ext.model.graph import Graph, Model, Operator, Signature, Tensor
 from tvm_tflite_ext.model.narrow import NarrowData
@@ -36,25 +38,36 @@ class Decoder:
         self._budget = Budget()
         self._budget.allow_for_file(len(content))
         self._external = ExternalBuffers(root, weight_files, self._budget)
+        self._buffer_count = root.length("buffers")
         self._problems: list[Error] = []
         # By address, size, type and shape, since each signature has its own tensors for a weight.
         self._decoded: dict[tuple[int, int, str, FixedShape], Array | NarrowData] = {}
 
-    def model(self) -> Model:
+    def outline(self, name: str) -> Model:
+        """The model, with tensors and operators that are decoded when they are first read."""
         compressed = self._compressed_tensors()
         graphs = [
             self._graph(index, table, compressed.get(index, set()))
             for index, table in enumerate(self._budget.tables(self._root, "subgraphs"))
         ]
         signatures = map(self._signature, self._budget.tables(self._root, "signature_defs"))
-        raise_all(self._problems)
         return Model(
             self._content,
             tuple(graphs),
             tuple(signatures),
             self._description(),
-            weight_files=self._external.files,
+            name,
+            self._external.files,
         )
+
+    def in_full(self, outline: Model) -> Model:
+        """Decode all that the outline has left, and raise what is wrong with it."""
+        graphs = [
+            replace(graph, tensors=tuple(graph.tensors), operators=tuple(graph.operators))
+            for graph in outline.graphs
+        ]
+        raise_all(self._problems)
+        return replace(outline, graphs=tuple(graphs))
 
     def _description(self) -> bytes:
         """It changes no result, so a model whose description is out of reach still runs."""
@@ -81,19 +94,18 @@ class Decoder:
     def _graph(self, index: int, table: Table, compressed: set[int]) -> Graph:
         if self._is_circle:
             circle.check_graph(table)
-        operator_tables = self._budget.tables(table, "operators", "operators")
-        tensors = self._tensors(self._budget.tables(table, "tensors", "tensors"), compressed)
-        operators = [
-            self._operator(position, operator, tensors)
-            for position, operator in enumerate(operator_tables)
-        ]
+        operator_count = self._budget.length(table, "operators", "operators")
+        tensors = self._tensors(table, compressed)
+
+        def operator(position: int) -> Operator:
+            return self._operator(position, table.element("operators", position), tensors)
+
         inputs = self._budget.integers(table, "inputs")
         outputs = self._budget.integers(table, "outputs")
-        return Graph(index, tuple(tensors), tuple(operators), inputs, outputs)
+        return Graph(index, tensors, Deferred(operator_count, operator), inputs, outputs)
 
-    def _tensors(self, tables: Sequence[Table], compressed: set[int]) -> list[Tensor]:
-        """All data comes first, since one tensor's quantization may be another's data."""
-        plain: list[Tensor] = []
+    def _tensors(self, graph: Table, compressed: set[int]) -> Sequence[Tensor]:
+        """Data is decoded by itself, since one tensor's quantization may be another's data."""
 
         def with_data(tensor: Tensor, table: Table) -> Tensor:
             if tensor.index in compressed:
@@ -103,18 +115,26 @@ class Decoder:
             table.refuse_unknown()
             if self._is_circle:
                 circle.check_tensor(table)
-            return replace(tensor, stored=self._data(tensor, table))
+            stored = self._data(tensor, table)
+            return tensor if stored is None else replace(tensor, stored=stored)
 
         def with_quantization(tensor: Tensor, table: Table) -> Tensor:
             parameters = table.table("quantization")
             if parameters is None or tensor.unsupported:
                 return tensor
             decoded = quantization.decode(parameters, tensor.shape, plain, self._budget)
-            return replace(tensor, quantization=decoded)
+            return tensor if decoded is None else replace(tensor, quantization=decoded)
 
-        for index, table in enumerate(tables):
-            plain.append(self._attempt(with_data, self._declaration(index, table), table))
-        return [self._attempt(with_quantization, tensor, tables[tensor.index]) for tensor in plain]
+        def plain_tensor(index: int) -> Tensor:
+            return self._attempt(with_data, self._declaration(index, tables[index]), tables[index])
+
+        def whole_tensor(index: int) -> Tensor:
+            return self._attempt(with_quantization, plain[index], tables[index])
+
+        count = self._budget.length(graph, "tensors", "tensors")
+        tables = Deferred(count, functools.partial(graph.element, "tensors"))
+        plain = Deferred(count, plain_tensor)
+        return Deferred(count, whole_tensor)
 
     def _attempt(
         self, step: Callable[[Tensor, Table], Tensor], tensor: Tensor, table: Table
@@ -170,7 +190,7 @@ class Decoder:
         return self._decoded[key]
 
     def _buffer(self, index: int) -> Array:
-        count = self._root.length("buffers")
+        count = self._buffer_count
         if index >= count:
             if index:
                 raise InvalidModelError(f"it names buffer {index}, but the file has {count}")

@@ -1,8 +1,8 @@
 """The decoded contents of a .tflite file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
 from tvm_tflite_ext.base.mapping import Content
@@ -98,11 +98,13 @@ class Operator:
         return [*(self.options[key] for key in keys), *branches]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Graph:
+    """One subgraph. `inputs` and `outputs` are indices into its `tensors`."""
+
     index: int
-    tensors: tuple[Tensor, ...]
-    operators: tuple[Operator, ...]
+    tensors: Sequence[Tensor]
+    operators: Sequence[Operator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
 
@@ -117,8 +119,7 @@ class Graph:
         return f"{name} ({place})"
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     """Names for the inputs and outputs of one subgraph, as maps from name to tensor index."""
 
     key: str
@@ -127,17 +128,19 @@ class Signature:
     outputs: Mapping[str, int]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    content: Content = field(repr=False)
+    """A file's bytes, and what they say."""
+
+    content: Content
     graphs: tuple[Graph, ...]
     signatures: tuple[Signature, ...]
     # The flatbuffer that `metadata.py` reads, if the file has one.
-    metadata: bytes = field(default=b"", repr=False)
+    metadata: bytes = b""
     # The name of its file, if it came from one.
     name: str = ""
     # The files beside it that hold weights, by the names that the model gives them.
-    weight_files: Mapping[str, Content] = field(default_factory=dict, repr=False)
+    weight_files: Mapping[str, Content] = field(default_factory=dict)
 
 
 def reachable_graphs(model: Model, starts: Iterable[int]) -> list[Graph]:

@@ -2,20 +2,37 @@
 
 import zipfile
 import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from tvm_tflite_ext.base.errors import Error, last_line
-from tvm_tflite_ext.base.metadata import TEXT_FIELDS, Metadata, TensorMetadata
+from tvm_tflite_ext.base.metadata import TensorMetadata
 from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.model.budget import Budget
 from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.stream import ContentStream
 from tvm_tflite_ext.model.table import OUT_OF_BOUNDS, Table
 
+# Those of `Metadata`, which the file names alike.
+TEXT_FIELDS = ("name", "description", "version", "author", "license")
 _NORMALIZATION = 1
 # Members of AssociatedFileType.
 _AXIS_LABELS, _VALUE_LABELS = 2, 3
 _MOST_LABEL_BYTES = 1 << 24
 _DAMAGE = (*OUT_OF_BOUNDS, Error, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """`tensors` are by their index in the first subgraph. `files` are packed behind the model."""
+
+    name: str
+    description: str
+    version: str
+    author: str
+    license: str
+    tensors: Mapping[int, TensorMetadata] = field(hash=False)
+    files: tuple[str, ...]
 
 
 def read_metadata(model: Model) -> Metadata | None:

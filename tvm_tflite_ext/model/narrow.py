@@ -2,7 +2,6 @@
 
 import functools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,14 +11,14 @@ from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.model.spilling import release_pages, spilled
 
 
-@dataclass(frozen=True, eq=False)
 class NarrowData:
     """The bytes `raw` of a `file`. They are unpacked on first use, which a cached model spares."""
 
-    file: Content
-    raw: Array
-    type: str
-    shape: FixedShape
+    def __init__(self, file: Content, raw: Array, type_name: str, shape: FixedShape) -> None:
+        self.file = file
+        self.raw = raw
+        self.type = type_name
+        self.shape = shape
 
     @functools.cached_property
     def unpacked(self) -> Array:

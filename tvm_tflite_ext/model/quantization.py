@@ -48,7 +48,7 @@ def _affine(table: Table, shape: FixedShape, budget: Budget) -> Quantization | N
     zero_points = table.vector("zero_point")
     if zero_points.size not in (0, 1, scales.size):
         raise InvalidModelError(f"it has {scales.size} scales but {zero_points.size} zero points")
-    if (zero_points != zero_points.astype(np.int32)).any():
+    if np.count_nonzero(zero_points != zero_points.astype(np.int32)):
         raise InvalidModelError("it has a zero point that does not fit 32 bits")
     if zero_points.size < scales.size:
         shared = zero_points[0] if zero_points.size else 0

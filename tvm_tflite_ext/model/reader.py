@@ -1,10 +1,10 @@
 """Read a .tflite or .circle file, or one from a bundle, into a checked Model."""
 
-import dataclasses
 import functools
 import os
 import stat
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -28,27 +28,34 @@ ModelSource: TypeAlias = (
 )
 
 _SCHEMA_VERSION = 3
+# Says whether a model has passed our checks before.
+IsKnown: TypeAlias = Callable[[Model], bool]
 
 
-def read_model(source: ModelSource, part: str | None = None) -> Model:
-    """`part` names one of a bundle's models."""
-    opened = open_source(source)
+def read_model(
+    source: ModelSource, part: str | None = None, is_known: IsKnown | None = None
+) -> Model:
+    """`part` names one of a bundle's models.
+
+    A model that `is_known` is not checked again, and only what is read of it is ever decoded.
+    """
+    opened = open_source(source, is_known)
     if isinstance(opened, Model):
         if part is not None:
             raise InvalidModelError(f"part names {part!r}, but the model is not in a bundle")
         return opened
     chosen = opened.model_part(part)
     label = f"part {chosen.name!r} of {opened.label}"
-    model = _parse(opened.read(chosen), label, functools.partial(opened.weights_for, chosen))
-    return dataclasses.replace(model, name=opened.name)
+    weight_files = functools.partial(opened.weights_for, chosen)
+    return _parse(opened.read(chosen), label, opened.name, weight_files, is_known)
 
 
-def open_source(source: ModelSource) -> "Model | Bundle":
+def open_source(source: ModelSource, is_known: IsKnown | None = None) -> "Model | Bundle":
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        return _open(_read_file(path), repr(os.fspath(source)), path.name, path.parent)
+        return _open(_read_file(path), repr(os.fspath(source)), path.name, path.parent, is_known)
     # Whoever has such an object has imported its package, which a warm cache does without.
     if "tflite" in sys.modules and isinstance(source, sys.modules["tflite"].Model):
         source = source._tab.Bytes
@@ -59,17 +66,18 @@ def open_source(source: ModelSource) -> "Model | Bundle":
             return source
         found = type(source).__name__
         raise InvalidModelError(f"a model is a path, bytes or a tflite.Model, not {found}")
-    return _open(bytes(source), "the model", name="", folder=None)
+    return _open(bytes(source), "the model", name="", folder=None, is_known=is_known)
 
 
-def _open(content: Content, label: str, name: str, folder: Path | None) -> "Model | Bundle":
+def _open(
+    content: Content, label: str, name: str, folder: Path | None, is_known: IsKnown | None
+) -> "Model | Bundle":
     if not has_identifier(content):  # A plain model does not wait for this import.
         from tvm_tflite_ext.model.bundle import is_bundle, open_bundle
 
         if is_bundle(content):
             return open_bundle(content, label, name)
-    model = _parse(content, label, functools.partial(map_beside, folder))
-    return dataclasses.replace(model, name=name)
+    return _parse(content, label, name, functools.partial(map_beside, folder), is_known)
 
 
 def _read_file(path: Path) -> Content:
@@ -91,7 +99,9 @@ def _read_file(path: Path) -> Content:
         raise InvalidModelError(f"cannot read {label}: {cause}") from None
 
 
-def _parse(content: Content, label: str, weight_files: WeightFiles) -> Model:
+def _parse(
+    content: Content, label: str, name: str, weight_files: WeightFiles, is_known: IsKnown | None
+) -> Model:
     if kind := foreign_kind(content):
         raise InvalidModelError(f"{label} is not a TFLite model: it is {kind}")
 
@@ -107,7 +117,13 @@ def _parse(content: Content, label: str, weight_files: WeightFiles) -> Model:
         version = root.integer("version")
         if version not in (circle.SCHEMA_VERSIONS if is_circle else [_SCHEMA_VERSION]):
             raise unreadable(f"has schema version {version}, not {_SCHEMA_VERSION}")
-        model = Decoder(content, root, weight_files).model()
+        decoder = Decoder(content, root, weight_files)
+        outline = decoder.outline(name)
+        # The other files of a model are found only as its tensors are decoded.
+        is_one_file = is_circle or not root.has("external_buffers")
+        if is_one_file and is_known and is_known(outline):
+            return outline
+        model = decoder.in_full(outline)
     except OUT_OF_BOUNDS:
         raise unreadable("is cut short or damaged: an offset points outside the file") from None
     raise_all(structural_problems(model))

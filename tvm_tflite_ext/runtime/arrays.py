@@ -4,7 +4,6 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array, FixedShape
@@ -125,7 +124,7 @@ class Tensor:
         """The buffer itself."""
         return self._array
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype)
 
     def __dlpack__(self, **options: Any) -> object:

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from tvm_tflite_ext.base.errors import PackageError
-from tvm_tflite_ext.base.machine import host_architecture
+from tvm_tflite_ext.base.machine import chosen_core, host_architecture
 from tvm_tflite_ext.runtime.manifest import Manifest
 
 
@@ -78,11 +78,6 @@ def emulator_command(manifest: Manifest, program: bytes | None = None) -> list[s
     usable = qemu if os.path.isdir(folder) else None
     qemu = _required(usable, manifest, f"qemu-user {root.package}")
     return [qemu, "-cpu", cpu, "-L", folder]
-
-
-def chosen_core() -> str | None:
-    """The one that the user names in qemu's own setting."""
-    return os.environ.get("QEMU_CPU") or None
 
 
 def _required(qemu: str | None, manifest: Manifest, packages: str) -> str:

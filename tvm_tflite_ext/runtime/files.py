@@ -3,10 +3,8 @@
 import contextlib
 import os
 import re
-import shutil
 import stat
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tvm_tflite_ext.base.cleanup import orderly_termination
@@ -18,11 +16,11 @@ DRAFT_NAME = re.compile(r"\.[0-9a-f]{16}\.part")
 _PERMISSIONS, _READ_BITS = 0o777, 0o444
 
 
-@dataclass(frozen=True)
 class Pieces:
     """A file's content in parts, since joining them would copy a model's weights."""
 
-    parts: Sequence[Content]
+    def __init__(self, parts: Sequence[Content]) -> None:
+        self.parts = parts
 
     def __len__(self) -> int:
         return sum(map(len, self.parts))
@@ -82,6 +80,8 @@ def _write_new(path: Path, parts: Sequence[Content], mode: int, replaced: Path) 
 
 def _inherit_access(path: Path, replaced: Path, is_executable: bool) -> None:
     """Nobody gains access to a file by its being written again."""
+    import shutil  # A warm start does not wait for it.
+
     old = replaced.stat()
     mode = old.st_mode & _PERMISSIONS
     if is_executable:

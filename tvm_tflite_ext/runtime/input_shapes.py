@@ -1,6 +1,5 @@
 """Whether an input can have a shape, and how to compile a model so that it can."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 
 from tvm_tflite_ext.base import sizes
@@ -43,6 +42,8 @@ def remedy(shape: FixedShape, info: TensorInfo) -> str:
         if not _is_in_range(given, size) and not (is_open and given):
             return ""
         widened.append(_widened(size, given))
+    import shlex  # A warm start does not wait for it.
+
     argument = {info.name: tuple(widened)}
     flag = shlex.quote(f"{info.name}:[{','.join(map(str, widened))}]")
     both = f"input_shapes={argument}"

@@ -135,6 +135,8 @@ class WeightsInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a package is for, what it takes and gives, and how it was made."""
+
     module_name: str
     executor: str
     target: str

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tarfile
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,11 +13,11 @@ from tvm_tflite_ext.base.errors import PackageError, is_out_of_memory
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime import manifest as names
 from tvm_tflite_ext.runtime import soname
-from tvm_tflite_ext.runtime.archive import archive_of, first_member, members_of
+from tvm_tflite_ext.runtime.archive import archive_of, members_of
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.runtime.files import Pieces, write_atomically
 from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo, TensorInfo
-from tvm_tflite_ext.runtime.manifest_json import read_manifest, read_unchecked, with_manifest
+from tvm_tflite_ext.runtime.manifest_json import read_manifest, with_manifest
 
 # The member that a file with each suffix is made from.
 LIBRARIES = {
@@ -152,13 +151,17 @@ def load(path: str | os.PathLike[str]) -> Package:
     return read_package(lambda: open(path, "rb"), repr(os.fspath(path)))
 
 
-def read_package(open_file: Callable[[], BinaryIO], label: str) -> Package:
+def read_package(
+    open_file: Callable[[], BinaryIO],
+    label: str,
+    read_members: Callable[[BinaryIO], Mapping[str, Content]] = members_of,
+) -> Package:
     try:
         with open_file() as file:
-            return _checked(members_of(file))
+            return _checked(read_members(file))
     except PackageError as error:
         problem = str(error)
-    except (tarfile.TarError, EOFError, zlib.error, ValueError):
+    except (EOFError, zlib.error, ValueError):
         problem = "it is no tar file, or is cut short"
     except OSError as error:
         problem = error.strerror or "it is damaged"
@@ -167,15 +170,6 @@ def read_package(open_file: Callable[[], BinaryIO], label: str) -> Package:
             raise
         problem = "there is not enough memory"
     raise PackageError(f"cannot load {label}: {problem}")
-
-
-def peek_at_manifest(open_file: Callable[[], BinaryIO]) -> Manifest:
-    """Tell what a package of this release is for, without reading its weights."""
-    try:
-        with open_file() as file:
-            return read_unchecked(first_member(file))
-    except (tarfile.TarError, OSError, MemoryError, OverflowError) as error:
-        raise PackageError(f"cannot read its manifest: {error}") from None
 
 
 def _checked(members: Mapping[str, Content]) -> Package:

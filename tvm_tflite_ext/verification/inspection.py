@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 from tvm_tflite_ext.base.errors import Error
 from tvm_tflite_ext.base.locks import using_tvm
-from tvm_tflite_ext.base.metadata import Metadata
 from tvm_tflite_ext.model.bundle import Bundle, WhichPartError
 from tvm_tflite_ext.model.entry import tensor_names
 from tvm_tflite_ext.model.graph import Graph, Operator
 from tvm_tflite_ext.model.input_shapes import InputShapes
-from tvm_tflite_ext.model.metadata import read_metadata
+from tvm_tflite_ext.model.metadata import Metadata, read_metadata
 from tvm_tflite_ext.model.reader import ModelSource, open_source, read_model
 from tvm_tflite_ext.model.signatures import Signatures, select
 from tvm_tflite_ext.runtime.manifest import SignatureInfo, TensorInfo

@@ -5,8 +5,9 @@ from typing import Any
 
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.base.warning import warn_caller
+from tvm_tflite_ext.compat.litert.description import inner_tensors
 from tvm_tflite_ext.compat.litert.grouping import compiled_together
-from tvm_tflite_ext.compat.litert.packages import Packages, inner_tensors, input_key
+from tvm_tflite_ext.compat.litert.packages import Packages, input_key
 from tvm_tflite_ext.compat.litert.ranges import Ranges
 from tvm_tflite_ext.model.entry import input_keys
 from tvm_tflite_ext.model.graph import Model

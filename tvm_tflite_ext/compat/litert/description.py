@@ -1,6 +1,6 @@
 """What an interpreter tells of a model, from its file or from a package."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +28,24 @@ class GraphDescription(NamedTuple):
     operators: Sequence[Operator] = ()
 
 
+class _ByIndex(Mapping[int, Tensor]):
+    """Unlike a dictionary, it leaves the tensors that nobody asks for undecoded."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._tensors = tensors
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __getitem__(self, index: int) -> Tensor:
+        if not isinstance(index, int | np.integer) or not 0 <= index < len(self):
+            raise KeyError(index)
+        return self._tensors[index]
+
+
 class Description(NamedTuple):
     """The first of the `graphs` is the one that `invoke` runs."""
 
@@ -37,7 +55,7 @@ class Description(NamedTuple):
 
 def of_model(model: Model) -> Description:
     def described(graph: Graph) -> GraphDescription:
-        tensors = dict(enumerate(graph.tensors))
+        tensors = _ByIndex(graph.tensors)
         return GraphDescription(tensors, graph.inputs, graph.outputs, graph.operators)
 
     signatures = {signature.key: signature for signature in model.signatures}
@@ -63,6 +81,13 @@ def of_package(manifest: Manifest) -> Description:
             names = _aliases(inputs), _aliases(outputs)
             signatures[signature.key] = Signature(signature.key, position, *names)
     return Description(graphs, signatures)
+
+
+def inner_tensors(graph: Graph | GraphDescription) -> frozenset[int]:
+    """The indices of the tensors that a build can keep, besides its outputs."""
+    computed = {index for operator in graph.operators for index in operator.outputs}
+    numeric = (index for index in computed if graph.tensors[index].type not in dtypes.NON_NUMERIC)
+    return frozenset(numeric).difference(graph.outputs)
 
 
 def _aliases(tensors: Sequence[tuple[FileTensor, TensorInfo]]) -> dict[str, int]:

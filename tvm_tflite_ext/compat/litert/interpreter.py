@@ -1,12 +1,14 @@
 """LiteRT's `Interpreter` and `SignatureRunner`. docs/litert.md lists where they differ."""
 
+from __future__ import annotations
+
 import enum
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.dtypes import Array
@@ -16,6 +18,9 @@ from tvm_tflite_ext.compat.litert.description import Details, operator_details, 
 from tvm_tflite_ext.compat.litert.opening import in_literts_words, open_model
 from tvm_tflite_ext.compat.litert.subgraph import Subgraph
 from tvm_tflite_ext.compat.replacement import PRECISION_SETTING
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 NO_DELEGATES = "the model is compiled for the CPU, so it takes no delegate; leave it out"
 _VIEWS_ARE_HELD = (
@@ -194,7 +199,7 @@ class Interpreter:
             for key, signature in self._signatures.items()
         }
 
-    def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         if signature_key is None:
             if len(self._signatures) != 1:
                 raise ValueError(

@@ -1,5 +1,6 @@
 """From the constructor's arguments to a description, and to subgraphs that can be allocated."""
 
+import functools
 import io
 import os
 
@@ -7,16 +8,14 @@ from tvm_tflite_ext.base.errors import Error, InvalidModelError
 from tvm_tflite_ext.compat.litert import description
 from tvm_tflite_ext.compat.litert.builds import Saved
 from tvm_tflite_ext.compat.litert.compiled import Compiled
-from tvm_tflite_ext.compat.litert.description import Description
+from tvm_tflite_ext.compat.litert.description import Description, inner_tensors
 from tvm_tflite_ext.compat.litert.group import Group
 from tvm_tflite_ext.compat.litert.grouping import compiled_together
-from tvm_tflite_ext.compat.litert.packages import Packages, inner_tensors
+from tvm_tflite_ext.compat.litert.packages import Packages, is_cached
 from tvm_tflite_ext.compat.litert.subgraph import Subgraph
 from tvm_tflite_ext.model.reader import read_model
-from tvm_tflite_ext.runtime.archive import is_archive
+from tvm_tflite_ext.runtime.archive import BLOCK_BYTES, is_archive
 from tvm_tflite_ext.runtime.package import Package, load, read_package
-
-_BLOCK_BYTES = 512
 
 
 def open_model(
@@ -31,15 +30,15 @@ def open_model(
         Group(subgraphs, Saved(package, threads))
         return described, subgraphs
 
-    model = read_model(source)
+    model = read_model(source, is_known=functools.partial(is_cached, precision))
     described = description.of_model(model)
     subgraphs = list(map(Subgraph, described.graphs))
     packages = Packages(model, precision)
     for key, graph in packages.graphs.items():
         subgraph = subgraphs[graph.index]
-        subgraph.key, subgraph.inner = key, inner_tensors(graph)
+        subgraph.key = key
         if keeps_all:
-            subgraph.kept = subgraph.inner
+            subgraph.kept = inner_tensors(graph)
     for keys in compiled_together(model):
         Group([subgraphs[packages.graphs[key].index] for key in keys], Compiled(packages, threads))
     return described, subgraphs
@@ -56,10 +55,10 @@ def in_literts_words(error: Error, source: str | bytes) -> str:
 
 def _as_package(source: str | bytes) -> Package | None:
     if isinstance(source, bytes):
-        if is_archive(source[:_BLOCK_BYTES]):
+        if is_archive(source[:BLOCK_BYTES]):
             return read_package(lambda: io.BytesIO(source), "model_content")
     elif os.path.isfile(source) and os.access(source, os.R_OK):
         with open(source, "rb") as file:
-            if is_archive(file.read(_BLOCK_BYTES)):
+            if is_archive(file.read(BLOCK_BYTES)):
                 return load(source)
     return None

@@ -3,25 +3,23 @@
 What only compiling needs is imported on demand, so that a warm start does not wait for it.
 """
 
-import functools
 import importlib.util
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tvm_tflite_ext.base import dtypes, limits
+from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import MissingTvmError, PackageError
 from tvm_tflite_ext.base.locks import using_tvm
 from tvm_tflite_ext.base.progress import progress
 from tvm_tflite_ext.base.warning import LeftOutWarning
 from tvm_tflite_ext.cache import store
-from tvm_tflite_ext.cache.key import digest_of, family_of
+from tvm_tflite_ext.cache.key import family_of
 from tvm_tflite_ext.compat.litert.builds import Build, Wanted, in_use, positions_in, serves
 from tvm_tflite_ext.compat.litert.grouping import graphs_by_key
 from tvm_tflite_ext.compat.litert.ranges import Ranges
-from tvm_tflite_ext.model.graph import Graph, Model
-from tvm_tflite_ext.model.weights import release_weights
+from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.runtime.manifest import Manifest
 from tvm_tflite_ext.runtime.package import Package
 
@@ -31,11 +29,9 @@ def input_key(signature_key: str, position: int) -> str:
     return f"{_prefix(signature_key)}{position}"
 
 
-def inner_tensors(graph: Graph) -> frozenset[int]:
-    """The indices of the tensors that a build can keep, besides its outputs."""
-    computed = {index for operator in graph.operators for index in operator.outputs}
-    numeric = (index for index in computed if graph.tensors[index].type not in dtypes.NON_NUMERIC)
-    return frozenset(numeric).difference(graph.outputs)
+def is_cached(precision: str, model: Model) -> bool:
+    family = family_of(model, "exact", precision, limits.DEFAULT_MAX_ELEMENTS)
+    return bool(family and store.files_of(family))
 
 
 def _prefix(signature_key: str) -> str:
@@ -48,12 +44,6 @@ class Packages:
         self.precision = precision
         self.graphs = graphs_by_key(model)
 
-    @functools.cached_property
-    def _digest(self) -> str:
-        digest = digest_of(self.model)
-        release_weights(self.model)
-        return digest
-
     def find(self, wanted: Wanted, max_elements: int, may_vary: bool, threads: int) -> Build | None:
         """Start the best of the cache's packages that serves, whatever its target was."""
 
@@ -61,7 +51,7 @@ class Packages:
             has_sizes = serves(manifest, wanted) and (may_vary or not manifest.is_ranged)
             return has_sizes and self._has_the_same_tensors(manifest, wanted)
 
-        family = family_of(self._digest, "exact", self.precision, max_elements)
+        family = family_of(self.model, "exact", self.precision, max_elements)
         for package in store.for_this_machine(family, suits) if family else ():
             with suppress(PackageError):
                 return Build.of(package, threads)

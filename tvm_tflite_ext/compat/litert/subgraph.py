@@ -1,5 +1,6 @@
 """A subgraph as LiteRT's callers see it: tensors by index, which are resized, allocated and run."""
 
+import functools
 from collections.abc import Mapping
 from typing import NoReturn
 
@@ -9,7 +10,11 @@ from tvm_tflite_ext.base import dtypes, sizes
 from tvm_tflite_ext.base.dtypes import Array, FixedShape, Shape
 from tvm_tflite_ext.base.errors import Error, ExecutionError
 from tvm_tflite_ext.compat.litert.builds import Build, positions_in
-from tvm_tflite_ext.compat.litert.description import GraphDescription, shape_signature
+from tvm_tflite_ext.compat.litert.description import (
+    GraphDescription,
+    inner_tensors,
+    shape_signature,
+)
 from tvm_tflite_ext.compat.litert.group import Group
 from tvm_tflite_ext.model.graph import Tensor
 from tvm_tflite_ext.runtime import input_shapes
@@ -27,8 +32,7 @@ class Subgraph:
         self.description = description
         self.group: Group | None = None
         self.key = ""
-        # The indices of the inner tensors, and of those among them that the program reads.
-        self.inner: frozenset[int] = frozenset()
+        # The indices of the inner tensors that the program reads.
         self.kept: frozenset[int] = frozenset()
         # Why the last allocation failed, if it did.
         self._refusal: str | None = None
@@ -44,12 +48,17 @@ class Subgraph:
         self._initial_values: dict[str, Array] = {}
         # The outputs of the last run, if another member has since moved the group to a new build.
         self._earlier_outputs: dict[int, Array] = {}
-        self._shapes = {index: tensor.shape for index, tensor in description.tensors.items()}
+        # The shapes that resizing or a build has set, in place of the declared ones.
+        self._shapes: dict[int, FixedShape] = {}
         self.has_run = False
         # Whether the inputs are still those of the last run.
         self.has_same_inputs = False
         # Whether a run may fail for want of another build, after it has changed the state.
         self.needs_backup = False
+
+    @functools.cached_property
+    def inner(self) -> frozenset[int]:
+        return inner_tensors(self.description) if self.group else frozenset()
 
     def tensor(self, index: int) -> Tensor:
         tensors = self.description.tensors
@@ -66,11 +75,14 @@ class Subgraph:
             return self._earlier_outputs[index].shape
         if self.executor and self.has_run and index in self._varying_outputs:
             return self.executor.get_output(self._varying_outputs[index]).shape
-        return self._shapes[index]
+        return self._planned_shape(index)
+
+    def _planned_shape(self, index: int) -> FixedShape:
+        return self._shapes.get(index, self.description.tensors[index].shape)
 
     @property
     def input_shapes(self) -> list[FixedShape]:
-        return [self._shapes[index] for index in self.description.inputs]
+        return list(map(self._planned_shape, self.description.inputs))
 
     def resize(self, index: int, shape: FixedShape, is_strict: bool) -> None:
         tensor = self.tensor(index)
@@ -126,7 +138,7 @@ class Subgraph:
         arrays = {}
         for place, index in enumerate(self.description.inputs):
             zero = np.zeros((), dtypes.numpy_type(executor.info.inputs[place].dtype))
-            values = self.arrays.get(index, np.broadcast_to(zero, self._shapes[index]))
+            values = self.arrays.get(index, np.broadcast_to(zero, self._planned_shape(index)))
             executor.set_input(place, values)
             arrays[index] = executor.get_input(place).view()
         return arrays
@@ -134,16 +146,12 @@ class Subgraph:
     def _update_shapes(self, signature: SignatureInfo, computed: Mapping[int, Shape]) -> None:
         """A shape that depends on data stays the declared one."""
         known = input_shapes.sizes_of(signature.inputs, dict(enumerate(self.input_shapes)))
-        for index, tensor in self.description.tensors.items():
-            if index in self.description.inputs:
-                continue
-            shape = computed.get(index, tensor.shape)
-            if sizes.are_fixed(shape):
-                self._shapes[index] = tuple(max(sizes.fixed(size), 0) for size in shape)
-                continue
-            if not known.keys() >= set(sizes.symbols_in(*shape)):
-                shape = tensor.shape
-            self._shapes[index] = tuple(max(sizes.evaluate(size, known), 0) for size in shape)
+        shapes = {
+            index: tuple(max(sizes.evaluate(size, known), 0) for size in shape)
+            for index, shape in computed.items()
+            if known.keys() >= set(sizes.symbols_in(*shape))
+        }
+        self._shapes = shapes | dict(zip(self.description.inputs, self.input_shapes, strict=True))
 
     def reset_variables(self) -> None:
         """Reset the variable tensors. As in LiteRT, resource variables keep their values."""
@@ -191,7 +199,7 @@ class Subgraph:
         if index not in self._varying_outputs:
             return self._read_inner(tensor)
         output = self.executor.get_output(self._varying_outputs[index]).view()
-        return output if self.has_run else np.zeros(self._shapes[index], output.dtype)
+        return output if self.has_run else np.zeros(self._planned_shape(index), output.dtype)
 
     def _read_inner(self, tensor: Tensor) -> Array:
         """Move to a build that keeps this tensor, and do the last run again there."""
@@ -199,7 +207,7 @@ class Subgraph:
         if index not in self.inner:
             raise ValueError(f"Tensor data is null: {tensor.label} is not kept, and cannot be")
         if not self.has_run and not self._earlier_outputs:
-            return np.zeros(self._shapes[index], dtypes.numpy_type(tensor.type))
+            return np.zeros(self._planned_shape(index), dtypes.numpy_type(tensor.type))
         assert self.group is not None
         can_repeat = self.has_same_inputs and self.group.can_repeat
         earlier = self.kept

@@ -6,7 +6,6 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 from tvm_tflite_ext.base.dtypes import Array
@@ -26,12 +25,12 @@ class Calls(NamedTuple):
     profile: Callable[[Array], int]
 
 
-@dataclass
 class StateRecord:
     """A run updates the state in place, so one that is cut short spoils it. `loss` says how."""
 
-    exists: bool
-    loss: str | None = None
+    def __init__(self, exists: bool) -> None:
+        self.exists = exists
+        self.loss: str | None = None
 
     def lose(self, cause: str) -> None:
         if self.exists:
