@@ -9,6 +9,8 @@ from tvm_tflite_ext.ir.program import Program, Step, with_bodies
 from tvm_tflite_ext.ir.verifier import verify_program
 from tvm_tflite_ext.passes.attention import absorb_transpose, fuse_attention
 from tvm_tflite_ext.passes.bias import fold_bias, fold_rescaling
+from tvm_tflite_ext.passes.carried import drop_unused_carried, keep_symbols
+from tvm_tflite_ext.passes.counted_loops import scan_counted_loops
 from tvm_tflite_ext.passes.dead_channels import drop_dead_channels
 from tvm_tflite_ext.passes.epilogues import absorb_epilogue, absorb_own_epilogue
 from tvm_tflite_ext.passes.equal_layers import equalize_layers
@@ -73,7 +75,10 @@ def drop_unused(uses: Uses, step: Step) -> None:
 
 
 PIPELINE = (
+    on_program(keep_symbols),
     on_program(hoist_layers, when=lambda machine: not machine.saves_memory),
+    on_program(scan_counted_loops),
+    on_program(drop_unused_carried),
     each_step(drop_unused),
     each_step(multiply_in_halves, when=lambda machine: machine.half_type is not None),
     # These make one primitive of a layer's standard operators, as all later passes expect.
