@@ -151,6 +151,9 @@ def compute(step, arrays, sizes=None):
         operands = [step.prologue.fold(operands)]
     if isinstance(step.primitive, Sizes):
         result = np.int32(step.primitive.values)
+    elif isinstance(step.primitive, Convolution):  # Only of one tap.
+        x, weights = (each.reshape(-1, step.primitive.channels) for each in operands[:2])
+        result = x @ weights.T + operands[2]
     else:
         result = step.primitive.fold(operands)
     if step.epilogue:

@@ -73,8 +73,16 @@ class Tile:
         cycles_per_unit = dot.cost * self._computed_rows * self._columns
         return min(max(int(dot.latency / cycles_per_unit), 1), _MOST_COPIES)
 
+    @property
+    def _is_crowded(self) -> bool:
+        """Whether LLVM, which adds up several units' products first, would spill sums for them."""
+        dot = self._dot
+        return dot.is_wide and dot.temporaries > 0 and self._rows == 1 and self._columns >= 8
+
     def _units_per_iteration(self) -> int:
         units_per_load = self._dot.units_per_load
+        if self._is_crowded:
+            return units_per_load
         products_per_load = self._computed_rows * self._columns * units_per_load
         loads = min(_PRODUCTS_PER_ITERATION // products_per_load, _MOST_LOADS_PER_ITERATION)
         return max(loads, 1) * units_per_load
