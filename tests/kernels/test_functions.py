@@ -34,3 +34,31 @@ def test_an_unusual_number_does_not_disturb_itself_or_its_neighbours(name, funct
     (found,) = run(ext.compile(m.content()).executor(), [x])
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(found, function(x.astype(float)), rtol=4e-7)
+
+
+@pytest.mark.parametrize("target", ["native", "llvm", "raspberry-pi-4"])
+@pytest.mark.parametrize(("dtype", "zero"), [("int8", -3), ("uint8", 250), ("int16", 0)])
+def test_quantizing_takes_halves_away_from_zero_and_saturates(target, dtype, zero):
+    halves = np.arange(-40_000, 40_000, 7.5, np.float32)
+    halves = np.concatenate([np.arange(-300, 300, 0.5, np.float32), halves])
+    near = [np.nextafter(halves, np.float32(side)) for side in (-np.inf, np.inf)]
+    x = np.concatenate([halves, *near, SPECIAL, [-3e38, 2**22 + 1, -(2**31)]]).astype(np.float32)
+    m = RandomModel()
+    m.output(m.op("QUANTIZE", [m.x(x.shape)], m.tensor(dtype, x.shape, q=(1, zero))))
+    (found,) = run(ext.compile(m.content(), target).executor(), [x])
+    real = np.nan_to_num(x.astype(float), nan=-1e9)
+    limits = np.iinfo(dtype)
+    expected = np.clip(np.trunc(real + np.copysign(0.5, real)) + zero, limits.min, limits.max)
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("exponent", [0.3, -0.5, 2.2, -7.9])
+def test_a_constant_power_is_close_for_numbers_of_any_size(exponent):
+    x = np.float32(2) ** np.random.default_rng(0).uniform(-149, 127, 4096).astype(np.float32)
+    x = np.concatenate([x, SPECIAL, [-1, 1]]).astype(np.float32)
+    m = RandomModel()
+    m.output(m.op("POW", [m.x(x.shape), m.constant(exponent, "float32")]))
+    (found,) = run(ext.compile(m.content()).executor(), [x])
+    with np.errstate(all="ignore"):
+        expected = np.float32([np.float64(each) ** np.float32(exponent) for each in x])
+    np.testing.assert_allclose(found, expected, rtol=2e-5, atol=1e-44)

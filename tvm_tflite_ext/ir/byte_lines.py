@@ -4,8 +4,8 @@ Rescalings and leaky rectifiers have such tables. Lines are accepted only if the
 """
 
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.composite import multiply_high
 from tvm_tflite_ext.ir.evaluate import every_value
-from tvm_tflite_ext.ir.formula import Element, Formula, where
+from tvm_tflite_ext.ir.formula import Element, Formula, maximum, minimum, where
+
+_Join: TypeAlias = Callable[[Element, Element], Element]
 
 _LOWEST_SHORT, _HIGHEST_SHORT = -(2**15), 2**15 - 1
 # An input is shifted left by this, so that `multiply_high` divides its product by 2**_SLOPE_BITS.
@@ -31,22 +33,28 @@ class _Line(NamedTuple):
 
 
 class _Lines(NamedTuple):
-    """The right line holds from the input `bend` on."""
+    """`join` picks between the lines' values. Without it, the right one holds from `bend` on."""
 
     left: _Line
     right: _Line
     bend: int
     fraction_bits: int
+    join: _Join | None
 
     def at(self, byte: Element) -> Element:
         x = byte.astype("int16")
+        shifted = x << _INPUT_SHIFT
+        if self.join:
+            lines = self.left, self.right
+            values = (multiply_high(shifted, slope) + height for slope, height in lines)
+            return self.join(*values) >> self.fraction_bits
 
         def chosen(left: int, right: int) -> Element:
             return x.like(left) if left == right else where(x < self.bend, x.like(left), right)
 
         slope = chosen(self.left.slope, self.right.slope)
         height = chosen(self.left.height, self.right.height)
-        return (multiply_high(x << _INPUT_SHIFT, slope) + height) >> self.fraction_bits
+        return (multiply_high(shifted, slope) + height) >> self.fraction_bits
 
 
 class _Corridor(NamedTuple):
@@ -99,11 +107,26 @@ def as_lines(table: tuple[int, ...], input_type: str, result_type: str) -> Formu
 
 def _lines_through(whole: _Corridor) -> _Lines | None:
     for bend in _possible_bends(whole):
-        sides = (whole.part(slice(bend)), whole.part(slice(bend, None))) if bend else (whole,) * 2
-        for bits, left, right in zip(_FRACTION_BITS, *map(_lines_by_precision, sides), strict=True):
-            if left and right:
-                return _Lines(left, right, int(whole.inputs[bend]), bits)
+        # The higher or the lower of two values takes fewer instructions than a choice by the input.
+        for join in (maximum, minimum, None) if bend else (None,):
+            found = map(_lines_by_precision, _sides(whole, bend, join))
+            for bits, left, right in zip(_FRACTION_BITS, *found, strict=True):
+                if left and right:
+                    return _Lines(left, right, int(whole.inputs[bend]), bits, join)
     return None
+
+
+def _sides(whole: _Corridor, bend: int, join: _Join | None) -> list[_Corridor]:
+    """Where each line must lie. One that is joined must also not win wrongly on the other side."""
+    if not bend:
+        return [whole, whole]
+    is_left = np.arange(len(whole.inputs)) < bend
+    sides = is_left, ~is_left
+    if join is maximum:
+        return [whole._replace(floors=np.where(own, whole.floors, -np.inf)) for own in sides]
+    if join is minimum:
+        return [whole._replace(ceilings=np.where(own, whole.ceilings, np.inf)) for own in sides]
+    return [whole.part(slice(bend)), whole.part(slice(bend, None))]
 
 
 def _possible_bends(whole: _Corridor) -> list[int]:

@@ -15,6 +15,9 @@ from tvm_tflite_ext.ir.formula import (
     where,
 )
 
+# Up to here, a float32 that lies halfway between two integers has a zero as its last bit.
+SMALL = 2.0**21
+
 
 def multiply_high(a: Element, b: Operand) -> Element:
     """The product of two Q31 or Q15 numbers, with halves rounded up. Not both may be the lowest."""
@@ -68,6 +71,16 @@ def saturate(
 def round_to_int(x: Element) -> Element:
     """The nearest int32, with halves away from zero. `x` must be in range."""
     return Element("round_to_int", "int32", (x,))
+
+
+def round_small(x: Element) -> Element:
+    """`round_to_int` of a float32 that is at most `SMALL` in magnitude, which x86 does faster."""
+    return Element("round_small", "int32", (x,))
+
+
+def round_before_saturating(x: Element) -> Element:
+    """`round_small` of any float32. Beyond `SMALL` only the side is kept, and NaN counts as low."""
+    return Element("round_before_saturating", "int32", (x,))
 
 
 def sine(x: Element, quarter_turns: int = 0) -> Element:
@@ -138,6 +151,10 @@ def _rescale_sum(_: str, x: Element, multiplier: Element, shift: Element, __: bo
     return rescale(x, multiplier, shift)
 
 
+def _round_before_saturating(_: str, x: Element) -> Element:
+    return round_small(where(x > -SMALL, x, -SMALL).clamp(None, SMALL))
+
+
 def _round_to_int(_: str, x: Element) -> Element:
     # Adding a whole half would carry the number just below one half up to one.
     almost_half = 0.5 - (2.0**-54 if x.dtype == "float64" else 2.0**-25)
@@ -163,6 +180,8 @@ _MEANINGS: dict[str, Callable[..., Element]] = {
     "multiply_high": _multiply_high,
     "rescale": _rescale,
     "rescale_sum": _rescale_sum,
+    "round_before_saturating": _round_before_saturating,
+    "round_small": lambda _, x: round_to_int(x),
     "round_to_int": _round_to_int,
     "saturate": _saturate,
     "sine": _sine,

@@ -3,9 +3,10 @@
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import widened
+from tvm_tflite_ext.convert.node import constant
 from tvm_tflite_ext.convert.quant import blocks, scales
 from tvm_tflite_ext.convert.value import Value
-from tvm_tflite_ext.ir.composite import round_to_int, saturate
+from tvm_tflite_ext.ir.composite import round_before_saturating, round_to_int, saturate
 from tvm_tflite_ext.ir.formula import Element, where
 from tvm_tflite_ext.model.graph import Tensor
 
@@ -48,12 +49,18 @@ def dequantized_rows(builder: Builder, table: Value, indices: Value) -> Value:
 
 def quantized(builder: Builder, x: Value, like: Value | Tensor) -> Value:
     target = like.type
+    held_as, bounds = dtypes.held_as(target), dtypes.finite_range(target)
+    factors, zeros = parameters(builder, like, x.shape)
+    first_zero = int(constant(zeros).flat[0]) if zeros.size else 0
+    is_in_bounds = bounds[0] <= first_zero <= bounds[1]
+    is_plain = zeros.size == 1 and target in dtypes.QUANTIZED and is_in_bounds
 
+    # LiteRT leaves NaN and numbers beyond int32 undefined. Here they saturate, NaN downward.
     def store(e: Element, scale: Element, zero: Element) -> Element:
         steps = widened(e) / scale
-        # LiteRT leaves NaN and numbers beyond int32 undefined. Here they saturate, NaN downward.
+        if is_plain:
+            return saturate(round_before_saturating(steps), held_as, first_zero, bounds)
         steps = where(steps > -_MOST_STEPS, steps, -_MOST_STEPS).clamp(None, _MOST_STEPS)
-        stored = round_to_int(steps) + zero
-        return saturate(stored, dtypes.held_as(target), 0, dtypes.finite_range(target))
+        return saturate(round_to_int(steps) + zero, held_as, 0, bounds)
 
-    return builder.map(store, x, *parameters(builder, like, x.shape))
+    return builder.map(store, x, factors, zeros)

@@ -20,6 +20,8 @@ from tvm_tflite_ext.ir.formula import Element
 
 Function = Callable[..., Element]
 GELU_GAIN, GELU_CUBIC = np.float32(math.sqrt(2 / math.pi)), np.float32(0.044715)
+# It multiplies the error of a logarithm.
+_MOST_EXPONENT = 8
 _ARITHMETIC = (*FLOAT32, *dtypes.INDICES)
 _SIGNED = ("int16", *dtypes.INDICES)
 _ORDERED = (*_ARITHMETIC, *dtypes.QUANTIZED)
@@ -61,7 +63,24 @@ def _gelu_tanh(x: Element) -> Element:
 add = _rounding("add", operator.add, types=_ARITHMETIC)
 multiply = _rounding("multiply", operator.mul, types=_ARITHMETIC)
 square = _rounding("square", lambda x: x * x, types=_ARITHMETIC)
-power = _rounding("power", lambda x, y: x.call("power", y))
+
+
+def _power_by_logarithm(x: Element, y: Element) -> Element:
+    """For a `y` that is not whole. Of the negative numbers, only infinity then has a power."""
+    base = formula.where(x == -math.inf, math.inf, x)
+    return functions.exp(y * composite.logarithm(base))
+
+
+@standard("power", FLOAT32)
+def power(builder: Builder, x: Value, y: Value) -> Value:
+    """The C library takes one number at a time, so the usual constant roots go without it."""
+    known = y.data
+    is_root = known is not None and np.all(abs(known) < _MOST_EXPONENT) and np.all(known % 1)
+    if is_root and x.dtype == "float32" and not builder.is_faithful:
+        return builder.map(_power_by_logarithm, x, y)
+    return builder.map(in_float32(lambda base, exponent: base.call("power", exponent)), x, y)
+
+
 sqrt = _rounding("sqrt", lambda x: x.call("sqrt"))
 rsqrt = _rounding("rsqrt", composite.inverse_root, lambda x: 1 / x.call("sqrt"))
 sin = _rounding("sin", composite.sine, lambda x: x.call("sin"))

@@ -6,8 +6,8 @@ vector. So maps, prologues and epilogues share this code, whatever the loops aro
 
 import itertools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -35,11 +35,19 @@ Origin: TypeAlias = Sequence[Extent]
 # Lanes spread over at most this many vectors are loaded whole and shuffled; others run by run.
 _SHUFFLED_VECTORS = 4
 _FEWEST_TRANSPOSED_ROWS = 4
+_RGB = 3
 # With more instructions, the CPU waits on their chain unless a second vector runs beside the first.
 _LONG_FORMULA = 24
 _LONG_FUNCTIONS = {"sine", "logarithm", "erf"}
 # The operations that work as well on bytes and shorts as on 32-bit lanes.
 _NARROW_OPERATIONS = {"input", "literal", "lookup", "clamp", "select", "lt", "xor", "bitcast"}
+
+
+class _Piece(NamedTuple):
+    """Elements that lie at known `offsets` from a `start` that only a run can tell."""
+
+    start: Index
+    offsets: list[int]
 
 
 def span(start: Sequence[int], count: int, axis: int = -1) -> Span:
@@ -75,9 +83,12 @@ def bundle_size(isa: Isa, formula: Formula, lanes: int) -> int:
         if instruction.op not in ("input", "literal") and instruction.dtype != "bool":
             types.add(instruction.dtype)
     narrowest = min(map(dtypes.item_size, types))
-    has_long_function = any(each.op in _LONG_FUNCTIONS for each in formula.instructions)
-    is_long = isa.has_vectors and (has_long_function or len(formula.instructions) > _LONG_FORMULA)
-    return max(isa.lanes_for(narrowest) // lanes, 2 if is_long else 1)
+    fewest = 1
+    if isa.has_vectors and any(each.op in _LONG_FUNCTIONS for each in formula.instructions):
+        fewest = 4 if isa.lanes >= 8 else 2
+    elif isa.has_vectors and len(formula.instructions) > _LONG_FORMULA:
+        fewest = 2
+    return max(isa.lanes_for(narrowest) // lanes, fewest)
 
 
 def _offset(origin: Origin, strides: Sequence[Size], start: Extent = 0) -> Index:
@@ -178,8 +189,7 @@ class Reader:
             """Its steps along the axes whose distances only a run can tell."""
             return [step if axis in unknown_axes else 0 for axis, step in enumerate(lane)]
 
-        def read_vector(elements: Span) -> Vector:
-            pieces = []
+        def find_pieces(elements: Span) -> Iterator[_Piece]:
             for steps, neighbours in itertools.groupby(elements.tolist(), unknown_steps):
                 found: list[Index] = [
                     table.load(as_index(origin[axis]) + steps[axis])
@@ -188,13 +198,22 @@ class Reader:
                 found += (self._distance(jump, origin, steps) for jump in jumps)
                 start = code.let(sum(found, _offset(steps, varying_strides, base)))
                 offsets = np.array(list(neighbours)) @ fixed_strides
-                pieces.append(self._gather(memory, start, offsets.tolist()))
+                yield _Piece(start, offsets.tolist())
+
+        def read_vector(elements: Span) -> Vector:
+            pieces = [self._gather(memory, *piece) for piece in find_pieces(elements)]
             joined = code.let(v.join(pieces))
             return code.let(v.repeat_to(joined, lanes))
 
         is_one_element = not any(strides) and not unknown_axes
         if is_one_element:
             return [read_vector(spans[0])] * len(spans)
+        has_short_runs = self.function.shape[-1] == _RGB and strides[-1] == 1 and unknown_axes
+        if has_short_runs and dtypes.item_size(memory.dtype) == 1 and self.isa.has_vectors:
+            gathered = self._gather_by_pairs(memory, find_pieces(np.concatenate(spans)))
+            parts = zip(itertools.accumulate(map(len, spans)), map(len, spans), strict=True)
+            vectors = (v.part(gathered, end - count, count) for end, count in parts)
+            return [code.let(v.repeat_to(code.let(vector), lanes)) for vector in vectors]
         return [read_vector(elements) for elements in spans]
 
     def _index_strides(self, jump: Jump) -> list[Size]:
@@ -217,6 +236,25 @@ class Reader:
             return v.shuffle([loaded], [offset - lowest for offset in offsets])
         runs = _adjoining(offsets, [1] * len(offsets))
         return v.join([memory.load(start + offsets[run[0]], len(run)) for run in runs])
+
+    def _gather_by_pairs(self, memory: Memory, pieces: Iterable[_Piece]) -> Vector:
+        """Bytes from many short runs. Two at a time go straight from memory into their lane."""
+        words: list[Vector] = []
+        picks: list[int] = []
+        for start, offsets in pieces:
+            places: dict[int, int] = {}
+            for offset in offsets:
+                if offset not in places:
+                    first = offset if offset + 1 in offsets else offset - 1
+                    if first in offsets:
+                        places |= {first: 2 * len(words), first + 1: 2 * len(words) + 1}
+                        words.append(v.bits(memory.load(start + first, 2), "uint16"))
+                    else:
+                        places[offset] = 2 * len(words)
+                        words.append(v.cast(v.bits(memory.load(start + offset), "uint8"), "uint16"))
+                picks.append(places[offset])
+        joined = self.code.let(v.bits(v.join(words), memory.dtype))
+        return self.code.let(v.shuffle([joined], picks))
 
 
 def _adjoining(starts: Sequence[Size], lengths: Sequence[int]) -> list[list[int]]:

@@ -6,11 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.ir.composite import SMALL
 from tvm_tflite_ext.ir.formula import Instruction
 from tvm_tflite_ext.kernels.isa import x86_rescaling
 from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling, RescalingForm
 from tvm_tflite_ext.kernels.isa.bundles import (
     by_register,
+    each,
     in_parts,
     is_byte_table,
     multiplies_shorts,
@@ -131,6 +133,11 @@ class X86(Isa):
 
         if narrows_to_bytes(instruction, first, self.lanes):
             return by_register(code, args[0], 4, saturate)
+        if instruction.op == "round_small" and v.lanes_of(first) >= 4:
+            return each(code, _round_small, args)
+        if instruction.op == "round_before_saturating" and v.lanes_of(first) >= 4:
+            # The instruction gives the lowest int32 for NaN and for all that is out of range.
+            return each(code, lambda x: _round_small(code.let(_at_most_small(x))), args)
         # SSE2 has none of the instructions below.
         if self.lanes < 8:
             return super().lower(code, instruction, args)
@@ -145,6 +152,18 @@ class X86(Isa):
 
 def _multiply_high_shorts(a: Vector, b: Vector) -> Vector:
     return instruction("pmulhrsw", "int16", a, b)
+
+
+def _round_small(x: Vector) -> Vector:
+    """Setting the last bit moves a half away from zero, and no other number onto or across one."""
+    nudged = tirx.BitwiseOr(v.bits(x, "int32"), v.const(1, "int32", v.lanes_of(x)))
+    return v.intrinsic("llvm.lrint", "int32", v.lanes_of(x), v.bits(nudged, "float32"))
+
+
+def _at_most_small(x: Vector) -> Vector:
+    """NaN stays."""
+    limit = v.like(x, SMALL)
+    return tirx.Select(tirx.LT(limit, x), limit, x)
 
 
 def _estimate_inverse_root(x: Vector) -> Vector:

@@ -56,6 +56,23 @@ def each_part(convert: Convert) -> Convert:
     return wrapper
 
 
+def as_pairs(convert: Convert) -> Convert:
+    """Extend to complex tensors a converter that only gives its first operand another shape."""
+
+    @functools.wraps(convert)
+    def wrapper(builder: Builder, node: Node) -> Value | Sequence[Value]:
+        x, *others = node.operands
+        if x is None or not x.is_complex:
+            return convert(builder, node)
+        real = convert(
+            builder, dataclasses.replace(node, operands=[part(builder, x, REAL), *others])
+        )
+        assert isinstance(real, Value)
+        return builder.reshape(x, (*real.shape, 2))
+
+    return wrapper
+
+
 def complex_product(builder: Builder, a: Value, b: Value) -> Value:
     factors = [*parts(builder, a), *parts(builder, b)]
     real = builder.map(lambda p, q, r, s: p * r - q * s, *factors)

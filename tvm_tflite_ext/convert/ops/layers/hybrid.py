@@ -18,7 +18,7 @@ from tvm_tflite_ext.convert.ops.layers.window import is_fixed, tap_ranges
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides, table_access
-from tvm_tflite_ext.ir.composite import round_to_int, saturate
+from tvm_tflite_ext.ir.composite import round_small, round_to_int, saturate
 from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
 from tvm_tflite_ext.ir.primitives import Sweep
 
@@ -54,7 +54,7 @@ def quantize_rows(builder: Builder, x: Value, batch: Size, asymmetric: bool) -> 
 
 def _symmetric(builder: Builder, rows: Value) -> Quantized:
     def quantize(e: Element, gain: Element) -> Element:
-        return saturate(round_to_int(e * gain), "int8", 0, (-127, 127))
+        return saturate(round_small(e * gain), "int8", 0, (-127, 127))
 
     def scale_of(largest: Element, first: Element) -> Element:
         # LiteRT's search for the range keeps a NaN that it starts from, and passes over the others.
@@ -70,7 +70,7 @@ def _symmetric(builder: Builder, rows: Value) -> Quantized:
 
 def _asymmetric(builder: Builder, rows: Value) -> Quantized:
     def quantize(e: Element, gain: Element, zero: Element) -> Element:
-        return saturate(round_to_int(e * gain) + zero, "int8")
+        return saturate(round_small(e * gain) + zero, "int8")
 
     lowest = builder.reduce("min", rows, [1])
     highest = builder.reduce("max", rows, [1])

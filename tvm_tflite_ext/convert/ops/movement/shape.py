@@ -25,7 +25,7 @@ from tvm_tflite_ext.convert.node import (
     require_rank,
     require_same_type,
 )
-from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
+from tvm_tflite_ext.convert.ops.elementwise.complex import as_pairs, each_part
 from tvm_tflite_ext.convert.ops.idioms import filled, insert_axis, retyped, vector_entry
 from tvm_tflite_ext.convert.registry import builtin
 from tvm_tflite_ext.convert.spans import any_of, is_one
@@ -64,7 +64,7 @@ def rank(builder: Builder, node: Node) -> Value:
 
 
 @builtin("RESHAPE", inputs=(1, 2))
-@each_part
+@as_pairs
 def reshape(builder: Builder, node: Node) -> Value:
     x, given = node.input(0), node.optional(1)
     if given is None or given.rank != 1 or given.dtype not in dtypes.INDICES:
@@ -138,7 +138,7 @@ def _without_open_size(builder: Builder, given: Value, count: Size) -> Value:
 
 
 @builtin("SQUEEZE", inputs=1)
-@each_part
+@as_pairs
 def squeeze(builder: Builder, node: Node) -> Value:
     """If no axes are given, a size that varies must not be 1, since a rank cannot vary."""
     x = node.input(0)
@@ -155,7 +155,7 @@ def squeeze(builder: Builder, node: Node) -> Value:
 
 
 @builtin("EXPAND_DIMS", inputs=2)
-@each_part
+@as_pairs
 def expand_dims(builder: Builder, node: Node) -> Value:
     x = node.input(0)
     axis = checked_axis(integer(node.input(1)), x.rank + 1)

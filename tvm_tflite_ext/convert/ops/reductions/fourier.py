@@ -52,10 +52,14 @@ def _transform(builder: Builder, x: Value, length: int) -> Value:
     return _swapped(builder, whole, coarse, fine)
 
 
-def _transform_by_product(builder: Builder, x: Value, length: int) -> Value:
+def _transform_by_product(
+    builder: Builder, x: Value, length: int, is_planar: bool = False
+) -> Value:
+    """A row that is planar has all its real parts first. The result always has pairs."""
     roots = np.exp(-2j * np.pi * np.outer(np.arange(length), np.arange(length)) / length)
     rotations = np.array([[roots.real, -roots.imag], [roots.imag, roots.real]])
-    matrix = builder.constant(rotations.transpose(2, 0, 3, 1), "float32")
+    axes = (2, 0, 1, 3) if is_planar else (2, 0, 3, 1)
+    matrix = builder.constant(rotations.transpose(axes), "float32")
     layer = Layer.dense(x.size // (2 * length), 2 * length, 2 * length)
     return layer.accumulate(builder, x, matrix)
 
@@ -83,6 +87,30 @@ def _real_roots(builder: Builder, length: int) -> Value:
     return builder.constant(parts.reshape(-1, length), "float32")
 
 
+def _transformed_down(builder: Builder, rows: Value, coarse: int, fine: int) -> Value:
+    """From [count, coarse * fine] to [2, coarse bins, count, fine], with the real parts first.
+
+    Cosines are even and sines are odd, so each needs only the sums or the differences of mirrored
+    numbers. All rows lie side by side, so that the roots need not be repeated for each.
+    """
+    count, bins = rows.shape[0], coarse // 2 + 1
+    own = positions(bins)
+    mirrored = table_access([-own % coarse * fine])
+    folded = builder.sample(
+        lambda e, mirror, sign: e + mirror * sign,
+        (2, bins, count, fine),
+        (rows, Access((0, fine, coarse * fine, 1))),
+        (rows, Access((0, *mirrored.strides, coarse * fine, 1), mirrored.offset)),
+        (builder.constant([1, -1], "float32"), Access((1, 0, 0, 0))),
+    )
+    # The first and the last number are their own mirror images, and so were taken twice.
+    gains = np.where(2 * own % coarse, 1, 0.5)
+    roots = np.exp(-2j * np.pi * np.outer(own, own) / coarse) * gains
+    parts = builder.constant([roots.real, roots.imag], "float32")
+    partial = builder.matmul(parts, builder.reshape(folded, (2, bins, count * fine)))
+    return builder.reshape(partial, (2, bins, count, fine))
+
+
 def _split_real_transform(builder: Builder, rows: Value, length: int) -> Value:
     """Each row is a [coarse, fine] matrix, which is transformed down and then across.
 
@@ -91,9 +119,7 @@ def _split_real_transform(builder: Builder, rows: Value, length: int) -> Value:
     count = rows.shape[0]
     coarse = min(length // _SHORTEST_FINE, _LONGEST_REAL_PRODUCT)
     fine, coarse_bins = length // coarse, coarse // 2 + 1
-    matrices = builder.reshape(rows, (count, coarse, fine))
-    planes = builder.matmul(_real_roots(builder, coarse), matrices)
-    planes = builder.reshape(planes, (count, coarse_bins, 2, fine))
+    planes = builder.transpose(_transformed_down(builder, rows, coarse, fine), (2, 1, 0, 3))
 
     turns = np.outer(positions(coarse_bins), positions(fine))[:, None]
     angles = -2 * np.pi * turns / length
@@ -101,7 +127,10 @@ def _split_real_transform(builder: Builder, rows: Value, length: int) -> Value:
     sines = builder.constant(np.sin(angles) * [[-1], [1]], "float32")
     crossed = slice_axis(builder, planes, 2, slice(None, None, -1))
     turned = builder.map(_turn, planes, crossed, cosines, sines)
-    halves = _transform(builder, builder.transpose(turned, (0, 1, 3, 2)), fine)
+    if fine <= _LONGEST_PRODUCT:
+        halves = _transform_by_product(builder, turned, fine, is_planar=True)
+    else:
+        halves = _transform(builder, builder.transpose(turned, (0, 1, 3, 2)), fine)
 
     # A bin whose coarse part was left out is the conjugate of its mirror image.
     bins = np.arange(length // 2 + 1)
