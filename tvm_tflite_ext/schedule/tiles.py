@@ -20,6 +20,8 @@ _EXPOSED_SHARE_OF_LOADS = 0.15
 _LOOP_CYCLES = 0.1
 # Each size of tile is code of its own, to compile and to fetch. A further one must save this share.
 _SHARE_PER_TILE_SIZE = 0.003
+# Rows of twelve bytes are narrowed and stored in pieces, partly lane by lane.
+_FOR_TWELVE_BYTES = 1.1
 # A width that varies is judged where its symbols are at these shares of their bounds.
 _SAMPLED_SHARES = (1, 0.83, 0.67, 0.5, 0.37, 0.25, 0.13)
 
@@ -103,6 +105,8 @@ def _cycles_per_row(isa: Isa, dot: Dot, shape: TileShape, vectors: int) -> float
         for columns, panels in panels_by_columns.items()
         if tiles
     ]
+    if dot.depth >= 4 and not dot.is_wide and shape.columns == 3:
+        cycles_by_size = [cycles * _FOR_TWELVE_BYTES for cycles in cycles_by_size]
     for_code = 1 + _SHARE_PER_TILE_SIZE * len(cycles_by_size)
     return sum(cycles_by_size) * for_code / shape.height
 
