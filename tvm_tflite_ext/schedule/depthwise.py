@@ -101,6 +101,9 @@ def choose_tile(isa: Isa, dot: Dot, layer: Depthwise) -> TileShape:
     height = _tile_height(dot, layer.y)
     # Sums that wait on each other are slow, so a single column takes more channels.
     wanted_vectors = isa.registers // (4 * height) if layer.x == POINT else 1
+    # A tile of one row has the registers to load whole vectors of bytes.
+    if height == 1 and dot.side_by_side > 1:
+        wanted_vectors = max(wanted_vectors, dot.depth)
     vectors = min(max(dot.side_by_side, wanted_vectors), dot.vectors_for(layer.channels))
     free_registers = isa.registers - reserved_registers(isa, dot, layer, height, vectors)
     width = min(max(free_registers // (height * vectors), 1), _MOST_WIDTH)
