@@ -8,7 +8,7 @@ from transformer_cases import attend
 
 import tvm_tflite_ext as ext
 
-FILLS = (-np.inf, np.finfo(F32).min, -1e30, -1e9, -1e4)
+FILLS = (-np.inf, np.finfo(F32).min, 0.7 * np.finfo(F32).min, -1e30, -1e9, -1e4)
 BATCH = 2
 
 
@@ -68,6 +68,18 @@ def test_a_masked_key_that_outweighs_the_others(queries, mask, fill, seen_key, m
     masks = [is_seen, np.float32([fill])] if mask is selected else [np.float32(~is_seen * fill)]
     inputs = [query, key, value, *masks]
     assert_equal(run(ext.compile(content).executor(), inputs), litert(content).run(inputs))
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+@pytest.mark.parametrize("fill", FILLS[:3])
+def test_the_masks_of_language_models_leave_keys_unread(queries, fill):
+    m = RandomModel()
+    content = m.output(attend(m, queries, 40, added, batch=BATCH)).content()
+    inputs = m.feed()
+    inputs[3][:] = np.where(np.arange(40) < 20, 0, fill)
+    expected = litert(content).run(inputs)
+    inputs[1][:, 20:] = np.nan
+    assert_equal(run(ext.compile(content).executor(), inputs), expected)
 
 
 def test_scores_count_against_the_limits_only_if_they_are_stored():

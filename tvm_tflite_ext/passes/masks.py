@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from tvm_tflite_ext.base.dtypes import Shape
 from tvm_tflite_ext.base.sizes import highest, product
 from tvm_tflite_ext.ir.access import Access, broadcast_access
@@ -14,8 +12,9 @@ from tvm_tflite_ext.ir.primitives import Concatenate, Map, Positions, Reduce
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.passes.new_steps import NewSteps
 
-# No score that a product gives without overflowing is larger.
-_LARGEST_SCORE = float(np.nextafter(np.finfo(np.float32).max, 0, dtype=np.float32))
+# A larger score counts as an overflow. Exporters mask with 0.7 of the lowest float32, which this
+# cannot outweigh.
+_LARGEST_SCORE = 2.0**127
 
 
 class _Bounds(NamedTuple):
@@ -30,8 +29,8 @@ def reach_of(
 ) -> tuple[Map | None, list[Buffer]]:
     """An attention's `reach` and its operands, if the masks may remove keys.
 
-    A key is removed if no finite score could lift it above `REMOVED`. A row that would lose all of
-    its keys keeps them all, since they may then be tied.
+    A key is removed if no score short of overflow could lift it above `REMOVED`. A row that would
+    lose all of its keys keeps them all, since they may then be tied.
     """
     accesses = scores.accesses[1:]
     formula = _highest_score(scores.formula, [mask.dtype for mask in masks])

@@ -24,7 +24,7 @@ from tvm_tflite_ext.kernels.schedules import (
 from tvm_tflite_ext.schedule.tiles import most_rows
 
 # With few queries, keys and values stream past, and only so many scores of each are kept.
-_STREAMED_KEYS = 256
+_STREAMED_KEYS = 2048
 # With many, each band copies all keys and values, which this many queries pay for.
 _BAND_QUERIES = 256
 # This many keys pay for rescaling what the blocks before have left.
