@@ -128,6 +128,13 @@ class Reader:
         """A vector of `lanes` for each span."""
         return self._evaluate(origin, spans, lanes, ready={0: list(given)} if given else {})
 
+    def prefetch(self, origin: Origin) -> None:
+        """Ask for the line that holds the last operand there, unless it is read by a table."""
+        operand, access = self._operands[-1], self.function.accesses[-1]
+        strides = [stride for stride in access.strides if not isinstance(stride, tuple)]
+        if operand and len(strides) == len(origin) and self.isa.l1_bytes:
+            self.code.prefetch(self.code.argument(operand), _offset(origin, strides, access.offset))
+
     def _evaluate(
         self, origin: Origin, spans: Sequence[Span], lanes: int, ready: Mapping[int, Bundle]
     ) -> Bundle:

@@ -17,6 +17,7 @@ from tvm_tflite_ext.kernels.language.variables import as_index
 RANK = 4
 # The axes of each map after the batch and the head.
 ROW, COLUMN = 2, 3
+_ELEMENTS_AHEAD = 1024
 
 
 def vector_axis(function: Map) -> int:
@@ -38,6 +39,14 @@ class Matrix(NamedTuple):
         batch, head, top, left = self.origin
         spans = spans_along(RANK, count, lanes, axis)
         return self.reader.evaluate((batch, head, top + row, left + column), spans, lanes)
+
+    def prefetch(self, row: Index, column: Index, least_distance: int) -> None:
+        """Ask for this row of a later column, since a long cache comes from main memory."""
+        batch, head, top, left = self.origin
+        stride = self.reader.function.accesses[-1].strides[COLUMN]
+        if isinstance(stride, int) and stride > 0:
+            distance = max(least_distance, _ELEMENTS_AHEAD // stride)
+            self.reader.prefetch((batch, head, top + row, left + column + distance))
 
 
 class Operands:
