@@ -66,12 +66,17 @@ def _reduce(x: Element) -> tuple[Element, Element]:
     return rounded.view("int32"), _polynomial(r, [1 / math.factorial(k) for k in range(7)])
 
 
+def _short_power_of_two(x: Element, gain: float) -> tuple[Element, Element]:
+    """Two factors of 2 ** (x * gain), for an exponent from -127 to 128."""
+    rounded = multiply_add(x, gain, _ROUNDER)
+    rest = multiply_add(x, gain, _ROUNDER - rounded)
+    return _polynomial(rest, _SHORT_POWER_OF_TWO), (rounded.view("int32") << 23).view("float32")
+
+
 def exp_of_negative(x: Element) -> Element:
     """For x <= 0. Results below the smallest normal number become zero."""
-    x = x.clamp(_LOWEST_LOGARITHM, None)
-    rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
-    rest = multiply_add(x, 1 / math.log(2), _ROUNDER - rounded)
-    return _polynomial(rest, _SHORT_POWER_OF_TWO) * (rounded.view("int32") << 23).view("float32")
+    fraction, whole = _short_power_of_two(x.clamp(_LOWEST_LOGARITHM, None), 1 / math.log(2))
+    return fraction * whole
 
 
 def exp(x: Element) -> Element:
@@ -130,8 +135,10 @@ def refined_inverse_root(x: Element, estimate: Element) -> Element:
 
 
 def logistic(x: Element) -> Element:
-    small = exp_of_negative(-abs(x))
-    return where(x < 0, small, 1) / (small + 1)
+    """At the lower bound the power is infinite, and at the upper one it is zero."""
+    x = x.clamp(-128 * math.log(2), -_LOWEST_LOGARITHM)
+    fraction, whole = _short_power_of_two(x, -1 / math.log(2))
+    return 1 / multiply_add(fraction, whole, 1)
 
 
 def tanh(x: Element) -> Element:
