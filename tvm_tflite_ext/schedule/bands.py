@@ -2,11 +2,15 @@
 
 from tvm_tflite_ext.base.sizes import highest, least
 from tvm_tflite_ext.ir.product import Product
+from tvm_tflite_ext.ir.program import Buffer
+from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.partitions import into_bands
 from tvm_tflite_ext.kernels.schedules import TileShape, Tiling
 
 # A row that varies is one band up to this many pixels.
 _WIDEST_ROW = 256
+# For each band that reads them. Fewer are likely to be in the cache from the run before.
+_FEWEST_PREFETCHED_BYTES = 32 << 10
 
 
 def in_bands(
@@ -41,3 +45,12 @@ def in_bands(
         tiles_down -= 1
     down = into_bands(product.y.output // tile.height, tiles_down)
     return Tiling(product.batch, tile, down, across)
+
+
+def pays_to_prefetch(isa: Isa, tiling: Tiling, weights: Buffer) -> bool:
+    """Whether the weights come from beyond the second cache for a good share of the bands."""
+    bands = highest(tiling.images * tiling.down.count * tiling.across.count)
+    are_far = weights.bytes > min(isa.l2_bytes // 2, bands * _FEWEST_PREFETCHED_BYTES)
+    # A single pixel reads them in one stream, which the CPU follows by itself.
+    has_pixels = highest(tiling.band_height * tiling.band_width) > 1
+    return isa.lanes >= 8 and weights.data is not None and are_far and has_pixels

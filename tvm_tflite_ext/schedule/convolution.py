@@ -26,7 +26,7 @@ from tvm_tflite_ext.kernels.schedules import (
 )
 from tvm_tflite_ext.schedule import arithmetic, gathered, winograd
 from tvm_tflite_ext.schedule.arithmetic import Arithmetic, Operands
-from tvm_tflite_ext.schedule.bands import in_bands
+from tvm_tflite_ext.schedule.bands import in_bands, pays_to_prefetch
 from tvm_tflite_ext.schedule.channels import channel_table, has_constant_channels
 from tvm_tflite_ext.schedule.lowering import lengthened, lowered, of_convolution
 from tvm_tflite_ext.schedule.packing import LARGE, bits_for, is_exact_in, packed_later
@@ -121,6 +121,7 @@ def _schedule_tiled(
         panels=panels,
         input_offset=input_offset,
         rescaling=rescaling,
+        prefetches=pays_to_prefetch(isa, tiling, step.operands[1]),
     )
     return Scheduled(lowered(step, product, weights, table), schedule)
 

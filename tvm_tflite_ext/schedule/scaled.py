@@ -26,7 +26,7 @@ from tvm_tflite_ext.kernels.schedules import (
     RowSource,
     Scheduled,
 )
-from tvm_tflite_ext.schedule.bands import in_bands
+from tvm_tflite_ext.schedule.bands import in_bands, pays_to_prefetch
 from tvm_tflite_ext.schedule.lowering import lowered, of_matrices, on_images
 from tvm_tflite_ext.schedule.packing import LARGE, bits_for, packed_later
 from tvm_tflite_ext.schedule.tiles import choose_tile_shape
@@ -65,6 +65,7 @@ def schedule_scaled(step: Step, scaled: ScaledProduct, isa: Isa) -> Scheduled | 
 
     product = of_matrices(1, scaled.rows, scaled.depth, scaled.filters)
     tiling = in_bands(product, tile, _BAND_ROWS)
+    is_streamed = tiling.across.size == 1 and isa.has_vectors and isa.l1_bytes > 0
     schedule = ProductSchedule(
         isa=isa,
         row_source=RowSource.IN_PLACE if x.dtype == dot.input_type else RowSource.STAGED,
@@ -75,7 +76,7 @@ def schedule_scaled(step: Step, scaled: ScaledProduct, isa: Isa) -> Scheduled | 
         block=_block_of(dot, scaled),
         has_zeros=scaled.has_zeros,
         shares=2 if isa.has_threads and tiling.across.size >= _FEWEST_SHARED_TILES else 1,
-        prefetches=tiling.across.size == 1 and isa.has_vectors and isa.l1_bytes > 0,
+        prefetches=is_streamed or pays_to_prefetch(isa, tiling, weights),
     )
     tables = (_packed_factors(each, scaled, isa, dot) for each in factors)
     product = dataclasses.replace(product, in_order=scaled.in_order)

@@ -28,7 +28,7 @@ from tvm_tflite_ext.kernels.schedules import (
     Scheduled,
 )
 from tvm_tflite_ext.schedule.arithmetic import Operands
-from tvm_tflite_ext.schedule.bands import in_bands
+from tvm_tflite_ext.schedule.bands import in_bands, pays_to_prefetch
 from tvm_tflite_ext.schedule.channels import channel_table
 from tvm_tflite_ext.schedule.lowering import lowered, of_convolution, of_matrices
 from tvm_tflite_ext.schedule.packing import LARGE, packed_later
@@ -114,6 +114,8 @@ def schedule_winograd(
     patch_bytes = input_bytes + patch_size(patch, tile.columns * dot.lanes) * _FLOAT_BYTES
     band_patches = min(_patches_per_band(isa, layer, patch), room // patch_bytes)
 
+    tiling = in_bands(of_matrices(1, patches, terms, layer.filters), tile, band_patches)
+
     operands = Operands(x, layer.input_zero, weights, layer.weight_zero, layer.channels)
     centered = operands.centered_weights().reshape(layer.filters, -1)
     table, rescaling = channel_table(step, isa, dot.lanes, centered, layer.input_zero)
@@ -122,11 +124,12 @@ def schedule_winograd(
         row_source=RowSource.WINOGRAD,
         panel_source=PanelSource.STORED,
         finish=Finish.WINOGRAD,
-        tiling=in_bands(of_matrices(1, patches, terms, layer.filters), tile, band_patches),
+        tiling=tiling,
         panels=Panels(dot, terms // dot.depth, tile.columns, Storage(dot.weight_type)),
         slab=layer.channels,
         patch=patch,
         rescaling=rescaling,
+        prefetches=pays_to_prefetch(isa, tiling, weights),
     )
 
     def transformed() -> Array:

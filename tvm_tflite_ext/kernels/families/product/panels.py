@@ -10,7 +10,7 @@ from tvm_tflite_ext.kernels.blocks.storage import Storage, converted
 from tvm_tflite_ext.kernels.blocks.tile import Tile, zero_sums
 from tvm_tflite_ext.kernels.blocks.totals import first_lanes
 from tvm_tflite_ext.kernels.families.product.nest import Filters, PanelSupply, Slab
-from tvm_tflite_ext.kernels.families.product.parts import Band, Job, Panel
+from tvm_tflite_ext.kernels.families.product.parts import Band, Job, Panel, Upcoming
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.indices import (
     ceil_quotient,
@@ -21,6 +21,7 @@ from tvm_tflite_ext.kernels.language.indices import (
 )
 from tvm_tflite_ext.kernels.language.layout import Layout, Strides
 from tvm_tflite_ext.kernels.language.loops import chunks, unrolled
+from tvm_tflite_ext.kernels.language.memory import Place
 from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Bundle, Index, Vector
 from tvm_tflite_ext.kernels.language.variables import as_index
@@ -45,7 +46,12 @@ class StoredPanels(PanelSupply[Band, Panel]):
         start = axes.index(
             self.form.start(panel.first_vector), unit=quotient(slab.start, self.dot.depth)
         )
-        yield panel._replace(weights=dataclasses.replace(weights, start=self.code.let(start)))
+        weights = dataclasses.replace(weights, start=self.code.let(start))
+        units = self.schedule.slab // self.dot.depth or self.form.units
+        unit_items = panel.columns * self.form.vector_items
+        following = Place(self.weights, weights.start + units * unit_items)
+        upcoming = Upcoming(following, units, unit_items) if self.schedule.prefetches else None
+        yield panel._replace(weights=weights, upcoming=upcoming)
 
     def panel_of(self, weights: View, band: Band, start: Index, width: int, slab: Slab) -> Panel:
         code, lanes = self.code, self.dot.lanes

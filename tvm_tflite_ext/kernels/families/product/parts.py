@@ -8,6 +8,7 @@ from tvm_tflite_ext.kernels.blocks.geometry import Pixel
 from tvm_tflite_ext.kernels.blocks.panels import Panels
 from tvm_tflite_ext.kernels.families.product.nest import Slab
 from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.memory import Place
 from tvm_tflite_ext.kernels.language.types import Bundle, Index
 from tvm_tflite_ext.kernels.language.view import View
 from tvm_tflite_ext.kernels.schedules import ProductSchedule
@@ -41,6 +42,14 @@ class TileRows(NamedTuple):
     offsets: list[tuple[int, int]]
 
 
+class Upcoming(NamedTuple):
+    """The stored weights that are read after a panel's: as many units, of so many items each."""
+
+    place: Place
+    units: int
+    unit_items: int
+
+
 class Panel(NamedTuple):
     """`weights` have this `form`, and start at the slab. Both numbers count through all groups."""
 
@@ -52,6 +61,7 @@ class Panel(NamedTuple):
     slab: Slab
     # What each column's sums must start from, if its bias does not account for the input's zero.
     starts: Bundle | None = None
+    upcoming: Upcoming | None = None
 
     @property
     def columns(self) -> int:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT, ceil_div
+from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.kernels.blocks.geometry import Pixel
 from tvm_tflite_ext.kernels.blocks.storage import converted
 from tvm_tflite_ext.kernels.blocks.tile import Tile
 from tvm_tflite_ext.kernels.families.product.nest import Rows, Slab
-from tvm_tflite_ext.kernels.families.product.parts import Band, Job, Panel, TileRows
+from tvm_tflite_ext.kernels.families.product.parts import Band, Job, Panel, TileRows, Upcoming
 from tvm_tflite_ext.kernels.families.product.row_sums import RowSums
 from tvm_tflite_ext.kernels.families.product.sources import Source
 from tvm_tflite_ext.kernels.isa.dot import Sums
@@ -18,7 +19,6 @@ from tvm_tflite_ext.kernels.language.tasks import Tasks
 from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Index, Vector
 from tvm_tflite_ext.kernels.language.variables import as_index
-from tvm_tflite_ext.kernels.language.view import View
 
 
 class BandRows(Rows[Band, TileRows]):
@@ -89,7 +89,8 @@ class BandRows(Rows[Band, TileRows]):
         sums = Tile(code, dot, self.row_sums.added_to(initial, tile, block))
         with code.loop(runs.rows) as window_row, code.loop(runs.per_row) as run:
             inputs = windows.at(window_row=window_row, run=run)
-            weights = panel.weights.at(unit=(window_row * runs.per_row + run + block) * units)
+            first_unit = (window_row * runs.per_row + run + block) * units
+            weights = panel.weights.at(unit=first_unit)
 
             def load_inputs(row: int, unit: Index, count: int) -> Vector:
                 down, across = tile.offsets[row]
@@ -100,16 +101,17 @@ class BandRows(Rows[Band, TileRows]):
                 return panel.form.load(weights, column, unit)
 
             def look_ahead(unit: Index, count: int) -> None:
-                if schedule.prefetches:
-                    self._prefetch(panel, weights, unit, count)
+                if panel.upcoming:
+                    self._prefetch(tile, panel.upcoming, first_unit + unit, count)
 
             sums.multiply_run(length, load_inputs, load_weights, look_ahead)
         return sums.sums()
 
-    def _prefetch(self, panel: Panel, weights: View, unit: Index, count: int) -> None:
-        """Asks for the same units of the next tile's columns."""
-        line = ALIGNMENT // dtypes.item_size(weights.memory.dtype)
-        for column in range(panel.columns):
-            start = weights.index(column=self._tiling.tile.columns + column, unit=unit)
-            for item in range(0, count * panel.form.vector_items, line):
-                self._code.prefetch(weights.memory, start + item)
+    def _prefetch(self, tile: TileRows, upcoming: Upcoming, unit: Index, count: int) -> None:
+        """Each tile asks for its share of the next weights, so that they arrive at an even pace."""
+        (memory, start), width = upcoming.place, highest(self._tiling.band_width)
+        pixels = highest(self._tiling.band_height) * width
+        start += (tile.y * width + tile.x) * (upcoming.units * upcoming.unit_items // pixels)
+        pace = ceil_div(upcoming.unit_items * len(tile.offsets), pixels)
+        for item in range(0, count * pace, ALIGNMENT // dtypes.item_size(memory.dtype)):
+            self._code.prefetch(memory, start + unit * pace + item)
