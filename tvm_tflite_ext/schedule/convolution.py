@@ -53,7 +53,7 @@ def schedule_convolution(
     if not has_constant_channels(step, layer):
         return None
     shared_by = _pixels_of(sharers)
-    if patch := winograd.choose_patch(step, layer, isa, is_shared=bool(shared_by)):
+    if patch := winograd.choose_patch(step, layer, isa, room, is_shared=bool(shared_by)):
         fitting = isa.fitting(layer.filters)
         return winograd.schedule_winograd(step, layer, patch, fitting, room, shared_by)
     if gathered.suits(step, layer, isa):

@@ -41,6 +41,8 @@ _FEWEST_CHANNELS = {2: 16, 4: 32}
 _MOST_SHARE_OF_PRODUCTS = {2: 16 / 27, 4: 0.75}
 _FEW_PATCHES = 12
 _MANY_PATCHES = 36
+# Those of a whole layer, which then reads its weights only once.
+_FEWEST_PATCHES_IN_ONE_BAND = 16
 
 
 def _weight_transform(patch: int) -> Array:
@@ -53,7 +55,9 @@ def _weight_transform(patch: int) -> Array:
     return np.vstack([finite, [0, 0, 1]])
 
 
-def choose_patch(step: Step, layer: Convolution, isa: Isa, is_shared: bool) -> int | None:
+def choose_patch(
+    step: Step, layer: Convolution, isa: Isa, room: int, is_shared: bool
+) -> int | None:
     """The side of the largest patch that pays, if any does.
 
     Weights that are shared by layers of several sizes get the small one, and so a single copy.
@@ -73,7 +77,10 @@ def choose_patch(step: Step, layer: Convolution, isa: Isa, is_shared: bool) -> i
         patches = highest(sizes.product(patch_grid(of_convolution(step, layer), patch)))
         is_deep = min(layer.channels, layer.filters) >= _FEWEST_CHANNELS[patch]
         saves = patches * positions_of(patch) <= products * _MOST_SHARE_OF_PRODUCTS[patch]
-        if is_deep and saves and patches >= _patches_per_band(isa, layer, patch):
+        fewest = _patches_per_band(isa, layer, patch)
+        if is_float and patches * patch_size(patch, layer.channels) * _FLOAT_BYTES < room // 2:
+            fewest = min(fewest, _FEWEST_PATCHES_IN_ONE_BAND)
+        if is_deep and saves and patches >= fewest:
             chosen, products = patch, patches * positions_of(patch)
     return chosen
 
