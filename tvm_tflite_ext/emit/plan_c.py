@@ -10,7 +10,7 @@ from tvm_tflite_ext.plan.plan import (
     Assign,
     Call,
     Copy,
-    Entry,
+    EntryRoutine,
     Failure,
     Fill,
     For,
@@ -189,7 +189,7 @@ class _Writer:
         arena = _address(invocation.arena)
         return f"CALL({self._program(invocation.routine)}, {inputs}, {outputs}, {arena});"
 
-    def _entry(self, number: int, entry: Entry) -> list[str]:
+    def _entry(self, number: int, entry: EntryRoutine) -> list[str]:
         status = "0" if entry.status is None else f"*(int *)(workspace + {entry.status.offset})"
         arena = f"workspace + {self._plan.state_bytes}"
         call = f"CALL({self._program(entry.routine)}, inputs, outputs, {arena});"

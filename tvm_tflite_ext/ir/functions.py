@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from tvm_tflite_ext.ir.formula import Element, multiply_add, where
 
 SMALLEST_FLOAT = 2.0**-126
+# No element of a row exceeds its norm, so with this one an int16 holds each after rounding.
+INT16_NORM = 32_700
 # ln 2 in two parts; the first has so few bits that its multiples are exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH

@@ -14,14 +14,14 @@ from tvm_tflite_ext.base.dtypes import BYTES, Array
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.attention import Attention
 from tvm_tflite_ext.ir.formula import Element
-from tvm_tflite_ext.ir.functions import SMALLEST_FLOAT, nearest_int16, scale_for_norm
+from tvm_tflite_ext.ir.functions import INT16_NORM, SMALLEST_FLOAT, nearest_int16, scale_for_norm
 from tvm_tflite_ext.ir.primitives import Convolution, Map, Reduce, ScaledProduct, Sweep
 from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.passes.graph import Uses
 from tvm_tflite_ext.passes.new_steps import NewSteps
 
-# By the 16-bit type. No element exceeds its row's norm, so an int16 holds it after rounding.
-_ROW_NORMS = {"int16": 32_700, "float16": 32}
+# By the 16-bit type.
+_ROW_NORMS = {"int16": INT16_NORM, "float16": 32}
 _LARGEST_SUMS = {"int16": 2**31 - 1, "float16": 2**15}
 _LARGEST_WEIGHT = 32_767
 # With fewer, scaling the inputs and the results costs what the narrower products save.

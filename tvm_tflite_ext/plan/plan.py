@@ -208,7 +208,7 @@ class Routine:
     allocations: tuple[Allocation, ...]
 
 
-class Entry(NamedTuple):
+class EntryRoutine(NamedTuple):
     """A routine that a user runs. It leaves the number of its first failed check at `status`."""
 
     routine: int
@@ -249,7 +249,7 @@ class Plan:
     """
 
     routines: tuple[Routine, ...]
-    entries: tuple[Entry, ...]
+    entries: tuple[EntryRoutine, ...]
     resets: Mapping[str, Reset]
     symbols: Mapping[Symbol, Place]
     messages: tuple[str, ...]

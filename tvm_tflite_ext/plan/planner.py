@@ -27,7 +27,7 @@ from tvm_tflite_ext.plan.plan import (
     Assign,
     Call,
     Copy,
-    Entry,
+    EntryRoutine,
     Failure,
     Fill,
     For,
@@ -137,9 +137,9 @@ class _Planner:
             return Fill(place, byte)
         return Copy(place, self._weights.add(Buffer.constant(state.initial)), place.size)
 
-    def _entry(self, function: Function) -> Entry:
+    def _entry(self, function: Function) -> EntryRoutine:
         has_checks = STATUS in function.state_writes
-        return Entry(
+        return EntryRoutine(
             self._numbers[Body(function)], self._state_places[STATUS] if has_checks else None
         )
 

@@ -3,7 +3,9 @@
 import functools
 import io
 import secrets
+import weakref
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
@@ -46,9 +48,12 @@ class VmEngine(Engine):
         import tvm_ffi
         from tvm import relax
 
-        with loadable(library) as path:
+        with ExitStack() as loading:
+            path = loading.enter_context(loadable(library))
             # `load_module` tells the format by a suffix, which this path lacks.
             module = tvm_ffi.get_global_func("ffi.Module.load_from_file.so")(path, "so")
+            # TVM opens the path again for each backtrace, so it must stay this file's.
+            weakref.finalize(self, loading.pop_all().close).atexit = False
         self._machine = relax.VirtualMachine(module, tvm.cpu())
         self._main = self._machine["main"]
         self._tensor = tvm.runtime.tensor

@@ -13,7 +13,12 @@ from collections.abc import Callable
 
 from tvm_tflite_ext.ir.attention import Attention
 from tvm_tflite_ext.ir.formula import Element, Formula
-from tvm_tflite_ext.ir.functions import nearest_int16, nearest_int16_pair, scale_for_norm
+from tvm_tflite_ext.ir.functions import (
+    INT16_NORM,
+    nearest_int16,
+    nearest_int16_pair,
+    scale_for_norm,
+)
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.copies import fill
 from tvm_tflite_ext.kernels.blocks.formulas import lower
@@ -31,8 +36,6 @@ from tvm_tflite_ext.kernels.language.types import Bundle, Index, Vector
 from tvm_tflite_ext.kernels.language.view import View
 from tvm_tflite_ext.kernels.schedules import ShortQueriesSchedule
 
-# No element exceeds its norm, so an int16 holds it.
-_QUERY_NORM = _KEY_NORM = 32_700
 # What the block's highest power becomes.
 _HIGHEST_WEIGHT = 2**14
 # The largest int32, less room for rounding.
@@ -64,7 +67,7 @@ class _ShortQueries(ManyQueries):
         super()._start_panel(panel, attempt, band_reach)
         queries, scales = self.queries.at(slot=panel.slot), self.query_scales.at(slot=panel.slot)
         depth = self.geometry.depth
-        self._narrow_across(queries, scales, "query", self.panel_size, depth, _QUERY_NORM)
+        self._narrow_across(queries, scales, "query", self.panel_size, depth, INT16_NORM)
 
     def _stage_block(self, batch: Index, head: Index, key: Index, count: Index) -> None:
         depth, width = self.geometry.depth, self.geometry.width
@@ -73,8 +76,8 @@ class _ShortQueries(ManyQueries):
             fill(self.code, self.isa, self.values.place(), self.block * width, 0)
         super()._stage_block(batch, head, key, count)
         largest_weights_norm = _HIGHEST_WEIGHT * math.sqrt(self.block)
-        value_norm = min(_LARGEST_SUM / largest_weights_norm, _KEY_NORM)
-        self._narrow(self.keys, self.key_scales, self.block, depth, _KEY_NORM)
+        value_norm = min(_LARGEST_SUM / largest_weights_norm, INT16_NORM)
+        self._narrow(self.keys, self.key_scales, self.block, depth, INT16_NORM)
         self._narrow(self.values, self.value_scales, width, self.block, value_norm)
 
     def _narrow(self, stage: View, scales: View, rows: int, terms: int, norm: float) -> None:
