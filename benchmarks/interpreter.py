@@ -21,7 +21,7 @@ from tvm_tflite_ext.interpreter import Interpreter
 from tvm_tflite_ext.verification.inputs import varied_input
 
 COLUMNS = ("Model", "Ours (µs)", "LiteRT (µs)", "Ratio", "Start: ours (s)", "LiteRT (s)")
-STARTS = 5
+STARTS = 40
 FIRST_RESULT = """
 import sys
 import numpy as np
@@ -50,15 +50,16 @@ def three_calls(interpreter, image):
     return call
 
 
-def start_seconds(package, path):
-    """From the start of a process to its end, at best."""
-    command = [sys.executable, "-c", FIRST_RESULT.format(package=package), path]
-    times = []
+def start_seconds(path):
+    """For us and for LiteRT, by turns: from the start of a process to its end, at best."""
+    times = {"tvm_tflite_ext": [], "ai_edge_litert": []}
     for _ in range(STARTS):
-        start = time.perf_counter()
-        subprocess.run(command, check=True, stderr=subprocess.DEVNULL)
-        times.append(time.perf_counter() - start)
-    return min(times)
+        for package, own_times in times.items():
+            command = [sys.executable, "-c", FIRST_RESULT.format(package=package), path]
+            start = time.perf_counter()
+            subprocess.run(command, check=True, stderr=subprocess.DEVNULL)
+            own_times.append(time.perf_counter() - start)
+    return list(map(min, times.values()))
 
 
 def main():
@@ -74,9 +75,9 @@ def main():
         sides = [three_calls(interpreter, image) for interpreter in interpreters]
         ours, litert = least_times(sides, options.seconds)
         ratios.append(ours / litert)
-        starts = [start_seconds(package, path) for package in ("tvm_tflite_ext", "ai_edge_litert")]
+        starts = start_seconds(path)
         times = microseconds(ours), microseconds(litert), f"{ratios[-1]:.2f}"
-        print_row(path.stem, *times, *(f"{seconds:.2f}" for seconds in starts))
+        print_row(path.stem, *times, *(f"{seconds:.3f}" for seconds in starts))
     summarize("Three calls", ratios)
 
 

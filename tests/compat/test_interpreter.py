@@ -215,7 +215,9 @@ def test_every_public_method_is_offered_and_compared(name):
         if inspect.isfunction(theirs):
             own = getattr(getattr(ours, name), member)
             own_parameters = [
-                each for each in inspect.signature(own).parameters if each != "precision"
+                each
+                for each in inspect.signature(own).parameters
+                if each not in ("precision", "part")
             ]
             assert own_parameters == list(inspect.signature(theirs).parameters)
 

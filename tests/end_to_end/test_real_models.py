@@ -12,7 +12,10 @@ from tvm_tflite_ext.verification.inputs import varied_input
 
 pytestmark = MODELS.needed
 # These take longest, and smaller models have the same kinds of layers.
-SLOW = ("traffic_ssd_uint8", "mobilenet_v2_uint8", "deeplab_v3_uint8", "movenet_int8")
+SLOW = (
+    *("traffic_ssd_uint8", "mobilenet_v2_uint8", "mobilenet_v2_nchw_int8"),
+    *("deeplab_v3_uint8", "movenet_int8", "person_detect_int8"),
+)
 PATHS = [path for path in MODELS.glob("*.tflite") if SWEEPS or path.stem not in SLOW]
 SMALL = [path for path in PATHS if path.stat().st_size < 100_000]
 BUILDS = [*itertools.product(PATHS, TARGETS), *zip(SMALL, itertools.cycle(ARM_TARGETS))]

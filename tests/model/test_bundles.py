@@ -12,6 +12,7 @@ from support import F32, RandomModel, run
 from weight_formats import EXTERNAL_OFFSET, EXTERNAL_WEIGHTS, adding
 
 import tvm_tflite_ext as ext
+from tvm_tflite_ext.interpreter import Interpreter
 from tvm_tflite_ext.model.reader import read_model
 
 FIRST, SECOND = negation((2,), "first"), negation((3,), "second")
@@ -51,6 +52,7 @@ def test_each_entry_point_takes_a_part(tmp_path):
     assert ext.from_tflite(path, part="embedder")["main"].params[0].name == "first"
     assert ext.initial_state(path, part="embedder") == []
     assert bytes(ext.tvmc.load(path, part="embedder").model.content) == FIRST
+    assert Interpreter(path, part="prefill_decode").get_input_details()[0]["name"] == "second"
 
 
 def test_inspect_lists_the_parts_even_if_none_is_picked():

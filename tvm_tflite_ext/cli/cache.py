@@ -12,7 +12,7 @@ from tvm_tflite_ext.model.route import PRECISIONS
 
 _HEADER = ("model", ">bytes", "last used", "target")
 # The flags that say how to compile.
-_NEED_A_MODEL = ("target", "input_shapes", "inner_tensors", "precision", "cross_compiler")
+_NEED_A_MODEL = ("target", "part", "input_shapes", "inner_tensors", "precision", "cross_compiler")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--add", nargs="+", action="extend", default=[], metavar="MODEL", help=models)
     targets = "native (the default), or any other target; give it several times for several CPUs"
     add("--target", action="append", help=targets)
+    add("--part", metavar="NAME", help="which model, in a bundle with several")
     sizes = 'the sizes that the program resizes to, such as "ids:[1,1..512]"'
     add("--input-shapes", type=values.input_shapes, metavar="SHAPES", help=sizes)
     inner = "all, or indices with commas between: the inner tensors that the program reads"
@@ -43,7 +44,7 @@ def execute(options: argparse.Namespace) -> None:
     for name in _NEED_A_MODEL:
         if getattr(options, name) and not options.add:
             raise TargetError(f"--{name.replace('_', '-')} goes with --add MODEL")
-    models = list(map(read_model, options.add))
+    models = [read_model(path, options.part) for path in options.add]
     removed = store.clear() if options.clear else 0
     for model in models:
         for target in options.target or ["native"]:

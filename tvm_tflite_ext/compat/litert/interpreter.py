@@ -66,6 +66,7 @@ class Interpreter:
         experimental_force_delegate_node_profiling: bool = False,
         *,
         precision: str | None = None,
+        part: str | None = None,
     ) -> None:
         # By its name, since a script may still take it from LiteRT's own enumeration.
         if getattr(experimental_op_resolver_type, "name", None) not in OpResolverType.__members__:
@@ -75,9 +76,10 @@ class Interpreter:
             raise ValueError(NO_DELEGATES)
         threads, source = _thread_count(num_threads), _source(model_path, model_content)
         keeps_all = experimental_preserve_all_tensors
+        precision = _precision(precision)
         try:
             with collected_rarely():
-                described, subgraphs = open_model(source, threads, _precision(precision), keeps_all)
+                described, subgraphs = open_model(source, part, threads, precision, keeps_all)
         except Error as error:
             raise ValueError(in_literts_words(error, source)) from error
         self._signatures = described.signatures

@@ -19,9 +19,9 @@ from tvm_tflite_ext.runtime.package import Package, load, read_package
 
 
 def open_model(
-    source: str | bytes, threads: int, precision: str, keeps_all: bool
+    source: str | bytes, part: str | None, threads: int, precision: str, keeps_all: bool
 ) -> tuple[Description, list[Subgraph]]:
-    """`source` is the path or the content of a model or a package."""
+    """`source` is the path or the content of a model, a bundle or a package."""
     if package := _as_package(source):
         described = description.of_package(package.manifest)
         subgraphs = list(map(Subgraph, described.graphs))
@@ -30,7 +30,7 @@ def open_model(
         Group(subgraphs, Saved(package, threads))
         return described, subgraphs
 
-    model = read_model(source, is_known=functools.partial(is_cached, precision))
+    model = read_model(source, part, is_known=functools.partial(is_cached, precision))
     described = description.of_model(model)
     subgraphs = list(map(Subgraph, described.graphs))
     packages = Packages(model, precision)
