@@ -17,7 +17,7 @@ from support import assert_equal, run
 
 import tvm_tflite_ext as ext
 from tvm_tflite_ext import stages
-from tvm_tflite_ext.cache.source import source_digest
+from tvm_tflite_ext.cache import source
 from tvm_tflite_ext.cli.main import main
 from tvm_tflite_ext.runtime.executor import Executor
 from tvm_tflite_ext.targets.target import resolve
@@ -305,10 +305,23 @@ def test_a_damaged_copy_of_a_cached_model_is_still_refused():
         ext.interpreter.Interpreter(model_content=MODEL[:-40])
 
 
-def test_the_digest_of_the_source_follows_its_content_alone(tmp_path):
+def test_the_digest_of_the_source_follows_its_content_and_the_stamp_each_write(tmp_path):
     (tmp_path / "kernels").mkdir()
-    digests = []
-    for text in ("a = 1", "a = 2", "a = 1"):
+    digests, stamps = [], set()
+    for seconds, text in enumerate(("a = 1", "a = 2", "a = 1")):
         (tmp_path / "kernels" / "module.py").write_text(text)
-        digests.append(source_digest.__wrapped__(str(tmp_path)))
+        os.utime(tmp_path / "kernels" / "module.py", (seconds, seconds))
+        digests.append(source.source_digest.__wrapped__(str(tmp_path)))
+        stamps.add(source.source_stamp.__wrapped__(str(tmp_path)))
     assert digests[0] == digests[2] != digests[1]
+    assert len(stamps) == 3
+
+
+def test_only_another_content_of_the_source_compiles_again(monkeypatch):
+    counts = []
+    for changed in (None, "source_stamp", "source_digest"):
+        if changed:
+            monkeypatch.setattr(source, changed, lambda: "another")
+        ext.interpreter.Interpreter(model_content=MODEL).allocate_tensors()
+        counts.append(len(ext.cache.entries()))
+    assert counts == [1, 1, 2]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tvm_tflite_ext.base.machine import cpu_description
 from tvm_tflite_ext.base.sizes import symbols_in
-from tvm_tflite_ext.cache.source import source_digest
+from tvm_tflite_ext.cache.source import Source, source_stamp
 from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.weights import release_weights
 
@@ -27,9 +27,9 @@ _REGISTRY = "tvm_tflite_ext.convert.registry"
 
 
 class Key(NamedTuple):
-    """The packages of a `family` give the same results, and are the same on every machine.
+    """The packages of a `family` are of one model in one arithmetic, on whichever machine.
 
-    Their `build` tells them apart: the target, the signatures, the sizes and the files.
+    Their `build` tells them apart: our source, the target, the signatures, the sizes and the files.
     """
 
     family: str
@@ -43,10 +43,7 @@ _digests: weakref.WeakKeyDictionary[Model, str] = weakref.WeakKeyDictionary()
 
 
 def _digest_of(model: Model) -> str:
-    """Digest a model's files and our own source.
-
-    Every start waits for this, so each part of a file is hashed on a thread of its own.
-    """
+    """Every start waits for this, so each part of a file is hashed on a thread of its own."""
     parts = [
         memoryview(content)[start : start + _PART_BYTES]
         for content in (model.content, *model.weight_files.values())
@@ -59,11 +56,11 @@ def _digest_of(model: Model) -> str:
     ]
     for thread in threads:
         thread.start()
-    source = source_digest()
+    source_stamp()  # A lookup needs it next, and can get it meanwhile.
     for thread in threads:
         thread.join()
     release_weights(model)
-    return _digest_of_facts([source, *(each.digest() for each in hashes)])
+    return _digest_of_facts([each.digest() for each in hashes])
 
 
 def family_of(model: Model, rounding: str, precision: str, max_elements: int) -> str | None:
@@ -91,7 +88,7 @@ def key_of(selection: "Selection", options: Mapping[str, object]) -> Key | None:
     target_file = Path(target).read_bytes() if os.path.isfile(target) else None
     # A target that names no CPU or no C library takes this machine's.
     machine = platform.machine(), platform.libc_ver(), cpu_description()
-    facts = entries, selection.carry, written, target_file, machine
+    facts = entries, selection.carry, written, target_file, machine, Source.own().digest
     return Key(family, _digest_of_facts(facts)[:_BUILD_DIGITS])
 
 

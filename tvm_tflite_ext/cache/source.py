@@ -1,9 +1,10 @@
-"""A digest of our own source, since a checkout changes while its version stays."""
+"""Which source made a package, since a checkout changes while its version stays."""
 
 import functools
 import hashlib
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _SUFFIXES = (".py", ".c", ".h", ".in")
@@ -11,23 +12,44 @@ _SUFFIXES = (".py", ".c", ".h", ".in")
 _WITHOUT_A_SAY = {"__pycache__", "cache", "cli", "compat", "relay", "verification"}
 
 
+class Source(NamedTuple):
+    """The `digest` is of the files' content, and so the same on every machine.
+
+    The `stamp` is of their sizes and times. Where it fits, a start need not wait to read them.
+    """
+
+    digest: str
+    stamp: str
+
+    @staticmethod
+    def own() -> "Source":
+        stamp = source_stamp()  # First, so that it cannot vouch for a later edit.
+        return Source(source_digest(), stamp)
+
+    @property
+    def is_own(self) -> bool:
+        return self.stamp == source_stamp() or self.digest == source_digest()
+
+
 @functools.cache
 def source_digest(package: str = _PACKAGE) -> str:
     digest = hashlib.sha256()
-    for content in _sources_in(package):
-        digest.update(content)
+    for entry in _source_files(package):
+        with open(entry, "rb", buffering=0) as file:
+            digest.update(file.read())
     return digest.hexdigest()
 
 
-def _sources_in(folder: str) -> Iterator[bytes]:
-    """In the same order on every machine. It makes few system calls, since every start waits."""
-    names = sorted(set(os.listdir(folder)) - _WITHOUT_A_SAY)
-    opened_folder = os.open(folder, os.O_RDONLY)
-    for name in names:
-        if name.endswith(_SUFFIXES):
-            file = os.open(name, os.O_RDONLY, dir_fd=opened_folder)
-            yield os.pread(file, os.lseek(file, 0, os.SEEK_END), 0)
-            os.close(file)
-        elif os.path.isdir(f"{folder}/{name}"):
-            yield from _sources_in(f"{folder}/{name}")
-    os.close(opened_folder)
+@functools.cache
+def source_stamp(package: str = _PACKAGE) -> str:
+    statuses = (entry.stat() for entry in _source_files(package))
+    stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()
+
+
+def _source_files(folder: str) -> Iterator[os.DirEntry[str]]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith(_SUFFIXES):
+            yield entry
+        elif entry.name not in _WITHOUT_A_SAY and entry.is_dir():
+            yield from _source_files(entry.path)

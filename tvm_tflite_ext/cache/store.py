@@ -22,6 +22,7 @@ from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.cache import place
 from tvm_tflite_ext.cache.key import Key
 from tvm_tflite_ext.cache.place import files, folder, limit
+from tvm_tflite_ext.cache.source import Source
 from tvm_tflite_ext.runtime.archive import own_members
 from tvm_tflite_ext.runtime.files import DRAFT_NAME, Pieces, write_atomically
 from tvm_tflite_ext.runtime.manifest import MANIFEST, Manifest
@@ -29,7 +30,7 @@ from tvm_tflite_ext.runtime.manifest_json import read_unchecked
 from tvm_tflite_ext.runtime.package import Package, read_package
 
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.tar")
-# A member that says which key the package belongs to, and which model.
+# A member that says which key the package belongs to, which model, and which source made it.
 _LABEL = "cache.json"
 # A draft or a lock that is older than this was left by a process that was killed.
 _LONGEST_WRITE_SECONDS = 600
@@ -82,8 +83,16 @@ def ship(key: Key, model_name: str, build: Callable[[], Package]) -> Package:
     return package
 
 
-def files_of(family: str) -> list[place.File]:
-    return list(files(re.compile(rf"{family}[0-9a-f]+\.tar"))) if limit() else []
+def manifests_of(family: str) -> dict[Path, Content]:
+    """Those of the family's entries that our own source made. No weights are read."""
+    manifests = {}
+    for entry in files(re.compile(rf"{family}[0-9a-f]+\.tar")) if limit() else ():
+        damage = Error, OSError, MemoryError, ValueError, KeyError, TypeError
+        with suppress(*damage), place.open_trusted(entry.path) as file:
+            members = own_members(map_own(file))
+            if Source(*json.loads(bytes(members[_LABEL]))["source"]).is_own:
+                manifests[entry.path] = members[MANIFEST]
+    return manifests
 
 
 def for_this_machine(family: str, suits: Callable[[Manifest], bool]) -> Iterator[Package]:
@@ -92,23 +101,17 @@ def for_this_machine(family: str, suits: Callable[[Manifest], bool]) -> Iterator
     One may still need a feature or a C library that this machine lacks, which starting it shows.
     """
     manifests = {}
-    for file in files_of(family):
-        with suppress(Error, OSError, ValueError, KeyError, MemoryError):
-            manifest = _peek_at_manifest(file.path)
+    for path, content in manifests_of(family).items():
+        with suppress(Error):
+            manifest = read_unchecked(bytes(content))
             if _is_for_this_system(manifest) and suits(manifest):
-                manifests[file.path] = manifest
+                manifests[path] = manifest
     for path in sorted(manifests, key=lambda path: _merit(manifests[path]), reverse=True):
         try:
             package = _use(path)
         except Error:
             continue
         yield package
-
-
-def _peek_at_manifest(path: Path) -> Manifest:
-    """Tell what an entry is for, without reading its weights."""
-    with place.open_trusted(path) as file:
-        return read_unchecked(bytes(own_members(map_own(file))[MANIFEST]))
 
 
 def _is_for_this_system(manifest: Manifest) -> bool:
@@ -149,7 +152,7 @@ def _members(file: BinaryIO) -> dict[str, Content]:
 
 
 def _write(key: Key, model_name: str, package: Package) -> None:
-    label = json.dumps({"key": str(key), "model": model_name}).encode()
+    label = json.dumps({"key": str(key), "model": model_name, "source": Source.own()}).encode()
     content = dataclasses.replace(package, files={**package.files, _LABEL: label}).archive()
     if len(content) > limit():
         raise PackageError(f"its {len(content)} bytes are more than {place.LIMIT_SETTING} allows")

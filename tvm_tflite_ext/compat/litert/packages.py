@@ -31,7 +31,7 @@ def input_key(signature_key: str, position: int) -> str:
 
 def is_cached(precision: str, model: Model) -> bool:
     family = family_of(model, "exact", precision, limits.DEFAULT_MAX_ELEMENTS)
-    return bool(family and store.files_of(family))
+    return bool(family and store.manifests_of(family))
 
 
 def _prefix(signature_key: str) -> str:
