@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -100,18 +100,28 @@ def for_this_machine(family: str, suits: Callable[[Manifest], bool]) -> Iterator
 
     One may still need a feature or a C library that this machine lacks, which starting it shows.
     """
-    manifests = {}
-    for path, content in manifests_of(family).items():
-        with suppress(Error):
-            manifest = read_unchecked(bytes(content))
-            if _is_for_this_system(manifest) and suits(manifest):
-                manifests[path] = manifest
-    for path in sorted(manifests, key=lambda path: _merit(manifests[path]), reverse=True):
+
+    def serves(manifest: Manifest) -> bool:
+        return _is_for_this_system(manifest) and suits(manifest)
+
+    written = manifests_of(family)
+    for path in _ranked(written, serves) if len(written) > 1 else written:
         try:
             package = _use(path)
         except Error:
             continue
-        yield package
+        if serves(package.manifest):
+            yield package
+
+
+def _ranked(written: Mapping[Path, Content], serves: Callable[[Manifest], bool]) -> list[Path]:
+    merits = {}
+    for path, content in written.items():
+        with suppress(Error):
+            manifest = read_unchecked(bytes(content))
+            if serves(manifest):
+                merits[path] = _merit(manifest)
+    return sorted(merits, key=merits.__getitem__, reverse=True)
 
 
 def _is_for_this_system(manifest: Manifest) -> bool:

@@ -78,6 +78,8 @@ def _from_generic(origin: Any, arguments: tuple[Any, ...], written: Any) -> Any:
     if not isinstance(written, list):
         raise ValueError(f"{reprlib.repr(written)} is no list")
     is_uniform = origin is list or arguments[-1] is ...
+    if is_uniform and all(type(item) is arguments[0] for item in written):
+        return origin(written)
     item_types = arguments[:1] * len(written) if is_uniform else arguments
     return origin(from_json(*pair) for pair in zip(item_types, written, strict=True))
 
