@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -26,9 +26,11 @@ class Source(NamedTuple):
         stamp = source_stamp()  # First, so that it cannot vouch for a later edit.
         return Source(source_digest(), stamp)
 
-    @property
-    def is_own(self) -> bool:
-        return self.stamp == source_stamp() or self.digest == source_digest()
+
+def own_digest(known: Iterable[Source]) -> str:
+    """One of the known sources may vouch for it."""
+    vouched = (source.digest for source in known if source.stamp == source_stamp())
+    return next(vouched, None) or source_digest()
 
 
 @functools.cache

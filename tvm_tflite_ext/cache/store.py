@@ -22,7 +22,7 @@ from tvm_tflite_ext.base.warning import warn_caller
 from tvm_tflite_ext.cache import place
 from tvm_tflite_ext.cache.key import Key
 from tvm_tflite_ext.cache.place import files, folder, limit
-from tvm_tflite_ext.cache.source import Source
+from tvm_tflite_ext.cache.source import Source, own_digest
 from tvm_tflite_ext.runtime.archive import own_members
 from tvm_tflite_ext.runtime.files import DRAFT_NAME, Pieces, write_atomically
 from tvm_tflite_ext.runtime.manifest import MANIFEST, Manifest
@@ -85,14 +85,15 @@ def ship(key: Key, model_name: str, build: Callable[[], Package]) -> Package:
 
 def manifests_of(family: str) -> dict[Path, Content]:
     """Those of the family's entries that our own source made. No weights are read."""
-    manifests = {}
+    sources, manifests = {}, {}
     for entry in files(re.compile(rf"{family}[0-9a-f]+\.tar")) if limit() else ():
         damage = Error, OSError, MemoryError, ValueError, KeyError, TypeError
         with suppress(*damage), place.open_trusted(entry.path) as file:
             members = own_members(map_own(file))
-            if Source(*json.loads(bytes(members[_LABEL]))["source"]).is_own:
-                manifests[entry.path] = members[MANIFEST]
-    return manifests
+            manifests[entry.path] = members[MANIFEST]
+            sources[entry.path] = Source(*json.loads(bytes(members[_LABEL]))["source"])
+    digest = own_digest(sources.values()) if sources else None
+    return {path: manifests[path] for path, source in sources.items() if source.digest == digest}
 
 
 def for_this_machine(family: str, suits: Callable[[Manifest], bool]) -> Iterator[Package]:
