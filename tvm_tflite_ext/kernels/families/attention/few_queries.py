@@ -173,12 +173,10 @@ class _FewQueries:
         code, lanes = self.code, self.isa.lanes
         zero = v.const(0, "float32", lanes)
         # Several columns share the loads of the left's rows, and their sums do not wait in turn.
-        together = min((self.isa.registers - 2) // self.rows, _MOST_COLUMNS)
+        together = min((self.isa.registers - 2) // self.rows - 1, _MOST_COLUMNS)
         for first, width in chunks(code, right.columns, 1 << (together.bit_length() - 1)):
             sums = [[Register(code, zero) for _ in range(width)] for _ in range(self.rows)]
             for term, count in chunks(code, right.rows, lanes):
-                if self.isa.registers <= 16:  # LLVM would copy the left's rows to the stack.
-                    code.keep_rolled()
                 factors = [
                     left.read(count, lanes, row=row, column=term) for row in range(self.rows)
                 ]
