@@ -8,7 +8,7 @@ moves squares that it turns in registers, and goes down its band before it goes 
 import numpy as np
 
 from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.arithmetic import ALIGNMENT, ceil_div
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.primitives import IndexedMap, Map
 from tvm_tflite_ext.ir.program import Step
@@ -21,9 +21,6 @@ from tvm_tflite_ext.kernels.blocks.elements import (
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.loops import Bands
 from tvm_tflite_ext.kernels.schedules import MapSchedule, Walk
-
-# The rows of a band in a transpose use up a line of the cache in each column.
-_LINE_BYTES = 64
 
 
 def elementwise(code: Code, step: Step, primitive: Map | IndexedMap, block: MapSchedule) -> None:
@@ -58,7 +55,8 @@ def _by_long_rows(code: Code, writer: Writer, block: MapSchedule) -> None:
 
 def _by_squares(code: Code, writer: Writer, block: MapSchedule) -> None:
     *outer, height, width = writer.function.shape
-    band_rows = _LINE_BYTES // dtypes.item_size(writer.function.formula.dtype)
+    # A band's rows use up a line of the cache in each column.
+    band_rows = ALIGNMENT // dtypes.item_size(writer.function.formula.dtype)
     bands = Bands(height, block.rows, per_band=ceil_div(band_rows, block.rows))
     stretches = Bands.for_tasks(width, block.columns, min(highest(height), band_rows))
     with code.tasks([*outer, bands.count, stretches.count]) as (*position, band, stretch):
