@@ -136,11 +136,11 @@ class Job:
                 except NeedsVmError as cause:
                     self._announce_vm(cause, shares_state=len(views) > 1 or bool(carried.states))
                     origins = origins_of(views, carried.signatures, states={})
-                    manifest = dataclasses.replace(manifest, origins=origins)
+                    manifest = manifest._replace(origins=origins)
                     return self._for_vm(ModelView(views[0].entry, strict, self.rounding), manifest)
             offered = summary.state_infos(views, carried.states, states)
             origins = origins_of(views, carried.signatures, offered)
-            manifest = dataclasses.replace(manifest, origins=origins)
+            manifest = manifest._replace(origins=origins)
             model = selection.entries[0].model
             return self._for_static_executor(model, imported, lowered, offered, manifest)
 
@@ -171,8 +171,7 @@ class Job:
         with compiling(self.target, name) as objects:
             library = Library.of(name, tensors, schedules, foreign, interface, objects, release)
             files = library.link(objects, self.toolchain, self._wanted_files(), self.progress)
-        manifest = dataclasses.replace(
-            manifest,
+        manifest = manifest._replace(
             half_type=isas[self.target].half_type,
             workspace_bytes=library.workspace_bytes,
             flash_bytes=library.flash_bytes,
@@ -214,8 +213,7 @@ class Job:
         pipeline = relax_pipeline(self.target, self.rounding)
         files = link_for_vm(module, self.target, pipeline, states, self.toolchain)
         least = self.isas[self.target].name
-        manifest = dataclasses.replace(
-            manifest,
+        manifest = manifest._replace(
             executor="vm",
             signatures=(signature,),
             instruction_set=least,
@@ -310,4 +308,4 @@ def _vm_signature(signature: SignatureInfo) -> SignatureInfo:
     for info in signature.outputs:
         shape = tuple(-1 if isinstance(size, Varying) else size for size in info.shape)
         outputs.append(dataclasses.replace(info, shape=shape))
-    return dataclasses.replace(signature, outputs=tuple(outputs))
+    return signature._replace(outputs=tuple(outputs))

@@ -32,7 +32,7 @@ interpreter = Interpreter(sys.argv[1])
 interpreter.allocate_tensors()
 interpreter.set_tensor(0, np.float32([0, 1, 2, 3]))
 interpreter.invoke()
-print(interpreter.get_tensor(1).sum(), "tvm" in sys.modules)
+print(interpreter.get_tensor(1).sum(), bool({"tvm", "tvm_tflite_ext.cache.store"} & {*sys.modules}))
 """
 RESIZE = """
 interpreter.resize_tensor_input(0, [5])
@@ -315,6 +315,17 @@ def test_the_digest_of_the_source_follows_its_content_and_the_stamp_each_write(t
         stamps.add(source.source_stamp.__wrapped__(str(tmp_path)))
     assert digests[0] == digests[2] != digests[1]
     assert len(stamps) == 3
+
+
+def test_the_stamp_of_an_installed_copy_follows_each_install(tmp_path):
+    package = tmp_path / "site-packages" / "ours"
+    package.mkdir(parents=True)
+    stamps = set()
+    for seconds in (1, 2):
+        (package / "__init__.py").write_text("a = 1")
+        os.utime(package / "__init__.py", (seconds, seconds))
+        stamps.add(source.source_stamp.__wrapped__(str(package)))
+    assert len(stamps) == 2
 
 
 def test_only_another_content_of_the_source_compiles_again(monkeypatch):

@@ -1,6 +1,5 @@
 """What the machine lacks is named, and not blamed on the model."""
 
-import dataclasses
 import errno
 import resource
 import subprocess
@@ -53,7 +52,7 @@ def test_a_compiler_that_runs_out_of_memory(script, tmp_path):
 
 def test_a_workspace_or_threads_that_cannot_be_allocated():
     package = unary()
-    huge = dataclasses.replace(package.manifest, workspace_bytes=2**31 - 1)
+    huge = package.manifest._replace(workspace_bytes=2**31 - 1)
 
     def check():
         pages = int(Path("/proc/self/statm").read_text().split()[0])

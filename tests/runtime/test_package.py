@@ -1,4 +1,3 @@
-import dataclasses
 import hashlib
 import io
 import json
@@ -70,7 +69,7 @@ def test_a_manifest_keeps_signatures_sizes_and_states(tmp_path):
     n, found = sizes.symbol("n", 1, 9), sizes.size_of(sizes.Symbol("where#1", 0, 7, ceiling=40))
     shape = (2 * n * found + 1, (n + 1) // 2, sizes.least(n, found), n // found)
     added = SignatureInfo("added", (), (TensorInfo("y", shape, "int8"),))
-    manifest = dataclasses.replace(package.manifest, signatures=(*package.signatures, added))
+    manifest = package.manifest._replace(signatures=(*package.signatures, added))
     members = members_of(ext.Package(manifest, package.files))
     loaded = ext.load(write_tar(tmp_path / "p.tar", members))
     assert (loaded.manifest, loaded.files) == (manifest, package.files)
@@ -178,7 +177,7 @@ def test_a_package_of_version_3_opens_and_is_checked(package, tmp_path):
     fields["files"] = {name: hashlib.sha256(members[name]).hexdigest() for name in fields["files"]}
     members = with_text(members, json.dumps(fields))
     loaded = ext.load(write_tar(tmp_path / "p.tar", members))
-    assert loaded.manifest == dataclasses.replace(package.manifest, weights=None)
+    assert loaded.manifest == package.manifest._replace(weights=None)
     assert_equal(run(loaded.executor(), [VECTOR]), [-VECTOR])
     with pytest.raises(ext.PackageError, match="fails its checksum"):
         ext.load(write_tar(tmp_path / "p.tar", {**members, "model.h": b""}))

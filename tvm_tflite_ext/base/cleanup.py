@@ -2,6 +2,7 @@
 
 import ctypes
 import signal
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,8 +47,6 @@ def orderly_termination() -> Iterator[None]:
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    import tempfile  # Running a model needs none, and starts sooner without.
-
     folder = tempfile.TemporaryDirectory(prefix="tvm-tflite-", ignore_cleanup_errors=True)
     with orderly_termination(), folder as name:
         yield Path(name)

@@ -1,12 +1,12 @@
 """Warnings that point at the user's own line, however deep in a compilation they arise."""
 
 import contextlib
+import os
 import sys
 import warnings
-from pathlib import Path
 
 # Decorators put frames of contextlib between ours.
-_OWN_FILES = (f"{Path(__file__).parents[1]}/", contextlib.__file__)
+_OWN_FILES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
 
 
 class LeftOutWarning(UserWarning):

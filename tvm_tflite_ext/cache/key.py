@@ -4,16 +4,14 @@ import hashlib
 import os
 import platform
 import sys
-import threading
 import weakref
 from collections.abc import Mapping
 from dataclasses import astuple
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tvm_tflite_ext.base.machine import cpu_description
 from tvm_tflite_ext.base.sizes import symbols_in
-from tvm_tflite_ext.cache.source import Source, source_stamp
+from tvm_tflite_ext.cache.source import Source
 from tvm_tflite_ext.model.graph import Model
 from tvm_tflite_ext.model.weights import release_weights
 
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
     from tvm_tflite_ext.model.signatures import Selection
 
 _FAMILY_DIGITS, _BUILD_DIGITS = 40, 24
-_PART_BYTES = 1 << 28
+_PART_BYTES = 1 << 26
 _REGISTRY = "tvm_tflite_ext.convert.registry"
 
 
@@ -43,22 +41,19 @@ _digests: weakref.WeakKeyDictionary[Model, str] = weakref.WeakKeyDictionary()
 
 
 def _digest_of(model: Model) -> str:
-    """Every start waits for this, so each part of a file is hashed on a thread of its own."""
+    """Every start waits for this, so the parts of a large file are hashed side by side."""
     parts = [
         memoryview(content)[start : start + _PART_BYTES]
         for content in (model.content, *model.weight_files.values())
         for start in range(0, len(content), _PART_BYTES)
     ]
-    hashes = [hashlib.sha256() for _ in parts]
-    threads = [
-        threading.Thread(target=each.update, args=[part])
-        for each, part in zip(hashes, parts, strict=True)
-    ]
-    for thread in threads:
-        thread.start()
-    source_stamp()  # A lookup needs it next, and can get it meanwhile.
-    for thread in threads:
-        thread.join()
+    if len(parts) == 1:
+        hashes = [hashlib.sha256(parts[0])]
+    else:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor() as threads:
+            hashes = list(threads.map(hashlib.sha256, parts))
     release_weights(model)
     return _digest_of_facts([each.digest() for each in hashes])
 
@@ -85,7 +80,10 @@ def key_of(selection: "Selection", options: Mapping[str, object]) -> Key | None:
         return None
     entries = list(map(_choices, selection.entries))
     target = written["target"].strip()
-    target_file = Path(target).read_bytes() if os.path.isfile(target) else None
+    target_file = None
+    if os.path.isfile(target):
+        with open(target, "rb") as file:
+            target_file = file.read()
     # A target that names no CPU or no C library takes this machine's.
     machine = platform.machine(), platform.libc_ver(), cpu_description()
     facts = entries, selection.carry, written, target_file, machine, Source.own().digest

@@ -10,6 +10,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _SUFFIXES = (".py", ".c", ".h", ".in")
 # Folders whose code has no part in making a package.
 _WITHOUT_A_SAY = {"__pycache__", "cache", "cli", "compat", "relay", "verification"}
+_INSTALLERS_FOLDERS = ("site-packages", "dist-packages")
 
 
 class Source(NamedTuple):
@@ -44,7 +45,10 @@ def source_digest(package: str = _PACKAGE) -> str:
 
 @functools.cache
 def source_stamp(package: str = _PACKAGE) -> str:
-    statuses = (entry.stat() for entry in _source_files(package))
+    """An installer writes every file anew, so in an installed copy one of them speaks for all."""
+    is_installed = os.path.basename(os.path.dirname(package)) in _INSTALLERS_FOLDERS
+    files = [os.path.join(package, "__init__.py")] if is_installed else _source_files(package)
+    statuses = map(os.stat, files)
     stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()
 

@@ -1,37 +1,30 @@
-"""The cache's entries. Each is a package, named by its key.
-
-A reader needs no lock: an entry appears by a rename, and it keeps the file that it has opened.
-"""
+"""Adding, listing and removing the cache's entries. Each is a package, named by its key."""
 
 import dataclasses
+import fcntl
 import json
 import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from tvm_tflite_ext.base.errors import Error, PackageError
 from tvm_tflite_ext.base.locks import using_tvm
-from tvm_tflite_ext.base.machine import cpu_description, host_architecture
-from tvm_tflite_ext.base.mapping import Content, map_guarded, map_own
 from tvm_tflite_ext.base.warning import warn_caller
-from tvm_tflite_ext.cache import place
+from tvm_tflite_ext.cache import lookup, place
 from tvm_tflite_ext.cache.key import Key
-from tvm_tflite_ext.cache.place import files, folder, limit
-from tvm_tflite_ext.cache.source import Source, own_digest
-from tvm_tflite_ext.runtime.archive import own_members
-from tvm_tflite_ext.runtime.files import DRAFT_NAME, Pieces, write_atomically
-from tvm_tflite_ext.runtime.manifest import MANIFEST, Manifest
-from tvm_tflite_ext.runtime.manifest_json import read_unchecked
-from tvm_tflite_ext.runtime.package import Package, read_package
+from tvm_tflite_ext.cache.place import files, limit
+from tvm_tflite_ext.cache.source import Source
+from tvm_tflite_ext.runtime.archive import Pieces
+from tvm_tflite_ext.runtime.files import DRAFT_NAME, write_atomically
+from tvm_tflite_ext.runtime.package import Package
 
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.tar")
-# A member that says which key the package belongs to, which model, and which source made it.
-_LABEL = "cache.json"
+_LOCK_NAME = re.compile(r"\.[0-9a-f]{64}\.lock")
 # A draft or a lock that is older than this was left by a process that was killed.
 _LONGEST_WRITE_SECONDS = 600
 _PRIVATE_FOLDER, _SHIPPED_FOLDER, _SHIPPED_ENTRY = stat.S_IRWXU, 0o755, 0o644
@@ -48,20 +41,24 @@ class CachedPackage(NamedTuple):
     target: str | None
 
 
+def folder() -> Path:
+    return Path(place.folder())
+
+
 def cached(key: Key, model_name: str, build: Callable[[], Package]) -> Package:
     """A cache that cannot be used costs a compilation and a warning, never the result."""
     if not limit():
         return build()
     with suppress(Error):
-        return _use(_path_of(key))
-    with using_tvm(), place.taking_turns(str(key), _PRIVATE_FOLDER):
+        return _use(key)
+    with using_tvm(), _taking_turns(key):
         with suppress(Error):  # Another worker may have compiled it meanwhile.
-            return _use(_path_of(key))
+            return _use(key)
         package = build()
         try:
             _write(key, model_name, package)
             # Mapped from the cache, its pages are those that other processes will use.
-            return _use(_path_of(key))
+            return _use(key)
         except (OSError, PackageError) as error:
             warn_caller(f"the compiled model is not cached: {error}")
             return package
@@ -73,7 +70,7 @@ def ship(key: Key, model_name: str, build: Callable[[], Package]) -> Package:
     try:
         place.make_folder(_SHIPPED_FOLDER)
         try:
-            package = _use(path)
+            package = _use(key)
         except Error:
             package = build()
             _write(key, model_name, package)
@@ -83,88 +80,41 @@ def ship(key: Key, model_name: str, build: Callable[[], Package]) -> Package:
     return package
 
 
-def manifests_of(family: str) -> dict[Path, Content]:
-    """Those of the family's entries that our own source made. No weights are read."""
-    sources, manifests = {}, {}
-    for entry in files(re.compile(rf"{family}[0-9a-f]+\.tar")) if limit() else ():
-        damage = Error, OSError, MemoryError, ValueError, KeyError, TypeError
-        with suppress(*damage), place.open_trusted(entry.path) as file:
-            members = own_members(map_own(file))
-            manifests[entry.path] = members[MANIFEST]
-            sources[entry.path] = Source(*json.loads(bytes(members[_LABEL]))["source"])
-    digest = own_digest(sources.values()) if sources else None
-    return {path: manifests[path] for path, source in sources.items() if source.digest == digest}
+@contextmanager
+def _taking_turns(key: Key) -> Iterator[None]:
+    """Let one process at a time into the block for this key. A kill releases the lock.
 
-
-def for_this_machine(family: str, suits: Callable[[Manifest], bool]) -> Iterator[Package]:
-    """Give the family's packages that suit, from the fastest on this CPU down.
-
-    One may still need a feature or a C library that this machine lacks, which starting it shows.
+    The lock only saves work, so a folder that cannot hold one goes without.
     """
-
-    def serves(manifest: Manifest) -> bool:
-        return _is_for_this_system(manifest) and suits(manifest)
-
-    written = manifests_of(family)
-    for path in _ranked(written, serves) if len(written) > 1 else written:
-        try:
-            package = _use(path)
-        except Error:
-            continue
-        if serves(package.manifest):
-            yield package
-
-
-def _ranked(written: Mapping[Path, Content], serves: Callable[[Manifest], bool]) -> list[Path]:
-    merits = {}
-    for path, content in written.items():
-        with suppress(Error):
-            manifest = read_unchecked(bytes(content))
-            if serves(manifest):
-                merits[path] = _merit(manifest)
-    return sorted(merits, key=merits.__getitem__, reverse=True)
+    path = folder() / f".{key}.lock"
+    with ExitStack() as held:
+        with suppress(OSError, PackageError):
+            place.make_folder(_PRIVATE_FOLDER)
+            flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+            descriptor = os.open(path, flags, stat.S_IRUSR | stat.S_IWUSR)
+            held.callback(os.close, descriptor)
+            if place.has_trusted_owner(os.fstat(descriptor)):
+                fcntl.lockf(descriptor, fcntl.LOCK_EX)
+                held.callback(_remove, path)
+        yield
 
 
-def _is_for_this_system(manifest: Manifest) -> bool:
-    return manifest.architecture == host_architecture() and "-linux-" in manifest.triple
-
-
-def _merit(manifest: Manifest) -> tuple[int, bool, bool]:
-    """First the number of this CPU's features that it uses; then fixed sizes; then one CPU."""
-    present = set(" ".join(cpu_description()).split())
-    cpus = (manifest.cpu_flags, *manifest.newer_cpu_flags)
-    used = max((len(flags) for flags in cpus if present.issuperset(flags)), default=0)
-    return used, not manifest.is_ranged, not manifest.newer_cpu_flags
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
 
 
 def _path_of(key: Key) -> Path:
     return folder() / f"{key}.tar"
 
 
-def _use(path: Path) -> Package:
-    package, _ = _read(path)
-    with suppress(OSError):
-        os.utime(path)
-    return package
-
-
-def _read(path: Path) -> tuple[Package, str]:
-    """Return a cached package and the name of its model."""
-    package = read_package(lambda: place.open_trusted(path), repr(str(path)), _members)
-    members = dict(package.files)
-    label = json.loads(bytes(members.pop(_LABEL, b"{}")))
-    if label.get("key") != path.stem:
-        raise PackageError("it belongs to another key")
-    return dataclasses.replace(package, files=members), label["model"]
-
-
-def _members(file: BinaryIO) -> dict[str, Content]:
-    return own_members(map_guarded(file))
+def _use(key: Key) -> Package:
+    return lookup.use(str(_path_of(key)))
 
 
 def _write(key: Key, model_name: str, package: Package) -> None:
     label = json.dumps({"key": str(key), "model": model_name, "source": Source.own()}).encode()
-    content = dataclasses.replace(package, files={**package.files, _LABEL: label}).archive()
+    content = dataclasses.replace(package, files={**package.files, lookup.LABEL: label}).archive()
     if len(content) > limit():
         raise PackageError(f"its {len(content)} bytes are more than {place.LIMIT_SETTING} allows")
     path = _path_of(key)
@@ -181,37 +131,37 @@ def _write(key: Key, model_name: str, package: Package) -> None:
 def _make_room(newest: Path, content: Pieces) -> None:
     for leftover in _leftovers():
         if time.time() - leftover.last_used > _LONGEST_WRITE_SECONDS:
-            leftover.path.unlink(missing_ok=True)
+            Path(leftover.path).unlink(missing_ok=True)
     kept_bytes = len(content)
-    for file in sorted(files(_ENTRY_NAME), reverse=True):
-        if file.path != newest:
+    for file in sorted(files(_ENTRY_NAME.fullmatch), reverse=True):
+        if Path(file.path) != newest:
             kept_bytes += file.bytes
             if kept_bytes > limit():
-                file.path.unlink(missing_ok=True)
+                Path(file.path).unlink(missing_ok=True)
 
 
 def _leftovers() -> list[place.File]:
-    return [*files(DRAFT_NAME), *files(place.LOCK_NAME)]
+    return [*files(DRAFT_NAME.fullmatch), *files(_LOCK_NAME.fullmatch)]
 
 
 def entries() -> list[CachedPackage]:
     """The most recently used comes first."""
     found = []
-    for last_used, size, path in sorted(files(_ENTRY_NAME), reverse=True):
+    for last_used, size, path in sorted(files(_ENTRY_NAME.fullmatch), reverse=True):
         model, target = "", None
         with suppress(Error):
-            package, model = _read(path)
+            package, model = lookup.read(path)
             target = package.manifest.target
-        found.append(CachedPackage(path, size, last_used, model, target))
+        found.append(CachedPackage(Path(path), size, last_used, model, target))
     return found
 
 
 def clear() -> int:
     """Returns how many entries it removed."""
     try:
-        held = list(files(_ENTRY_NAME))
+        held = list(files(_ENTRY_NAME.fullmatch))
         for file in (*held, *_leftovers()):
-            file.path.unlink(missing_ok=True)
+            Path(file.path).unlink(missing_ok=True)
     except OSError as error:
         raise PackageError(f"cannot clear {str(folder())!r}: {error.strerror}") from None
     return len(held)

@@ -17,7 +17,8 @@ from tvm_tflite_ext.runtime import wheel
 from tvm_tflite_ext.runtime.dumps import dump_files, dump_kinds
 from tvm_tflite_ext.runtime.files import check_writable, write_atomically
 from tvm_tflite_ext.runtime.manifest import Manifest, SignatureInfo
-from tvm_tflite_ext.runtime.package import LIBRARIES, WHEEL_SUFFIX, Package, check_companions
+from tvm_tflite_ext.runtime.package import Package
+from tvm_tflite_ext.runtime.saving import LIBRARIES, WHEEL_SUFFIX, check_companions, contents_for
 
 _FULL_OPTIMIZATION = 3
 _PACKAGE, _C_LIBRARY = Path("module.tar"), Path("libtensorflowlite_c.so")
@@ -93,7 +94,7 @@ def _write_one_model(options: argparse.Namespace) -> None:
     programs = [options.runner] if options.runner else []
     _check_destinations([options.model], [options.output, *programs])
     package = _compile(options)
-    files = package.contents_for(options.output) | dump_files(package.code, options.output)
+    files = contents_for(package, options.output) | dump_files(package.code, options.output)
     if options.runner:
         files[options.runner] = package.files[names.RUNNER]
     write_atomically(files, executable=programs)

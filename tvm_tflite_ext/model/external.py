@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -65,19 +64,19 @@ class ExternalBuffers:
         return self._budget.text(group, "name")
 
 
-def map_beside(model_folder: Path | None, name: str) -> Content:
+def map_beside(model_folder: str | None, name: str) -> Content:
     """A model that came as bytes has no folder."""
     problem = f"cannot read the model's weights from {name!r}"
     if model_folder is None:
         raise WeightFileError(f"{problem}: give the model by its path, and not as bytes")
     try:
-        folder = Path(os.path.realpath(model_folder))
-        path = Path(os.path.realpath(folder / name))
-        if os.path.isabs(name) or not path.is_relative_to(folder):
+        folder = os.path.realpath(model_folder)
+        path = os.path.realpath(os.path.join(folder, name))
+        if os.path.isabs(name) or os.path.commonpath([folder, path]) != folder:
             raise WeightFileError(f"{problem}: the path must stay inside the model's folder")
-        if path.exists() and not path.is_file():
+        if os.path.exists(path) and not os.path.isfile(path):
             raise WeightFileError(f"{problem}: it is not a regular file")
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             return map_guarded(file)
     except (OSError, ValueError) as error:
         raise WeightFileError(f"{problem}: {getattr(error, 'strerror', error)}") from None

@@ -5,7 +5,6 @@ import os
 import stat
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from tvm_tflite_ext.base.errors import InvalidModelError, is_out_of_memory, raise_all
@@ -54,8 +53,9 @@ def open_source(source: ModelSource, is_known: IsKnown | None = None) -> "Model 
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
-        path = Path(source)
-        return _open(_read_file(path), repr(os.fspath(source)), path.name, path.parent, is_known)
+        path = os.fspath(source)
+        folder, name = os.path.split(path)
+        return _open(_read_file(path), repr(path), name, folder, is_known)
     # Whoever has such an object has imported its package, which a warm cache does without.
     if "tflite" in sys.modules and isinstance(source, sys.modules["tflite"].Model):
         source = source._tab.Bytes
@@ -70,7 +70,7 @@ def open_source(source: ModelSource, is_known: IsKnown | None = None) -> "Model 
 
 
 def _open(
-    content: Content, label: str, name: str, folder: Path | None, is_known: IsKnown | None
+    content: Content, label: str, name: str, folder: str | None, is_known: IsKnown | None
 ) -> "Model | Bundle":
     if not has_identifier(content):  # A plain model does not wait for this import.
         from tvm_tflite_ext.model.bundle import is_bundle, open_bundle
@@ -80,17 +80,17 @@ def _open(
     return _parse(content, label, name, functools.partial(map_beside, folder), is_known)
 
 
-def _read_file(path: Path) -> Content:
-    label = repr(str(path))
+def _read_file(path: str) -> Content:
+    label = repr(path)
     try:
-        status = path.stat()
+        status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
-            is_saved_model = (path / "saved_model.pb").exists()
+            is_saved_model = os.path.exists(os.path.join(path, "saved_model.pb"))
             hint = "convert the SavedModel first" if is_saved_model else "name the .tflite file"
             raise InvalidModelError(f"{label} is a folder; {hint}")
         if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
             raise InvalidModelError(f"{label} is a device; name a .tflite file")
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             return map_guarded(file)
     except (OSError, ValueError) as error:
         if is_out_of_memory(error):

@@ -4,14 +4,13 @@ A warm start reads only archives that we wrote, and does not wait for the import
 """
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
 from tvm_tflite_ext.base import limits
 from tvm_tflite_ext.base.errors import PackageError
 from tvm_tflite_ext.base.mapping import LEAST_MAPPED_BYTES, Content, map_guarded
 from tvm_tflite_ext.runtime import manifest as names
-from tvm_tflite_ext.runtime.files import Pieces
 
 if TYPE_CHECKING:
     from tarfile import TarFile
@@ -24,6 +23,19 @@ _TAR_NAME, _TAR_SIZE, _TAR_MAGIC = slice(0, 100), slice(124, 136), slice(257, 26
 # Starts a size that is written in binary, since it has too many octal digits.
 _BINARY_SIZE = 0x80
 _PROGRAMS = (names.RUNNER, names.SERVER)
+
+
+class Pieces:
+    """A file's content in parts, since joining them would copy a model's weights."""
+
+    def __init__(self, parts: Sequence[Content]) -> None:
+        self.parts = parts
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self.parts)
 
 
 def archive_of(members: Mapping[str, Content]) -> Pieces:

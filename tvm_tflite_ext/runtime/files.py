@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import stat
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -10,23 +11,11 @@ from pathlib import Path
 from tvm_tflite_ext.base.cleanup import orderly_termination
 from tvm_tflite_ext.base.errors import PackageError
 from tvm_tflite_ext.base.mapping import Content
+from tvm_tflite_ext.runtime.archive import Pieces
 
 # What a file is called until it is whole.
 DRAFT_NAME = re.compile(r"\.[0-9a-f]{16}\.part")
 _PERMISSIONS, _READ_BITS = 0o777, 0o444
-
-
-class Pieces:
-    """A file's content in parts, since joining them would copy a model's weights."""
-
-    def __init__(self, parts: Sequence[Content]) -> None:
-        self.parts = parts
-
-    def __len__(self) -> int:
-        return sum(map(len, self.parts))
-
-    def __bytes__(self) -> bytes:
-        return b"".join(self.parts)
 
 
 def check_writable(path: Path) -> None:
@@ -80,8 +69,6 @@ def _write_new(path: Path, parts: Sequence[Content], mode: int, replaced: Path) 
 
 def _inherit_access(path: Path, replaced: Path, is_executable: bool) -> None:
     """Nobody gains access to a file by its being written again."""
-    import shutil  # A warm start does not wait for it.
-
     old = replaced.stat()
     mode = old.st_mode & _PERMISSIONS
     if is_executable:

@@ -1,7 +1,7 @@
 """What a package says about itself. docs/package-format.md describes it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
 from tvm_tflite_ext.base import dtypes, limits, sizes
@@ -85,8 +85,7 @@ class InputAxis(NamedTuple):
         return f"axis {self.axis} of input {self.name!r}"
 
 
-@dataclass(frozen=True)
-class SignatureInfo:
+class SignatureInfo(NamedTuple):
     """One way into a model. Its `key` is empty if the file gives it none."""
 
     key: str
@@ -133,8 +132,7 @@ class WeightsInfo(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(NamedTuple):
     """What a package is for, what it takes and gives, and how it was made."""
 
     module_name: str
@@ -156,11 +154,11 @@ class Manifest:
     # The texts of the run-time checks, by status from 1.
     messages: tuple[str, ...] = ()
     # By status, where the inputs are not to blame.
-    blames: Mapping[int, Blame] = field(default_factory=dict, hash=False)
+    blames: Mapping[int, Blame] = {}
     # Which of the VM's states hold that status, and the seed of random operators.
     status_state: int | None = None
     seed_state: int | None = None
-    kernels: tuple[KernelInfo, ...] = field(default=(), repr=False)
+    kernels: tuple[KernelInfo, ...] = ()
     written_by: str = VERSION
     # Those that a user can read and set.
     states: tuple[TensorInfo, ...] = ()
@@ -179,7 +177,10 @@ class Manifest:
     # In a library for several CPUs, the `cpu_flags` of each but the oldest.
     newer_cpu_flags: tuple[tuple[str, ...], ...] = ()
     # One for each signature.
-    origins: tuple[Origin, ...] = field(default=(), repr=False, hash=False)
+    origins: tuple[Origin, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Manifest(target={self.target!r}, signatures={self.signatures})"
 
     @property
     def is_ranged(self) -> bool:

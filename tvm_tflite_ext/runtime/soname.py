@@ -7,11 +7,10 @@ one as long as any file's, and the real one is later written over it.
 import mmap
 import os
 import re
-from pathlib import Path
 from typing import BinaryIO
 
 from tvm_tflite_ext.base.mapping import Content
-from tvm_tflite_ext.runtime.files import Pieces
+from tvm_tflite_ext.runtime.archive import Pieces
 from tvm_tflite_ext.runtime.manifest import SHARED_LIBRARY
 
 _LONGEST_FILE_NAME = 255
@@ -20,8 +19,8 @@ _FILLER = "~"
 PLACEHOLDER = _FILLER * _LONGEST_FILE_NAME
 
 
-def name_for_package(linked: Path) -> None:
-    with linked.open("r+b") as file:
+def name_for_package(linked: os.PathLike[str]) -> None:
+    with open(linked, "r+b") as file:
         _overwrite(file, PLACEHOLDER.encode() + b"\0", SHARED_LIBRARY)
 
 

@@ -14,7 +14,7 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.errors import PackageError
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.base.version import VERSION
-from tvm_tflite_ext.runtime.files import Pieces
+from tvm_tflite_ext.runtime.archive import Pieces
 from tvm_tflite_ext.runtime.manifest import DEFAULT_MODULE_NAME, Manifest
 
 _DEFAULT_VERSION = "0.1.0"

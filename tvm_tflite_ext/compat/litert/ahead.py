@@ -5,6 +5,7 @@ from typing import Any
 
 from tvm_tflite_ext.base.errors import InvalidModelError, UnsupportedModelError
 from tvm_tflite_ext.base.warning import warn_caller
+from tvm_tflite_ext.compat.litert.compiling import compile_signatures
 from tvm_tflite_ext.compat.litert.description import inner_tensors
 from tvm_tflite_ext.compat.litert.grouping import compiled_together
 from tvm_tflite_ext.compat.litert.packages import Packages, input_key
@@ -32,7 +33,9 @@ def add_to_cache(
 
     def compile_together(keys: Sequence[str], **options: Any) -> None:
         own_shapes = {name: shape for key in keys for name, shape in shapes[key].items()}
-        packages.compile({key: kept[key] for key in keys}, own_shapes, **target_options, **options)
+        compile_signatures(
+            packages, {key: kept[key] for key in keys}, own_shapes, **target_options, **options
+        )
 
     refusals = {}
 

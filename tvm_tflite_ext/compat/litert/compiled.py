@@ -79,7 +79,9 @@ class Compiled:
     def _found(self, wanted: Wanted, may_vary: bool) -> Build | None:
         build = self._packages.find(wanted, self._max_elements, may_vary, self._threads)
         if build is None:
-            self._packages.require_compiler(wanted)
+            from tvm_tflite_ext.compat.litert.compiling import require_compiler
+
+            require_compiler(self._packages, wanted)
             return None
         self._recent.appendleft(build)
         return build
@@ -139,10 +141,14 @@ class Compiled:
         return largest
 
     def _compile(self, wanted: Wanted, shapes: Ranges) -> Build:
+        from tvm_tflite_ext.compat.litert.compiling import compile_signatures
+
         chosen = wanted if self._compiles_all else in_use(wanted)
         kept = {key: request.kept for key, request in chosen.items()}
         own_shapes = {name: shapes[name] for name in _named(chosen)}
-        package = self._packages.compile(kept, own_shapes, self._max_elements, cache=True)
+        package = compile_signatures(
+            self._packages, kept, own_shapes, self._max_elements, cache=True
+        )
         self._recent.appendleft(Build.of(package, self._threads))
         return self._recent[0]
 

@@ -25,7 +25,7 @@ from tvm_tflite_ext.base.locks import using_tvm
 from tvm_tflite_ext.base.mapping import Content
 from tvm_tflite_ext.runtime.buffers import Buffer, Buffers
 from tvm_tflite_ext.runtime.engines.engine import STOPPED, Calls, Engine, StateRecord
-from tvm_tflite_ext.runtime.engines.mapping import Mapped, mapped, written
+from tvm_tflite_ext.runtime.engines.offering import Mapped, mapped, written
 from tvm_tflite_ext.runtime.launch import Launch, launch_of
 from tvm_tflite_ext.runtime.manifest import Manifest
 
