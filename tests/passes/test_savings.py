@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from model_writer import RELU
-from support import F32, I8, I32, U8, RandomModel, assert_like_litert
+from support import F32, I8, I32, U8, RandomModel, assert_like_litert, litert, run
 from transformer_cases import LARGE, in_blocks, tied_embedding, weight_only
 
 import tvm_tflite_ext as ext
@@ -68,6 +68,28 @@ def test_channels_that_meet_only_zeros_are_not_computed(dtype, alive, is_shared,
     in_the_file = 5 * 6 * 64 * (8 + 9 + 12)
     computed = sum(kernel["macs"] for kernel in package.manifest.kernels)
     assert computed <= in_the_file // 2 if is_narrowed else computed == in_the_file
+
+
+@pytest.mark.parametrize(
+    ("tiny", "precision", "is_narrowed"),
+    [(1e-25, "full", True), (1e-25, "half", True), (1e-12, "full", False)],
+)
+def test_a_float_channel_goes_only_if_no_input_could_make_it_count(tiny, precision, is_narrowed):
+    m = RandomModel()
+    inner = m.conv(m.x((1, 9, 9, 32)), 32, 64, activation=RELU)
+    m.output(m.conv(m.conv(inner, 64, 64, (3, 3), groups=None, activation=RELU), 64, 32))
+    for operator, shape in zip(m.graph.operators, [(1, 64, -1), (-1, 64), (-1, 64)], strict=True):
+        stored = m.model.buffers[m.graph.tensors[operator.inputs[1]].buffer]
+        values = stored.data.view(F32).reshape(shape).copy()
+        values[:, 1::2] *= np.float32(tiny)
+        stored.data = values.view(np.uint8).reshape(-1)
+    package = ext.compile(m.content(), precision=precision)
+    computed = sum(kernel["macs"] for kernel in package.manifest.kernels)
+    assert computed == 81 * (32 if is_narrowed else 64) * (32 + 9 + 32)
+    for gain in (1, 1e15, np.nan):
+        feed = [np.float32(gain) * m.rng.standard_normal((1, 9, 9, 32), F32)]
+        (ours,), (wanted,) = run(package.executor(), feed), litert(m.content()).run(feed)
+        np.testing.assert_allclose(ours, wanted, atol=1e-5 * abs(wanted).max() if gain > 0 else 0)
 
 
 def only_weights(stored):

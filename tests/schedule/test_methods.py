@@ -129,6 +129,26 @@ def test_a_kernel_is_written_from_its_step_and_schedule_alone(target, monkeypatc
     assert {schedules.ProductSchedule, schedules.DepthwiseSchedule, schedules.MapSchedule} < kinds
 
 
+def test_a_deep_layers_panel_stays_within_half_of_the_second_cache():
+    isa, axis = ISAS["AVX-512"], same(7, 3, 2)
+    step = step_of(convolution(axis, same(28, 3, 2), 440, 440))
+    panel_bytes = scheduled(step, isa).schedule.panel_filters * 9 * 440 * 4
+    assert isa.l2_bytes // 4 < panel_bytes <= isa.l2_bytes // 2
+
+
+def test_a_constant_that_may_not_be_chosen_is_loaded_without_a_mask():
+    """Such a load would never bring its page in, and would stay slow."""
+    m = RandomModel()
+    x = m.x((4096,), "int32")
+    is_large = m.op("GREATER", [x, m.constant(7)], m.y("bool"))
+    m.output(m.op("SELECT", [is_large, m.c((4096,), "int32"), x], m.y("int32")))
+    target = "llvm -mtriple=x86_64-linux-gnu -mcpu=icelake-server"
+    lines = ext.compile(m.content(), target, dump_code=["asm"]).code["asm"].splitlines()
+    masked = [line for line in lines if "{%k" in line]
+    assert masked
+    assert not [line for line in masked if "(%r" in line]
+
+
 def test_a_board_with_a_larger_cache_gets_longer_bands():
     step = step_of(convolution(same(1), same(4000), 8, 16))
     machines = [instruction_set(resolve(f"raspberry-pi-{number}")) for number in (4, 5)]

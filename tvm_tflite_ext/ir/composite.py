@@ -178,6 +178,7 @@ _MEANINGS: dict[str, Callable[..., Element]] = {
     "logarithm": _logarithm,
     "multiply_add": _multiply_add,
     "multiply_high": _multiply_high,
+    "power_of_two": lambda _, *args: functions.plain_power_of_two(*args),
     "rescale": _rescale,
     "rescale_sum": _rescale_sum,
     "round_before_saturating": _round_before_saturating,

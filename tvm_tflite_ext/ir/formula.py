@@ -209,6 +209,10 @@ class Formula:
         return self.instructions[-1].op == "input"
 
     @property
+    def selects(self) -> bool:
+        return any(instruction.op == "select" for instruction in self.instructions)
+
+    @property
     def input_types(self) -> dict[int, str]:
         """The inputs that are used, by position."""
         return {i.params[0]: i.dtype for i in self.instructions if i.op == "input"}

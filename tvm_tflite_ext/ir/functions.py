@@ -26,8 +26,11 @@ _POWER_OF_TWO = (
     0.9999999999596, 0.6931471805568, 0.240226512135, 0.05550410906318,
     0.009618025613598, 0.001333347848089, 0.000154697291407, 1.530369900138e-05,
 )  # fmt: skip
-# The same within 1e-7, and exact at zero.
-_SHORT_POWER_OF_TWO = (1, 0.693146978, 0.24022242, 0.0555073377, 0.00967152039, 0.00132647461)
+# By their degree, the same within 1e-7 and within 1e-4. Both are exact at zero.
+_SHORT_POWERS_OF_TWO = {
+    5: (1, 0.693146978, 0.24022242, 0.0555073377, 0.00967152039, 0.00132647461),
+    3: (1, 0.693282932, 0.242210968, 0.055008931),
+}
 # Below this, a power of two has an exponent field of zero, and so is zero.
 _LOWEST_LOGARITHM = -127 * math.log(2)
 # tanh(x) / x as a quotient of two polynomials of x * x. From `_TANH_REACH` on it rounds to one.
@@ -68,17 +71,30 @@ def _reduce(x: Element) -> tuple[Element, Element]:
     return rounded.view("int32"), _polynomial(r, [1 / math.factorial(k) for k in range(7)])
 
 
-def _short_power_of_two(x: Element, gain: float) -> tuple[Element, Element]:
+def _short_power_of_two(x: Element, gain: float, degree: int = 5) -> tuple[Element, Element]:
     """Two factors of 2 ** (x * gain), for an exponent from -127 to 128."""
     rounded = multiply_add(x, gain, _ROUNDER)
     rest = multiply_add(x, gain, _ROUNDER - rounded)
-    return _polynomial(rest, _SHORT_POWER_OF_TWO), (rounded.view("int32") << 23).view("float32")
+    whole = (rounded.view("int32") << 23).view("float32")
+    return _polynomial(rest, _SHORT_POWERS_OF_TWO[degree]), whole
 
 
-def exp_of_negative(x: Element) -> Element:
-    """For x <= 0. Results below the smallest normal number become zero."""
-    fraction, whole = _short_power_of_two(x.clamp(_LOWEST_LOGARITHM, None), 1 / math.log(2))
+def power_of_two(
+    x: Element, gain: float = 1, lowest: float | None = None, degree: int = 5
+) -> Element:
+    """2 ** (x * gain), for an exponent from -127 to 128. Below a `lowest` x, it is zero."""
+    return Element("power_of_two", x.dtype, (x,), (gain, lowest, degree))
+
+
+def plain_power_of_two(x: Element, gain: float, lowest: float | None, degree: int) -> Element:
+    bounded = x if lowest is None else x.clamp(lowest, None)
+    fraction, whole = _short_power_of_two(bounded, gain, degree)
     return fraction * whole
+
+
+def exp_of_negative(x: Element, is_rough: bool = False) -> Element:
+    """For x <= 0. Subnormal results become zero, and a rough one errs by about 1e-4."""
+    return power_of_two(x, 1 / math.log(2), _LOWEST_LOGARITHM, degree=3 if is_rough else 5)
 
 
 def exp(x: Element) -> Element:
@@ -192,13 +208,10 @@ def scale_for_norm(sum_of_squares: Element, terms: int, norm: float) -> Element:
 def gelu(x: Element) -> Element:
     """The positive part of x, less |x| times the normal distribution's tail beyond |x|."""
     size = abs(x).clamp(None, _GELU_REACH)
-    exponent = _polynomial(size, _LOG_OF_TAIL)
-    rounded = exponent + _ROUNDER
-    fraction = _polynomial(exponent - (rounded - _ROUNDER), _SHORT_POWER_OF_TWO)
-    power = (rounded.view("int32") << 23).view("float32")
+    tail = power_of_two(_polynomial(size, _LOG_OF_TAIL))
     # As in LiteRT, this is NaN for minus infinity.
     positive_part = multiply_add(abs(x), 0.5, x * 0.5)
-    return positive_part - (size * power) * fraction
+    return multiply_add(-size, tail, positive_part)
 
 
 def close_erfc(x: Element) -> Element:

@@ -388,12 +388,14 @@ class Softmax(Primitive):
     beta: float = 1
     exact: bool = False
 
-    def power(self, logit: Element, top: Element) -> Element:
+    def power(self, logit: Element, top: Element, is_rough: bool = False) -> Element:
         """The share of a logit before the division, where `top` is the largest in its row."""
         exponent = logit - top if self.beta == 1 else (logit - top) * self.beta
         if self.exact:
             return functions.rounded_exp(exponent)
-        return functions.exp_of_negative(exponent) if self.beta >= 0 else functions.exp(exponent)
+        if self.beta < 0:
+            return functions.exp(exponent)
+        return functions.exp_of_negative(exponent, is_rough)
 
     def fold(self, arrays: Sequence[Array]) -> Array:
         logits = arrays[0].reshape(fixed(self.rows), fixed(self.extent))

@@ -179,6 +179,8 @@ class ManyQueriesSchedule(Schedule):
     value_dot: Dot
     value_rows: int
     block: int
+    # Whether it asks the cache for the next block.
+    prefetches: bool
 
 
 @dataclass(frozen=True, kw_only=True)

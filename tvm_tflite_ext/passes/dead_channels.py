@@ -1,7 +1,7 @@
-"""Leaving out the channels that a convolution multiplies only by zeros.
+"""Leaving out the channels that add nothing to a convolution's sums.
 
 Training lets many channels of a small network die, and quantizing makes their weights exactly zero.
-In floats, a dead channel could still pass on a NaN.
+In floats they are only tiny. Such a channel goes if no finite input could make it count.
 """
 
 import dataclasses
@@ -12,12 +12,15 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.access import Access, dense_strides
+from tvm_tflite_ext.ir.evaluate import evaluate
 from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, Filter, Map
 from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
 from tvm_tflite_ext.passes.graph import Uses
 
 # Dot products take this many bytes at a time.
 _FEWEST_CHANNELS = 4
+# Thousands of such shares together stay below the last bit of a float32.
+_NEGLIGIBLE_SHARE = 2.0**-36
 
 
 def drop_dead_channels(uses: Uses, step: Step) -> None:
@@ -25,13 +28,15 @@ def drop_dead_channels(uses: Uses, step: Step) -> None:
     layer = step.primitive
     if not isinstance(layer, Convolution) or layer.groups > 1 or not step.has_constant_weights:
         return
-    weights = step.operands[1].elements.reshape(-1, layer.channels)
-    if weights.dtype.name not in dtypes.BYTES:
+    weights, sources = step.operands[1].elements.reshape(-1, layer.channels), _sources(uses, step)
+    if sources and weights.dtype.name in dtypes.BYTES:
+        is_alive = (weights != layer.weight_zero).any(0)
+    elif sources and weights.dtype == np.float32 and not layer.in_order:
+        is_alive = _counts_in_floats(step, layer, _largest_results(sources))
+    else:
         return
-    is_alive = (weights != layer.weight_zero).any(0)
     kept = _kept_channels(is_alive, max(uses.machine.lanes, _FEWEST_CHANNELS))
-    sources = _sources(uses, step) if len(kept) < layer.channels else []
-    if not sources:
+    if len(kept) == layer.channels:
         return
     x = sources[0].operands[0]
     for source in sources:
@@ -41,6 +46,33 @@ def drop_dead_channels(uses: Uses, step: Step) -> None:
     operands = [x, Buffer.constant(weights[:, kept]), *step.operands[2:]]
     narrow_layer = dataclasses.replace(layer, channels=len(kept))
     uses.replace(step, dataclasses.replace(step, primitive=narrow_layer, operands=operands))
+
+
+def _largest_results(layers: list[Step]) -> Array:
+    """The magnitude that each channel can reach after these layers. It may be infinite."""
+    largest = np.array(np.finfo(np.float32).max)
+    for step in layers:
+        formula = step.epilogue and step.epilogue.formula
+        weights, bias = (abs(operand.elements) for operand in step.operands[1:3])
+        if formula and any(each.op not in ("input", "clamp") for each in formula.instructions):
+            return np.array(np.inf)
+        assert isinstance(step.primitive, Filter)
+        channels = step.primitive.output_channels
+        is_depthwise = isinstance(step.primitive, Depthwise)
+        shape, terms = ((-1, channels), 0) if is_depthwise else ((channels, -1), 1)
+        with np.errstate(all="ignore"):
+            largest = weights.reshape(shape).sum(terms) * largest + bias
+        if formula:
+            largest = np.maximum(abs(evaluate(formula, largest)), abs(evaluate(formula, -largest)))
+    return largest
+
+
+def _counts_in_floats(step: Step, layer: Convolution, largest: Array) -> Array:
+    """Whether each channel can change some filter's sum by more than its bias is rounded."""
+    weights = step.operands[1].elements.reshape(layer.filters, -1, layer.channels)
+    negligible = abs(step.operands[2].elements.reshape(-1, 1)) * _NEGLIGIBLE_SHARE
+    with np.errstate(all="ignore"):
+        return ~(abs(weights).sum(1) * largest <= negligible).all(0)
 
 
 def _kept_channels(is_alive: Array, multiple: int) -> Array:

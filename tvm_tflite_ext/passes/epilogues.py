@@ -8,8 +8,8 @@ from tvm_tflite_ext.ir.primitives import Map, Softmax
 from tvm_tflite_ext.ir.program import Step, result_grid
 from tvm_tflite_ext.passes.graph import NotFusedError, Uses, merged_sources
 
-# An epilogue is emitted once for each vector of each kind of tile.
-_MOST_INSTRUCTIONS = 96
+# An epilogue is emitted once for each vector of each kind of tile, among its sums.
+_MOST_INSTRUCTIONS = 80
 
 
 def absorb_epilogue(uses: Uses, step: Step) -> None:

@@ -36,7 +36,7 @@ _FEWEST_QUERIES = 32
 
 
 def multiply_in_halves(uses: Uses, step: Step) -> None:
-    """This comes before a bias or an epilogue has joined the layer."""
+    """The layer's bias and epilogue become maps again, which later passes fuse."""
     dtype, product = uses.machine.half_type, _as_product(step)
     if dtype is None or product is None or (product.has_zeros and dtype == "float16"):
         return
@@ -45,7 +45,9 @@ def multiply_in_halves(uses: Uses, step: Step) -> None:
     if not (is_large and has_work) or product.block_size % _TERM_MULTIPLES[dtype]:
         return
     x, *constants = step.operands
+    bias = None
     if isinstance(step.primitive, Convolution):
+        bias = constants[1] if constants[1].elements.any() else None
         weights = constants[0].elements.reshape(product.filters, product.depth)
         if not np.isfinite(weights).all():
             return
@@ -65,7 +67,11 @@ def multiply_in_halves(uses: Uses, step: Step) -> None:
     gains = steps.map(lambda scale: 1 / scale, (rows, 1), scales)
     inputs = steps.map(narrow, (rows, product.depth), x, gains)
     sums = steps.add(product, [inputs, *constants], (rows, product.filters), "float32")
-    steps.map(lambda total, scale: total * scale, sums.shape, sums, scales)
+    sums = steps.map(lambda total, scale: total * scale, sums.shape, sums, scales)
+    if bias:
+        sums = steps.map(lambda total, added: total + added, sums.shape, sums, bias)
+    if epilogue := step.epilogue:
+        steps.add(epilogue, [sums, *step.extras], epilogue.shape, epilogue.formula.dtype)
     steps.replace(uses, step)
 
 
@@ -89,13 +95,14 @@ def _as_product(step: Step) -> ScaledProduct | None:
     layer = step.primitive
     if not isinstance(layer, Convolution | ScaledProduct) or not step.has_constant_weights:
         return None
-    x, weights, *others = step.operands
-    if x.dtype != "float32" or step.results[0].dtype != "float32":
+    x, weights = step.operands[:2]
+    if x.dtype != "float32":
         return None
     if isinstance(layer, ScaledProduct):
-        return dataclasses.replace(layer, in_order=False) if weights.dtype == "int8" else None
+        suits = weights.dtype == "int8" and layer.dtype == "float32"
+        return dataclasses.replace(layer, in_order=False) if suits else None
     is_pointwise = all(axis == Sweep(axis.size, axis.size) for axis in (layer.y, layer.x))
-    if not is_pointwise or layer.groups > 1 or others[0].elements.any():
+    if not is_pointwise or layer.groups > 1:
         return None
     return ScaledProduct(layer.pixels, layer.filters, blocks=1, block_size=layer.channels)
 

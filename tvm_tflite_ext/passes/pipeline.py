@@ -46,6 +46,10 @@ def _always(_: Machine) -> bool:
     return True
 
 
+def _multiplies_halves(machine: Machine) -> bool:
+    return machine.half_type is not None
+
+
 def _stores_halves(machine: Machine) -> bool:
     return machine.half_type is not None and machine.converts_halves
 
@@ -80,7 +84,6 @@ PIPELINE = (
     on_program(scan_counted_loops),
     on_program(drop_unused_carried),
     each_step(drop_unused),
-    each_step(multiply_in_halves, when=lambda machine: machine.half_type is not None),
     # These make one primitive of a layer's standard operators, as all later passes expect.
     each_step(fold_bias),
     each_step(fold_rescaling),
@@ -93,6 +96,9 @@ PIPELINE = (
     # Again, where a user's change of layout had put transposes in between.
     each_step(fold_bias),
     each_step(fold_rescaling),
+    # A layer keeps its channels once it is in halves.
+    each_step(drop_dead_channels, when=_multiplies_halves),
+    each_step(multiply_in_halves, when=_multiplies_halves),
     each_step(fuse_attention),
     each_step(absorb_transpose),
     Pass("halve_caches", halve_caches, _stores_halves),

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from tvm_tflite_ext.base.arithmetic import ceil_div
-from tvm_tflite_ext.base.sizes import fixed, highest
+from tvm_tflite_ext.base.sizes import fixed, highest, lowest
 from tvm_tflite_ext.ir.access import axis_offsets
 from tvm_tflite_ext.ir.attention import FEW_QUERIES, HEAD, Attention
 from tvm_tflite_ext.ir.primitives import Map
@@ -27,9 +27,14 @@ from tvm_tflite_ext.schedule.tiles import most_rows
 _STREAMED_KEYS = 2048
 # With many, each band copies all keys and values, which this many queries pay for.
 _BAND_QUERIES = 256
+# Bands are twice as long where they fit the second cache, and leave the threads this many tasks.
+_FEWEST_TASKS = 12
 # This many keys pay for rescaling what the blocks before have left.
 _BLOCK_KEYS = 72
 _PANEL_QUERIES = 16
+# More keys than this are likely to come from beyond the second cache.
+_CACHED_KEYS = 512
+_FLOAT_BYTES = 4
 
 
 def schedule_attention(step: Step, attention: Attention, isa: Isa) -> Scheduled:
@@ -45,17 +50,26 @@ def schedule_attention(step: Step, attention: Attention, isa: Isa) -> Scheduled:
     value_dot = pair_dot or _dot_for(attention.value, isa)
     key_rows = most_rows(isa, key_dot, columns)
     block_multiple = math.lcm(key_rows, value_dot.depth)
+    band_queries = 2 * _BAND_QUERIES if _suits_long_bands(attention, isa) else _BAND_QUERIES
     schedule = (ShortQueriesSchedule if pair_dot else ManyQueriesSchedule)(
         isa=isa,
         columns=columns,
-        bands=into_bands(ceil_div(queries, panel_size), max(_BAND_QUERIES // panel_size, 1)),
+        bands=into_bands(ceil_div(queries, panel_size), max(band_queries // panel_size, 1)),
         key_dot=key_dot,
         key_rows=key_rows,
         value_dot=value_dot,
         value_rows=most_rows(isa, value_dot, columns),
         block=ceil_div(min(_BLOCK_KEYS, highest(keys)), block_multiple) * block_multiple,
+        prefetches=highest(keys) > _CACHED_KEYS,
     )
     return Scheduled(step, schedule)
+
+
+def _suits_long_bands(attention: Attention, isa: Isa) -> bool:
+    batch, heads, queries, _, depth, width = attention.geometry
+    band_bytes = 2 * _BAND_QUERIES * (depth + width) * _FLOAT_BYTES
+    tasks = lowest(batch * heads * ceil_div(queries, 2 * _BAND_QUERIES))
+    return band_bytes <= isa.l2_bytes // 2 and tasks >= _FEWEST_TASKS
 
 
 def _dot_for(matrix: Map, isa: Isa) -> Dot:

@@ -1,9 +1,11 @@
 """Cutting a product's tiles into bands, which stay in the cache while the panels pass by."""
 
+from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.sizes import highest, least
 from tvm_tflite_ext.ir.product import Product
 from tvm_tflite_ext.ir.program import Buffer
 from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.isa.dot import Dot
 from tvm_tflite_ext.kernels.language.partitions import into_bands
 from tvm_tflite_ext.kernels.schedules import TileShape, Tiling
 
@@ -45,6 +47,12 @@ def in_bands(
         tiles_down -= 1
     down = into_bands(product.y.output // tile.height, tiles_down)
     return Tiling(product.batch, tile, down, across)
+
+
+def widened_panel_fits(isa: Isa, dot: Dot, units: int, columns: int) -> bool:
+    """Whether the second cache holds it beside a band. If not, each tile should widen its own."""
+    panel_bytes = units * columns * dot.operand_size * dtypes.item_size(dot.weight_type)
+    return panel_bytes <= isa.l2_bytes // 4
 
 
 def pays_to_prefetch(isa: Isa, tiling: Tiling, weights: Buffer) -> bool:

@@ -26,7 +26,7 @@ from tvm_tflite_ext.kernels.schedules import (
 )
 from tvm_tflite_ext.schedule import arithmetic, gathered, winograd
 from tvm_tflite_ext.schedule.arithmetic import Arithmetic, Operands
-from tvm_tflite_ext.schedule.bands import in_bands, pays_to_prefetch
+from tvm_tflite_ext.schedule.bands import in_bands, pays_to_prefetch, widened_panel_fits
 from tvm_tflite_ext.schedule.channels import channel_table, has_constant_channels
 from tvm_tflite_ext.schedule.lowering import lengthened, lowered, of_convolution
 from tvm_tflite_ext.schedule.packing import LARGE, bits_for, is_exact_in, packed_later
@@ -105,6 +105,7 @@ def _schedule_tiled(
             )
         is_costly = panels.storage.per_item > 1 or panels.storage.dtype == "float16"
         is_widened = is_costly and highest(layer.pixels) >= _MANY_PIXELS
+        is_widened = is_widened and widened_panel_fits(isa, dot, units, tiling.tile.columns)
         panel_source = PanelSource.WIDENED if is_widened else PanelSource.STORED
         matrix, shape = (
             (weights.identity, layer.weight_zero),
@@ -185,7 +186,13 @@ def _choose_tiling(
     )
     needs_two_panels = is_heavy and dot.vectors_for(filters) <= MOST_COLUMNS and not shared_by
     widest = ceil_div(filters, 2) if needs_two_panels else filters
-    tile = choose_tile_shape(isa, dot, product.y.output, product.x.output, widest, shared_by)
+    most_columns = MOST_COLUMNS
+    if highest(product.pixels) >= _MANY_PIXELS and isa.l2_bytes and not shared_by:
+        # Each tile reads the panel again, so the second cache should hold it.
+        column_bytes = fixed(product.terms) * dot.lanes * dtypes.item_size(dot.weight_type)
+        most_columns = min(max(isa.l2_bytes // 2 // column_bytes, 2), MOST_COLUMNS)
+    height, width = product.y.output, product.x.output
+    tile = choose_tile_shape(isa, dot, height, width, widest, shared_by, most_columns)
 
     input_bytes = fixed(product.channels) * dtypes.item_size(dot.input_type)
     output_bytes = step.results[0].bytes_of(fixed(product.filters))

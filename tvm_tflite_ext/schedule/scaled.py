@@ -4,9 +4,9 @@ The weights are panels of one column, which does not depend on the tile. So laye
 rows share one copy, a lookup can read it too, and a single row streams it from start to end.
 """
 
-import dataclasses
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from tvm_tflite_ext.kernels.schedules import (
     RowSource,
     Scheduled,
 )
-from tvm_tflite_ext.schedule.bands import in_bands, pays_to_prefetch
+from tvm_tflite_ext.schedule.bands import in_bands, pays_to_prefetch, widened_panel_fits
 from tvm_tflite_ext.schedule.lowering import lowered, of_matrices, on_images
 from tvm_tflite_ext.schedule.packing import LARGE, bits_for, packed_later
 from tvm_tflite_ext.schedule.tiles import choose_tile_shape
@@ -39,6 +39,7 @@ _FEW_ROWS = 12
 _FEWEST_SHARED_TILES = 4
 # For a mask and the shifts.
 _DECODING_REGISTERS = 2
+_REGISTERS_BESIDE_TOTALS = 18
 # A lookup in a table of its own decodes this many weights at once.
 _DECODED_AT_ONCE = 32
 
@@ -53,15 +54,16 @@ def schedule_scaled(step: Step, scaled: ScaledProduct, isa: Isa) -> Scheduled | 
         # Each vector of filters is a stream of weights, and memory serves one faster than two.
         # But only a wide vector keeps a single row busy by itself.
         filters = min(filters, (1 if dot.is_wide else 2) * dot.lanes)
-    tile = choose_tile_shape(isa, dot, 1, scaled.rows, filters)
+    tiled_isa = _beside_totals(isa) if dot.is_wide and scaled.blocks > 1 and rows > 1 else isa
+    tile = choose_tile_shape(tiled_isa, dot, 1, scaled.rows, filters)
 
     is_narrow = panels.storage.per_item > 1
     is_costly = is_narrow or (dtypes.is_float(dot.weight_type) and weights.dtype == "int8")
-    widened_bytes = scaled.depth * tile.columns * dot.lanes * dtypes.item_size(dot.weight_type)
-    is_widened = is_costly and rows >= _FEW_ROWS and widened_bytes <= isa.l2_bytes // 4
+    fits = widened_panel_fits(isa, dot, panels.units, tile.columns)
+    is_widened = is_costly and rows >= _FEW_ROWS and fits
     if is_narrow and not is_widened:
-        decoding = dataclasses.replace(dot, temporaries=dot.temporaries + _DECODING_REGISTERS)
-        tile = choose_tile_shape(isa, decoding, 1, scaled.rows, filters)
+        decoding = replace(dot, temporaries=dot.temporaries + _DECODING_REGISTERS)
+        tile = choose_tile_shape(tiled_isa, decoding, 1, scaled.rows, filters)
 
     product = of_matrices(1, scaled.rows, scaled.depth, scaled.filters)
     tiling = in_bands(product, tile, _BAND_ROWS)
@@ -79,8 +81,13 @@ def schedule_scaled(step: Step, scaled: ScaledProduct, isa: Isa) -> Scheduled | 
         prefetches=is_streamed or pays_to_prefetch(isa, tiling, weights),
     )
     tables = (_packed_factors(each, scaled, isa, dot) for each in factors)
-    product = dataclasses.replace(product, in_order=scaled.in_order)
+    product = replace(product, in_order=scaled.in_order)
     return Scheduled(lowered(on_images(step), product, _packed(weights, panels), *tables), schedule)
+
+
+def _beside_totals(isa: Isa) -> Isa:
+    """A blockwise layer has a total for each sum. With 32 registers, both fit in them."""
+    return replace(isa, registers=_REGISTERS_BESIDE_TOTALS) if isa.registers >= 32 else isa
 
 
 def _block_of(dot: Dot, scaled: ScaledProduct) -> int:
@@ -143,7 +150,7 @@ def schedule_lookup(
     panels = _table_panels(table, gather, isa, sharers) if gather.outer == 1 else None
     if panels is None:
         return None
-    packed = dataclasses.replace(step, operands=[_packed(table, panels), indices])
+    packed = replace(step, operands=[_packed(table, panels), indices])
     return Scheduled(packed, LookupSchedule(isa=isa, panels=panels))
 
 

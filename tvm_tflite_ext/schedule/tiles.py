@@ -28,7 +28,13 @@ _SAMPLED_SHARES = (1, 0.83, 0.67, 0.5, 0.37, 0.25, 0.13)
 
 @functools.cache
 def choose_tile_shape(
-    isa: Isa, dot: Dot, height: Size, width: Size, channels: int, shared_by: tuple[int, ...] = ()
+    isa: Isa,
+    dot: Dot,
+    height: Size,
+    width: Size,
+    channels: int,
+    shared_by: tuple[int, ...] = (),
+    most_columns: int = MOST_COLUMNS,
 ) -> TileShape:
     """For a grid of pixels with that many output channels.
 
@@ -38,7 +44,7 @@ def choose_tile_shape(
     vectors = dot.vectors_for(channels)
     fastest = _fastest_by_columns(isa, dot, height, width, vectors)
     if not shared_by:
-        return next(iter(fastest.values()))
+        return next(shape for columns, shape in fastest.items() if columns <= most_columns)
     slowdowns: dict[int, float] = collections.defaultdict(float)
     for pixels in shared_by:
         shapes = _fastest_by_columns(isa, dot, 1, pixels, vectors).values()

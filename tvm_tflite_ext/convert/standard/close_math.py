@@ -7,7 +7,7 @@ nine. So being more accurate would not match them, and calling them would not ve
 import math
 
 from tvm_tflite_ext.ir import functions
-from tvm_tflite_ext.ir.formula import Element, where
+from tvm_tflite_ext.ir.formula import Element, multiply_add, where
 
 # ln 2 in two parts; the first has so few bits that its multiples are exact.
 _LN2_HIGH, _LN2_LOW = 6.9313812256e-01, 9.0580006145e-06
@@ -15,17 +15,17 @@ _LN2_HIGH, _LN2_LOW = 6.9313812256e-01, 9.0580006145e-06
 _COTANGENT = (-2.0109921e-07, 4.0082177e-06, -7.9365076e-05, 1.5873016e-03, -3.3333335e-02)
 # Beyond this, expm1 of a negative number and tanh of its half are at their limits.
 _SATURATED = 20
-
-
-def _power_of_two(exponent: Element) -> Element:
-    return ((exponent + 127) << 23).view("float32")
+# Adding this leaves the nearest integer, plus the exponent bias, in the low bits of a float32.
+_ROUNDER = 1.5 * 2**23 + 127
+_SIGN_BIT, _TWICE_ONES_BITS = -(2**31), 2 * 0x3F800000
 
 
 def _expm1(x: Element) -> Element:
     """Compute exp(x) - 1 for x from -20 to 0, or from 2 to 20."""
-    n = (x * (1 / math.log(2)) + where(x < 0, -0.5, 0.5)).astype("int32")
-    high = x - n.astype("float32") * _LN2_HIGH
-    low = n.astype("float32") * _LN2_LOW
+    rounded = x * (1 / math.log(2)) + _ROUNDER
+    n, power = rounded - _ROUNDER, (rounded.view("int32") << 23).view("float32")
+    high = multiply_add(n, -_LN2_HIGH, x)
+    low = n * _LN2_LOW
     r = high - low
     lost = (high - r) - low
 
@@ -38,10 +38,11 @@ def _expm1(x: Element) -> Element:
     correction = half_square * ((series - t) / (6 - r * t))
     reduced = r - ((r * (correction - lost) - lost) - half_square)  # expm1 of the remainder
 
-    power = _power_of_two(n)
-    above = ((1 - _power_of_two(-n)) + reduced) * power
-    below = where(n.equals(-1), reduced * 0.5 - 0.5, (reduced + 1) * power - 1)
-    return where(n.equals(0), reduced, where(n > 0, above, below))
+    # (reduced + 1) * 2**n - 1. The one comes off first or last, whichever glibc does.
+    is_last = n < -1
+    inverse_power = (_TWICE_ONES_BITS - power.view("int32")).view("float32")
+    shifted = reduced + where(is_last, 1, 1 - inverse_power)
+    return multiply_add(shifted, power, where(is_last, x.like(-1), 0))
 
 
 def elu(x: Element) -> Element:
@@ -49,13 +50,12 @@ def elu(x: Element) -> Element:
 
 
 def tanh(x: Element) -> Element:
-    doubled = abs(x) * 2
-    is_large = doubled >= 2
-    bounded = where(doubled < _SATURATED, doubled, _SATURATED)
-    t = _expm1(where(is_large, bounded, -bounded))
-    quotient = where(is_large, 2, -t) / (t + 2)
-    size = where(is_large, 1 - quotient, quotient)
-    return where(x > 0, size, where(x < 0, -size, x))
+    bounded = abs(x).clamp(None, _SATURATED / 2)
+    is_large = bounded >= 1
+    t = _expm1(bounded * where(is_large, x.like(2), -2))
+    quotient = where(is_large, 2, t) / (t + 2)
+    size = where(is_large, 1 - quotient, abs(quotient))
+    return (size.view("int32") | (x.view("int32") & _SIGN_BIT)).view("float32")
 
 
 def logistic(x: Element) -> Element:

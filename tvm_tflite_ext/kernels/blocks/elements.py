@@ -87,7 +87,7 @@ def bundle_size(isa: Isa, formula: Formula, lanes: int) -> int:
     if isa.has_vectors and any(each.op in _LONG_FUNCTIONS for each in formula.instructions):
         fewest = 4 if isa.lanes >= 8 else 2
     elif isa.has_vectors and len(formula.instructions) > _LONG_FORMULA:
-        fewest = 2
+        fewest = 4 if isa.lanes == 16 else 2
     return max(isa.lanes_for(narrowest) // lanes, fewest)
 
 
@@ -145,7 +145,9 @@ class Reader:
             if operand is None or position in ready or position not in formula.input_types:
                 inputs.append(ready.get(position, []))
             else:
-                inputs.append(self._read(operand, position, origin, spans, lanes))
+                loaded = self._read(operand, position, origin, spans, lanes)
+                is_chosen = operand.data is not None and formula.selects
+                inputs.append(self.isa.unmasked(self.code, loaded) if is_chosen else loaded)
         return lower(self.code, self.isa, formula, inputs, len(spans), lanes)
 
     def _read_transposed(

@@ -18,13 +18,17 @@ _MAXIMA_AT_ONCE = 4
 
 
 @functools.cache
-def _power(beta: float) -> Formula:
-    return Formula.trace(Softmax(1, 1, beta).power, ["float32"] * 2)
+def _power(beta: float, is_rough: bool) -> Formula:
+    power = functools.partial(Softmax(1, 1, beta).power, is_rough=is_rough)
+    return Formula.trace(power, ["float32"] * 2)
 
 
-def powers(code: Code, isa: Isa, logits: Bundle, tops: Bundle, beta: float) -> Bundle:
+def powers(
+    code: Code, isa: Isa, logits: Bundle, tops: Bundle, beta: float, is_rough: bool = False
+) -> Bundle:
     """e ** (beta * (logit - top))."""
-    return lower(code, isa, _power(beta), [logits, tops], len(logits), v.lanes_of(logits[0]))
+    formula = _power(beta, is_rough)
+    return lower(code, isa, formula, [logits, tops], len(logits), v.lanes_of(logits[0]))
 
 
 def largest(code: Code, isa: Isa, row: Place, count: Extent) -> Expr:

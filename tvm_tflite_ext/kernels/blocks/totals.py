@@ -7,7 +7,7 @@ from tvm_tflite_ext.kernels.isa.bundles import filled
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
 from tvm_tflite_ext.kernels.language.tir import tirx
-from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Vector
+from tvm_tflite_ext.kernels.language.types import Bundle, Vector
 
 # How many totals a kernel should keep at once, so that none waits for the one before.
 SIDE_BY_SIDE = 4
@@ -22,13 +22,20 @@ def combine(kind: str, total: Vector, x: Vector) -> Vector:
     return v.wrapping(tirx.Add if kind == "sum" else tirx.Mul, total, x)
 
 
-def across_lanes(code: Code, kind: str, total: Vector) -> Expr:
-    """The lanes, which are a power of two, combined into one."""
-    total = code.let(total)
-    while v.lanes_of(total) > 1:
-        halves = code.let_all(v.split(total, v.lanes_of(total) // 2))
-        total = code.let(combine(kind, *halves))
-    return total
+def across_lanes(code: Code, kind: str, *totals: Vector) -> Vector:
+    """A lane for each vector, which holds its lanes combined. Those are a power of two."""
+    width = v.lanes_of(totals[0])
+    if len(totals) > width:
+        return v.join([across_lanes(code, kind, total) for total in totals])
+    vectors = code.let_all(filled(list(totals), power_of_two_from(len(totals))))
+    # Each round halves the lanes that a total has, so that two vectors become one.
+    while width > 1:
+        pairs = [vectors[first : first + 2] for first in range(0, len(vectors), 2)]
+        lanes, width = sum(map(v.lanes_of, pairs[0])), width // 2
+        halves = [[lane for lane in range(lanes) if lane // width % 2 == half] for half in (0, 1)]
+        sides = ([code.let(v.shuffle(pair, picks)) for picks in halves] for pair in pairs)
+        vectors = code.let_all(combine(kind, lower, upper) for lower, upper in sides)
+    return v.part(vectors[0], 0, len(totals))
 
 
 def first_lanes(vector: Vector, count: int, others: Vector) -> Vector:
@@ -61,25 +68,3 @@ def write_totals(writer: Writer, origin: Origin, count: int, totals: Bundle, axi
     lanes = min(natural_lanes(writer.isa, writer.function.formula), v.lanes_of(totals[0]))
     pieces = (writer.code.let(piece) for total in totals for piece in v.split(total, lanes))
     writer.write(origin, spans_along(len(origin), count, lanes, axis), lanes, pieces)
-
-
-def sum_each(code: Code, vectors: Bundle) -> Vector:
-    """A lane for the sum of each vector. Their lanes are a power of two."""
-
-    def halved(vector: Vector) -> Vector:
-        return code.let(tirx.Add(*v.split(vector, v.lanes_of(vector) // 2)))
-
-    def paired(a: Vector, b: Vector) -> Vector:
-        lanes = v.lanes_of(a)
-        evens, odds = (v.shuffle([a, b], range(first, 2 * lanes, 2)) for first in (0, 1))
-        return code.let(tirx.Add(evens, odds))
-
-    if v.lanes_of(vectors[0]) < len(vectors):
-        return v.join([across_lanes(code, "sum", vector) for vector in vectors])
-    count = len(vectors)
-    vectors = filled(vectors, power_of_two_from(count))
-    while v.lanes_of(vectors[0]) > len(vectors):
-        vectors = list(map(halved, vectors))
-    while len(vectors) > 1:
-        vectors = list(map(paired, vectors[::2], vectors[1::2]))
-    return v.part(vectors[0], 0, count)

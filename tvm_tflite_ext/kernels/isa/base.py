@@ -150,6 +150,10 @@ class Isa(Machine):
     def add_product(self, total: Vector, a: Vector, b: Vector, in_order: bool) -> Vector:
         return v.add_product(total, a, b, in_order)
 
+    def unmasked(self, code: Code, loaded: Bundle) -> Bundle:
+        """Constants that a formula may choose, in a form whose load does not depend on that."""
+        return loaded
+
     def guarded(self, body: tirx.Stmt) -> tirx.Stmt:
         """A kernel's statements, in a form that LLVM compiles correctly for this CPU."""
         return body

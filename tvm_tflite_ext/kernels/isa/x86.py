@@ -42,6 +42,13 @@ _INTRINSICS = {
 # A table of 256 bytes, as `pshufb` and as `vpermi2b` take it.
 _SHUFFLED_TABLE = Layout(half=2, row=8, entry=16)
 _PERMUTED_TABLE = Layout(half=2, register=2, entry=64)
+# Operands of AVX-512's instructions.
+_ALL_LANES, _USUAL_ROUNDING, _DOWN = v.const(-1, "int16"), v.const(4, "int32"), v.const(9, "int32")
+# 2**x from zero to one, by the degree and from the highest power down.
+_POWERS_OF_FRACTION = {
+    5: (0.00186712629, 0.0090170383, 0.0557999075, 0.240164452, 0.693151312, 1),
+    3: (0.0770660193, 0.227646108, 0.695116536, 1),
+}
 
 
 def instruction(name: str, dtype: str, *args: Vector) -> Vector:
@@ -113,6 +120,13 @@ class X86(Isa):
             return replace(self, lanes=8)
         return self
 
+    def unmasked(self, code: Code, loaded: Bundle) -> Bundle:
+        """A load with an empty mask brings no page in, and is 80 times slower while that is out."""
+        dtype = v.element_of(loaded[0])
+        if self.lanes < 16 or v.lanes_as(loaded[0], "uint8") % 16:
+            return loaded
+        return code.let_all(v.bits(v.fenced(v.bits(each, "float32")), dtype) for each in loaded)
+
     def rescaling(self, factors: Factors) -> Rescaling | None:
         short_form = x86_rescaling.in_floats(factors) if self.lanes == 16 else None
         return short_form or x86_rescaling.in_wide_integers(factors)
@@ -146,7 +160,10 @@ class X86(Isa):
         if multiplies_shorts(instruction):
             return in_parts(code, _multiply_high_shorts, args, self.lanes_for(2))
         if instruction.op == "inverse_root_estimate":
-            return in_parts(code, _estimate_inverse_root, args, 8)
+            lanes = 16 if self.lanes == 16 and v.lanes_of(first) % 16 == 0 else 8
+            return in_parts(code, _estimate_inverse_root, args, lanes)
+        if instruction.op == "power_of_two" and v.lanes_of(first) == self.lanes == 16:
+            return each(code, lambda x: _power_of_two(code, x, *instruction.params), args)
         return super().lower(code, instruction, args)
 
 
@@ -167,7 +184,24 @@ def _at_most_small(x: Vector) -> Vector:
 
 
 def _estimate_inverse_root(x: Vector) -> Vector:
+    if v.lanes_of(x) == 16:
+        return v.lanewise("llvm.x86.avx512.rsqrt14.ps.512", x, x, _ALL_LANES)
     return v.lanewise("llvm.x86.avx.rsqrt.ps.256", x)
+
+
+def _power_of_two(code: Code, x: Vector, gain: float, lowest: float | None, degree: int) -> Vector:
+    """`vreduceps` takes the exponent's fraction, and `vscalefps` its whole part, of any size."""
+    exponent = code.let(v.rounded_product(x, v.like(x, gain)) if gain != 1 else x)
+    unmasked = exponent, _ALL_LANES, _USUAL_ROUNDING
+    fraction = v.lanewise("llvm.x86.avx512.mask.reduce.ps.512", exponent, _DOWN, *unmasked)
+    highest, *lower = _POWERS_OF_FRACTION[degree]
+    fraction, power = code.let(fraction), v.like(x, highest)
+    for coefficient in lower:
+        power = v.add_product(v.like(x, coefficient), power, fraction, in_order=False)
+    power = v.lanewise("llvm.x86.avx512.mask.scalef.ps.512", power, exponent, *unmasked)
+    # A subnormal result would slow Intel's CPUs down.
+    is_tiny = tirx.LT(exponent, v.like(x, -126))
+    return power if lowest is None else tirx.Select(is_tiny, v.like(x, 0), power)
 
 
 def _saturate(group: Bundle, dtype: str, zero: int, low: int, high: int) -> Vector:

@@ -1,6 +1,6 @@
 """The positions of the largest and smallest values. Among equals the first wins, and NaN never."""
 
-from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base import dtypes, limits
 from tvm_tflite_ext.base.sizes import Size, highest, product
 from tvm_tflite_ext.convert import varying
 from tvm_tflite_ext.convert.builder import Builder
@@ -35,25 +35,27 @@ def arg_extreme(builder: Builder, node: Node) -> Value:
     dtype = dtypes.type_name(node.option("output_type")) if node.options else node.output.type
     require(dtype in dtypes.INDICES, f"it gives int32 or int64 only, but is asked for {dtype}")
     varying.expect_at_most(builder, 1, x.shape[axis], f"axis {axis} of {x.name!r} is empty")
-    most = highest(x.shape[axis])
+    most = min(highest(x.shape[axis]), limits.TENSOR_ELEMENTS)
     kind = "max" if node.name == "ARG_MAX" else "min"
     index = along(builder, count_up(builder, x.shape[axis]), axis, x.rank)
     index_bits = (most - 1).bit_length()
+
+    def rank(e: Element, top: Element) -> Element:
+        """The top comes first, and NaN last. Where all are infinite or NaN, none is the top."""
+        second = 1 << index_bits
+        other = where(e.equals(e), second, 2 * second) if e.dtype == "float32" else second
+        return where(e.equals(top), 0, other)
+
+    # A key holds a rank above the position. A narrow value can be its own rank.
     if 8 * dtypes.item_size(x.dtype) + index_bits < 32:
-        # One pass, over keys that hold the value above the position.
         weight = (-1 if kind == "max" else 1) << index_bits
         keys = builder.map(lambda e, i: e.astype("int32") * weight + i, x, index)
-        best = builder.reduce("min", keys, [axis], keep_dims=False)
-        return builder.map(lambda key: (key & ((1 << index_bits) - 1)).astype(dtype), best)
-
-    def key(e: Element) -> Element:
-        if e.dtype == "float32":
-            return order_key(e, kind)
-        return e.astype("uint8") if e.dtype == "bool" else e
-
-    best = builder.reduce(kind, builder.map(key, x), [axis])
-    marks = builder.map(lambda e, top, i: where(key(e).equals(top), i, most), x, best, index)
-    return retyped(builder, builder.reduce("min", marks, [axis], keep_dims=False), dtype)
+    else:
+        numbers = retyped(builder, x, "uint8") if x.dtype == "bool" else x
+        top = builder.reduce(kind, numbers, [axis])
+        keys = builder.map(lambda e, top, i: rank(e, top) + i, numbers, top, index)
+    best = builder.reduce("min", keys, [axis], keep_dims=False)
+    return builder.map(lambda key: (key & ((1 << index_bits) - 1)).astype(dtype), best)
 
 
 def top_k(

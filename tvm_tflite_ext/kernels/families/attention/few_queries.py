@@ -21,7 +21,7 @@ from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.copies import fill
 from tvm_tflite_ext.kernels.blocks.elements import spans_along
 from tvm_tflite_ext.kernels.blocks.powers import inverse, largest, powers, scale_row, store_powers
-from tvm_tflite_ext.kernels.blocks.totals import combine, first_lanes, sum_each
+from tvm_tflite_ext.kernels.blocks.totals import across_lanes, combine, first_lanes
 from tvm_tflite_ext.kernels.families.attention.operands import (
     COLUMN,
     RANK,
@@ -182,14 +182,14 @@ class _FewQueries:
                 ]
                 factors = code.let_all(first_lanes(each, count, zero) for each in factors)
                 for column in range(width):
-                    right.prefetch(term, first + column, width)
+                    right.prefetch(term, first + column + max(width, right.columns_ahead))
                     (loaded,) = right.read(term, first + column, count, lanes, ROW)
                     loaded = code.let(first_lanes(loaded, count, zero))
                     for totals, factor in zip(sums, factors, strict=True):
                         total = totals[column]
                         total.set(v.add_product(total.get(), factor, loaded, in_order=False))
             for row, totals in enumerate(sums):
-                results = sum_each(code, [total.get() for total in totals])
+                results = across_lanes(code, "sum", *(total.get() for total in totals))
                 if adds:
                     results = tirx.Add(results, target.read(width, row=row, column=first))
                 target.store(results, row=row, column=first)

@@ -24,7 +24,6 @@ from tvm_tflite_ext.kernels.blocks.powers import inverse, powers
 from tvm_tflite_ext.kernels.blocks.tile import Tile, zero_sums
 from tvm_tflite_ext.kernels.blocks.totals import Totals, combine
 from tvm_tflite_ext.kernels.families.attention.operands import (
-    COLUMN,
     RANK,
     ROW,
     Matrix,
@@ -163,22 +162,19 @@ class ManyQueries:
 
     def _stage_block(self, batch: Index, head: Index, key: Index, count: Index) -> None:
         geometry, operands = self.geometry, self.operands
-        self._copy(self.keys, Matrix(operands.key, (batch, head, 0, key), geometry.depth, count))
+        keys = Matrix(operands.key, (batch, head, 0, key), geometry.depth, count)
         values = Matrix(operands.value, (batch, head, key, 0), count, geometry.width)
-        self._copy(self.values, values)
+        self._copy(self.keys, keys, next_block=(0, self.block))
+        self._copy(self.values, values, next_block=(self.block, 0))
 
-    def _copy(self, stage: View, matrix: Matrix) -> None:
-        code, lanes = self.code, self.isa.lanes
-        if vector_axis(matrix.reader.function) == ROW:
-            for row in code.each(0, matrix.columns):
-                for term, count in chunks(code, matrix.rows, lanes):
-                    (vector,) = matrix.read(term, row, count, lanes, ROW)
-                    stage.store(v.part(vector, 0, count), term=term, row=row)
-            return
-        for term in code.each(0, matrix.rows):
-            for row, count in chunks(code, matrix.columns, lanes):
-                (vector,) = matrix.read(term, row, count, lanes, COLUMN)
-                stage.store(v.part(vector, 0, count), term=term, row=row)
+    def _copy(self, stage: View, matrix: Matrix, next_block: tuple[int, int]) -> None:
+        """`next_block` is how many rows and columns further the same element of that block lies."""
+        (down, across), axis = next_block, vector_axis(matrix.reader.function)
+        for term, row, count in matrix.vectors(self.code, self.isa.lanes, axis):
+            if self.schedule.prefetches:
+                matrix.prefetch(term + down, row + across)
+            (vector,) = matrix.read(term, row, count, self.isa.lanes, axis)
+            stage.store(v.part(vector, 0, count), term=term, row=row)
 
     def _multiply(self, dot: Dot, rows: int, terms: Index, left: View, right: View) -> Sums:
         """Each element of the views holds one unit of the dot product."""

@@ -1,5 +1,6 @@
 """What both forms of the attention kernel read and write."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.elements import Reader, spans_along
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.loops import chunks
 from tvm_tflite_ext.kernels.language.memory import Place
 from tvm_tflite_ext.kernels.language.types import Bundle, Index
 from tvm_tflite_ext.kernels.language.variables import as_index
@@ -40,13 +42,23 @@ class Matrix(NamedTuple):
         spans = spans_along(RANK, count, lanes, axis)
         return self.reader.evaluate((batch, head, top + row, left + column), spans, lanes)
 
-    def prefetch(self, row: Index, column: Index, least_distance: int) -> None:
-        """Ask for this row of a later column, since a long cache comes from main memory."""
+    def vectors(self, code: Code, lanes: int, axis: int) -> Iterator[tuple[Index, Index, int]]:
+        """A loop over its vectors along an axis. Gives the row, column and length of each."""
+        lines, length = (self.columns, self.rows) if axis == ROW else (self.rows, self.columns)
+        for line in code.each(0, lines):
+            for start, count in chunks(code, length, lanes):
+                yield (start, line, count) if axis == ROW else (line, start, count)
+
+    def prefetch(self, row: Index, column: Index) -> None:
+        """A long cache comes from main memory."""
         batch, head, top, left = self.origin
+        self.reader.prefetch((batch, head, top + row, left + column))
+
+    @property
+    def columns_ahead(self) -> int:
+        """How far a prefetch should be ahead of a loop that reads one column after another."""
         stride = self.reader.function.accesses[-1].strides[COLUMN]
-        if isinstance(stride, int) and stride > 0:
-            distance = max(least_distance, _ELEMENTS_AHEAD // stride)
-            self.reader.prefetch((batch, head, top + row, left + column + distance))
+        return _ELEMENTS_AHEAD // stride if isinstance(stride, int) and stride > 0 else 0
 
 
 class Operands:
