@@ -92,6 +92,19 @@ def test_a_float_channel_goes_only_if_no_input_could_make_it_count(tiny, precisi
         np.testing.assert_allclose(ours, wanted, atol=1e-5 * abs(wanted).max() if gain > 0 else 0)
 
 
+@pytest.mark.parametrize("target", ["native", "raspberry-pi-5"])
+def test_a_single_row_after_a_relu_reads_only_the_weights_that_count(target):
+    m = RandomModel()
+    m.output(m.dense(m.op("RELU", [m.x((1, 131))]), 131, 150))
+    package = ext.compile(m.content(), target, dump_code=["schedule"])
+    assert "listed without their zeros" in package.code["schedule"]
+    executor, normal = package.executor(threads=2), m.rng.standard_normal((1, 131), F32)
+    with_nan = np.where(normal > 2, np.nan, normal)
+    for x in (normal, abs(normal), -abs(normal), normal - 2, with_nan):
+        (ours,), (wanted,) = run(executor, [x]), litert(m.content()).run([x])
+        np.testing.assert_allclose(ours, wanted, atol=1e-5)
+
+
 def only_weights(stored):
     def layer(m):
         x = m.x((40, LARGE[1]))

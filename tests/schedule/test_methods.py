@@ -86,7 +86,8 @@ def test_constant_and_computed_bytes_get_the_same_dot_product(isa, dot):
 @pytest.mark.parametrize(
     ("isa", "dtype", "side", "channels", "patch"),
     [
-        ("AVX2", "float32", 16, 16, 2),
+        ("AVX2", "float32", 16, 16, 4),
+        ("AVX2", "float32", 16, 12, 0),
         ("AVX2", "float32", 32, 32, 4),
         ("AVX2", "float32", 10, 32, 2),
         ("AVX2", "int8", 32, 32, 2),

@@ -67,6 +67,7 @@ class Tiling(NamedTuple):
 class RowSource(enum.Enum):
     IN_PLACE = "read in place"
     STAGED = "copied to scratch memory"
+    NONZERO = "listed without their zeros"
     WINOGRAD = "transformed by Winograd's method"
 
 

@@ -24,14 +24,18 @@ from tvm_tflite_ext.schedule.maps import schedule_map
 from tvm_tflite_ext.schedule.matmul import schedule_matmul
 from tvm_tflite_ext.schedule.scaled import schedule_lookup, schedule_scaled
 from tvm_tflite_ext.schedule.verifier import verify_schedule
+from tvm_tflite_ext.schedule.zeros import ends_in_relu, skipping_zeros
 
 
 def schedule_steps(rooms: Mapping[Step, int], isa: Isa) -> dict[Step, Scheduled]:
     """`rooms` has the steps, and the bytes of scratch memory that each should stay within."""
     sharers = _by_weights(rooms)
+    rectified = {step.results[0] for step in rooms if ends_in_relu(step)}
     scheduled = {}
     for step, room in rooms.items():
         scheduled[step] = _schedule(step, isa, room, sharers) or Scheduled(step, Schedule(isa=isa))
+        if step.operands and step.operands[0] in rectified:
+            scheduled[step] = skipping_zeros(step, scheduled[step])
         if self_check.is_on():
             with self_check.located(", ".join(step.sources)):
                 verify_schedule(*scheduled[step])

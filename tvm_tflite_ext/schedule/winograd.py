@@ -35,8 +35,8 @@ from tvm_tflite_ext.schedule.packing import LARGE, packed_later
 from tvm_tflite_ext.schedule.tiles import choose_tile_shape
 
 _FLOAT_BYTES = 4
-# With fewer channels, the transforms of each size of patch cost more than its products save.
-_FEWEST_CHANNELS = {2: 16, 4: 32}
+# With fewer channels, the transforms cost more than the products save.
+_FEWEST_CHANNELS = 16
 # Patches that hang over the edge compute outputs for nothing. A method must still save this much.
 _MOST_SHARE_OF_PRODUCTS = {2: 16 / 27, 4: 0.75}
 _FEW_PATCHES = 12
@@ -75,7 +75,7 @@ def choose_patch(
     chosen, products = None, highest(layer.pixels) * TAPS * TAPS
     for patch in (2, 4) if is_float and not is_shared else (2,):
         patches = highest(sizes.product(patch_grid(of_convolution(step, layer), patch)))
-        is_deep = min(layer.channels, layer.filters) >= _FEWEST_CHANNELS[patch]
+        is_deep = min(layer.channels, layer.filters) >= _FEWEST_CHANNELS
         saves = patches * positions_of(patch) <= products * _MOST_SHARE_OF_PRODUCTS[patch]
         fewest = _patches_per_band(isa, layer, patch)
         if is_float and patches * patch_size(patch, layer.channels) * _FLOAT_BYTES < room // 2:

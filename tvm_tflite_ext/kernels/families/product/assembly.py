@@ -18,6 +18,7 @@ from tvm_tflite_ext.kernels.schedules import (
 _ROW_SOURCES: dict[RowSource, type[sources.Source]] = {
     RowSource.IN_PLACE: sources.Source,
     RowSource.STAGED: sources.StagedSource,
+    RowSource.NONZERO: sources.NonzeroSource,
     RowSource.WINOGRAD: winograd.WinogradSource,
 }
 _PANEL_SOURCES: dict[PanelSource, type[panels.StoredPanels]] = {

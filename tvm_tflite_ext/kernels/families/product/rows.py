@@ -58,7 +58,7 @@ class BandRows(Rows[Band, TileRows]):
     def slabs(self, band: Band) -> Iterator[Slab]:
         code, terms, size = self._code, self._source.runs.length, self._schedule.slab
         if not size:
-            yield Slab(0, terms)
+            yield Slab(0, self._source.terms())
             return
         for number in code.each(0, ceil_div(terms, size)):
             start = code.let(number * size)
@@ -98,7 +98,7 @@ class BandRows(Rows[Band, TileRows]):
                 return converted(loaded, dot.input_type, schedule.input_offset)
 
             def load_weights(column: int, unit: Index) -> Vector:
-                return panel.form.load(weights, column, unit)
+                return panel.form.load(weights, column, self._source.weights_unit(unit))
 
             def look_ahead(unit: Index, count: int) -> None:
                 if panel.upcoming:

@@ -9,10 +9,12 @@ from tvm_tflite_ext.kernels.blocks.geometry import Pixel, input_layout, input_nu
 from tvm_tflite_ext.kernels.blocks.storage import converted
 from tvm_tflite_ext.kernels.families.product.nest import Slab
 from tvm_tflite_ext.kernels.families.product.parts import Band, Job
+from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.code import Register
 from tvm_tflite_ext.kernels.language.indices import greatest, is_below, least
 from tvm_tflite_ext.kernels.language.layout import Layout, Strides
 from tvm_tflite_ext.kernels.language.memory import Place
-from tvm_tflite_ext.kernels.language.types import Index
+from tvm_tflite_ext.kernels.language.types import Extent, Index
 from tvm_tflite_ext.kernels.language.variables import as_index
 from tvm_tflite_ext.kernels.language.view import View
 
@@ -29,6 +31,14 @@ class Source:
 
     def fill(self, band: Band, slab: Slab) -> None:
         """Makes the band's inputs ready."""
+
+    def terms(self) -> Extent:
+        """How many each run of the band that was filled has."""
+        return self.runs.length
+
+    def weights_unit(self, unit: Index) -> Index:
+        """Which of the weights a unit of the inputs meets."""
+        return unit
 
     def windows(self, band: Band, slab: Slab) -> View:
         """The inputs by pixel of the band, and by place in its window: row, run and element."""
@@ -47,6 +57,34 @@ class Source:
             run=product.x.dilation * pixel,
             element=1,
         )
+
+
+class NonzeroSource(Source):
+    """Lists the inputs of a single pixel that are not zero, so that fewer weights are read."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._values = job.code.scratch(self.runs.length, "float32")
+        self._places = job.code.scratch(self.runs.length, "int32")
+        self._count = Register(job.code, 0)
+
+    def fill(self, band: Band, slab: Slab) -> None:
+        """A zero is overwritten by the next input, so no branch depends on the data."""
+        self._count.set(0)
+        for place in self.code.each(0, slab.length):
+            value, count = self.code.load(self.input, place, 1), self._count.get()
+            self.code.store(self._values, count, value)
+            self.code.store(self._places, count, v.index_expr(place))
+            self._count.set(count + v.cast(v.is_nonzero(v.bits(value, "int32")), "int32"))
+
+    def terms(self) -> Extent:
+        return self._count.get()
+
+    def weights_unit(self, unit: Index) -> Index:
+        return self._places.load(unit)
+
+    def windows(self, band: Band, slab: Slab) -> View:
+        return View(self.code, self._values, self._axes(input_layout(self.product)))
 
 
 class StagedSource(Source):
