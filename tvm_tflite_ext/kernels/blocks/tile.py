@@ -81,7 +81,7 @@ class Tile:
 
     def _units_per_iteration(self) -> int:
         units_per_load = self._dot.units_per_load
-        if self._is_crowded:
+        if self._is_crowded or (self._rows > 1 and not self._dot.is_unrolled):
             return units_per_load
         products_per_load = self._computed_rows * self._columns * units_per_load
         loads = min(_PRODUCTS_PER_ITERATION // products_per_load, _MOST_LOADS_PER_ITERATION)

@@ -48,6 +48,8 @@ class Dot:
     weight_parts: ClassVar[int] = 1
     # How many units a sum holds, if that is limited.
     most_units: ClassVar[int | None] = None
+    # Whether a small tile of several rows should take several units in each iteration.
+    is_unrolled: ClassVar[bool] = True
     # Whether `add` works, which lets each lane have inputs of its own. Otherwise only `step` does.
     is_lanewise: ClassVar[bool] = True
 

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,12 +22,15 @@ from tvm_tflite_ext.kernels.language.types import Bundle, Vector
 
 
 class _PairDot(Dot):
+    # V8 starts an iteration with all of its loads, and would spill sums for them.
+    is_unrolled: ClassVar[bool] = False
+
     def add(self, total: Vector, inputs: Vector, weights: Vector) -> Vector:
         return tirx.Add(total, v.intrinsic("llvm.wasm.dot", "int32", 4, inputs, weights))
 
 
 DOT_PAIRS = _PairDot(
-    "i32x4.dot_i16x8_s", "int16", "int16", "int32", depth=2, temporaries=3, latency=1
+    "i32x4.dot_i16x8_s", "int16", "int16", "int32", depth=2, temporaries=4, latency=1
 )
 # A product of 64 bits has its point here, after the first of LiteRT's two roundings.
 _FRACTION_BITS = 31
