@@ -5,8 +5,8 @@ import pytest
 from model_writer import RELU
 from support import I8, I32, RandomModel, assert_like_litert
 
+from tvm_tflite_ext.ir.composite import rescale
 from tvm_tflite_ext.ir.evaluate import evaluate
-from tvm_tflite_ext.kernels.blocks.channels import RESCALE
 from tvm_tflite_ext.kernels.isa.staircase import as_staircase
 
 
@@ -24,7 +24,7 @@ def test_a_staircase_equals_the_rescaling_on_every_sum(shift):
             continue
         found += 1
         sums = np.arange(lowest, lowest + width + 1)
-        wanted = evaluate(RESCALE, *(np.int32(each) for each in (sums, multiplier, shift)))
+        wanted = evaluate(rescale, *(np.int32(each) for each in (sums, multiplier, shift)))
         line = (sums - stairs.origin) * stairs.slope
         assert np.array_equal(np.floor(line) + stairs.height, wanted)
     assert found >= 12

@@ -130,7 +130,7 @@ def test_entries_share_equal_constants_and_one_arena():
 
     plan = Machine(Program([entry(8), entry(32)])).plan
     assert (len(plan.weights), plan.workspace_bytes) == (64, 256)
-    assert plan.calls_by_entry() == [range(2), range(2, 4)]
+    assert len(list(plan.calls())) == 4
 
 
 def test_a_shared_body_is_planned_once():

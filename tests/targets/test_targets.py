@@ -1,6 +1,5 @@
 """Target strings, toolchains, and programs for boards."""
 
-import dataclasses
 import importlib.util
 import json
 import platform
@@ -109,8 +108,7 @@ def test_native_on_a_virtual_cpu(llvms_name, flags, kernels, monkeypatch, tmp_pa
 )
 def test_the_emulated_core_is_the_least_that_runs_the_target(target, core, any_manifest):
     found = resolve(target)
-    manifest = dataclasses.replace(
-        any_manifest,
+    manifest = any_manifest._replace(
         target=str(found),
         architecture=found.architecture,
         triple=found.triple,

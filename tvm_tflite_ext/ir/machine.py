@@ -33,6 +33,14 @@ class Machine:
         return self.lanes > 1
 
     @property
+    def multiplies_halves(self) -> bool:
+        return self.half_type is not None
+
+    @property
+    def stores_halves(self) -> bool:
+        return self.multiplies_halves and self.converts_halves
+
+    @property
     def computes_lines(self) -> bool:
         """Whether a straight table of bytes is cheap for it: see `ir/byte_lines.py`."""
         return self.has_vectors and not self.saves_memory

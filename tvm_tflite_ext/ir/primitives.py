@@ -256,6 +256,10 @@ class Window(Primitive):
         return self.batch, self.y.size, self.x.size, self.channels
 
     @property
+    def output_shape(self) -> Shape:
+        return self.batch, self.y.output, self.x.output, self.output_channels
+
+    @property
     def output_channels(self) -> int:
         return self.channels
 

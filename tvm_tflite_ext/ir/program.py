@@ -232,7 +232,7 @@ def with_bodies(functions: Iterable[Function]) -> list[Function]:
 def result_grid(primitive: Primitive) -> Shape | None:
     """The axes along which a kernel produces results, if it can take an epilogue."""
     if isinstance(primitive, Window):
-        return primitive.batch, primitive.y.output, primitive.x.output, primitive.output_channels
+        return primitive.output_shape
     if isinstance(primitive, MatMul):
         return primitive.batch, primitive.rows, primitive.columns
     if isinstance(primitive, ScaledProduct):

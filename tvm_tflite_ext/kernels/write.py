@@ -7,10 +7,10 @@ from tvm_tflite_ext.ir import primitives
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels import schedules
 from tvm_tflite_ext.kernels.families import counting, movement, plain, pooling, reduction, softmax
-from tvm_tflite_ext.kernels.families.attention.few_queries import few_queries
-from tvm_tflite_ext.kernels.families.attention.many_queries import many_queries
-from tvm_tflite_ext.kernels.families.attention.short_queries import short_queries
-from tvm_tflite_ext.kernels.families.depthwise import depthwise
+from tvm_tflite_ext.kernels.families.attention.few_queries import FewQueries
+from tvm_tflite_ext.kernels.families.attention.many_queries import ManyQueries
+from tvm_tflite_ext.kernels.families.attention.short_queries import ShortQueries
+from tvm_tflite_ext.kernels.families.depthwise import DepthwiseNest
 from tvm_tflite_ext.kernels.families.elementwise import elementwise
 from tvm_tflite_ext.kernels.families.lookup import packed_gather
 from tvm_tflite_ext.kernels.families.ordered import ORDERED
@@ -22,10 +22,10 @@ from tvm_tflite_ext.kernels.language.code import Code, Kernel
 _BY_SCHEDULE: dict[type, Callable[[Code, Step, Any, Any], None]] = {
     schedules.ProductSchedule: tiled_product,
     schedules.GatheredSchedule: gathered_product,
-    schedules.DepthwiseSchedule: depthwise,
-    schedules.FewQueriesSchedule: few_queries,
-    schedules.ManyQueriesSchedule: many_queries,
-    schedules.ShortQueriesSchedule: short_queries,
+    schedules.DepthwiseSchedule: lambda *job: DepthwiseNest(*job).emit(),
+    schedules.FewQueriesSchedule: lambda *job: FewQueries(*job).emit(),
+    schedules.ManyQueriesSchedule: lambda *job: ManyQueries(*job).emit(),
+    schedules.ShortQueriesSchedule: lambda *job: ShortQueries(*job).emit(),
     schedules.MapSchedule: elementwise,
     schedules.LookupSchedule: packed_gather,
 }

@@ -11,7 +11,7 @@ from tvm_tflite_ext.ir.access import regroup
 from tvm_tflite_ext.ir.formula import Element, Instruction
 from tvm_tflite_ext.ir.patterns import Match, Pattern, matches
 from tvm_tflite_ext.ir.primitives import Filter, Map
-from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
+from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.passes.graph import Uses, merged_sources
 from tvm_tflite_ext.passes.maps import Read, map_of
 
@@ -20,6 +20,7 @@ class _Finish(NamedTuple):
     """A map, which alone reads a filter's sums, at the position `sums` of its formula."""
 
     layer: Step
+    grid: Shape
     step: Step
     function: Map
     sums: int
@@ -72,7 +73,7 @@ def _finish_of(uses: Uses, step: Step) -> _Finish | None:
         is_only_reader = uses.only_reader(sums) is step and step.operands.count(sums) == 1
         is_in_order = function.accesses[number].is_identity(function.shape, sums.size)
         if is_only_reader and is_in_order and not layer.epilogue and not layer.primitive.rescaled:
-            return _Finish(layer, step, function, position)
+            return _Finish(layer, layer.primitive.output_shape, step, function, position)
     return None
 
 
@@ -99,7 +100,7 @@ def _only_use(finish: _Finish, pattern: Pattern) -> tuple[int, Match | None]:
 
 def _per_channel(finish: _Finish, position: int) -> Array | None:
     """An instruction's value in each channel, if it is a constant that depends on nothing else."""
-    instruction, grid = _instruction(finish, position), _grid(finish)
+    instruction, grid = _instruction(finish, position), finish.grid
     channels = fixed(grid[-1])
     if instruction.op == "literal":
         return np.full(channels, instruction.params[0], instruction.dtype)
@@ -114,12 +115,6 @@ def _per_channel(finish: _Finish, position: int) -> Array | None:
     if not are_fixed([access.offset] if isinstance(stride, tuple) else [access.offset, stride]):
         return None
     return np.broadcast_to(access.read(values, grid).reshape(-1), channels)
-
-
-def _grid(finish: _Finish) -> Shape:
-    grid = result_grid(finish.layer.primitive)
-    assert grid is not None
-    return grid
 
 
 def _fold(uses: Uses, finish: _Finish, position: int, layer: Step) -> None:

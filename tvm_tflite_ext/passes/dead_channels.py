@@ -14,7 +14,7 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.access import Access, dense_strides
 from tvm_tflite_ext.ir.evaluate import evaluate
 from tvm_tflite_ext.ir.primitives import Convolution, Depthwise, Filter, Map
-from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
+from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.passes.graph import Uses
 
 # Dot products take this many bytes at a time.
@@ -112,8 +112,7 @@ def _with_outputs(step: Step, x: Buffer, kept: Array) -> Step:
         layer = dataclasses.replace(layer, filters=len(kept))
     vectors = (operand.elements for operand in step.operands[2:])
     constants = [weights, *(each if each.size == 1 else each[kept] for each in vectors)]
-    grid = result_grid(layer)
-    assert grid is not None
+    grid = layer.output_shape
     epilogue = step.epilogue and Map(grid, step.epilogue.formula, (Access(dense_strides(grid)),))
     operands = [x, *map(Buffer.constant, constants)]
     result = Buffer(grid, step.results[0].dtype)

@@ -46,14 +46,6 @@ def _always(_: Machine) -> bool:
     return True
 
 
-def _multiplies_halves(machine: Machine) -> bool:
-    return machine.half_type is not None
-
-
-def _stores_halves(machine: Machine) -> bool:
-    return machine.half_type is not None and machine.converts_halves
-
-
 def on_program(rewrite: Callable[[Program], None], when: Condition = _always) -> Pass:
     return Pass(rewrite.__name__, lambda program, _: rewrite(program), when)
 
@@ -97,11 +89,11 @@ PIPELINE = (
     each_step(fold_bias),
     each_step(fold_rescaling),
     # A layer keeps its channels once it is in halves.
-    each_step(drop_dead_channels, when=_multiplies_halves),
-    each_step(multiply_in_halves, when=_multiplies_halves),
+    each_step(drop_dead_channels, when=lambda machine: machine.multiplies_halves),
+    each_step(multiply_in_halves, when=lambda machine: machine.multiplies_halves),
     each_step(fuse_attention),
     each_step(absorb_transpose),
-    Pass("halve_caches", halve_caches, _stores_halves),
+    Pass("halve_caches", halve_caches, lambda machine: machine.stores_halves),
     # A softmax stays whole until attention has had its turn. Its maps then fuse like any others.
     each_step(expand_softmax),
     each_step(sum_along_terms),

@@ -19,21 +19,14 @@ def sum_along_terms(uses: Uses, step: Step) -> None:
     if not isinstance(product, MatMul) or product.rows != 1 or step.epilogue or product.in_order:
         return
     writer = uses.writer.get(step.operands[1])
-    if (
-        writer is None
-        or not isinstance(writer.primitive, Map)
-        or highest(product.depth) < _FEWEST_TERMS
-    ):
+    is_long = highest(product.depth) >= _FEWEST_TERMS
+    if writer is None or not isinstance(writer.primitive, Map) or not is_long:
         return
     _, accesses = coalesce(writer.primitive.shape, writer.primitive.accesses)
     if not writer.primitive.formula.is_copy or not accesses[0].is_transposed:
         return
-    batch, depth, columns, dtype = (
-        product.batch,
-        product.depth,
-        product.columns,
-        step.results[0].dtype,
-    )
+    batch, depth, columns = product.batch, product.depth, product.columns
+    dtype = step.results[0].dtype
 
     def term(left: Element, right: Element) -> Element:
         if dtypes.is_float(dtype):

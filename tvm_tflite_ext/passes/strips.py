@@ -232,8 +232,7 @@ class _StripWriter:
         before = input_rows.start - _top(layer.y, rows)
         y = layer.y._replace(size=len(input_rows), output=len(rows), before=before)
         part = dataclasses.replace(layer, y=y)
-        grid = result_grid(part)
-        assert grid is not None
+        grid = part.output_shape
 
         extras, accesses = [], []
         for extra, access in _extra_reads(step):

@@ -1,14 +1,14 @@
 """Sending the high and low bytes of a 16-bit input through the 8-bit kernels apart."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from tvm_tflite_ext.ir.composite import rescale
 from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.ir.primitives import Filter
-from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
+from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.passes.graph import Uses
 from tvm_tflite_ext.passes.new_steps import NewSteps
 
@@ -26,15 +26,12 @@ def split_into_bytes(uses: Uses, step: Step) -> None:
         return
     if uses.machine.multiplies_shorts and bias.dtype == "int32" and bias.data is not None:
         return
-    grid = result_grid(layer)
-    assert grid is not None
+    grid = layer.output_shape
     steps = NewSteps(step.sources)
     no_bias = Buffer.constant(np.zeros(layer.output_channels, np.int32))
 
     def sums_of(byte: Callable[[Element], Element], input_zero: int) -> Buffer:
-        on_bytes = dataclasses.replace(
-            layer, input_zero=input_zero, rescaled=False, rectified=False
-        )
+        on_bytes = replace(layer, input_zero=input_zero, rescaled=False, rectified=False)
         inputs = steps.map(lambda e: byte(e).astype("int8"), x.shape, x)
         return steps.add(on_bytes, [inputs, weights, no_bias], grid, "int32")
 

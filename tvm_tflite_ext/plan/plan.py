@@ -6,8 +6,7 @@ Places are fixed, and hold the most that a run can need. What varies is how much
 from __future__ import annotations
 
 import enum
-import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple, TypeAlias
 
@@ -269,13 +268,8 @@ class Plan:
 
     def calls(self) -> Iterator[Call]:
         """In the order in which a profile lists them."""
-        return _calls_in(self.routines)
-
-    def calls_by_entry(self) -> list[range]:
-        """The positions among `calls` of those that were planned for each entry."""
-        reached = (self.routines[: entry.routine + 1] for entry in self.entries)
-        stops = [len(list(_calls_in(routines))) for routines in reached]
-        return [range(start, stop) for start, stop in itertools.pairwise([0, *stops])]
+        for routine in self.routines:
+            yield from (action for action in routine.actions if isinstance(action, Call))
 
     @property
     def workspace_bytes(self) -> int:
@@ -286,8 +280,3 @@ class Plan:
     def scratch_bytes(self) -> int:
         """What each further thread needs of its own."""
         return max((call.scratch.size for call in self.calls()), default=0)
-
-
-def _calls_in(routines: Iterable[Routine]) -> Iterator[Call]:
-    for routine in routines:
-        yield from (action for action in routine.actions if isinstance(action, Call))

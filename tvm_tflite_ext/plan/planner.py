@@ -10,15 +10,7 @@ from tvm_tflite_ext.base.sizes import Size, Symbol, highest
 from tvm_tflite_ext.ir import control
 from tvm_tflite_ext.ir.constant_key import bytes_of
 from tvm_tflite_ext.ir.machine import Machine
-from tvm_tflite_ext.ir.primitives import (
-    SEED,
-    STATUS,
-    Expect,
-    Filter,
-    IndexedMap,
-    Map,
-    SetSize,
-)
+from tvm_tflite_ext.ir.primitives import SEED, STATUS, Expect, Filter, IndexedMap, Map, SetSize
 from tvm_tflite_ext.ir.program import Buffer, Function, State, Step
 from tvm_tflite_ext.plan.frame import Frame
 from tvm_tflite_ext.plan.plan import (

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -26,6 +27,8 @@ from tvm_tflite_ext.plan.plan import (
     While,
 )
 
+_offset = operator.attrgetter("offset")
+
 
 def verify_plan(plan: Plan) -> None:
     for number, routine in enumerate(plan.routines):
@@ -46,10 +49,6 @@ def _hold(places: Sequence[Place], sizes: Sequence[int]) -> bool:
     if len(places) != len(sizes):
         return False
     return all(place.size >= size for place, size in zip(places, sizes, strict=True))
-
-
-def _offset(place: Place) -> int:
-    return place.offset
 
 
 class _RoutineVerifier:

@@ -35,10 +35,8 @@ def schedule_depthwise(step: Step, layer: Depthwise, isa: Isa) -> Scheduled | No
     (step, layer), isa = lengthened(step, layer), isa.fitting(layer.channels)
     if not _is_short(layer.x) and layer.y == POINT:
         # A kernel unrolls the taps along a row, but has a loop over those down a column.
-        step, layer = reshaped(step, dataclasses.replace(layer, y=layer.x, x=POINT)) or (
-            step,
-            layer,
-        )
+        upright = dataclasses.replace(layer, y=layer.x, x=POINT)
+        step, layer = reshaped(step, upright) or (step, layer)
     x, weights = step.operands[:2]
     operands = Operands(x, layer.input_zero, weights, layer.weight_zero, layer.channels)
     chosen = _choose_arithmetic(step, layer, isa, operands)

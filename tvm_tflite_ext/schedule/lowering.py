@@ -7,7 +7,7 @@ from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.ir.access import Access
 from tvm_tflite_ext.ir.primitives import Convolution, Filter, Map, Primitive, Sweep
 from tvm_tflite_ext.ir.product import POINT, Product
-from tvm_tflite_ext.ir.program import Buffer, Step, result_grid
+from tvm_tflite_ext.ir.program import Buffer, Step
 from tvm_tflite_ext.kernels.blocks.elements import epilogue_of
 
 _Layer = TypeVar("_Layer", bound=Filter)
@@ -50,7 +50,7 @@ def on_images(step: Step) -> Step:
 
 def reshaped(step: Step, layer: _Layer) -> tuple[Step, _Layer] | None:
     """The step as a layer with the same order in memory, if its epilogue can follow that."""
-    epilogue = epilogue_of(step).regrouped(result_grid(layer) or ())
+    epilogue = epilogue_of(step).regrouped(layer.output_shape)
     if epilogue is None:
         return None
     return dataclasses.replace(step, primitive=layer, epilogue=epilogue), layer

@@ -5,17 +5,13 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from tvm_tflite_ext.ir import composite
-from tvm_tflite_ext.ir.formula import Formula
+from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.ir.program import Buffer
-from tvm_tflite_ext.kernels.blocks.formulas import lower
+from tvm_tflite_ext.kernels.blocks.formulas import computed_once
 from tvm_tflite_ext.kernels.isa.base import Isa, RescalingForm
-from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
-from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Bundle, Index, Vector
 
-# Of a sum, a multiplier and a shift.
-RESCALE = Formula.trace(composite.rescale, ["int32"] * 3)
 # Adding this to a float32 within the bound leaves the nearest integer in the low bits.
 _ROUNDER = np.float32(1.5 * 2**23)
 _ROUNDER_BOUND = 2.0**21
@@ -57,18 +53,13 @@ class Channels:
         return lambda sums: self._code.let(self._rescaled(form, sums, tables))
 
     def _rescaled(self, form: RescalingForm, sums: Vector, tables: Bundle) -> Vector:
-        if form == IN_FLOAT32:
-            return _rescale_in_float(sums, tables)
-        if form == BY_FORMULA:
-            inputs = [[vector] for vector in (sums, *tables)]
-            return lower(self._code, self._isa, RESCALE, inputs, count=1, lanes=self._lanes)[0]
+        if form in (IN_FLOAT32, BY_FORMULA):
+            function = _rescale_in_float if form == IN_FLOAT32 else composite.rescale
+            return computed_once(self._code, self._isa, function, sums, *tables)
         return self._isa.rescale(self._code, form, sums, tables)
 
 
-def _rescale_in_float(sums: Vector, rows: Bundle) -> Vector:
-    factors = v.bits(rows[0], "float32")
-    product = v.rounded_product(v.cast(sums, "float32"), factors)
-    bounded = tirx.Max(product, v.like(product, -_ROUNDER_BOUND))
-    bounded = tirx.Min(bounded, v.like(product, _ROUNDER_BOUND))
-    rounded = v.bits(tirx.Add(bounded, v.like(product, float(_ROUNDER))), "int32")
-    return tirx.Sub(rounded, v.like(rounded, int(_ROUNDER.view(np.int32))))
+def _rescale_in_float(total: Element, factor: Element) -> Element:
+    product = total.astype("float32") * factor.view("float32")
+    rounded = product.clamp(-_ROUNDER_BOUND, _ROUNDER_BOUND) + float(_ROUNDER)
+    return rounded.view("int32") - int(_ROUNDER.view(np.int32))

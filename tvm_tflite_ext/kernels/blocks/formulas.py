@@ -16,7 +16,7 @@ from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code, Register
 from tvm_tflite_ext.kernels.language.memory import stored_type
 from tvm_tflite_ext.kernels.language.tir import tirx
-from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Vector
+from tvm_tflite_ext.kernels.language.types import Bundle, Vector
 
 _WRAPPING = {"add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul}
 _COMPARISONS = {"lt": tirx.LT, "le": tirx.LE, "eq": tirx.EQ}
@@ -77,6 +77,18 @@ def lower(
     return results
 
 
+def computed(code: Code, isa: Isa, function: Callable[..., Element], *bundles: Bundle) -> Bundle:
+    """A function of elements, on bundles of equally many and equally long vectors."""
+    formula = Formula.trace(function, [v.element_of(bundle[0]) for bundle in bundles])
+    lanes = v.lanes_of(bundles[0][0])
+    fitting = isa.for_scalars if lanes == 1 and isa.has_vectors else isa
+    return lower(code, fitting, formula, bundles, len(bundles[0]), lanes)
+
+
+def computed_once(code: Code, isa: Isa, function: Callable[..., Element], *args: Vector) -> Vector:
+    return computed(code, isa, function, *([arg] for arg in args))[0]
+
+
 def _execute(
     code: Code, isa: Isa, count: int, lanes: int, instruction: Instruction, args: list[Bundle]
 ) -> Bundle:
@@ -103,12 +115,11 @@ def _by_lines(code: Code, isa: Isa, instruction: Instruction, args: list[Bundle]
     lines = as_lines(instruction.params, v.element_of(bundle[0]), instruction.dtype)
     if lines is None:
         return None
-    lanes = isa.lanes_for(1)
 
     def compute(group: Bundle) -> Vector:
-        return lower(code, isa, lines, [[code.let(v.join(group))]], count=1, lanes=lanes)[0]
+        return computed_once(code, isa, lines, code.let(v.join(group)))
 
-    return by_register(code, bundle, lanes // v.lanes_of(bundle[0]), compute)
+    return by_register(code, bundle, isa.lanes_for(1) // v.lanes_of(bundle[0]), compute)
 
 
 def _shortcut(isa: Isa, instruction: Instruction, lanes: int) -> _Shortcut | None:
@@ -122,24 +133,14 @@ def _with_shortcut(
     code: Code, isa: Isa, instruction: Instruction, shortcut: _Shortcut, bundle: Bundle
 ) -> Bundle:
     """Only a bundle in which the shortcut fails is computed again, by the plain meaning."""
-
-    def computed(function: Callable[[Element], Element]) -> Bundle:
-        formula = Formula.trace(function, ["float32"])
-        return lower(code, isa, formula, [bundle], len(bundle), v.lanes_of(bundle[0]))
-
-    quick = computed(lambda x: shortcut.function(x, *instruction.params))
+    quick = computed(code, isa, lambda x: shortcut.function(x, *instruction.params), bundle)
     results = [Register(code, vector) for vector in quick]
-    failures = functools.reduce(tirx.Or, map(v.is_nonzero, computed(shortcut.fails)))
-    with code.when(v.in_any_lane(failures)):
-        plain = computed(composite.meaning(instruction, ("float32",)))
+    failures = map(v.is_nonzero, computed(code, isa, shortcut.fails, bundle))
+    with code.when(v.in_any_lane(functools.reduce(tirx.Or, failures))):
+        plain = computed(code, isa, composite.meaning(instruction, ("float32",)), bundle)
         for result, vector in zip(results, plain, strict=True):
             result.set(vector)
     return [result.get() for result in results]
-
-
-def lower_scalar(code: Code, isa: Isa, formula: Formula, inputs: Sequence[Expr]) -> Expr:
-    (result,) = lower(code, isa.for_scalars, formula, [[x] for x in inputs], count=1, lanes=1)
-    return result
 
 
 def _literal(instruction: Instruction, lanes: int) -> Vector:

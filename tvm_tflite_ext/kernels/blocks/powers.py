@@ -2,10 +2,9 @@
 
 import functools
 
-from tvm_tflite_ext.ir.formula import Formula
 from tvm_tflite_ext.ir.primitives import Softmax
-from tvm_tflite_ext.kernels.blocks.formulas import lower
-from tvm_tflite_ext.kernels.blocks.totals import Totals, across_lanes, combine, first_lanes
+from tvm_tflite_ext.kernels.blocks.formulas import computed
+from tvm_tflite_ext.kernels.blocks.totals import Totals, first_lanes
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
@@ -17,18 +16,12 @@ from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Extent
 _MAXIMA_AT_ONCE = 4
 
 
-@functools.cache
-def _power(beta: float, is_rough: bool) -> Formula:
-    power = functools.partial(Softmax(1, 1, beta).power, is_rough=is_rough)
-    return Formula.trace(power, ["float32"] * 2)
-
-
 def powers(
     code: Code, isa: Isa, logits: Bundle, tops: Bundle, beta: float, is_rough: bool = False
 ) -> Bundle:
     """e ** (beta * (logit - top))."""
-    formula = _power(beta, is_rough)
-    return lower(code, isa, formula, [logits, tops], len(logits), v.lanes_of(logits[0]))
+    power = functools.partial(Softmax(1, 1, beta).power, is_rough=is_rough)
+    return computed(code, isa, power, logits, tops)
 
 
 def largest(code: Code, isa: Isa, row: Place, count: Extent) -> Expr:
@@ -37,11 +30,7 @@ def largest(code: Code, isa: Isa, row: Place, count: Extent) -> Expr:
     for start, length in chunks(code, count, _MAXIMA_AT_ONCE * lanes):
         vectors = unrolled(length, lanes)
         tops.add([code.load(row.memory, row.start + start + at, n, lanes) for at, n in vectors])
-    return across_lanes(code, "max", functools.reduce(_larger, tops.values()))
-
-
-def _larger(a: Expr, b: Expr) -> Expr:
-    return combine("max", a, b)
+    return tops.combined()
 
 
 def store_powers(
@@ -56,7 +45,7 @@ def store_powers(
         (power,) = powers(code, isa, [logits], tops, beta)
         code.store(target.memory, target.start + start, v.part(power, 0, length))
         total.add([first_lanes(power, length, total.neutral)])
-    return across_lanes(code, "sum", total.values()[0])
+    return total.combined()
 
 
 def inverse(total: Expr) -> Expr:

@@ -50,7 +50,7 @@ class Totals:
     """`count` vectors in registers."""
 
     def __init__(self, code: Code, kind: str, dtype: str, count: int, lanes: int) -> None:
-        self._kind = kind
+        self._code, self._kind = code, kind
         self.neutral = v.const(neutral_value(kind, dtype), dtype, lanes)
         self._registers = [Register(code, self.neutral) for _ in range(count)]
 
@@ -61,6 +61,13 @@ class Totals:
 
     def values(self) -> Bundle:
         return [register.get() for register in self._registers]
+
+    def combined(self) -> Vector:
+        """All their lanes, as one number."""
+        total, *others = self.values()
+        for other in others:
+            total = self._code.let(combine(self._kind, total, other))
+        return across_lanes(self._code, self._kind, total)
 
 
 def write_totals(writer: Writer, origin: Origin, count: int, totals: Bundle, axis: int) -> None:

@@ -8,10 +8,8 @@ from tvm_tflite_ext.kernels.language.code import Code
 
 
 def positions(code: Code, _: Isa, step: Step, counting: Positions) -> None:
-    """LLVM vectorizes the loop."""
-    target = code.argument(step.results[0])
-    for position in code.each(0, counting.count):
-        code.store(target, position, v.index_expr(position))
+    with code.outputs([counting.count]) as (position,):
+        code.store(code.argument(step.results[0]), position, v.index_expr(position))
 
 
 def sizes(code: Code, _: Isa, step: Step, listing: Sizes) -> None:

@@ -46,10 +46,6 @@ from tvm_tflite_ext.kernels.schedules import DepthwiseSchedule
 _Sums: TypeAlias = dict[tuple[int, int, int], Register]
 
 
-def depthwise(code: Code, step: Step, layer: Depthwise, schedule: DepthwiseSchedule) -> None:
-    _Depthwise(code, step, layer, schedule).emit()
-
-
 def weight_layout(layer: Depthwise, schedule: DepthwiseSchedule) -> Layout:
     """Of packed weights. A block is the channels of one tile.
 
@@ -110,7 +106,7 @@ def _uses_by_input(axis: Sweep, width: int) -> dict[int, list[_Use]]:
     return dict(sorted(uses.items()))
 
 
-class _Depthwise:
+class DepthwiseNest:
     def __init__(
         self, code: Code, step: Step, layer: Depthwise, schedule: DepthwiseSchedule
     ) -> None:

@@ -12,12 +12,7 @@ from tvm_tflite_ext.base.arithmetic import ALIGNMENT, ceil_div
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.primitives import IndexedMap, Map
 from tvm_tflite_ext.ir.program import Step
-from tvm_tflite_ext.kernels.blocks.elements import (
-    Writer,
-    cut_span,
-    span,
-    spans_along,
-)
+from tvm_tflite_ext.kernels.blocks.elements import Writer, cut_span, span, spans_along
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.loops import Bands
 from tvm_tflite_ext.kernels.schedules import MapSchedule, Walk
@@ -25,9 +20,8 @@ from tvm_tflite_ext.kernels.schedules import MapSchedule, Walk
 
 def elementwise(code: Code, step: Step, primitive: Map | IndexedMap, block: MapSchedule) -> None:
     indexed = primitive if isinstance(primitive, IndexedMap) else IndexedMap(primitive, jumps=())
-    writer = Writer(
-        code, block.isa, indexed.function, step.operands, step.results[0], indexed.jumps
-    )
+    (result,) = step.results
+    writer = Writer(code, block.isa, indexed.function, step.operands, result, indexed.jumps)
     _WALKS[block.walk](code, writer, block)
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.sizes import fixed
+from tvm_tflite_ext.ir.composite import rescale
 from tvm_tflite_ext.ir.primitives import Convolution, Filter, MatMul, ScaledProduct
 from tvm_tflite_ext.ir.program import Step
-from tvm_tflite_ext.kernels.blocks.channels import RESCALE
 from tvm_tflite_ext.kernels.blocks.elements import Origin, Writer, epilogue_writer, spans_along
-from tvm_tflite_ext.kernels.blocks.formulas import lower_scalar
+from tvm_tflite_ext.kernels.blocks.formulas import computed_once
 from tvm_tflite_ext.kernels.blocks.geometry import Pixel, input_number, taps_inside
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import vectors as v
@@ -88,7 +88,7 @@ def plain_filter(code: Code, isa: Isa, step: Step, layer: Filter) -> None:
         result = sum_window(Pixel(image, y, x), channel)
         if rescaling:
             multiplier, shift = (of_channel(table, channel) for table in rescaling)
-            result = lower_scalar(code, isa, RESCALE, [result, multiplier, shift])
+            result = computed_once(code, isa, rescale, result, multiplier, shift)
         _write_one(writer, (image, y, x, channel), result)
 
 

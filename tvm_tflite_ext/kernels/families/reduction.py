@@ -5,8 +5,6 @@ along the extent, and a row's lanes are combined at its end. Rows that are short
 whose terms must stay in order, get a lane each.
 """
 
-import functools
-
 from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.formula import Formula
@@ -18,18 +16,11 @@ from tvm_tflite_ext.kernels.blocks.elements import (
     natural_lanes,
     spans_along,
 )
-from tvm_tflite_ext.kernels.blocks.totals import (
-    SIDE_BY_SIDE,
-    Totals,
-    across_lanes,
-    combine,
-    first_lanes,
-    write_totals,
-)
+from tvm_tflite_ext.kernels.blocks.totals import SIDE_BY_SIDE, Totals, first_lanes, write_totals
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.loops import Bands, chunk_pieces, chunks
-from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Index, Vector
+from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Index
 
 _RANK = 3
 _OUTER, _EXTENT, _INNER = range(_RANK)
@@ -91,9 +82,6 @@ class _Reduction:
     def _totals(self, count: int) -> Totals:
         return Totals(self.code, self.reduction.kind, self.dtype, count, self.lanes)
 
-    def _combine(self, a: Vector, b: Vector) -> Vector:
-        return self.code.let(combine(self.reduction.kind, a, b))
-
     def _total_per_lane(self, outer: Index, inner: Index, count: int, axis: int) -> Bundle:
         """The totals of `count` neighbours along an axis."""
         spans = spans_along(_RANK, count, self.lanes, axis)
@@ -113,5 +101,4 @@ class _Reduction:
             totals.add(leading)
             # By itself, since a short row has no total for its partial vector.
             totals.add([last])
-        total = functools.reduce(self._combine, totals.values())
-        return across_lanes(code, self.reduction.kind, total)
+        return totals.combined()

@@ -1,13 +1,13 @@
 """Non-maximum suppression: boxes come off a heap, and meet those that were kept before them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tvm_tflite_ext.ir import functions
-from tvm_tflite_ext.ir.formula import Element, Formula, maximum, minimum, where
+from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
 from tvm_tflite_ext.ir.primitives import SoftSuppress, Suppress
 from tvm_tflite_ext.ir.program import Step
-from tvm_tflite_ext.kernels.blocks.formulas import lower_scalar
+from tvm_tflite_ext.kernels.blocks.formulas import computed_once
 from tvm_tflite_ext.kernels.blocks.heap import Heap
 from tvm_tflite_ext.kernels.families.ranking import first_of_best
 from tvm_tflite_ext.kernels.isa.base import Isa
@@ -46,14 +46,9 @@ def _overlap(*corners: Element) -> Element:
     return where((a.area <= 0) | (b.area <= 0), 0, intersection / union)
 
 
-def _computed(code: Code, isa: Isa, function: Callable[..., Element], *floats: Expr) -> Expr:
-    formula = Formula.trace(function, ["float32"] * len(floats))
-    return code.let(lower_scalar(code, isa, formula, floats))
-
-
 def _overlap_of(code: Code, isa: Isa, boxes: View, pair: Sequence[Expr]) -> Expr:
     corners = [boxes.read(1, box=box, corner=corner) for box in pair for corner in range(_CORNERS)]
-    return _computed(code, isa, _overlap, *corners)
+    return computed_once(code, isa, _overlap, *corners)
 
 
 def suppress(code: Code, isa: Isa, step: Step, ranking: Suppress) -> None:
@@ -110,7 +105,7 @@ class _SoftSuppression:
         self.overlap_limit = code.load(limits, 0, 1)
         self.score_limit = code.load(limits, 1, 1)
         self.sigma = code.load(limits, 2, 1)
-        self.steepness = _computed(code, isa, _steepness, self.sigma)
+        self.steepness = computed_once(code, isa, _steepness, self.sigma)
         # For each box: its score so far, and how many of the kept boxes it has met.
         self.scores = code.scratch(ranking.boxes, "float32")
         self.met = code.scratch(ranking.boxes, "int32")
@@ -151,7 +146,9 @@ class _SoftSuppression:
             with code.when(tirx.LE(self.overlap_limit, overlap)):
                 is_clear.set(0)
             with code.when(tirx.LT(v.const(0, "float32"), self.sigma)):
-                score.set(_computed(code, self.isa, _decayed, score.get(), overlap, self.steepness))
+                score.set(
+                    computed_once(code, self.isa, _decayed, score.get(), overlap, self.steepness)
+                )
         with code.when(is_clear.get() > 0):
             with code.when(tirx.EQ(score.get(), old_score)):
                 self.target.store(box, row=_POSITIONS, rank=kept)

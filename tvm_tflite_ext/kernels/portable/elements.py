@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.ir import primitives
 from tvm_tflite_ext.ir.access import coalesce
-from tvm_tflite_ext.ir.formula import Formula, minimum, where
+from tvm_tflite_ext.ir.formula import minimum, where
 from tvm_tflite_ext.ir.primitives import neutral_value
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.elements import Writer, spans_along
-from tvm_tflite_ext.kernels.blocks.formulas import lower_scalar
+from tvm_tflite_ext.kernels.blocks.formulas import computed_once
 from tvm_tflite_ext.kernels.blocks.geometry import Pixel, input_number, taps_inside
 from tvm_tflite_ext.kernels.families import counting
 from tvm_tflite_ext.kernels.families.ordered import ORDERED
@@ -89,11 +89,6 @@ def _number(position: Sequence[Index], shape: Sequence[Size]) -> Index:
     return number
 
 
-def _computed(code: Code, function: Callable[..., Any], *operands: Expr) -> Expr:
-    formula = Formula.trace(function, list(map(v.element_of, operands)))
-    return lower_scalar(code, ANY_TARGET, formula, operands)
-
-
 # What each kind of reduction makes of its total and a term. max and min pass over a NaN.
 _COMBINATIONS: dict[str, Callable[..., Any]] = {
     "sum": lambda total, x: total + x,
@@ -110,7 +105,9 @@ class _Total:
 
     def add(self, term: Expr) -> None:
         operands = self.get(), self._code.let(v.cast(term, self._dtype))
-        self._register.set(_computed(self._code, _COMBINATIONS[self._kind], *operands))
+        self._register.set(
+            computed_once(self._code, ANY_TARGET, _COMBINATIONS[self._kind], *operands)
+        )
 
     def get(self) -> Expr:
         return self._register.get()
@@ -161,7 +158,9 @@ def _softmax(code: Code, _: Isa, step: Step, softmax: primitives.Softmax) -> Non
         top, total = _Total(code, "max", "float32"), _Total(code, "sum", "float32")
 
         def power(place: Index) -> Expr:
-            return _computed(code, softmax.power, code.load(logits, place, 1), top.get())
+            return computed_once(
+                code, ANY_TARGET, softmax.power, code.load(logits, place, 1), top.get()
+            )
 
         stop = start + as_index(softmax.extent)
         for place in code.each(start, stop):
@@ -213,11 +212,6 @@ def _size(code: Code, _: Isa, step: Step, __: primitives.SetSize) -> None:
     code.store(code.argument(step.results[0]), 0, v.cast(number, "int64"))
 
 
-def _positions(code: Code, _: Isa, step: Step, counted: primitives.Positions) -> None:
-    with code.outputs([counted.count]) as (position,):
-        code.store(code.argument(step.results[0]), position, v.index_expr(position))
-
-
 _Emit = Callable[[Code, Isa, Step, Any], None]
 _BY_ELEMENT: dict[type, _Emit] = {
     primitives.Map: _map,
@@ -231,7 +225,7 @@ _BY_ELEMENT: dict[type, _Emit] = {
     primitives.Concatenate: _concatenate,
     primitives.Pad: _pad,
     primitives.Gather: _gather,
-    primitives.Positions: _positions,
+    primitives.Positions: counting.positions,
     primitives.Sizes: counting.sizes,
     primitives.SetSize: _size,
     primitives.ReadState: _copy,

@@ -59,9 +59,7 @@ def _symbols(primitive: Primitive, buffers: Sequence[Buffer]) -> list[Symbol]:
 
 
 def _loops(
-    axes: Sequence[Axis],
-    statements: list[Statement],
-    parameters: RelaxParameters,
+    axes: Sequence[Axis], statements: list[Statement], parameters: RelaxParameters
 ) -> Statement:
     """One block, with an independent position along each axis. Without axes it has one position."""
     axes = axes or [Axis(tirx.Var("position", "int32"), 1)]

@@ -48,11 +48,7 @@ _MOST_COLUMNS = 4
 _Origin: TypeAlias = tuple[Index, Index, Index]
 
 
-def few_queries(code: Code, step: Step, attention: Attention, schedule: FewQueriesSchedule) -> None:
-    _FewQueries(code, step, attention, schedule).emit()
-
-
-class _FewQueries:
+class FewQueries:
     def __init__(
         self, code: Code, step: Step, attention: Attention, schedule: FewQueriesSchedule
     ) -> None:
@@ -177,10 +173,8 @@ class _FewQueries:
         for first, width in chunks(code, right.columns, 1 << (together.bit_length() - 1)):
             sums = [[Register(code, zero) for _ in range(width)] for _ in range(self.rows)]
             for term, count in chunks(code, right.rows, lanes):
-                factors = [
-                    left.read(count, lanes, row=row, column=term) for row in range(self.rows)
-                ]
-                factors = code.let_all(first_lanes(each, count, zero) for each in factors)
+                reads = [left.read(count, lanes, row=row, column=term) for row in range(self.rows)]
+                factors = code.let_all(first_lanes(each, count, zero) for each in reads)
                 for column in range(width):
                     right.prefetch(term, first + column + max(width, right.columns_ahead))
                     (loaded,) = right.read(term, first + column, count, lanes, ROW)

@@ -46,12 +46,6 @@ from tvm_tflite_ext.kernels.language.view import View
 from tvm_tflite_ext.kernels.schedules import ManyQueriesSchedule
 
 
-def many_queries(
-    code: Code, step: Step, attention: Attention, schedule: ManyQueriesSchedule
-) -> None:
-    ManyQueries(code, step, attention, schedule).emit()
-
-
 class Panel(NamedTuple):
     """`number` counts a head's panels, and `slot` those of the band."""
 

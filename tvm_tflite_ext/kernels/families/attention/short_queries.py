@@ -9,10 +9,9 @@ The int16 numbers replace the staged floats, two neighbouring terms to a word.
 
 import functools
 import math
-from collections.abc import Callable
 
 from tvm_tflite_ext.ir.attention import Attention
-from tvm_tflite_ext.ir.formula import Element, Formula
+from tvm_tflite_ext.ir.formula import Element
 from tvm_tflite_ext.ir.functions import (
     INT16_NORM,
     nearest_int16,
@@ -21,9 +20,9 @@ from tvm_tflite_ext.ir.functions import (
 )
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.copies import fill
-from tvm_tflite_ext.kernels.blocks.formulas import lower
+from tvm_tflite_ext.kernels.blocks.formulas import computed
 from tvm_tflite_ext.kernels.blocks.powers import inverse, powers
-from tvm_tflite_ext.kernels.blocks.totals import Totals, across_lanes, first_lanes
+from tvm_tflite_ext.kernels.blocks.totals import Totals, first_lanes
 from tvm_tflite_ext.kernels.families.attention.many_queries import ManyQueries, Panel
 from tvm_tflite_ext.kernels.families.attention.reach import Attempt, Reach
 from tvm_tflite_ext.kernels.language import vectors as v
@@ -42,26 +41,15 @@ _HIGHEST_WEIGHT = 2**14
 _LARGEST_SUM = 0.99 * 2**31
 
 
-def short_queries(
-    code: Code, step: Step, attention: Attention, schedule: ShortQueriesSchedule
-) -> None:
-    _ShortQueries(code, step, attention, schedule).emit()
-
-
-class _ShortQueries(ManyQueries):
+class ShortQueries(ManyQueries):
     def __init__(
         self, code: Code, step: Step, attention: Attention, schedule: ShortQueriesSchedule
     ) -> None:
         super().__init__(code, step, attention, schedule)
+        self._computed = functools.partial(computed, code, self.isa)
         self.query_scales = View.scratch(code, Layout(slot=self.bands.size, query=self.panel_size))
         self.key_scales = View.scratch(code, Layout(row=self.block))
         self.value_scales = View.scratch(code, Layout(row=self.geometry.width))
-
-    def _computed(self, function: Callable[..., Element], *bundles: Bundle) -> Bundle:
-        formula = Formula.trace(function, [v.element_of(bundle[0]) for bundle in bundles])
-        lanes = v.lanes_of(bundles[0][0])
-        isa = self.isa if lanes > 1 else self.isa.for_scalars
-        return lower(self.code, isa, formula, bundles, len(bundles[0]), lanes)
 
     def _start_panel(self, panel: Panel, attempt: Attempt, band_reach: Reach) -> None:
         super()._start_panel(panel, attempt, band_reach)
@@ -98,8 +86,7 @@ class _ShortQueries(ManyQueries):
             for term, count in chunks(code, terms, lanes):
                 x = stage.read(count, lanes, row=row, term=term)
                 squares.add([first_lanes(tirx.Mul(x, x), count, squares.neutral)])
-            total = across_lanes(code, "sum", squares.values()[0])
-            scales.store(self._scale_of(total, terms, norm), row=row)
+            scales.store(self._scale_of(squares.combined(), terms, norm), row=row)
         # In a loop of its own, so that no row waits for its root and its quotient.
         for row in code.each(0, rows):
             gain = code.let(v.splat(inverse(scales.read(1, row=row)), 2 * lanes))

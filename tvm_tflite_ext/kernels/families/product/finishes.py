@@ -97,9 +97,8 @@ class ScaledFinish(DirectFinish):
 
     def compute(self, tile: TileRows, panel: Panel) -> None:
         if self._blocks == 1:
-            self.write(
-                tile, panel, itertools.starmap(v.rounded_product, self._terms(tile, panel, 0))
-            )
+            scaled = itertools.starmap(v.rounded_product, self._terms(tile, panel, 0))
+            self.write(tile, panel, scaled)
             return
         zero = v.const(0, self._dtype, self.dot.lanes)
         # Where these do not fit beside the sums, LLVM keeps them on the stack.

@@ -4,7 +4,7 @@ from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.sizes import fixed, highest
 from tvm_tflite_ext.ir.product import Runs
 from tvm_tflite_ext.kernels.blocks.storage import converted
-from tvm_tflite_ext.kernels.blocks.totals import Totals, across_lanes, first_lanes
+from tvm_tflite_ext.kernels.blocks.totals import Totals, first_lanes
 from tvm_tflite_ext.kernels.families.product.nest import Slab
 from tvm_tflite_ext.kernels.families.product.parts import Band, Job, TileRows
 from tvm_tflite_ext.kernels.isa.dot import Sums
@@ -57,7 +57,7 @@ class RowSums:
             for start, count in chunks(code, length, _SUMMED_AT_ONCE):
                 terms = window.read(count, _SUMMED_AT_ONCE, element=start)
                 totals.add([first_lanes(terms, count, totals.neutral)])
-            return across_lanes(code, "sum", totals.values()[0])
+            return totals.combined()
         # Most CPUs add up a vector of bytes in one instruction.
         total = Register(code, v.const(0, dot.sum_type))
         with code.loop(self._runs.rows) as window_row, code.loop(self._runs.per_row) as run:

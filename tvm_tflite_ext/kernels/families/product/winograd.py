@@ -112,7 +112,8 @@ def _band_scratch(job: Job, channels: int, dtype: str) -> View:
     return View(job.code, memory, axes)
 
 
-def _first_output(code: Code, product: Product, side: int, number: Index) -> Pixel:
+def _first_output(job: Job, number: Index) -> Pixel:
+    code, product, side = job.code, job.product, job.schedule.patch
     image, down, across = (code.let(each) for each in unravel(number, patch_grid(product, side)))
     return Pixel(image, code.let(down * side), code.let(across * side))
 
@@ -120,11 +121,10 @@ def _first_output(code: Code, product: Product, side: int, number: Index) -> Pix
 class WinogradSource(Source):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._channels = fixed(job.product.channels)
+        self._job, self._channels = job, fixed(job.product.channels)
         self._transformed = _band_scratch(job, self._channels, job.schedule.dot.input_type)
-        self.runs = Runs(
-            rows=1, per_row=1, length=positions_of(job.schedule.patch) * self._channels
-        )
+        terms = positions_of(job.schedule.patch) * self._channels
+        self.runs = Runs(rows=1, per_row=1, length=terms)
         self.is_filled_by_slab = False
 
     def windows(self, band: Band, slab: Slab) -> View:
@@ -132,9 +132,7 @@ class WinogradSource(Source):
 
     def fill(self, band: Band, slab: Slab) -> None:
         for patch in self.code.each(0, band.width):
-            output = _first_output(
-                self.code, self.product, self.schedule.patch, band.corner.x + patch
-            )
+            output = _first_output(self._job, band.corner.x + patch)
             self._transform_patch(output, self._transformed.at(x=patch))
 
     def _transform_patch(self, output: Pixel, target: View) -> None:
@@ -175,6 +173,7 @@ class WinogradSource(Source):
 class WinogradFinish(DirectFinish):
     def __init__(self, job: Job, rows: BandRows) -> None:
         super().__init__(job, rows)
+        self._job = job
         self._sums = _band_scratch(job, job.schedule.panel_filters, self.dot.sum_type)
 
     def compute(self, tile: TileRows, panel: Panel) -> None:
@@ -189,9 +188,7 @@ class WinogradFinish(DirectFinish):
     def around(self, band: Band, filters: Filters) -> Iterator[None]:
         yield
         for patch in self.code.each(0, band.width):
-            output = _first_output(
-                self.code, self.product, self.schedule.patch, band.corner.x + patch
-            )
+            output = _first_output(self._job, band.corner.x + patch)
             for first, count in chunks(self.code, filters.width, self.dot.lanes):
                 sums = self._sums.at(x=patch, element=first)
                 self._write_patch(sums, output, filters.start + first, count)
