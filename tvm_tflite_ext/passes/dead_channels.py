@@ -36,7 +36,8 @@ def drop_dead_channels(uses: Uses, step: Step) -> None:
     else:
         return
     kept = _kept_channels(is_alive, max(uses.machine.lanes, _FEWEST_CHANNELS))
-    if len(kept) == layer.channels:
+    # A float layer that loses only a few would stop sharing its kernel, for little gain.
+    if len(kept) > (layer.channels * 3 // 4 if weights.dtype == np.float32 else layer.channels - 1):
         return
     x = sources[0].operands[0]
     for source in sources:
