@@ -54,7 +54,8 @@ def schedule_scaled(step: Step, scaled: ScaledProduct, isa: Isa) -> Scheduled | 
         # Each vector of filters is a stream of weights, and memory serves one faster than two.
         # But only a wide vector keeps a single row busy by itself.
         filters = min(filters, (1 if dot.is_wide else 2) * dot.lanes)
-    tiled_isa = _beside_totals(isa) if dot.is_wide and scaled.blocks > 1 and rows > 1 else isa
+    has_totals = scaled.depth > _block_of(dot, scaled)
+    tiled_isa = _beside_totals(isa) if has_totals and dot.is_wide and rows > 1 else isa
     tile = choose_tile_shape(tiled_isa, dot, 1, scaled.rows, filters)
 
     is_narrow = panels.storage.per_item > 1
@@ -86,7 +87,7 @@ def schedule_scaled(step: Step, scaled: ScaledProduct, isa: Isa) -> Scheduled | 
 
 
 def _beside_totals(isa: Isa) -> Isa:
-    """A blockwise layer has a total for each sum. With 32 registers, both fit in them."""
+    """Sums that are scaled block by block each have a total. With 32 registers, both fit."""
     return replace(isa, registers=_REGISTERS_BESIDE_TOTALS) if isa.registers >= 32 else isa
 
 
