@@ -178,14 +178,17 @@ class Subgraph:
                 raise RuntimeError(str(error)) from None
         if self.needs_backup:
             self.group.note_success(self)
-        self.has_run, self.has_same_inputs, self._earlier_outputs = True, True, {}
+        self.has_run = self.has_same_inputs = True
+        if self._earlier_outputs:
+            self._earlier_outputs = {}
 
     def read(self, index: int) -> Array:
         """Give a tensor's values, as the live buffer wherever there is one."""
-        if index in self._earlier_outputs:
-            return self._earlier_outputs[index]
-        if self._earlier_outputs and index in self.inner:
-            return self._read_inner(self.tensor(index))
+        if self._earlier_outputs:
+            if index in self._earlier_outputs:
+                return self._earlier_outputs[index]
+            if index in self.inner:
+                return self._read_inner(self.tensor(index))
         if index in self.arrays:
             return self.arrays[index]
         tensor = self.tensor(index)

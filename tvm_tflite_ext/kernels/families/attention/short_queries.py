@@ -146,10 +146,11 @@ class ShortQueries(ManyQueries):
         with code.when(is_less(count, self.block)):
             fill(code, isa, self.scores.place(term=count), self.panel_size, -math.inf)
         totals = Totals(code, "sum", "float32", self.columns, isa.lanes)
+        is_rough = isa.multiplies_halves
         gains = [v.const(_HIGHEST_WEIGHT, "float32", isa.lanes)] * self.columns
         for word in code.each(0, ceil_quotient(count, 2)):
             scores = (self._vectors(self.scores, term=2 * word + half) for half in (0, 1))
-            pair = [powers(code, isa, each, tops, self.beta, is_rough=True) for each in scores]
+            pair = [powers(code, isa, each, tops, self.beta, is_rough) for each in scores]
             self._store(self.scores, self._computed(nearest_int16_pair, *pair, gains), term=word)
             totals.add(list(map(tirx.Add, *pair)))
         return totals.values()
