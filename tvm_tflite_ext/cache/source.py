@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from tvm_tflite_ext.base.version import VERSION
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _SUFFIXES = (".py", ".c", ".h", ".in")
 # Folders whose code has no part in making a package.
@@ -50,7 +52,8 @@ def source_stamp(package: str = _PACKAGE) -> str:
     files = [os.path.join(package, "__init__.py")] if is_installed else _source_files(package)
     statuses = map(os.stat, files)
     stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()
+    # A reproducible image may give all files the same times.
+    return hashlib.sha256(ascii([package, VERSION, stamps]).encode()).hexdigest()
 
 
 def _source_files(folder: str) -> Iterator[os.DirEntry[str]]:

@@ -37,7 +37,8 @@ def drop_dead_channels(uses: Uses, step: Step) -> None:
         return
     kept = _kept_channels(is_alive, max(uses.machine.lanes, _FEWEST_CHANNELS))
     # A float layer that loses only a few would stop sharing its kernel, for little gain.
-    if len(kept) > (layer.channels * 3 // 4 if weights.dtype == np.float32 else layer.channels - 1):
+    most_kept = layer.channels * 3 // 4 if weights.dtype == np.float32 else layer.channels - 1
+    if len(kept) > most_kept:
         return
     x = sources[0].operands[0]
     for source in sources:
