@@ -135,8 +135,11 @@ def test_alone_between_guard_pages(isa_name, monkeypatch, tmp_path):
             ]
             wanted = by_numpy(step, operands, values)
             for found in kernels.results(step, operands, values):
-                # The right values are whole. Winograd's large patches round, but no more than this.
-                np.testing.assert_allclose(found, wanted, 0, 0.02, err_msg=f"{name}, {values}")
+                if name == "winograd":
+                    # The right values are whole. Large patches round, but no more than this.
+                    np.testing.assert_allclose(found, wanted, 0, 0.02, err_msg=str(values))
+                else:
+                    assert np.array_equal(found, wanted), (name, values)
 
 
 def test_the_cases_reach_every_tuned_method():
