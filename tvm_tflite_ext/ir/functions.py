@@ -15,7 +15,7 @@ INT16_NORM = 32_700
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves the nearest integer, plus the exponent bias, in the low bits of a float32.
-_ROUNDER = 1.5 * 2**23 + 127
+EXPONENT_ROUNDER = 1.5 * 2**23 + 127
 # The same without the bias.
 _EVEN_ROUNDER = 1.5 * 2**23
 _WIDE_ROUNDER = 1.5 * 2**52 + 1023
@@ -65,16 +65,16 @@ def _polynomial(x: Element, coefficients: Sequence[float]) -> Element:
 
 def _reduce(x: Element) -> tuple[Element, Element]:
     """x = n ln 2 + r. Returns the biased n in the low bits of an int32, and e**r."""
-    rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
+    rounded = multiply_add(x, 1 / math.log(2), EXPONENT_ROUNDER)
+    n = rounded - EXPONENT_ROUNDER
     r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
     return rounded.view("int32"), _polynomial(r, [1 / math.factorial(k) for k in range(7)])
 
 
 def _short_power_of_two(x: Element, gain: float, degree: int = 5) -> tuple[Element, Element]:
     """Two factors of 2 ** (x * gain), for an exponent from -127 to 128."""
-    rounded = multiply_add(x, gain, _ROUNDER)
-    rest = multiply_add(x, gain, _ROUNDER - rounded)
+    rounded = multiply_add(x, gain, EXPONENT_ROUNDER)
+    rest = multiply_add(x, gain, EXPONENT_ROUNDER - rounded)
     whole = (rounded.view("int32") << 23).view("float32")
     return _polynomial(rest, _SHORT_POWERS_OF_TWO[degree]), whole
 

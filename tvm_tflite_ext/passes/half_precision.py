@@ -86,7 +86,7 @@ def attend_in_shorts(uses: Uses, step: Step) -> None:
     readers = [reader.primitive for reader in uses.inner_readers(step.results[0])]
     is_rounded = any(isinstance(each, Map) and each.formula.dtype in BYTES for each in readers)
     has_enough_queries = highest(attention.geometry.queries) >= _FEWEST_QUERIES
-    if has_enough_queries and (is_rounded or uses.machine.half_type):
+    if has_enough_queries and (is_rounded or uses.machine.multiplies_halves):
         step.primitive = dataclasses.replace(attention, allows_shorts=True)
 
 

@@ -39,6 +39,7 @@ _FEW_ROWS = 12
 _FEWEST_SHARED_TILES = 4
 # For a mask and the shifts.
 _DECODING_REGISTERS = 2
+# What a tile may take of 32 registers, where each of its sums needs another for its total.
 _REGISTERS_BESIDE_TOTALS = 18
 # A lookup in a table of its own decodes this many weights at once.
 _DECODED_AT_ONCE = 32
@@ -54,7 +55,8 @@ def schedule_scaled(step: Step, scaled: ScaledProduct, isa: Isa) -> Scheduled | 
         # Each vector of filters is a stream of weights, and memory serves one faster than two.
         # But only a wide vector keeps a single row busy by itself.
         filters = min(filters, (1 if dot.is_wide else 2) * dot.lanes)
-    has_totals = scaled.depth > _block_of(dot, scaled)
+    block = _block_of(dot, scaled)
+    has_totals = scaled.depth > block
     tiled_isa = _beside_totals(isa) if has_totals and dot.is_wide and rows > 1 else isa
     tile = choose_tile_shape(tiled_isa, dot, 1, scaled.rows, filters)
 
@@ -76,7 +78,7 @@ def schedule_scaled(step: Step, scaled: ScaledProduct, isa: Isa) -> Scheduled | 
         finish=Finish.SCALED,
         tiling=tiling,
         panels=panels,
-        block=_block_of(dot, scaled),
+        block=block,
         has_zeros=scaled.has_zeros,
         shares=2 if isa.has_threads and tiling.across.size >= _FEWEST_SHARED_TILES else 1,
         prefetches=is_streamed or pays_to_prefetch(isa, tiling, weights),

@@ -15,15 +15,14 @@ _LN2_HIGH, _LN2_LOW = 6.9313812256e-01, 9.0580006145e-06
 _COTANGENT = (-2.0109921e-07, 4.0082177e-06, -7.9365076e-05, 1.5873016e-03, -3.3333335e-02)
 # Beyond this, expm1 of a negative number and tanh of its half are at their limits.
 _SATURATED = 20
-# Adding this leaves the nearest integer, plus the exponent bias, in the low bits of a float32.
-_ROUNDER = 1.5 * 2**23 + 127
 _SIGN_BIT, _TWICE_ONES_BITS = -(2**31), 2 * 0x3F800000
 
 
 def _expm1(x: Element) -> Element:
     """Compute exp(x) - 1 for x from -20 to 0, or from 2 to 20."""
-    rounded = x * (1 / math.log(2)) + _ROUNDER
-    n, power = rounded - _ROUNDER, (rounded.view("int32") << 23).view("float32")
+    rounded = x * (1 / math.log(2)) + functions.EXPONENT_ROUNDER
+    n = rounded - functions.EXPONENT_ROUNDER
+    power = (rounded.view("int32") << 23).view("float32")
     high = multiply_add(n, -_LN2_HIGH, x)
     low = n * _LN2_LOW
     r = high - low
