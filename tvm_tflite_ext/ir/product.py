@@ -41,6 +41,8 @@ class Product(Primitive):
     input_zero: int = 0
     weight_zero: int = 0
     in_order: bool = False
+    # Whether each tap is a run, even where a row of them is contiguous.
+    runs_by_tap: bool = False
 
     @property
     def input_shape(self) -> Shape:
@@ -73,6 +75,6 @@ class Product(Primitive):
 
     @property
     def runs(self) -> Runs:
-        if self.groups == 1 and self.x.dilation == 1:
+        if self.groups == 1 and self.x.dilation == 1 and not self.runs_by_tap:
             return Runs(self.y.taps, per_row=1, length=self.x.taps * self.channels)
         return Runs(self.y.taps, per_row=self.x.taps, length=self.group_channels)

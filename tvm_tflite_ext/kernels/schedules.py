@@ -47,6 +47,13 @@ class TileShape(NamedTuple):
         return self.height * self.widths.size
 
 
+class Tap(NamedTuple):
+    """A place in a window."""
+
+    row: int
+    column: int
+
+
 class Tiling(NamedTuple):
     """Each image's pixels are cut into tiles, and the tiles into bands, `down` and `across`."""
 
@@ -109,6 +116,8 @@ class ProductSchedule(Schedule):
     shares: int = 1
     # Whether a tile asks the cache for the next panel.
     prefetches: bool = False
+    # If not empty, where each panel starts in the window. Its weights above and left are zero.
+    first_taps: tuple[Tap, ...] = ()
     rescaling: RescalingForm | None = None
 
     @property

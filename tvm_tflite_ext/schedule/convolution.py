@@ -24,7 +24,7 @@ from tvm_tflite_ext.kernels.schedules import (
     Scheduled,
     Tiling,
 )
-from tvm_tflite_ext.schedule import arithmetic, gathered, winograd
+from tvm_tflite_ext.schedule import arithmetic, blank_taps, gathered, winograd
 from tvm_tflite_ext.schedule.arithmetic import Arithmetic, Operands
 from tvm_tflite_ext.schedule.bands import in_bands, pays_to_prefetch, widened_panel_fits
 from tvm_tflite_ext.schedule.channels import channel_table, has_constant_channels
@@ -73,6 +73,8 @@ def _schedule_tiled(
     step: Step, layer: Convolution, isa: Isa, room: int, shared_by: tuple[int, ...]
 ) -> Scheduled | None:
     product, (x, weights, bias, *_) = of_convolution(step, layer), step.operands
+    blanks = blank_taps.find(step, layer, isa)
+    product = dataclasses.replace(product, runs_by_tap=blanks is not None)
     runs, filters = product.runs, layer.filters // layer.groups
     operands = Operands(x, layer.input_zero, weights, layer.weight_zero, fixed(runs.length))
     if folded := folded_dot(step, layer, isa):
@@ -91,7 +93,11 @@ def _schedule_tiled(
         return None
     dot, input_offset, excess = chosen
     is_staged = _needs_staging(product, dot, x.dtype, room)
-    tiling = _choose_tiling(step, product, isa, dot, room if is_staged else None, shared_by)
+    if excess:  # A weight of zero is then stored as another number.
+        blanks = None
+    most_columns = blanks.most_columns(dot.lanes) if blanks else MOST_COLUMNS
+    staging_room = room if is_staged else None
+    tiling = _choose_tiling(step, product, isa, dot, staging_room, shared_by, most_columns)
     units = runs.total * dot.units_for(operands.run)
     panels = Panels(dot, units, tiling.tile.columns, Storage(dot.weight_type), excess)
 
@@ -123,6 +129,7 @@ def _schedule_tiled(
         input_offset=input_offset,
         rescaling=rescaling,
         prefetches=pays_to_prefetch(isa, tiling, step.operands[1]),
+        first_taps=blanks.first_taps(tiling.tile.columns * dot.lanes) if blanks else (),
     )
     return Scheduled(lowered(step, product, weights, table), schedule)
 
@@ -174,7 +181,13 @@ def _needs_staging(product: Product, dot: Dot, input_type: str, room: int) -> bo
 
 
 def _choose_tiling(
-    step: Step, product: Product, isa: Isa, dot: Dot, room: int | None, shared_by: tuple[int, ...]
+    step: Step,
+    product: Product,
+    isa: Isa,
+    dot: Dot,
+    room: int | None,
+    shared_by: tuple[int, ...],
+    most_columns: int,
 ) -> Tiling:
     """`room` is how many bytes a staged input should stay within."""
     filters = fixed(product.group_filters)
@@ -186,11 +199,10 @@ def _choose_tiling(
     )
     needs_two_panels = is_heavy and dot.vectors_for(filters) <= MOST_COLUMNS and not shared_by
     widest = ceil_div(filters, 2) if needs_two_panels else filters
-    most_columns = MOST_COLUMNS
     if highest(product.pixels) >= _MANY_PIXELS and isa.l2_bytes and not shared_by:
         # Each tile reads the panel again, so the second cache should hold it.
         column_bytes = fixed(product.terms) * dot.lanes * dtypes.item_size(dot.weight_type)
-        most_columns = min(max(isa.l2_bytes // 2 // column_bytes, 2), MOST_COLUMNS)
+        most_columns = min(max(isa.l2_bytes // 2 // column_bytes, 2), most_columns)
     height, width = product.y.output, product.x.output
     tile = choose_tile_shape(isa, dot, height, width, widest, shared_by, most_columns)
 

@@ -43,6 +43,8 @@ def _lines(step: Step, schedule: Schedule) -> Iterator[str]:
             yield f"rows: {schedule.row_source.value}"
             yield f"packing: {_panels(schedule.panels)}, {schedule.panel_source.value}"
             yield f"finish: {schedule.finish.value}"
+            if schedule.first_taps:
+                yield f"first tap of each panel: {list(map(tuple, schedule.first_taps))}"
         case schedules.GatheredSchedule(dot=dot):
             yield "gathered product"
             yield f"dot product: {dot.name}, {dot.unit} of {dot.input_type} at a time"

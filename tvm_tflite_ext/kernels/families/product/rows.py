@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
+
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.arithmetic import ALIGNMENT, ceil_div
 from tvm_tflite_ext.base.sizes import highest
@@ -87,7 +89,9 @@ class BandRows(Rows[Band, TileRows]):
         if panel.starts:
             initial = [list(map(tirx.Add, row, panel.starts)) for row in initial]
         sums = Tile(code, dot, self.row_sums.added_to(initial, tile, block))
-        with code.loop(runs.rows) as window_row, code.loop(runs.per_row) as run:
+        top, left = self._first_tap(panel)
+        with code.loop(runs.rows - top) as row_step, code.loop(runs.per_row - left) as run_step:
+            window_row, run = top + row_step, left + run_step
             inputs = windows.at(window_row=window_row, run=run)
             first_unit = (window_row * runs.per_row + run + block) * units
             weights = panel.weights.at(unit=first_unit)
@@ -106,6 +110,14 @@ class BandRows(Rows[Band, TileRows]):
 
             sums.multiply_run(length, load_inputs, load_weights, look_ahead)
         return sums.sums()
+
+    def _first_tap(self, panel: Panel) -> tuple[Index, Index]:
+        """The row of the window, and the run in each row, where the panel's weights begin."""
+        if not self._schedule.first_taps:
+            return 0, 0
+        taps = self._code.constant(np.array(self._schedule.first_taps, np.int32))
+        place = 2 * quotient(panel.first_vector, self._tiling.tile.columns)
+        return self._code.let(taps.load(place)), self._code.let(taps.load(place + 1))
 
     def _prefetch(self, tile: TileRows, upcoming: Upcoming, unit: Index, count: int) -> None:
         """Each tile asks for its share of the next weights, so that they arrive at an even pace."""
