@@ -29,6 +29,11 @@ def spatial(m, dtype):
     yield m.conv(m.x((2, 300, 1, 40), dtype), 40, 5, (5, 1))
     yield m.conv(m.x((1, 15, 18, 32), dtype), 32, 33, (3, 3), activation=RELU)
     yield m.conv(m.x((2, 9, 11, 17), dtype), 17, 83 if dtype == F32 else 19, (3, 3), padding=VALID)
+    # Some of its phases lack the first row or column of taps.
+    x = m.x((1, 3, 5, 18), dtype)
+    weights, bias = m.weights(x, (34, 3, 3, 18))
+    operands = [m.constant([1, 6, 10, 34]), weights, x, bias]
+    yield m.op("TRANSPOSE_CONV", operands, m.y(dtype), stride_h=2, stride_w=2)
 
 
 def few_filters(m):

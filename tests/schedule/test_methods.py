@@ -100,6 +100,16 @@ def test_which_patch_of_winograds_method_pays(isa, dtype, side, channels, patch)
     assert scheduled(step_of(layer, dtype), ISAS[isa]).schedule.patch == patch
 
 
+def test_a_transposed_convolution_multiplies_only_the_taps_that_each_phase_has():
+    m = RandomModel()
+    x = m.x((1, 8, 8, 16))
+    weights, bias = m.weights(x, (32, 3, 3, 16))
+    operands = [m.constant([1, 16, 16, 32]), weights, x, bias]
+    m.output(m.op("TRANSPOSE_CONV", operands, m.y(), stride_h=2, stride_w=2))
+    package = ext.compile(m.content(), "llvm -mcpu=skylake-avx512", dump_code=["schedule"])
+    assert "each panel: [(0, 0), (0, 1), (1, 0), (1, 1)]" in package.code["schedule"]
+
+
 def test_fast_rounding_leaves_the_matrix_product_of_a_cortex_m_alone():
     exact = picked_for("cortex-m4")
     fast = replace(exact, rounds_in_float=True)

@@ -62,6 +62,8 @@ class Builder(ABC):
     max_elements = limits.TENSOR_ELEMENTS
     # Whether a size may depend on the data.
     has_varying_sizes = True
+    # Whether unused values cost nothing, and nor do the sums that a `where` does not choose.
+    skips_unused = False
 
     def keeps_order(self, value: Value) -> bool:
         """Whether sums over a value must go term by term."""

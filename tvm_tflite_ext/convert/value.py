@@ -1,6 +1,7 @@
 """A tensor, as converters see it."""
 
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -34,6 +35,8 @@ class Value:
     quantized: "Value | None" = field(default=None, repr=False)
     # For integers that were widened, and perhaps shifted: what a kernel takes in their place.
     centred: "Centred | None" = field(default=None, repr=False)
+    # For floats that take long in the reference's order: what a quantizer can start from.
+    estimate: "Estimate | None" = field(default=None, repr=False)
 
     __hash__ = object.__hash__
 
@@ -83,3 +86,17 @@ class Centred(NamedTuple):
 
     stored: Value
     zero: int
+
+
+class Estimate(NamedTuple):
+    """Sums that differ from the reference's only by its rounding errors.
+
+    The difference stays below `relative_error` of `partial_sum` plus the largest result.
+    """
+
+    rough: Value
+    # A scalar: how large a sum gets on its way, even if its terms then cancel.
+    partial_sum: Value
+    relative_error: float
+    # Gives `rough`, with the reference's own floats wherever a bool tensor is true.
+    settled: Callable[[Value], Value]

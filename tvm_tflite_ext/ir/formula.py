@@ -200,6 +200,22 @@ class Formula:
                 values.append(execute(instruction, [values[i] for i in instruction.args]))
         return values[-1]
 
+    def condition_for(self, position: int) -> Formula | None:
+        """A test of the other inputs, without which the result does not depend on this one."""
+        # For each instruction: the conditions under which it sees that input. None is always.
+        guards: list[set[int | None]] = []
+        for op, _, args, params in self.instructions:
+            if op == "input" and params[0] == position:
+                guards.append({None})
+            elif op == "select" and [bool(guards[arg]) for arg in args] == [False, True, False]:
+                guards.append({args[0]})
+            else:
+                guards.append(set().union(*(guards[arg] for arg in args)))
+        if len(guards[-1]) != 1 or (condition := guards[-1].pop()) is None:
+            return None
+        types = [self.input_types.get(each, "bool") for each in range(max(self.input_types) + 1)]
+        return Formula.trace(Formula(self.instructions[: condition + 1]), types)
+
     @property
     def dtype(self) -> str:
         return self.instructions[-1].dtype

@@ -111,6 +111,7 @@ class RelaxBuilder(Backend):
         if host:
             self._ranges = {exprs.identifier(each.name): each for each in host.model.input_symbols}
             self.max_elements = host.model.entry.max_elements or self.max_elements
+            self.skips_unused = host.model.route is None
 
     def tensor_type(self, shape: Shape, dtype: str) -> TensorType:
         return relax.TensorType(self.scope.variables.exprs(shape), dtype)

@@ -5,12 +5,16 @@ along the extent, and a row's lanes are combined at its end. Rows that are short
 whose terms must stay in order, get a lane each.
 """
 
+import dataclasses
+import functools
+
 from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.formula import Formula
 from tvm_tflite_ext.ir.primitives import Map, Reduce
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.elements import (
+    Origin,
     Reader,
     epilogue_writer,
     natural_lanes,
@@ -18,9 +22,11 @@ from tvm_tflite_ext.kernels.blocks.elements import (
 )
 from tvm_tflite_ext.kernels.blocks.totals import SIDE_BY_SIDE, Totals, first_lanes, write_totals
 from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
 from tvm_tflite_ext.kernels.language.loops import Bands, chunk_pieces, chunks
-from tvm_tflite_ext.kernels.language.types import Bundle, Expr, Index
+from tvm_tflite_ext.kernels.language.tir import tirx
+from tvm_tflite_ext.kernels.language.types import Bundle, Condition, Expr, Index
 
 _RANK = 3
 _OUTER, _EXTENT, _INNER = range(_RANK)
@@ -53,6 +59,7 @@ class _Reduction:
         prologue = step.prologue or Map.copy(shape, step.operands[0].dtype)
         self.reader = Reader(code, isa, prologue, step.operands)
         self.writer = epilogue_writer(code, isa, step)
+        self.extras = step.extras
         self.dtype = prologue.formula.dtype
         self.lanes = _choose_lanes(isa, reduction, prologue.formula)
         is_short = len(prologue.formula.instructions) < _LONG_PROLOGUE
@@ -86,9 +93,21 @@ class _Reduction:
         """The totals of `count` neighbours along an axis."""
         spans = spans_along(_RANK, count, self.lanes, axis)
         totals = self._totals(len(spans))
-        with self.code.loop(self.reduction.extent) as position:
+        is_wanted = self._is_wanted((outer, inner), count) if axis == _INNER else True
+        with self.code.when(is_wanted), self.code.loop(self.reduction.extent) as position:
             totals.add(self.reader.evaluate((outer, position, inner), spans, self.lanes))
         return totals.values()
+
+    def _is_wanted(self, origin: Origin, count: int) -> Condition:
+        """False if the epilogue chooses something else for all these neighbours."""
+        epilogue, isa = self.writer.function, self.writer.isa
+        condition = epilogue.formula.condition_for(0)
+        if condition is None:
+            return True
+        test = dataclasses.replace(epilogue, formula=condition)
+        reader = Reader(self.code, isa, test, [None, *self.extras])
+        flags = reader.evaluate(origin, spans_along(len(origin), count, isa.lanes), isa.lanes)
+        return v.in_any_lane(functools.reduce(tirx.Or, map(v.is_nonzero, flags)))
 
     def _total_of_row(self, row: Index) -> Expr:
         code, lanes, extent = self.code, self.lanes, self.reduction.extent

@@ -8,6 +8,7 @@ import numpy as np
 
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
+from tvm_tflite_ext.convert import estimates
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.halves import in_float32, widened
 from tvm_tflite_ext.convert.node import Node, require, require_same_type
@@ -44,7 +45,10 @@ def relu(builder: Builder, node: Node) -> Value:
     def quantized(e: Element, source: Affine, result: Affine) -> Element:
         return result.store(_passed(source.center(e), source, result), (low, high))
 
-    real = functools.partial(elementwise.activate, bounds=(low, high))
+    def real(builder: Builder, x: Value) -> Value:
+        activate = functools.partial(elementwise.activate, builder, bounds=(low, high))
+        return estimates.carried(builder, activate, [x])
+
     return unary(builder, node, real, quantized)
 
 
@@ -59,7 +63,10 @@ def leaky_relu(builder: Builder, node: Node) -> Value:
             leak = -leak
         return result.store(where(x < 0, leak, _passed(x, source, result)))
 
-    real = functools.partial(elementwise.leaky_relu, alpha=float(alpha))
+    def real(builder: Builder, x: Value) -> Value:
+        leak = functools.partial(elementwise.leaky_relu, builder, alpha=float(alpha))
+        return estimates.carried(builder, leak, [x]) if abs(alpha) <= 1 else leak(x)
+
     return unary(builder, node, real, quantized)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from tvm_tflite_ext.base import dtypes
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Size
+from tvm_tflite_ext.convert import estimates
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, constant
 from tvm_tflite_ext.convert.ops.idioms import along, count_up
@@ -48,7 +49,10 @@ def is_hybrid(x: Value, weights: Value) -> bool:
 
 
 def quantize_rows(builder: Builder, x: Value, batch: Size, asymmetric: bool) -> Quantized:
-    rows = builder.reshape(x, (batch, -1))
+    if x.estimate:
+        rows = estimates.for_quantizer(builder, x.estimate, batch, asymmetric)
+    else:
+        rows = builder.reshape(x, (batch, -1))
     return _asymmetric(builder, rows) if asymmetric else _symmetric(builder, rows)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tvm_tflite_ext.base.sizes import Size
+from tvm_tflite_ext.convert import estimates
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, checked_axis, integers, require, require_same_type
 from tvm_tflite_ext.convert.ops.elementwise.complex import each_part
@@ -31,7 +32,12 @@ def concatenation(builder: Builder, node: Node) -> Value:
     parts = [
         _requantized(builder, node, x) if x.rank else builder.reshape(x, (1,)) for x in node.inputs
     ]
-    return builder.concatenate(parts, checked_axis(node.option("axis"), parts[0].rank))
+    axis = checked_axis(node.option("axis"), parts[0].rank)
+
+    def share_out(whole: Value) -> list[Value]:
+        return builder.split(whole, axis, [part.shape[axis] for part in parts])
+
+    return estimates.carried(builder, lambda *xs: builder.concatenate(xs, axis), parts, share_out)
 
 
 def _requantized(builder: Builder, node: Node, x: Value) -> Value:
