@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import RandomModel, run
+from support import RandomModel, assert_equal, litert, run
 
 import tvm_tflite_ext as ext
 
@@ -36,7 +36,7 @@ def test_an_unusual_number_does_not_disturb_itself_or_its_neighbours(name, funct
         np.testing.assert_allclose(found, function(x.astype(float)), rtol=4e-7)
 
 
-@pytest.mark.parametrize("target", ["native", "llvm", "raspberry-pi-4"])
+@pytest.mark.parametrize("target", ["native", "llvm -mcpu=haswell", "llvm", "raspberry-pi-4"])
 @pytest.mark.parametrize(("dtype", "zero"), [("int8", -3), ("uint8", 250), ("int16", 0)])
 def test_quantizing_takes_halves_away_from_zero_and_saturates(target, dtype, zero):
     halves = np.arange(-40_000, 40_000, 7.5, np.float32)
@@ -50,6 +50,21 @@ def test_quantizing_takes_halves_away_from_zero_and_saturates(target, dtype, zer
     limits = np.iinfo(dtype)
     expected = np.clip(np.trunc(real + np.copysign(0.5, real)) + zero, limits.min, limits.max)
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("target", ["native", "llvm -mcpu=haswell", "raspberry-pi-4"])
+def test_quantizing_by_any_scale_steps_where_litert_does(target):
+    m, inputs = RandomModel(), []
+    scales = [1 / 255, 1 / 127.5, 0.1, 3, 1e-30, *np.exp(m.rng.uniform(-12, 4, 7))]
+    for scale, dtype in zip(scales, ["int8", "uint8", "int16"] * 4, strict=True):
+        most = 33_000 if dtype == "int16" else 300
+        halves = (np.arange(-most, most) + 0.5) * float(np.float32(scale))
+        bits = halves.astype(np.float32).view(np.int32)[:, None] + np.arange(-3, 4, dtype=np.int32)
+        inputs.append(bits.view(np.float32))
+        m.output(m.op("QUANTIZE", [m.x(bits.shape)], m.y(dtype, (scale, 0))))
+    package = ext.compile(m.content(), target, dump_code=["program"])
+    assert package.code["program"].count(" / ") == 1
+    assert_equal(run(package.executor(), inputs), litert(m.content()).run(inputs))
 
 
 @pytest.mark.parametrize("exponent", [0.3, -0.5, 2.2, -7.9])

@@ -68,6 +68,11 @@ def saturate(
     return Element("saturate", dtype, (x,), (zero_point, low, high))
 
 
+def saturate_halved(x: Element, dtype: str, zero_point: int, bounds: tuple[int, int]) -> Element:
+    """Half of any float32, through `round_before_saturating` and `saturate`."""
+    return Element("saturate_halved", dtype, (x,), (zero_point, *bounds))
+
+
 def round_to_int(x: Element) -> Element:
     """The nearest int32, with halves away from zero. `x` must be in range."""
     return Element("round_to_int", "int32", (x,))
@@ -169,6 +174,10 @@ def _saturate(dtype: str, x: Element, zero_point: int, low: int, high: int) -> E
     return (x.clamp(low - zero_point, high - zero_point) + zero_point).astype(dtype)
 
 
+def _saturate_halved(dtype: str, x: Element, zero_point: int, low: int, high: int) -> Element:
+    return saturate(round_before_saturating(x * 0.5), dtype, zero_point, (low, high))
+
+
 _MEANINGS: dict[str, Callable[..., Element]] = {
     "clamp": _clamp,
     "erf": _erf,
@@ -185,6 +194,7 @@ _MEANINGS: dict[str, Callable[..., Element]] = {
     "round_small": lambda _, x: round_to_int(x),
     "round_to_int": _round_to_int,
     "saturate": _saturate,
+    "saturate_halved": _saturate_halved,
     "sine": _sine,
 }
 

@@ -94,7 +94,7 @@ def _term(instruction: Instruction, earlier: Sequence[_Term], inputs: Sequence[s
         shown.append(f"{dtype}[{len(params)}]")
     elif op == "clamp":
         shown += [_number(bound, dtype) for bound in params]
-    elif op in ("bitcast", "saturate"):
+    elif op in ("bitcast", "saturate", "saturate_halved"):
         shown += [dtype, *map(str, params)]
     else:
         shown += map(str, params)

@@ -213,8 +213,7 @@ class Formula:
                 guards.append(set().union(*(guards[arg] for arg in args)))
         if len(guards[-1]) != 1 or (condition := guards[-1].pop()) is None:
             return None
-        types = [self.input_types.get(each, "bool") for each in range(max(self.input_types) + 1)]
-        return Formula.trace(Formula(self.instructions[: condition + 1]), types)
+        return Formula.trace(Formula(self.instructions[: condition + 1]), self.signature)
 
     @property
     def dtype(self) -> str:
@@ -232,6 +231,12 @@ class Formula:
     def input_types(self) -> dict[int, str]:
         """The inputs that are used, by position."""
         return {i.params[0]: i.dtype for i in self.instructions if i.op == "input"}
+
+    @property
+    def signature(self) -> list[str]:
+        """The types with which to trace it again. An input that is not used counts as bool."""
+        used = self.input_types
+        return [used.get(position, "bool") for position in range(max(used, default=-1) + 1)]
 
 
 def _instructions_for(result: Element) -> tuple[Instruction, ...]:

@@ -25,6 +25,10 @@ class Machine:
     multiplies_shorts: bool = False
     # Whether one instruction widens a vector of float16.
     converts_halves: bool = False
+    # Whether `multiply_add` rounds only once.
+    fuses_products: bool = False
+    # Whether `saturate_halved` is its fastest way from floats to bytes.
+    rounds_by_halving: bool = False
     # With `precision="half"`, the 16-bit type in which float layers multiply, if there is one.
     half_type: str | None = None
 

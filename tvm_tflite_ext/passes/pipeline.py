@@ -23,6 +23,7 @@ from tvm_tflite_ext.passes.integer_rescaling import rescale_in_integers
 from tvm_tflite_ext.passes.maps import fuse_maps
 from tvm_tflite_ext.passes.padding import fold_padding
 from tvm_tflite_ext.passes.prologues import absorb_prologue, absorb_widening_prologue
+from tvm_tflite_ext.passes.quotients import quantize_by_products
 from tvm_tflite_ext.passes.repeats import merge_repeats
 from tvm_tflite_ext.passes.signs import make_unsigned
 from tvm_tflite_ext.passes.single_rows import sum_along_terms
@@ -107,6 +108,7 @@ PIPELINE = (
     each_step(merge_repeats),
     each_step(drop_dead_channels),
     each_step(make_unsigned, when=lambda machine: machine.multiplies_unsigned),
+    each_step(quantize_by_products, when=lambda machine: machine.fuses_products),
     on_program(run_in_strips, when=lambda machine: machine.saves_memory),
     on_program(equalize_layers, when=lambda machine: not machine.saves_memory),
 )

@@ -26,7 +26,15 @@ class Row(NamedTuple):
 _VNNI_DOTS = (x86.FMA, x86.VPDPBUSD, x86.VPDPBUSD_SWAPPED, x86.VPDPWSSD, WORDS)
 _SSE2 = X86("SSE2", lanes=4, registers=16, dots=(FLOATS, x86.PMADDWD, WORDS))
 _AVX2_DOTS = (x86.FMA, x86.PMADDUBSW, x86.PMADDWD, WORDS)
-_AVX2 = X86("AVX2", lanes=8, registers=16, dots=_AVX2_DOTS, converts_halves=True)
+_AVX2 = X86(
+    "AVX2",
+    lanes=8,
+    registers=16,
+    dots=_AVX2_DOTS,
+    converts_halves=True,
+    fuses_products=True,
+    rounds_by_halving=True,
+)
 _AVX_VNNI = replace(_AVX2, name="AVX-VNNI", dots=_VNNI_DOTS, multiplies_unsigned=True)
 _AVX512 = replace(_AVX2, name="AVX-512", lanes=16, registers=32)
 _AVX512_VNNI = replace(_AVX_VNNI, name="AVX-512 VNNI", lanes=16, registers=32)
@@ -36,7 +44,9 @@ _ZEN4 = replace(_AVX512_VBMI, splits_vectors=True)
 _ARMV7_DOTS = (arm.VMLA, arm.VPADAL, arm.VPADAL_APART, arm.SMLAL, WORDS)
 _ARMV7 = Neon("ARMv7 NEON", lanes=4, registers=16, dots=_ARMV7_DOTS, is_64_bit=False)
 _NEON_DOTS = (arm.FMLA, arm.SADALP, arm.SADALP_APART, arm.SMLAL, WORDS)
-_NEON = Neon("NEON", lanes=4, registers=32, dots=_NEON_DOTS, converts_halves=True)
+_NEON = Neon(
+    "NEON", lanes=4, registers=32, dots=_NEON_DOTS, converts_halves=True, fuses_products=True
+)
 _NEON_DOT = replace(_NEON, name="NEON dot product", dots=(arm.SDOT, arm.HALF_FMLA, *_NEON.dots))
 _NEON_I8MM = replace(_NEON, name="NEON i8mm", dots=(arm.SMMLA, *_NEON_DOT.dots))
 

@@ -138,7 +138,10 @@ class X86(Isa):
         first = args[0][0]
 
         def saturate(group: Bundle) -> Vector:
-            return _saturate(group, instruction.dtype, *instruction.params)
+            return _to_bytes(_to_shorts(group), instruction.dtype, *instruction.params)
+
+        def saturate_halved(group: Bundle) -> Vector:
+            return _to_bytes(_halved_shorts(code, group), instruction.dtype, *instruction.params)
 
         def look_up(group: Bundle) -> Vector:
             table = np.array(instruction.params, instruction.dtype).view(np.int8)
@@ -155,6 +158,8 @@ class X86(Isa):
         # SSE2 has none of the instructions below.
         if self.lanes < 8:
             return super().lower(code, instruction, args)
+        if instruction.op == "saturate_halved" and v.lanes_of(first) == self.lanes:
+            return by_register(code, args[0], 4, saturate_halved)
         if is_byte_table(instruction, first):
             return by_register(code, args[0], self.lanes_for(1) // v.lanes_of(first), look_up)
         if multiplies_shorts(instruction):
@@ -204,14 +209,34 @@ def _power_of_two(code: Code, x: Vector, gain: float, lowest: float | None, degr
     return power if lowest is None else tirx.Select(is_tiny, v.like(x, 0), power)
 
 
-def _saturate(group: Bundle, dtype: str, zero: int, low: int, high: int) -> Vector:
-    """Four vectors of int32 as one of bytes."""
-    shorts = [instruction("packssdw", "int16", *pair) for pair in (group[:2], group[2:])]
+def _to_shorts(group: Bundle) -> Bundle:
+    """Four vectors of int32 as two of int16, in the order that `_to_bytes` takes."""
+    return [instruction("packssdw", "int16", *pair) for pair in (group[:2], group[2:])]
+
+
+def _halved_shorts(code: Code, group: Bundle) -> Bundle:
+    """The same from floats, which are truncated first, so that one instruction rounds two vectors.
+
+    It multiplies by a little over a half, which takes an odd number away from zero.
+    """
+    shorts = _to_shorts([_truncate(code.let(_at_most_small(x))) for x in group])
+    return [_multiply_high_shorts(half, v.like(half, (1 << 14) + 1)) for half in shorts]
+
+
+def _truncate(x: Vector) -> Vector:
+    """Unlike a cast, this gives the lowest int32 for NaN and for all that is out of range."""
+    if v.lanes_of(x) == 8:
+        return v.intrinsic("llvm.x86.avx.cvtt.ps2dq.256", "int32", 8, x)
+    unmasked = v.const(0, "int32", 16), _ALL_LANES, _USUAL_ROUNDING
+    return v.intrinsic("llvm.x86.avx512.mask.cvttps2dq.512", "int32", 16, x, *unmasked)
+
+
+def _to_bytes(shorts: Bundle, dtype: str, zero: int, low: int, high: int) -> Vector:
     if zero:
         shorts = [v.lanewise("llvm.sadd.sat", half, v.like(half, zero)) for half in shorts]
     packed = instruction("packsswb" if dtype == "int8" else "packuswb", dtype, *shorts)
     # Each 128-bit part now holds a word of four bytes from every one of the vectors.
-    parts = v.lanes_of(group[0]) // 4
+    parts = v.lanes_of(shorts[0]) // 8
     picks = [4 * part + vector for vector in range(4) for part in range(parts)]
     ordered = v.shuffle([v.bits(packed, "int32")], picks)
     return v.within(v.bits(ordered, dtype), low, high)
