@@ -16,8 +16,8 @@ def small_layers_count(monkeypatch):
 
 def layers():
     m = RandomModel()
-    m.output(m.conv(m.x((1, 3, 5, 72)), 72, 35))
-    m.output(m.dense(m.x((1, 264)), 264, 40))
+    m.output(m.conv(m.x((1, 3, 5, 136)), 136, 131))
+    m.output(m.dense(m.x((1, 264)), 264, 128))
     x = m.x((13, 512))
     return m.output(weight_only(m, x, m.weights(x, (259, 512), stored=I8)[0]))
 
@@ -37,6 +37,13 @@ def test_the_error_is_small_for_small_huge_and_lopsided_rows(target, half_type):
         for ours, wanted in zip(run(executor, inputs), reference.run(inputs), strict=True):
             ours, wanted = ours.astype(float), wanted.astype(float)
             assert np.linalg.norm(ours - wanted) <= 2e-3 * np.linalg.norm(wanted)
+
+
+def test_a_narrow_layer_keeps_float32_where_sums_would_be_float16():
+    m = RandomModel()
+    m.output(m.conv(m.x((1, 7, 7, 672)), 672, 112))
+    package = ext.compile(m.content(), "raspberry-pi-5", precision="half", dump_code=["schedule"])
+    assert "float32 x float32" in package.code["schedule"]
 
 
 def test_the_largest_possible_sum_does_not_overflow():

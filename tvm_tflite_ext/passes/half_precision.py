@@ -24,9 +24,9 @@ from tvm_tflite_ext.passes.new_steps import NewSteps
 _ROW_NORMS = {"int16": INT16_NORM, "float16": 32}
 _LARGEST_SUMS = {"int16": 2**31 - 1, "float16": 2**15}
 _LARGEST_WEIGHT = 32_767
-# With fewer, scaling the inputs and the results costs what the narrower products save.
-_FEWEST_FILTERS = 32
-_FEWEST_TERMS = 32
+# Of a layer's terms, and of its filters. With fewer, scaling the inputs and the results costs what
+# int16 saves. Sums in float16 gain little on a narrow layer, and a chain of those errs too much.
+_LEAST_WIDTHS = {"int16": 32, "float16": 128}
 # A smaller layer, such as a network's head, would add its error and save no time.
 _FEWEST_PRODUCTS = 1 << 17
 # By the 16-bit type: the terms must come in whole pairs, or in whole vectors.
@@ -40,7 +40,7 @@ def multiply_in_halves(uses: Uses, step: Step) -> None:
     dtype, product = uses.machine.half_type, _as_product(step)
     if dtype is None or product is None or (product.has_zeros and dtype == "float16"):
         return
-    is_large = product.filters >= _FEWEST_FILTERS and product.depth >= _FEWEST_TERMS
+    is_large = min(product.filters, product.depth) >= _LEAST_WIDTHS[dtype]
     has_work = highest(product.multiply_accumulates) >= _FEWEST_PRODUCTS
     if not (is_large and has_work) or product.block_size % _TERM_MULTIPLES[dtype]:
         return
