@@ -126,6 +126,7 @@ def reductions(m, dtype):
         ((3, 131), 1),
         ((2, 9, 3), 1),
         ((7, 133), 0),
+        ((131, 71), 0),
     ):
         x = m.x(shape, dtype)
         yield m.op("MEAN", [x, m.constant([axis])], m.y(dtype))
@@ -145,6 +146,8 @@ def movement(m, dtype):
         yield m.op("PAD", [x, m.constant([[1, 0], [2, 33]])])
         yield m.op("CONCATENATION", [x, m.x((rows, 5), dtype, q)], axis=1)
         yield m.op("GATHER", [x, m.x((4,), I32, bounds=(0, rows - 1))])
+    for rows in (1024, 4096):  # The result's rows collide in the cache.
+        yield m.op("TRANSPOSE", [m.x((rows, 19), dtype), m.constant([1, 0])])
     x = m.x((2, 150), dtype)
     yield m.op("TOPK_V2", [x, m.constant(5)], [m.like(x), m.y(I32)])
 
@@ -201,6 +204,9 @@ def extreme_model():
         bias = model.constant([0, 1, -1, 2**30, -(2**30)], I32, (1, 0))
         result = model.y(I8, (scale, 0))
         model.output(model.op("CONV_2D", [x, weights, bias], result, stride_h=1, stride_w=1))
+    for dtype, value in ((I8, -128), (U8, 255)):
+        x = model.x((300, 40), dtype, (1, 0), (value, value))
+        model.output(model.op("MEAN", [x, model.constant([0])], model.y(dtype, (2, 0))))
     return model
 
 

@@ -212,6 +212,8 @@ class MapSchedule(Schedule):
     rows: int = 1
     columns: int
     lanes: int
+    # How far a transpose goes down before it goes across.
+    band_rows: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)

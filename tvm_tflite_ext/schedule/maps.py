@@ -3,9 +3,10 @@
 import dataclasses
 import math
 
-from tvm_tflite_ext.base.arithmetic import power_of_two_from
+from tvm_tflite_ext.base import dtypes
+from tvm_tflite_ext.base.arithmetic import ALIGNMENT, power_of_two_from
 from tvm_tflite_ext.base.sizes import highest
-from tvm_tflite_ext.ir.access import Access, coalesce
+from tvm_tflite_ext.ir.access import Access, Stride, coalesce
 from tvm_tflite_ext.ir.primitives import IndexedMap, Map
 from tvm_tflite_ext.ir.program import Step
 from tvm_tflite_ext.kernels.blocks.elements import bundle_size, natural_lanes
@@ -21,6 +22,8 @@ _MOST_BLOCK_VECTORS = 12
 _MOST_GATHERED_LANES = 16
 # In a row shorter than this many vectors, a partial one is a large share.
 _FEW_VECTORS = 4
+# Lines that lie so many bytes apart share a set of the first cache, which holds at least so many.
+_ONE_SET, _ROWS_IN_ONE_SET = 4096, 8
 
 
 def schedule_map(step: Step, primitive: Map | IndexedMap, isa: Isa) -> Scheduled:
@@ -46,8 +49,7 @@ def _choose_walk(isa: Isa, function: Map) -> MapSchedule:
     lanes = _choose_lanes(isa, function)
     is_transposed = any(access.is_transposed for access in function.accesses)
     if is_transposed and isa.shuffles_lanes and min(highest(height), highest(width)) > _FEW_VECTORS:
-        side = min(lanes, power_of_two_from(max(highest(height), highest(width))))
-        return MapSchedule(isa=isa, walk=Walk.SQUARES, rows=side, columns=side, lanes=side)
+        return _in_squares(isa, function, lanes)
     bundle = bundle_size(isa, function.formula, lanes)
     if isinstance(width, int):
         # A transposed operand is read a whole vector of rows at a time.
@@ -61,6 +63,26 @@ def _choose_walk(isa: Isa, function: Map) -> MapSchedule:
         unrolled //= 2
     columns = lanes * max(bundle, unrolled)
     return MapSchedule(isa=isa, walk=Walk.LONG_ROWS, columns=columns, lanes=lanes)
+
+
+def _in_squares(isa: Isa, function: Map, lanes: int) -> MapSchedule:
+    """Rows of a power of two fall into a few sets of the cache, and push each other out."""
+    height, width = function.shape[-2:]
+    item_size = dtypes.item_size(function.formula.dtype)
+
+    def collides(stride: Stride, distance: int) -> bool:
+        return isinstance(stride, int) and stride * item_size % distance == 0
+
+    side = min(lanes, power_of_two_from(max(highest(height), highest(width))))
+    strides = [access.strides[-1] for access in function.accesses if access.is_transposed]
+    # Smaller squares come back to the operand's lines, which must then still be there.
+    if collides(width, _ONE_SET) and not any(collides(each, _ONE_SET // 8) for each in strides):
+        side = min(side, _ROWS_IN_ONE_SET)
+    # A band's rows use up a line in each column, if the cache keeps that many rows.
+    band_rows = side if collides(width, _ONE_SET // 4) else max(ALIGNMENT // item_size, side)
+    return MapSchedule(
+        isa=isa, walk=Walk.SQUARES, rows=side, columns=side, lanes=side, band_rows=band_rows
+    )
 
 
 def _choose_lanes(isa: Isa, function: Map) -> int:

@@ -38,7 +38,7 @@ _FEWEST_TRANSPOSED_ROWS = 4
 _RGB = 3
 # With more instructions, the CPU waits on their chain unless a second vector runs beside the first.
 _LONG_FORMULA = 24
-_LONG_FUNCTIONS = {"sine", "logarithm", "erf"}
+_LONG_FUNCTIONS = {"sine", "logarithm", "erf", "inverse_root"}
 # The operations that work as well on bytes and shorts as on 32-bit lanes.
 _NARROW_OPERATIONS = {"input", "literal", "lookup", "clamp", "select", "lt", "xor", "bitcast"}
 

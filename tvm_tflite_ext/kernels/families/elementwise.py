@@ -7,8 +7,7 @@ moves squares that it turns in registers, and goes down its band before it goes 
 
 import numpy as np
 
-from tvm_tflite_ext.base import dtypes
-from tvm_tflite_ext.base.arithmetic import ALIGNMENT, ceil_div
+from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.primitives import IndexedMap, Map
 from tvm_tflite_ext.ir.program import Step
@@ -49,10 +48,8 @@ def _by_long_rows(code: Code, writer: Writer, block: MapSchedule) -> None:
 
 def _by_squares(code: Code, writer: Writer, block: MapSchedule) -> None:
     *outer, height, width = writer.function.shape
-    # A band's rows use up a line of the cache in each column.
-    band_rows = ALIGNMENT // dtypes.item_size(writer.function.formula.dtype)
-    bands = Bands(height, block.rows, per_band=ceil_div(band_rows, block.rows))
-    stretches = Bands.for_tasks(width, block.columns, min(highest(height), band_rows))
+    bands = Bands(height, block.rows, per_band=ceil_div(block.band_rows, block.rows))
+    stretches = Bands.for_tasks(width, block.columns, min(highest(height), block.band_rows))
     with code.tasks([*outer, bands.count, stretches.count]) as (*position, band, stretch):
         for column, count in stretches.chunks(code, stretch):
             for row, rows in bands.chunks(code, band):

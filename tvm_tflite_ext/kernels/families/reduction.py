@@ -9,6 +9,7 @@ import dataclasses
 import functools
 
 from tvm_tflite_ext.base.arithmetic import ceil_div
+from tvm_tflite_ext.base.dtypes import BYTES
 from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.formula import Formula
 from tvm_tflite_ext.ir.primitives import Map, Reduce
@@ -24,6 +25,7 @@ from tvm_tflite_ext.kernels.blocks.totals import SIDE_BY_SIDE, Totals, first_lan
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.code import Code
+from tvm_tflite_ext.kernels.language.indices import least
 from tvm_tflite_ext.kernels.language.loops import Bands, chunk_pieces, chunks
 from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Bundle, Condition, Expr, Index
@@ -32,6 +34,10 @@ _RANK = 3
 _OUTER, _EXTENT, _INNER = range(_RANK)
 # A prologue of this many instructions keeps the CPU busy with one vector at a time.
 _LONG_PROLOGUE = 12
+# So many bytes of either sign add up within int16.
+_BYTES_IN_A_SHORT = 128
+# With fewer, widening the sums costs what the narrow ones save.
+_MANY_BYTES = 16
 
 
 def reduce(code: Code, isa: Isa, step: Step, reduction: Reduce) -> None:
@@ -59,7 +65,8 @@ class _Reduction:
         prologue = step.prologue or Map.copy(shape, step.operands[0].dtype)
         self.reader = Reader(code, isa, prologue, step.operands)
         self.writer = epilogue_writer(code, isa, step)
-        self.extras = step.extras
+        self.operands, self.extras = step.operands, step.extras
+        self.reads_bytes = any(operand.dtype in BYTES for operand in step.operands)
         self.dtype = prologue.formula.dtype
         self.lanes = _choose_lanes(isa, reduction, prologue.formula)
         is_short = len(prologue.formula.instructions) < _LONG_PROLOGUE
@@ -68,8 +75,11 @@ class _Reduction:
 
     def emit_by_inner(self) -> None:
         code, outer, inner = self.code, self.reduction.outer, self.reduction.inner
-        with code.tasks([outer, ceil_div(inner, self.block)]) as (row, chunk):
-            for start, count in chunk_pieces(code, chunk, inner, self.block):
+        # Two blocks would both fetch the lines of the cache that they share.
+        takes_whole_rows = self.reads_bytes and isinstance(inner, int) and inner < 2 * self.block
+        block = max(highest(inner), self.block) if takes_whole_rows else self.block
+        with code.tasks([outer, ceil_div(inner, block)]) as (row, chunk):
+            for start, count in chunk_pieces(code, chunk, inner, block):
                 totals = self._total_per_lane(row, start, count, _INNER)
                 write_totals(self.writer, (row, start), count, totals, axis=1)
 
@@ -91,11 +101,42 @@ class _Reduction:
 
     def _total_per_lane(self, outer: Index, inner: Index, count: int, axis: int) -> Bundle:
         """The totals of `count` neighbours along an axis."""
+        if axis == _INNER and self._sums_bytes:
+            return self._total_of_bytes(outer, inner, count)
         spans = spans_along(_RANK, count, self.lanes, axis)
         totals = self._totals(len(spans))
         is_wanted = self._is_wanted((outer, inner), count) if axis == _INNER else True
         with self.code.when(is_wanted), self.code.loop(self.reduction.extent) as position:
             totals.add(self.reader.evaluate((outer, position, inner), spans, self.lanes))
+        return totals.values()
+
+    @property
+    def _sums_bytes(self) -> bool:
+        """Whether there are many terms, and each is a byte that is only widened."""
+        instructions = self.reader.function.formula.instructions
+        is_widening = [each.op for each in instructions] == ["input", "cast"]
+        has_types = instructions[0].dtype in BYTES and self.dtype == "int32"
+        is_long_sum = self.reduction.kind == "sum" and highest(self.reduction.extent) >= _MANY_BYTES
+        has_short_lanes = self.reader.isa.has_vectors and not self.reader.isa.saves_memory
+        return is_widening and has_types and is_long_sum and has_short_lanes
+
+    def _total_of_bytes(self, outer: Index, inner: Index, count: int) -> Bundle:
+        """Stretches of the terms are summed in int16, of which a vector holds twice as many."""
+        code, isa, extent = self.code, self.reader.isa, self.reduction.extent
+        lanes = 2 * self.lanes
+        types = self.reader.function.formula.signature
+        to_short = Formula.trace(lambda *inputs: inputs[-1].astype("int16"), types)
+        shorts = dataclasses.replace(self.reader.function, formula=to_short)
+        reader = Reader(code, isa, shorts, self.operands)
+        spans = spans_along(_RANK, count, lanes, _INNER)
+        totals = self._totals(ceil_div(count, self.lanes))
+        for stretch in code.each(0, ceil_div(extent, _BYTES_IN_A_SHORT)):
+            first = code.let(stretch * _BYTES_IN_A_SHORT)
+            partial = Totals(code, "sum", "int16", len(spans), lanes)
+            for position in code.each(first, least(first + _BYTES_IN_A_SHORT, extent)):
+                partial.add(reader.evaluate((outer, position, inner), spans, lanes))
+            halves = (half for each in partial.values() for half in v.split(each, self.lanes))
+            totals.add([v.cast(half, "int32") for half in halves])
         return totals.values()
 
     def _is_wanted(self, origin: Origin, count: int) -> Condition:
