@@ -40,7 +40,7 @@ def scatter_nd(builder: Builder, node: Node) -> Value:
     indices, updates, sizes = node.inputs
     shape = shape_in(builder, sizes)
     axes = indexed_axes(indices, shape)
-    zeros = filled(builder, shape, 0, updates.dtype)
+    zeros = builder.zeros(shape, updates.dtype)
     rows = flat_indices(builder, indices, shape[:axes])
     return scatter_rows(builder, "sum", zeros, axes, rows, updates)
 
