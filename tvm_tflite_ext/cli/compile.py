@@ -145,7 +145,7 @@ def _check_destinations(models: Collection[str], destinations: list[Path]) -> No
 def _target_rows(manifest: Manifest) -> list[tuple[str, str]]:
     rows = [("target", f"{manifest.target} ({manifest.instruction_set} kernels)")]
     if manifest.half_type:
-        rows.append(("precision", f"half: dense float layers multiply in {manifest.half_type}"))
+        rows.append(("precision", f"half: wide float layers multiply in {manifest.half_type}"))
     elif manifest.precision == "half":
         rows.append(("precision", "full: this target has no faster 16-bit form, and keeps float32"))
     return rows
