@@ -51,6 +51,13 @@ def test_every_bit_is_the_references(name):
         np.testing.assert_array_equal(run(executor, inputs), reference.run(inputs))
 
 
+@pytest.mark.parametrize("target", ["raspberry-pi-5", "cortex-m4"])
+def test_on_other_cpus(target):
+    m = RandomModel()
+    result = ext.verify(m.output(CHAINS["leaky"](m)).content(), target)
+    assert [check.error for check in result.outputs] == [0]
+
+
 def test_a_result_that_is_also_an_output_keeps_the_references_bits():
     m = RandomModel()
     image = upsampled(m)

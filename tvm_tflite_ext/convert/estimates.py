@@ -13,7 +13,8 @@ import numpy as np
 from tvm_tflite_ext.base.sizes import Size
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.value import Estimate, Value
-from tvm_tflite_ext.ir.formula import Element, maximum, minimum, where
+from tvm_tflite_ext.ir.formula import Element, maximum, minimum, multiply_add, where
+from tvm_tflite_ext.ir.functions import EVEN_ROUNDER
 
 
 def for_quantizer(builder: Builder, estimate: Estimate, count: Size, asymmetric: bool) -> Value:
@@ -38,8 +39,9 @@ def for_quantizer(builder: Builder, estimate: Estimate, count: Size, asymmetric:
     def is_doubtful(
         e: Element, gain: Element, reach: Element, below: Element, above: Element
     ) -> Element:
-        steps = e * gain
-        is_near_its_step = abs(steps - steps.call("rint")) <= reach
+        # Unlike `rint`, this needs no C library on any CPU.
+        less_nearest = EVEN_ROUNDER - multiply_add(e, gain, EVEN_ROUNDER)
+        is_near_its_step = abs(multiply_add(e, gain, less_nearest)) <= reach
         return ~(is_near_its_step & (below <= e) & (e <= above))
 
     margins = builder.map(margin_of, estimate.partial_sum, largest)

@@ -17,7 +17,7 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves the nearest integer, plus the exponent bias, in the low bits of a float32.
 EXPONENT_ROUNDER = 1.5 * 2**23 + 127
 # The same without the bias.
-_EVEN_ROUNDER = 1.5 * 2**23
+EVEN_ROUNDER = 1.5 * 2**23
 _WIDE_ROUNDER = 1.5 * 2**52 + 1023
 _ROUNDER_BITS = 0x4B400000 + 127
 _SQRT_HALF_BITS = 0x3F3504F3
@@ -171,11 +171,11 @@ def near_sine(x: Element, quarter_turns: int) -> Element:
     """The sine of `x` plus zero or one quarter turn, where |x| is at most `_LARGEST_NEAR_ANGLE`."""
     # x is a whole or a half number of half turns, and a rest of at most a right angle.
     if quarter_turns:
-        rounded = multiply_add(x, 1 / math.pi, 0.5) + _EVEN_ROUNDER
-        half_turns = (rounded - _EVEN_ROUNDER) - 0.5
+        rounded = multiply_add(x, 1 / math.pi, 0.5) + EVEN_ROUNDER
+        half_turns = (rounded - EVEN_ROUNDER) - 0.5
     else:
-        rounded = multiply_add(x, 1 / math.pi, _EVEN_ROUNDER)
-        half_turns = rounded - _EVEN_ROUNDER
+        rounded = multiply_add(x, 1 / math.pi, EVEN_ROUNDER)
+        half_turns = rounded - EVEN_ROUNDER
     rest = x
     for part in _PI_PARTS:
         rest = multiply_add(half_turns, -part, rest)
@@ -190,12 +190,12 @@ def is_far_angle(x: Element) -> Element:
 
 def nearest_int16(x: Element) -> Element:
     """Of a float32 within its range. Any other, such as a NaN, gives some number."""
-    return (x + _EVEN_ROUNDER).view("int32").astype("int16")
+    return (x + EVEN_ROUNDER).view("int32").astype("int16")
 
 
 def nearest_int16_pair(low: Element, high: Element, gain: Element) -> Element:
     """`nearest_int16` of two numbers times the gain, as the halves of a float32's bits."""
-    low, high = (multiply_add(x, gain, _EVEN_ROUNDER).view("int32") for x in (low, high))
+    low, high = (multiply_add(x, gain, EVEN_ROUNDER).view("int32") for x in (low, high))
     return ((low & 0xFFFF) | (high << 16)).view("float32")
 
 
