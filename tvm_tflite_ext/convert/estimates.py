@@ -33,7 +33,7 @@ def for_quantizer(builder: Builder, estimate: Estimate, count: Size, asymmetric:
         return steps / where(width == 0, 1, width)
 
     def clear_of(end: Element, margin: Element) -> Element:
-        """How large a value may be, and yet be no candidate for that end. Zero is always one."""
+        """Up to here, a value cannot be that end. An end of zero comes from no value."""
         return where(end == 0, np.inf, end - 2 * margin)
 
     def is_doubtful(

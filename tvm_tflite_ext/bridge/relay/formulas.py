@@ -53,9 +53,7 @@ def in_basic_operations(formula: Formula) -> Formula:
             return composite.meaning(instruction, types).run(args, expand)
         return Element(instruction.op, instruction.dtype, tuple(args), instruction.params)
 
-    types = [
-        formula.input_types.get(i, "bool") for i in range(max(formula.input_types, default=-1) + 1)
-    ]
+    types = formula.signature
     return Formula.trace(lambda *inputs: formula.run(inputs, expand), types)
 
 

@@ -59,14 +59,12 @@ def _choose_lanes(isa: Isa, reduction: Reduce, prologue: Formula) -> int:
 
 class _Reduction:
     def __init__(self, code: Code, isa: Isa, step: Step, reduction: Reduce) -> None:
-        self.code = code
+        self.code, self.isa, self.step = code, isa, step
         self.reduction = reduction
         shape = (reduction.outer, reduction.extent, reduction.inner)
         prologue = step.prologue or Map.copy(shape, step.operands[0].dtype)
         self.reader = Reader(code, isa, prologue, step.operands)
         self.writer = epilogue_writer(code, isa, step)
-        self.operands, self.extras = step.operands, step.extras
-        self.reads_bytes = any(operand.dtype in BYTES for operand in step.operands)
         self.dtype = prologue.formula.dtype
         self.lanes = _choose_lanes(isa, reduction, prologue.formula)
         is_short = len(prologue.formula.instructions) < _LONG_PROLOGUE
@@ -75,12 +73,17 @@ class _Reduction:
 
     def emit_by_inner(self) -> None:
         code, outer, inner = self.code, self.reduction.outer, self.reduction.inner
+        reads_bytes = any(operand.dtype in BYTES for operand in self.step.operands)
         # Two blocks would both fetch the lines of the cache that they share.
-        takes_whole_rows = self.reads_bytes and isinstance(inner, int) and inner < 2 * self.block
+        takes_whole_rows = reads_bytes and isinstance(inner, int) and inner < 2 * self.block
         block = max(highest(inner), self.block) if takes_whole_rows else self.block
         with code.tasks([outer, ceil_div(inner, block)]) as (row, chunk):
             for start, count in chunk_pieces(code, chunk, inner, block):
-                totals = self._total_per_lane(row, start, count, _INNER)
+                if self._sums_bytes:
+                    totals = self._total_of_bytes(row, start, count)
+                else:
+                    is_wanted = self._is_wanted((row, start), count)
+                    totals = self._total_per_lane(row, start, count, _INNER, is_wanted)
                 write_totals(self.writer, (row, start), count, totals, axis=1)
 
     def emit_by_rows(self) -> None:
@@ -99,13 +102,12 @@ class _Reduction:
     def _totals(self, count: int) -> Totals:
         return Totals(self.code, self.reduction.kind, self.dtype, count, self.lanes)
 
-    def _total_per_lane(self, outer: Index, inner: Index, count: int, axis: int) -> Bundle:
-        """The totals of `count` neighbours along an axis."""
-        if axis == _INNER and self._sums_bytes:
-            return self._total_of_bytes(outer, inner, count)
+    def _total_per_lane(
+        self, outer: Index, inner: Index, count: int, axis: int, is_wanted: Condition = True
+    ) -> Bundle:
+        """The totals of `count` neighbours along an axis. Unless wanted, they stay neutral."""
         spans = spans_along(_RANK, count, self.lanes, axis)
         totals = self._totals(len(spans))
-        is_wanted = self._is_wanted((outer, inner), count) if axis == _INNER else True
         with self.code.when(is_wanted), self.code.loop(self.reduction.extent) as position:
             totals.add(self.reader.evaluate((outer, position, inner), spans, self.lanes))
         return totals.values()
@@ -117,17 +119,17 @@ class _Reduction:
         is_widening = [each.op for each in instructions] == ["input", "cast"]
         has_types = instructions[0].dtype in BYTES and self.dtype == "int32"
         is_long_sum = self.reduction.kind == "sum" and highest(self.reduction.extent) >= _MANY_BYTES
-        has_short_lanes = self.reader.isa.has_vectors and not self.reader.isa.saves_memory
+        has_short_lanes = self.isa.has_vectors and not self.isa.saves_memory
         return is_widening and has_types and is_long_sum and has_short_lanes
 
     def _total_of_bytes(self, outer: Index, inner: Index, count: int) -> Bundle:
         """Stretches of the terms are summed in int16, of which a vector holds twice as many."""
-        code, isa, extent = self.code, self.reader.isa, self.reduction.extent
+        code, isa, extent = self.code, self.isa, self.reduction.extent
         lanes = 2 * self.lanes
         types = self.reader.function.formula.signature
         to_short = Formula.trace(lambda *inputs: inputs[-1].astype("int16"), types)
         shorts = dataclasses.replace(self.reader.function, formula=to_short)
-        reader = Reader(code, isa, shorts, self.operands)
+        reader = Reader(code, isa, shorts, self.step.operands)
         spans = spans_along(_RANK, count, lanes, _INNER)
         totals = self._totals(ceil_div(count, self.lanes))
         for stretch in code.each(0, ceil_div(extent, _BYTES_IN_A_SHORT)):
@@ -141,12 +143,12 @@ class _Reduction:
 
     def _is_wanted(self, origin: Origin, count: int) -> Condition:
         """False if the epilogue chooses something else for all these neighbours."""
-        epilogue, isa = self.writer.function, self.writer.isa
+        epilogue, isa = self.writer.function, self.isa
         condition = epilogue.formula.condition_for(0)
         if condition is None:
             return True
         test = dataclasses.replace(epilogue, formula=condition)
-        reader = Reader(self.code, isa, test, [None, *self.extras])
+        reader = Reader(self.code, isa, test, [None, *self.step.extras])
         flags = reader.evaluate(origin, spans_along(len(origin), count, isa.lanes), isa.lanes)
         return v.in_any_lane(functools.reduce(tirx.Or, map(v.is_nonzero, flags)))
 

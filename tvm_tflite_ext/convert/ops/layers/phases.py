@@ -14,9 +14,7 @@ from tvm_tflite_ext.base.arithmetic import ceil_div
 from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.base.sizes import Size, are_fixed, fixed, greatest, least
 from tvm_tflite_ext.convert.builder import Builder, positions
-from tvm_tflite_ext.convert.ops.layers.layer import (
-    ALL,
-)
+from tvm_tflite_ext.convert.ops.layers.layer import ALL
 from tvm_tflite_ext.convert.spans import Span
 from tvm_tflite_ext.convert.value import Value
 from tvm_tflite_ext.ir.access import Access, dense_strides, table_access

@@ -15,19 +15,9 @@ from tvm_tflite_ext.base.sizes import fixed, highest, product
 from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import Node, constant
 from tvm_tflite_ext.convert.ops.layers import hybrid
-from tvm_tflite_ext.convert.ops.layers.layer import (
-    ALL,
-    Layer,
-)
-from tvm_tflite_ext.convert.ops.layers.phases import (
-    Axis,
-    interleaved,
-    phase_bias,
-    phase_weights,
-)
-from tvm_tflite_ext.convert.ops.layers.window import (
-    padding_after,
-)
+from tvm_tflite_ext.convert.ops.layers.layer import ALL, Layer
+from tvm_tflite_ext.convert.ops.layers.phases import Axis, interleaved, phase_bias, phase_weights
+from tvm_tflite_ext.convert.ops.layers.window import padding_after
 from tvm_tflite_ext.convert.quant import scales
 from tvm_tflite_ext.convert.value import Estimate, Value
 from tvm_tflite_ext.ir.access import Access, dense_strides, table_access

@@ -13,12 +13,7 @@ from tvm_tflite_ext.convert.builder import Builder
 from tvm_tflite_ext.convert.node import DeclinedError, Node, require, require_rank
 from tvm_tflite_ext.convert.ops.layers import floats, hybrid, integer
 from tvm_tflite_ext.convert.ops.layers.images import to_layout
-from tvm_tflite_ext.convert.ops.layers.layer import (
-    ACTIVATION_TYPES,
-    Layer,
-    checked_bias,
-    reshaped,
-)
+from tvm_tflite_ext.convert.ops.layers.layer import ACTIVATION_TYPES, Layer, checked_bias, reshaped
 from tvm_tflite_ext.convert.ops.layers.phases import (
     Axis,
     Spread,
@@ -28,12 +23,7 @@ from tvm_tflite_ext.convert.ops.layers.phases import (
     phase_weights,
 )
 from tvm_tflite_ext.convert.ops.layers.spreading import DynamicSpreading
-from tvm_tflite_ext.convert.ops.layers.window import (
-    SAME,
-    VALID,
-    requested_shape,
-    sweep,
-)
+from tvm_tflite_ext.convert.ops.layers.window import SAME, VALID, requested_shape, sweep
 from tvm_tflite_ext.convert.registry import builtin, converter
 from tvm_tflite_ext.convert.standard.table import standard
 from tvm_tflite_ext.convert.value import Centred, Value
