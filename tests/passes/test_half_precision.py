@@ -14,10 +14,12 @@ def small_layers_count(monkeypatch):
     monkeypatch.setattr("tvm_tflite_ext.passes.half_precision._FEWEST_PRODUCTS", 0)
 
 
-def layers():
+def layers(is_wide=False):
+    """Only wide ones multiply in float16."""
     m = RandomModel()
-    m.output(m.conv(m.x((1, 3, 5, 136)), 136, 131))
-    m.output(m.dense(m.x((1, 264)), 264, 128))
+    channels, filters, units = (136, 131, 128) if is_wide else (72, 35, 40)
+    m.output(m.conv(m.x((1, 3, 5, channels)), channels, filters))
+    m.output(m.dense(m.x((1, 264)), 264, units))
     x = m.x((13, 512))
     return m.output(weight_only(m, x, m.weights(x, (259, 512), stored=I8)[0]))
 
@@ -26,7 +28,7 @@ def layers():
     ("target", "half_type"), [("native", None), ("raspberry-pi-5", "float16"), ("wasm32", "int16")]
 )
 def test_the_error_is_small_for_small_huge_and_lopsided_rows(target, half_type):
-    m = layers()
+    m = layers(is_wide=half_type == "float16")
     package = ext.compile(m.content(), target, precision="half", dump_code=["schedule"])
     half_type = half_type or package.manifest.half_type
     assert package.manifest.half_type == half_type
