@@ -61,13 +61,14 @@ if tuple(map(int, platform.libc_ver()[1].split("."))) >= (2, 41):
     SHARES |= {"TANH": 0.7, "ELU": 0.7}
 
 
-def test_functions():
+@pytest.mark.parametrize("target", ["native", "llvm"])
+def test_functions(target):
     model, tops = RandomModel(), (2, 12, 80)
     for name, top in itertools.product(SHARES, tops):
         x = model.x((200, 50), bounds=(0 if name in ("SQRT", "RSQRT", "LOG") else -top, top))
         options = {"beta": 1} if name == "SOFTMAX" else {}
         model.output(model.op(name, [x], **options))
-    pairs = results(quantized_too(model))
+    pairs = results(quantized_too(model), target)
     for name, top in itertools.product(SHARES, tops):
         ours, theirs = next(pairs)
         assert_equal([ours], [theirs])

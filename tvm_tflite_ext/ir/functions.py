@@ -55,7 +55,7 @@ _ERFC_FAR = (
 )  # fmt: skip
 
 
-def _polynomial(x: Element, coefficients: Sequence[float]) -> Element:
+def polynomial(x: Element, coefficients: Sequence[float]) -> Element:
     """Coefficients go from the constant term up."""
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -68,7 +68,7 @@ def _reduce(x: Element) -> tuple[Element, Element]:
     rounded = multiply_add(x, 1 / math.log(2), EXPONENT_ROUNDER)
     n = rounded - EXPONENT_ROUNDER
     r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
-    return rounded.view("int32"), _polynomial(r, [1 / math.factorial(k) for k in range(7)])
+    return rounded.view("int32"), polynomial(r, [1 / math.factorial(k) for k in range(7)])
 
 
 def _short_power_of_two(x: Element, gain: float, degree: int = 5) -> tuple[Element, Element]:
@@ -76,7 +76,7 @@ def _short_power_of_two(x: Element, gain: float, degree: int = 5) -> tuple[Eleme
     rounded = multiply_add(x, gain, EXPONENT_ROUNDER)
     rest = multiply_add(x, gain, EXPONENT_ROUNDER - rounded)
     whole = (rounded.view("int32") << 23).view("float32")
-    return _polynomial(rest, _SHORT_POWERS_OF_TWO[degree]), whole
+    return polynomial(rest, _SHORT_POWERS_OF_TWO[degree]), whole
 
 
 def power_of_two(
@@ -115,7 +115,7 @@ def rounded_exp(x: Element) -> Element:
     rounded = multiply_add(wide, 1 / math.log(2), _WIDE_ROUNDER)
     rest = multiply_add(wide, 1 / math.log(2), _WIDE_ROUNDER - rounded)
     # The even and odd terms are summed apart, which halves the chain that each step waits on.
-    even, odd = (_polynomial(rest * rest, _POWER_OF_TWO[first::2]) for first in (0, 1))
+    even, odd = (polynomial(rest * rest, _POWER_OF_TWO[first::2]) for first in (0, 1))
     fraction = multiply_add(odd, rest, even)
     return (fraction * (rounded.view("int64") << 52).view("float64")).astype("float32")
 
@@ -127,7 +127,7 @@ def log_of_normal(x: Element, less_bits: Element | int = 0) -> Element:
     exponent = (bits - _SQRT_HALF_BITS) >> 23
     mantissa = (bits - (exponent << 23)).view("float32")
     s = (mantissa - 1) / (mantissa + 1)
-    of_mantissa = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
+    of_mantissa = s * polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
     return multiply_add((exponent - less_bits).astype("float32"), math.log(2), of_mantissa)
 
 
@@ -162,7 +162,7 @@ def logistic(x: Element) -> Element:
 def tanh(x: Element) -> Element:
     x = x.clamp(-_TANH_REACH, _TANH_REACH)
     numerator, denominator = (
-        _polynomial(x * x, each) for each in (_TANH_NUMERATOR, _TANH_DENOMINATOR)
+        polynomial(x * x, each) for each in (_TANH_NUMERATOR, _TANH_DENOMINATOR)
     )
     return (x * numerator / denominator).clamp(-1, 1)
 
@@ -181,7 +181,7 @@ def near_sine(x: Element, quarter_turns: int) -> Element:
         rest = multiply_add(half_turns, -part, rest)
     # Each half turn changes the sign.
     rest = (rest.view("int32") ^ (rounded.view("int32") << 31)).view("float32")
-    return multiply_add(rest * (rest * rest), _polynomial(rest * rest, _SINE), rest)
+    return multiply_add(rest * (rest * rest), polynomial(rest * rest, _SINE), rest)
 
 
 def is_far_angle(x: Element) -> Element:
@@ -208,7 +208,7 @@ def scale_for_norm(sum_of_squares: Element, terms: int, norm: float) -> Element:
 def gelu(x: Element) -> Element:
     """The positive part of x, less |x| times the normal distribution's tail beyond |x|."""
     size = abs(x).clamp(None, _GELU_REACH)
-    tail = power_of_two(_polynomial(size, _LOG_OF_TAIL))
+    tail = power_of_two(polynomial(size, _LOG_OF_TAIL))
     # As in LiteRT, this is NaN for minus infinity.
     positive_part = multiply_add(abs(x), 0.5, x * 0.5)
     return multiply_add(-size, tail, positive_part)
@@ -216,13 +216,13 @@ def gelu(x: Element) -> Element:
 
 def close_erfc(x: Element) -> Element:
     """Mostly the nearest float32."""
-    near = _polynomial(x * x, _ERFC_NEAR)
+    near = polynomial(x * x, _ERFC_NEAR)
     t = 1 / (abs(x) + 1)
-    far = _polynomial(t, _ERFC_FAR)
+    far = polynomial(t, _ERFC_FAR)
     tail = t * far * exp_of_negative(-x * x)
     return where(abs(x) < 1, x * near + 1, where(x < 0, 2 - tail, tail))
 
 
 def erf(x: Element) -> Element:
     """Near zero, one less the complement would lose all its digits."""
-    return where(abs(x) < 1, -x * _polynomial(x * x, _ERFC_NEAR), 1 - close_erfc(x.clamp(-9, 9)))
+    return where(abs(x) < 1, -x * polynomial(x * x, _ERFC_NEAR), 1 - close_erfc(x.clamp(-9, 9)))

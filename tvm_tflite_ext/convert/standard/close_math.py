@@ -11,8 +11,9 @@ from tvm_tflite_ext.ir.formula import Element, multiply_add, where
 
 # ln 2 in two parts; the first has so few bits that its multiples are exact.
 _LN2_HIGH, _LN2_LOW = 6.9313812256e-01, 9.0580006145e-06
-# r coth(r / 2) / 2 as a polynomial of r * r / 2, from the highest power down to the first.
-_COTANGENT = (-2.0109921e-07, 4.0082177e-06, -7.9365076e-05, 1.5873016e-03, -3.3333335e-02)
+# r coth(r / 2) / 2 as a polynomial of r * r / 2, from the first power up. For no float32 does
+# glibc's fifth power change a result, and neither does fusing the steps among these four.
+_COTANGENT = (-3.3333335e-02, 1.5873016e-03, -7.9365076e-05, 4.0082177e-06)
 # Beyond this, expm1 of a negative number and tanh of its half are at their limits.
 _SATURATED = 20
 _SIGN_BIT, _TWICE_ONES_BITS = -(2**31), 2 * 0x3F800000
@@ -29,10 +30,7 @@ def _expm1(x: Element) -> Element:
     lost = (high - r) - low
 
     half_square = r * (r * 0.5)
-    series = half_square * _COTANGENT[0]
-    for coefficient in _COTANGENT[1:]:
-        series = half_square * (series + coefficient)
-    series = series + 1
+    series = half_square * functions.polynomial(half_square, _COTANGENT) + 1
     t = 3 - series * (r * 0.5)
     correction = half_square * ((series - t) / (6 - r * t))
     reduced = r - ((r * (correction - lost) - lost) - half_square)  # expm1 of the remainder
