@@ -16,6 +16,7 @@ from tvm_tflite_ext.kernels.families.lookup import packed_gather
 from tvm_tflite_ext.kernels.families.ordered import ORDERED
 from tvm_tflite_ext.kernels.families.product.assembly import gathered_product, tiled_product
 from tvm_tflite_ext.kernels.isa.base import Isa
+from tvm_tflite_ext.kernels.language.assembly import aligned_frame
 from tvm_tflite_ext.kernels.language.code import Code, Kernel
 
 # Each takes the step, its primitive and its own type of schedule.
@@ -47,9 +48,12 @@ _BY_PRIMITIVE: dict[type, Callable[[Code, Isa, Step, Any], None]] = {
 
 
 def write_kernel(step: Step, schedule: schedules.Schedule) -> Kernel:
-    code = Code()
+    code, isa = Code(), schedule.isa
+    may_spill = isa.turns or isinstance(schedule, schedules.ProductSchedule)
+    if may_spill and isa.spill_alignment:
+        code.inline(aligned_frame(isa.spill_alignment))
     if type(schedule) in _BY_SCHEDULE:
         _BY_SCHEDULE[type(schedule)](code, step, step.primitive, schedule)
     else:
-        _BY_PRIMITIVE[type(step.primitive)](code, schedule.isa, step, step.primitive)
+        _BY_PRIMITIVE[type(step.primitive)](code, isa, step, step.primitive)
     return code.finish()

@@ -3,6 +3,7 @@
 import dataclasses
 
 from tvm_tflite_ext.base.dtypes import Shape
+from tvm_tflite_ext.base.sizes import highest
 from tvm_tflite_ext.ir.formula import Element, Formula
 from tvm_tflite_ext.ir.primitives import Map, Softmax
 from tvm_tflite_ext.ir.program import Step, result_grid
@@ -10,6 +11,10 @@ from tvm_tflite_ext.passes.graph import NotFusedError, Uses, merged_sources
 
 # An epilogue is emitted once for each vector of each kind of tile, among its sums.
 _MOST_INSTRUCTIONS = 80
+# With fewer, a kernel of its own costs more than a long function gains there.
+_MANY_ELEMENTS = 1 << 14
+# Of the plain form of `power_of_two`, which a formula counts as one.
+_POWER_INSTRUCTIONS = 16
 
 
 def absorb_epilogue(uses: Uses, step: Step) -> None:
@@ -40,6 +45,14 @@ def _absorb(uses: Uses, step: Step, from_any_operator: bool) -> None:
         raise NotFusedError(reasons[0])
 
 
+def _function_length(formula: Formula) -> int:
+    """The instructions of a formula that evaluates a polynomial. Any other counts as none."""
+    operations = [instruction.op for instruction in formula.instructions]
+    if "multiply_add" not in operations:
+        return 0
+    return len(operations) + _POWER_INSTRUCTIONS * operations.count("power_of_two")
+
+
 def _with_epilogue(uses: Uses, producer: Step, grid: Shape, consumer: Step) -> Step:
     """The producer, with the consumer's map after the epilogue that it has already."""
     function, middle = consumer.primitive, producer.results[0]
@@ -49,6 +62,9 @@ def _with_epilogue(uses: Uses, producer: Step, grid: Shape, consumer: Step) -> S
     for operand, access in zip(consumer.operands, function.accesses, strict=True):
         if operand is middle and not access.is_identity(function.shape, middle.size):
             raise NotFusedError("is sliced, broadcast or transposed here")
+    is_long = _function_length(function.formula) > uses.machine.longest_fused_function
+    if is_long and highest(middle.size) >= _MANY_ELEMENTS:
+        raise NotFusedError("meets a long function, which is faster with all the registers")
     on_grid = function.regrouped(grid)
     if on_grid is None or not all(access.has_plain_rows for access in on_grid.accesses):
         raise NotFusedError("meets an operand that lies in another order")

@@ -153,7 +153,8 @@ def folded_dot(step: Step, layer: Convolution, isa: Isa) -> FoldedDot | None:
     if depth < least_depth:
         return None
     types = "float32", "float32", "float32"
-    return FoldedDot("folded", *types, depth=depth, lanes=lanes, temporaries=1, sum_parts=depth)
+    dot = FoldedDot("folded", *types, depth=depth, lanes=lanes, temporaries=1, sum_parts=depth)
+    return dataclasses.replace(dot, registers=isa.registers)
 
 
 def choose_storage(isa: Isa, layer: Convolution, dot: Dot, weights: Array, pixels: int) -> Storage:

@@ -16,6 +16,8 @@ from tvm_tflite_ext.kernels.schedules import MapSchedule, Scheduled, Walk
 # Short formulas are unrolled, up to this many times and this many instructions.
 _MOST_UNROLLED = 4
 _UNROLLED_INSTRUCTIONS = 32
+# With more instructions, a map waits on their chain rather than on memory.
+_LONG_MAP = 20
 # Short rows are joined if a whole number of them fill at most this many vectors.
 _MOST_BLOCK_VECTORS = 12
 # A vector whose elements are not neighbours is put together piece by piece, so it stays short.
@@ -58,6 +60,9 @@ def _choose_walk(isa: Isa, function: Map) -> MapSchedule:
         rows = min(rows_in_whole_bundles, highest(height))
         if rows > 1 and rows * width <= _MOST_BLOCK_VECTORS * lanes:
             return MapSchedule(isa=isa, walk=Walk.SHORT_ROWS, rows=rows, columns=width, lanes=lanes)
+    if len(function.formula.instructions) > _LONG_MAP:
+        isa = isa.for_long_maps
+        bundle = bundle_size(isa, function.formula, lanes)
     unrolled = _MOST_UNROLLED if isa.has_vectors else 1
     while unrolled * len(function.formula.instructions) > _UNROLLED_INSTRUCTIONS:
         unrolled //= 2

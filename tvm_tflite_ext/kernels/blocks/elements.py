@@ -83,12 +83,15 @@ def bundle_size(isa: Isa, formula: Formula, lanes: int) -> int:
         if instruction.op not in ("input", "literal") and instruction.dtype != "bool":
             types.add(instruction.dtype)
     narrowest = min(map(dtypes.item_size, types))
+    filling = max(isa.lanes_for(narrowest) // lanes, 1)
     fewest = 1
-    if isa.has_vectors and any(each.op in _LONG_FUNCTIONS for each in formula.instructions):
+    if isa.turns:
+        fewest = isa.turns.vectors // filling * filling
+    elif isa.has_vectors and any(each.op in _LONG_FUNCTIONS for each in formula.instructions):
         fewest = 4 if isa.lanes >= 8 else 2
     elif isa.has_vectors and len(formula.instructions) > _LONG_FORMULA:
         fewest = 4 if isa.lanes == 16 else 2
-    return max(isa.lanes_for(narrowest) // lanes, fewest)
+    return max(filling, fewest)
 
 
 def _offset(origin: Origin, strides: Sequence[Size], start: Extent = 0) -> Index:

@@ -13,12 +13,15 @@ from tvm_tflite_ext.ir.formula import Element, Formula, Instruction
 from tvm_tflite_ext.kernels.isa.base import Isa
 from tvm_tflite_ext.kernels.isa.bundles import by_register, each, is_byte_table
 from tvm_tflite_ext.kernels.language import vectors as v
+from tvm_tflite_ext.kernels.language.assembly import pinned
 from tvm_tflite_ext.kernels.language.code import Code, Register
 from tvm_tflite_ext.kernels.language.memory import stored_type
 from tvm_tflite_ext.kernels.language.tir import tirx
 from tvm_tflite_ext.kernels.language.types import Bundle, Vector
 
 _WRAPPING = {"add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul}
+# Vectors take their turns at these, which LLVM merges with no instruction after them.
+_SUMS = {"add", "sub", "multiply_add"}
 _COMPARISONS = {"lt": tirx.LT, "le": tirx.LE, "eq": tirx.EQ}
 _LOGICAL: dict[str, Callable[[Vector, Vector], Vector]] = {
     "and": tirx.And,
@@ -94,6 +97,16 @@ def _execute(
 ) -> Bundle:
     if instruction.op == "literal":
         return [_literal(instruction, lanes)] * count
+    results = _compute(code, isa, count, lanes, instruction, args)
+    is_float_sum = instruction.op in _SUMS and instruction.dtype == "float32"
+    if isa.turns and is_float_sum and count > 1 and lanes == isa.lanes:
+        return [code.inline(pinned(vector, isa.turns.register)) for vector in results]
+    return results
+
+
+def _compute(
+    code: Code, isa: Isa, count: int, lanes: int, instruction: Instruction, args: list[Bundle]
+) -> Bundle:
     short_form = _by_lines(code, isa, instruction, args) or isa.lower(code, instruction, args)
     if short_form is not None:
         return short_form

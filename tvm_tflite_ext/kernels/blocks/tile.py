@@ -23,6 +23,8 @@ _MOST_COPIES = 4
 # A loop's own instructions stay a small share if its body has this many products.
 _PRODUCTS_PER_ITERATION = 24
 _MOST_LOADS_PER_ITERATION = 4
+# A loop over so few units would cost more than some spills do.
+_SHORT_RUN = 4
 
 
 # Is told the first unit of each iteration, and how many it has.
@@ -73,15 +75,19 @@ class Tile:
         cycles_per_unit = dot.cost * self._computed_rows * self._columns
         return min(max(int(dot.latency / cycles_per_unit), 1), _MOST_COPIES)
 
-    @property
-    def _is_crowded(self) -> bool:
+    def _is_crowded(self, units: Extent) -> bool:
         """Whether LLVM, which adds up several units' products first, would spill sums for them."""
         dot = self._dot
-        return dot.is_wide and dot.temporaries > 0 and self._rows == 1 and self._columns >= 8
+        if self._rows == 1:
+            return dot.is_wide and dot.temporaries > 0 and self._columns >= 8
+        is_short_run = isinstance(units, int) and units <= _SHORT_RUN
+        is_wide_float = dot.sum_type == "float32" and dot.operand_size >= 8
+        is_full = self._rows * self._columns > dot.registers // 2
+        return is_full and is_wide_float and not dot.in_order and not is_short_run
 
-    def _units_per_iteration(self) -> int:
+    def _units_per_iteration(self, is_crowded: bool) -> int:
         units_per_load = self._dot.units_per_load
-        if self._is_crowded or (self._rows > 1 and not self._dot.is_unrolled):
+        if is_crowded or (self._rows > 1 and not self._dot.is_unrolled):
             return units_per_load
         products_per_load = self._computed_rows * self._columns * units_per_load
         loads = min(_PRODUCTS_PER_ITERATION // products_per_load, _MOST_LOADS_PER_ITERATION)
@@ -96,10 +102,12 @@ class Tile:
     ) -> None:
         """Add a run of units."""
         code, dot = self._code, self._dot
-        per_iteration = self._units_per_iteration()
+        is_crowded = self._is_crowded(units)
+        per_iteration = self._units_per_iteration(is_crowded)
         for start, length in chunks(code, units, per_iteration):
             # LLVM would reorder and spill the wide sums of a loop that it unrolls further.
-            if dot.is_wide and length == per_iteration and not isinstance(start, int):
+            is_in_loop = length == per_iteration and not isinstance(start, int)
+            if is_in_loop and (dot.is_wide or is_crowded):
                 code.keep_rolled()
             if look_ahead:
                 look_ahead(start, length)

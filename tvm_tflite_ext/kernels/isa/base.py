@@ -48,6 +48,18 @@ class RescalingForm(NamedTuple):
     some_grow: bool = False
 
 
+class Turns(NamedTuple):
+    """Vectors that go through a long formula side by side, each by one instruction in its turn.
+
+    Left alone, LLVM saves registers by finishing one before it starts the next. The CPU cannot look
+    that far ahead, and waits on each chain.
+    """
+
+    vectors: int
+    # The class of their registers, as inline assembly names it.
+    register: str
+
+
 class Rescaling(NamedTuple):
     """A way to rescale int32 sums, each channel by its own factor."""
 
@@ -80,6 +92,18 @@ class Isa(Machine):
     shuffles_lanes: bool = True
     # Whether two or three instructions look a whole vector of bytes up in a table of 256.
     has_fast_tables: bool = False
+    # Only in a copy from `for_long_maps`.
+    turns: Turns | None = None
+
+    @property
+    def for_long_maps(self) -> Isa:
+        """The form for a kernel that has all the registers for one long formula."""
+        return self
+
+    @property
+    def spill_alignment(self) -> int | None:
+        """What a kernel that may spill vectors aligns its frame to. That costs a register."""
+        return None
 
     @property
     def for_scalars(self) -> Isa:
@@ -106,7 +130,8 @@ class Isa(Machine):
     def dots_for(self, sum_type: str) -> list[Dot]:
         """The rows of the table that give such sums, as wide as this machine's vectors."""
         lanes = self.lanes_for(dtypes.item_size(sum_type))
-        return [replace(dot, lanes=lanes) for dot in self.dots if dot.sum_type == sum_type]
+        dots = (dot for dot in self.dots if dot.sum_type == sum_type)
+        return [replace(dot, lanes=lanes, registers=self.registers) for dot in dots]
 
     def float_dot(self, in_order: bool = False) -> Dot:
         """The form that is `in_order` rounds each product, and takes a register for it."""

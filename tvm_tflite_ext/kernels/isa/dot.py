@@ -27,8 +27,9 @@ class Dot:
     weight_type: str
     sum_type: str
     depth: int = 1
-    # `Isa.dots_for` sets this to what a register holds.
+    # `Isa.dots_for` sets these to what a register holds, and to how many there are.
     lanes: int = 1
+    registers: int = 32
     # How many units of input one load brings, for instructions that take an operand from a lane.
     units_per_load: int = 1
     # Registers needed beside sums, inputs and weights.

@@ -9,7 +9,7 @@ from tvm_tflite_ext.base.dtypes import Array
 from tvm_tflite_ext.ir.composite import SMALL
 from tvm_tflite_ext.ir.formula import Instruction
 from tvm_tflite_ext.kernels.isa import x86_rescaling
-from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling, RescalingForm
+from tvm_tflite_ext.kernels.isa.base import Factors, Isa, Rescaling, RescalingForm, Turns
 from tvm_tflite_ext.kernels.isa.bundles import (
     by_register,
     each,
@@ -109,6 +109,16 @@ class X86(Isa):
     @property
     def lanes_at_once(self) -> int:
         return 8 if self.splits_vectors else self.lanes
+
+    @property
+    def for_long_maps(self) -> Isa:
+        """Only with 16 registers do a formula's constants crowd its vectors out."""
+        return replace(self, turns=Turns(6, "x")) if self.registers == 16 else self
+
+    @property
+    def spill_alignment(self) -> int | None:
+        """The stack is aligned to 16 bytes, so half of AVX2's spills could straddle two lines."""
+        return 32 if (self.lanes, self.registers) == (8, 16) else None
 
     def estimates_roots(self, lanes: int) -> bool:
         return self.lanes >= 8 and lanes % 8 == 0

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from tvm import ir
 
+from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.kernels.language.tir import tirx
-from tvm_tflite_ext.kernels.language.types import Expr
+from tvm_tflite_ext.kernels.language.types import Expr, Vector
 
 # LLVM neither unrolls nor versions a loop with an instruction that must not be duplicated.
 _ROLLED = """
@@ -21,6 +22,19 @@ _BARRIER = """
 define i32 @NAME() alwaysinline {
   call void asm sideeffect "", "~{memory}"() nounwind
   ret i32 0
+}
+"""
+_ALIGNED_FRAME = """
+define i32 @NAME() alwaysinline {
+  %slot = alloca i8, align BYTES
+  call void asm sideeffect "", "*m"(ptr elementtype(i8) %slot) nounwind
+  ret i32 0
+}
+"""
+_PINNED = """
+define TYPE @NAME(TYPE %vector) alwaysinline {
+  %same = call TYPE asm sideeffect "", "=REGISTER,0"(TYPE %vector) nounwind
+  ret TYPE %same
 }
 """
 _COPY = """
@@ -61,6 +75,17 @@ def rolled_loop_marker() -> Imported:
 def memory_barrier() -> Imported:
     """No load or store moves across it. TVM tells LLVM that two arguments never overlap."""
     return imported(_BARRIER, "int32", [])
+
+
+def aligned_frame(alignment: int) -> Imported:
+    """LLVM aligns a frame for a variable in it, but not for the vectors that it spills there."""
+    return imported(_ALIGNED_FRAME.replace("BYTES", str(alignment)), "int32", [])
+
+
+def pinned(floats: Vector, register: str) -> Imported:
+    """The same float32s, in a register of that class. Two such calls keep their order."""
+    source = _PINNED.replace("TYPE", f"<{v.lanes_of(floats)} x float>")
+    return imported(source.replace("REGISTER", register), v.type_of(floats), [floats])
 
 
 def byte_copy(target: Expr, source: Expr, size: int) -> Imported:
