@@ -17,7 +17,7 @@ _WITHOUT_PRESET = {
     "scalar": "llvm -mtriple=armv7-linux-gnueabihf -mattr=-neon",
     "portable": "llvm -mtriple=riscv64-linux-gnu -mattr=+v",
 }
-_REAL_INSTRUCTION = x86.instruction
+_REAL_INSTRUCTION, _REAL_INTRINSIC = x86.instruction, v.intrinsic
 
 
 def row_id(row):
@@ -57,6 +57,7 @@ def use_on_host(row, monkeypatch):
     if "avx512f" not in host.features:
         monkeypatch.setattr(x86_rescaling, "multiply_add_downwards", _multiply_add_downwards)
         monkeypatch.setattr(x86_rescaling, "floor", _floor)
+        monkeypatch.setattr(v, "intrinsic", _intrinsic_without_avx512)
     return "native"
 
 
@@ -105,3 +106,41 @@ def _multiply_add_downwards(*operands):
 
 def _floor(real):
     return v.cast(v.lanewise("llvm.floor", real), "int32")
+
+
+def _intrinsic_without_avx512(name, dtype, lanes, *args):
+    """No kernel masks a lane of these, so only their first operands count."""
+    match name.removeprefix("llvm.x86.avx512."):
+        case "rsqrt14.ps.512":
+            return _rough_inverse_root(args[0])
+        case "mask.reduce.ps.512":
+            return _fraction(args[0])
+        case "mask.scalef.ps.512":
+            return _times_whole_power(*args[:2])
+        case "mask.cvttps2dq.512":
+            return v.join([x86._truncate(half) for half in v.split(args[0], 8)])
+    return _REAL_INTRINSIC(name, dtype, lanes, *args)
+
+
+def _rough_inverse_root(x):
+    """With 14 bits after the leading one."""
+    bits = v.bits(tirx.Div(v.like(x, 1), v.lanewise("llvm.sqrt", x)), "int32")
+    return v.bits(tirx.BitwiseAnd(bits, v.like(bits, -(1 << 9))), "float32")
+
+
+def _clamped(x, limit):
+    """NaN stays."""
+    return v.lanewise(
+        "llvm.minimum", v.lanewise("llvm.maximum", x, v.like(x, -limit)), v.like(x, limit)
+    )
+
+
+def _fraction(x):
+    """That of an infinity is zero."""
+    finite = _clamped(x, 2.0**24)
+    return tirx.Sub(finite, v.lanewise("llvm.floor", finite))
+
+
+def _times_whole_power(x, exponent):
+    whole = v.cast(v.lanewise("llvm.floor", _clamped(exponent, 300)), "float64")
+    return v.cast(tirx.Mul(v.cast(x, "float64"), v.lanewise("llvm.exp2", whole)), "float32")
