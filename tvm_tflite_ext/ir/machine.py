@@ -29,14 +29,17 @@ class Machine:
     fuses_products: bool = False
     # Whether `saturate_halved` is its fastest way from floats to bytes.
     rounds_by_halving: bool = False
-    # In instructions. A longer function, such as GELU, is faster alone than as an epilogue.
-    longest_fused_function: int = 72
     # With `precision="half"`, the 16-bit type in which float layers multiply, if there is one.
     half_type: str | None = None
 
     @property
     def has_vectors(self) -> bool:
         return self.lanes > 1
+
+    @property
+    def longest_fused_function(self) -> int:
+        """In instructions. A longer function is faster alone than as an epilogue."""
+        return 72
 
     @property
     def multiplies_halves(self) -> bool:

@@ -24,8 +24,7 @@ class Row(NamedTuple):
 
 
 _VNNI_DOTS = (x86.FMA, x86.VPDPBUSD, x86.VPDPBUSD_SWAPPED, x86.VPDPWSSD, WORDS)
-_SSE2_DOTS = (FLOATS, x86.PMADDWD, WORDS)
-_SSE2 = X86("SSE2", lanes=4, registers=16, dots=_SSE2_DOTS, longest_fused_function=30)
+_SSE2 = X86("SSE2", lanes=4, registers=16, dots=(FLOATS, x86.PMADDWD, WORDS))
 _AVX2_DOTS = (x86.FMA, x86.PMADDUBSW, x86.PMADDWD, WORDS)
 _AVX2 = X86(
     "AVX2",
@@ -35,17 +34,10 @@ _AVX2 = X86(
     converts_halves=True,
     fuses_products=True,
     rounds_by_halving=True,
-    longest_fused_function=_SSE2.longest_fused_function,
 )
 _AVX_VNNI = replace(_AVX2, name="AVX-VNNI", dots=_VNNI_DOTS, multiplies_unsigned=True)
-_AVX512 = replace(
-    _AVX2,
-    name="AVX-512",
-    lanes=16,
-    registers=32,
-    longest_fused_function=Isa.longest_fused_function,
-)
-_AVX512_VNNI = replace(_AVX512, name="AVX-512 VNNI", dots=_VNNI_DOTS, multiplies_unsigned=True)
+_AVX512 = replace(_AVX2, name="AVX-512", lanes=16, registers=32)
+_AVX512_VNNI = replace(_AVX_VNNI, name="AVX-512 VNNI", lanes=16, registers=32)
 _AVX512_VBMI = replace(_AVX512_VNNI, has_fast_tables=True)
 _ZEN4 = replace(_AVX512_VBMI, splits_vectors=True)
 

@@ -111,14 +111,22 @@ class X86(Isa):
         return 8 if self.splits_vectors else self.lanes
 
     @property
+    def _has_few_registers(self) -> bool:
+        """Before AVX-512, a long formula's constants crowd its vectors out."""
+        return self.registers == 16
+
+    @property
+    def longest_fused_function(self) -> int:
+        return 30 if self._has_few_registers else super().longest_fused_function
+
+    @property
     def for_long_maps(self) -> Isa:
-        """Only with 16 registers do a formula's constants crowd its vectors out."""
-        return replace(self, turns=Turns(6, "x")) if self.registers == 16 else self
+        return replace(self, turns=Turns(6, "x")) if self._has_few_registers else self
 
     @property
     def spill_alignment(self) -> int | None:
         """The stack is aligned to 16 bytes, so half of AVX2's spills could straddle two lines."""
-        return 32 if (self.lanes, self.registers) == (8, 16) else None
+        return 32 if self._has_few_registers and self.lanes == 8 else None
 
     def estimates_roots(self, lanes: int) -> bool:
         return self.lanes >= 8 and lanes % 8 == 0
