@@ -5,7 +5,7 @@ import functools
 import pytest
 from tvm import tirx
 
-from tvm_tflite_ext.kernels.isa import table, x86, x86_rescaling
+from tvm_tflite_ext.kernels.isa import table, x86
 from tvm_tflite_ext.kernels.language import vectors as v
 from tvm_tflite_ext.targets.presets import PRESETS
 from tvm_tflite_ext.targets.target import resolve
@@ -55,8 +55,6 @@ def use_on_host(row, monkeypatch):
         return target_of(row)
     monkeypatch.setattr(x86, "instruction", functools.partial(_stand_in, host_lanes))
     if "avx512f" not in host.features:
-        monkeypatch.setattr(x86_rescaling, "multiply_add_downwards", _multiply_add_downwards)
-        monkeypatch.setattr(x86_rescaling, "floor", _floor)
         monkeypatch.setattr(v, "intrinsic", _intrinsic_without_avx512)
     return "native"
 
@@ -109,8 +107,12 @@ def _floor(real):
 
 
 def _intrinsic_without_avx512(name, dtype, lanes, *args):
-    """No kernel masks a lane of these, so only their first operands count."""
+    """Kernels mask no lane of these, and use each with one way of rounding."""
     match name.removeprefix("llvm.x86.avx512."):
+        case "vfmadd.ps.512":
+            return _multiply_add_downwards(*args[:3])
+        case "mask.cvtps2dq.512":
+            return _floor(args[0])
         case "rsqrt14.ps.512":
             return _rough_inverse_root(args[0])
         case "mask.reduce.ps.512":
